@@ -1,0 +1,164 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/hashicorp/go-sockaddr"
+)
+
+// Address is where gossip and the link listen, and where others are told to
+// find them.
+type Address struct {
+	Bind, Advertise netip.Addr
+}
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// ResolveAddress turns --cluster-host and --advertise-host, either of which may
+// be empty, into an Address.
+//
+//   - With neither, it is the local address that reaches the first seed that
+//     resolves, or loopback when there are no seeds. Until a seed resolves,
+//     ResolveAddress keeps trying, for as long as ctx lasts.
+//   - A bind host alone is advertised too. A wildcard advertises the address
+//     that reaches a seed, or else this machine's private address.
+//   - An advertised host alone is bound too. If it is not this machine's, as
+//     behind NAT, the wildcard is bound.
+func ResolveAddress(ctx context.Context, bindHost, advertiseHost string, seeds []string, log *slog.Logger) (Address, error) {
+	log = cmp.Or(log, slog.Default())
+	parsed, err := parseSeeds(seeds)
+	if err != nil {
+		return Address{}, err
+	}
+	advertise, err := resolveFlag(ctx, "--advertise-host", advertiseHost, true)
+	if err != nil {
+		return Address{}, err
+	}
+	bind, err := resolveFlag(ctx, "--cluster-host", bindHost, !advertise.Is6())
+	if err != nil {
+		return Address{}, err
+	}
+
+	switch {
+	case advertise.IsValid():
+		return withAdvertised(bind, advertise)
+	case bind.IsValid() && !bind.IsUnspecified():
+		return Address{Bind: bind, Advertise: bind}, nil
+	}
+
+	local := loopback
+	if len(parsed) > 0 {
+		if local, err = awaitRoute(ctx, parsed, !bind.Is6(), lookupHost, log); err != nil {
+			return Address{}, err
+		}
+	}
+	if !bind.IsValid() {
+		return Address{Bind: local, Advertise: local}, nil
+	}
+	// Whoever binds the wildcard expects other machines, which cannot use loopback.
+	if local.IsLoopback() {
+		if local, err = privateAddress(); err != nil {
+			return Address{}, err
+		}
+	}
+	log.Info("chose the address to advertise; --advertise-host overrides it", "advertise", local.String())
+	return Address{Bind: bind, Advertise: local}, nil
+}
+
+// resolveFlag returns the zero address for an empty host.
+func resolveFlag(ctx context.Context, flag, host string, ipv4 bool) (netip.Addr, error) {
+	if host == "" {
+		return netip.Addr{}, nil
+	}
+	host = unbracket(host)
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return ip.Unmap(), nil
+	}
+	if !hostName.MatchString(host) {
+		return netip.Addr{}, fmt.Errorf("%s %q is not an IP address or host name: give it without scheme or port", flag, host)
+	}
+	ips, err := lookupHost(ctx, host)
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("%s: %w", flag, err)
+	}
+	return preferFamily(ips, ipv4)[0], nil
+}
+
+func withAdvertised(bind, advertise netip.Addr) (Address, error) {
+	switch {
+	case advertise.IsUnspecified():
+		return Address{}, fmt.Errorf("--advertise-host %s cannot be dialled: give the address at which other nodes reach this one", advertise)
+	case bind.IsLoopback() && !advertise.IsLoopback():
+		return Address{}, fmt.Errorf("nothing could reach %s while this node listens on %s: set --cluster-host too", advertise, bind)
+	case bind.IsValid():
+	case isLocal(advertise):
+		bind = advertise
+	case advertise.Is4():
+		bind = netip.IPv4Unspecified()
+	default:
+		bind = netip.IPv6Unspecified()
+	}
+	return Address{Bind: bind, Advertise: advertise}, nil
+}
+
+func isLocal(ip netip.Addr) bool {
+	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 0)))
+	if err != nil {
+		return false
+	}
+	_ = conn.Close()
+	return true
+}
+
+// privateAddress favours the interface of the default route.
+func privateAddress() (netip.Addr, error) {
+	if text, err := sockaddr.GetPrivateIP(); err == nil {
+		if ip, err := netip.ParseAddr(text); err == nil {
+			return ip, nil
+		}
+	}
+	return netip.Addr{}, errors.New("this machine has no private address to advertise: set --advertise-host")
+}
+
+// awaitRoute returns the local address that reaches the first usable seed.
+func awaitRoute(ctx context.Context, seeds []seed, ipv4 bool, lookup lookupFunc, log *slog.Logger) (netip.Addr, error) {
+	for logged := false; ; logged = true {
+		var firstErr error
+		for _, s := range seeds {
+			local, err := routeTo(ctx, s, ipv4, lookup)
+			if err == nil {
+				return local, nil
+			}
+			firstErr = cmp.Or(firstErr, err)
+		}
+		if !logged && ctx.Err() == nil {
+			log.Warn("cannot find a seed yet and will keep trying; check --join", "seed", seeds[0].String(), "error", firstErr)
+		}
+		select {
+		case <-ctx.Done():
+			return netip.Addr{}, fmt.Errorf("find seed %s: %w", seeds[0], ctx.Err())
+		case <-time.After(roundInterval):
+		}
+	}
+}
+
+func routeTo(ctx context.Context, s seed, ipv4 bool, lookup lookupFunc) (netip.Addr, error) {
+	ips, err := lookup(ctx, s.host)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	// Connecting a UDP socket picks a route and sends nothing.
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(preferFamily(ips, ipv4)[0], s.port)))
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	defer func() { _ = conn.Close() }()
+	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), nil
+}

@@ -1,0 +1,108 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/memberlist"
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// peer is a member and the address at which it gossips.
+type peer struct {
+	Member
+	gossip netip.AddrPort
+}
+
+// roster follows memberlist's events. They arrive under memberlist's node lock
+// and point at its live state, so each one copies, stores and signals, and
+// none waits or calls back.
+type roster struct {
+	self       string // our memberlist name
+	badRecords prometheus.Counter
+	changed    chan struct{}
+	unreadable chan error // for logUnreadable, because writing a log line can block
+
+	mu    sync.Mutex      // guards peers
+	peers map[string]peer // by memberlist name
+}
+
+func newRoster(self string, badRecords prometheus.Counter) *roster {
+	return &roster{
+		self:       self,
+		badRecords: badRecords,
+		changed:    make(chan struct{}, 1),
+		unreadable: make(chan error, 1),
+		peers:      make(map[string]peer),
+	}
+}
+
+func (r *roster) NotifyJoin(n *memberlist.Node) { r.NotifyUpdate(n) }
+
+func (r *roster) NotifyUpdate(n *memberlist.Node) {
+	if n.Name == r.self {
+		return
+	}
+	ip, _ := netip.AddrFromSlice(n.Addr) // decodeMember refuses the zero address
+	ip = ip.Unmap()
+	member, err := decodeMember(n.Meta, ip)
+	if err != nil {
+		r.badRecords.Inc()
+		select {
+		case r.unreadable <- fmt.Errorf("node %s at %s: %w", n.Name, n.Address(), err):
+		default:
+		}
+		r.NotifyLeave(n)
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.peers[n.Name] = peer{Member: member, gossip: netip.AddrPortFrom(ip, n.Port)}
+	r.signal()
+}
+
+func (r *roster) NotifyLeave(n *memberlist.Node) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, known := r.peers[n.Name]; known {
+		delete(r.peers, n.Name)
+		r.signal()
+	}
+}
+
+func (r *roster) signal() {
+	select {
+	case r.changed <- struct{}{}:
+	default:
+	}
+}
+
+// logUnreadable reports skipped records until ctx ends. Of a burst it logs only
+// some; all are counted.
+func (r *roster) logUnreadable(ctx context.Context, log *slog.Logger) {
+	for {
+		select {
+		case err := <-r.unreadable:
+			log.Warn("ignoring a node whose gossip record is unreadable; check that it runs a compatible Flotilla", "error", err)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// snapshot returns the peers in order of name and start id.
+func (r *roster) snapshot() []peer {
+	r.mu.Lock()
+	peers := slices.Collect(maps.Values(r.peers))
+	r.mu.Unlock()
+	slices.SortFunc(peers, func(a, b peer) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.StartID, b.StartID))
+	})
+	return peers
+}

@@ -1,0 +1,96 @@
+// Package shell is what every command has in common: settings from flags, the
+// environment and a file, a logger, signals and the exit status.
+package shell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// Globals are the flags of every command. A program embeds them in its grammar.
+type Globals struct {
+	Config    string `placeholder:"FILE" help:"YAML file with flag names as keys. Flags override the environment, which overrides the file."`
+	LogLevel  string `enum:"debug,info,warn,error" default:"info" help:"Least severe level to log: ${enum}."`
+	LogFormat string `enum:"auto,text,json" default:"auto" help:"Format of the log on standard error: text, json, or auto for text on a terminal and json elsewhere."`
+}
+
+func (g *Globals) globals() *Globals { return g }
+
+// Grammar is a pointer to a kong grammar that embeds Globals. Its commands have
+// the method Run(context.Context, *slog.Logger) error.
+type Grammar interface{ globals() *Globals }
+
+// Run runs the command that os.Args selects and returns the exit status. The
+// command's context ends on SIGINT or SIGTERM.
+func Run(name, description string, grammar Grammar) int {
+	args := os.Args[1:]
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parse(grammar, args, kong.Name(name), kong.Description(description))
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\nRun %q for usage.\n", name, err, helpCommand(name, err))
+		return exitUsage
+	}
+
+	log, isJSON := newLogger(os.Stderr, grammar.globals())
+	slog.SetDefault(log)
+	ctx := untilSignal()
+	command.BindTo(ctx, (*context.Context)(nil))
+	switch err := command.Run(log); {
+	case err == nil, ctx.Err() != nil && errors.Is(err, context.Canceled):
+		return 0
+	case isJSON:
+		log.Error("exiting", "error", err)
+	default:
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+	}
+	return exitFailure
+}
+
+func parse(grammar Grammar, args []string, options ...kong.Option) (*kong.Context, error) {
+	file := &fileResolver{}
+	parser, err := kong.New(grammar, append(options,
+		kong.ConfigureHelp(kong.HelpOptions{NoExpandSubcommands: true, Compact: true, WrapUpperBound: 120}),
+		kong.PostBuild(addEnvironment),
+		kong.Resolvers(file),
+		kong.WithBeforeApply(file.fault),
+	)...)
+	if err != nil {
+		return nil, err
+	}
+	return parser.Parse(args)
+}
+
+func helpCommand(name string, err error) string {
+	if parseErr, ok := errors.AsType[*kong.ParseError](err); ok && parseErr.Context != nil && parseErr.Context.Selected() != nil {
+		name = parseErr.Context.Selected().FullPath()
+	}
+	return name + " --help"
+}
+
+// untilSignal returns a context that the first signal ends. The second ends the
+// process, for an operator who will not wait for a graceful stop.
+func untilSignal() context.Context {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		<-signals
+		cancel()
+		os.Exit(128 + int((<-signals).(syscall.Signal)))
+	}()
+	return ctx
+}

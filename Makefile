@@ -1,0 +1,38 @@
+DEPS := deploy/dependencies.sh
+# Tests behind these tags need real engines. They are linted all the same.
+ENGINE_TAGS := vllm,llamacpp,sglang
+DEMO_FLAGS ?=
+
+# libzmq is reached through cgo, which Go turns off when it finds no C compiler.
+export CGO_ENABLED := 1
+
+.PHONY: help build test lint demo test-vllm generate clean libzmq
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: libzmq ## Build bin/flotilla
+	go build -o bin/flotilla ./cmd/flotilla
+
+# -count=1, because the test cache cannot see that an end-to-end test builds the binary.
+test: libzmq ## Run the tests under the race detector
+	go test -race -count=1 -timeout 10m ./...
+
+lint: libzmq ## Check all Go, shell and Python code
+	deploy/lint.sh $(ENGINE_TAGS)
+
+demo: build ## Serve a fleet of three simulated engines until Ctrl-C
+	@exec bin/flotilla demo $(DEMO_FLAGS)
+
+test-vllm: libzmq ## Set up real vLLM on the CPU and test against it (slow)
+	deploy/test-engines/vllm.sh setup
+	go test -tags vllm -count=1 -timeout 40m -v -run VLLM ./cmd/e2e
+
+generate: ## Regenerate generated code
+	go generate ./...
+
+clean: ## Remove what was built
+	rm -rf bin
+
+libzmq:
+	@$(DEPS) libzmq

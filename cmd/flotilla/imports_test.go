@@ -1,0 +1,66 @@
+package main
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// mayImport lists, for each top-level folder, the others that it may import.
+var mayImport = map[string][]string{
+	"cluster":  nil,
+	"metrics":  nil,
+	"protocol": {"metrics"},
+	"router":   {"cluster", "metrics", "protocol"},
+	"worker":   {"cluster", "metrics", "protocol"},
+	"cmd":      {"cluster", "metrics", "protocol", "router", "worker"},
+}
+
+// confinedTo names the one folder that may import each library.
+var confinedTo = map[string]string{
+	"github.com/hashicorp/memberlist": "flotilla/cluster",
+	"github.com/pebbe/zmq4":           "flotilla/protocol/link",
+	"C":                               "flotilla/protocol/link",
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	var stderr strings.Builder
+	list := exec.CommandContext(t.Context(), "go", "list", "-tags", "vllm,llamacpp,sglang", "-f",
+		`{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}}`, "flotilla/...")
+	list.Stderr = &stderr
+	out, err := list.Output()
+	if err != nil || len(out) == 0 {
+		t.Fatalf("go list: %v\n%s", err, &stderr)
+	}
+	for line := range strings.Lines(string(out)) {
+		fields := strings.Fields(line)
+		pkg, imports := fields[0], fields[1:]
+		allowed, known := mayImport[topFolder(pkg)]
+		if !known {
+			t.Errorf("%s is in a top-level folder that has no import rule", pkg)
+		}
+		for _, imported := range imports {
+			if to := topFolder(imported); to != "" && to != topFolder(pkg) && !slices.Contains(allowed, to) {
+				t.Errorf("%s imports %s, but may import only %v", pkg, imported, allowed)
+			}
+			for library, home := range confinedTo {
+				if within(imported, library) && !within(pkg, home) {
+					t.Errorf("%s imports %s, which belongs to %s", pkg, imported, home)
+				}
+			}
+		}
+	}
+}
+
+// topFolder returns "" for a package of another module.
+func topFolder(pkg string) string {
+	path, ours := strings.CutPrefix(pkg, "flotilla/")
+	if !ours {
+		return ""
+	}
+	folder, _, _ := strings.Cut(path, "/")
+	return folder
+}
+
+func within(pkg, root string) bool { return pkg == root || strings.HasPrefix(pkg, root+"/") }

@@ -10,6 +10,7 @@ import (
 type cli struct {
 	shell.Globals
 
+	Demo    demoCmd    `cmd:"" help:"Try a fleet of simulated engines on this machine."`
 	Version versionCmd `cmd:"" help:"Print the version."`
 }
 

@@ -1,0 +1,151 @@
+// Package demo runs a small fleet on this machine, as real processes.
+package demo
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"log/slog"
+	"strconv"
+	"time"
+)
+
+// Config describes the fleet to run.
+type Config struct {
+	// Binary is the flotilla program, which runs the router and the workers.
+	Binary  string
+	Engines []Engine
+	// Simulated has everything that is shown say so.
+	Simulated bool
+	// Port and AdminPort are the router's. Zero picks a free one.
+	Port, AdminPort int
+	// StartTimeout is how long the fleet may take to become ready.
+	StartTimeout time.Duration
+
+	Out io.Writer
+	Log *slog.Logger
+}
+
+// Engine is an engine to start, and to put a worker in front of.
+type Engine struct {
+	// Name becomes the name of its worker.
+	Name    string
+	Command []string
+	// Addr is the host:port that Command serves. If it is empty, the engine
+	// must announce it as the simulator does, in a JSON log line.
+	Addr string
+}
+
+// SimulatedEngines returns three simulators with different limits, one of
+// which speculates.
+func SimulatedEngines(binary string) []Engine {
+	sim := func(name, limit string, flags ...string) Engine {
+		command := []string{binary, "sim", "--log-format", "json", "--port", "0", "--model", "simulated-model", "--max-model-len", limit}
+		return Engine{Name: name, Command: append(command, flags...)}
+	}
+	return []Engine{
+		sim("sim-large", "16384"),
+		sim("sim-small", "4096"),
+		sim("sim-speculative", "8192", "--num-speculative-tokens", "3"),
+	}
+}
+
+// Run starts the fleet, shows it at work, and serves until ctx ends or one of
+// its processes dies, which is an error. All of them have ended when it returns.
+func Run(ctx context.Context, cfg Config) error {
+	running, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	children := &family{log: cfg.Log, onDeath: fail}
+	defer children.stop()
+
+	err := serve(running, cfg, children)
+	switch {
+	case ctx.Err() != nil:
+		fmt.Fprintln(cfg.Out, "\nStopping the fleet.")
+		return nil
+	case running.Err() != nil:
+		return context.Cause(running) // the death, rather than what it interrupted
+	}
+	return err
+}
+
+func serve(ctx context.Context, cfg Config, children *family) error {
+	show := display{out: cfg.Out, simulated: cfg.Simulated}
+	show.starting(len(cfg.Engines))
+
+	starting, cancel := context.WithTimeout(ctx, cfg.StartTimeout)
+	defer cancel()
+	router, err := startFleet(starting, cfg, children)
+	if err != nil {
+		return err
+	}
+	workers, err := router.awaitReady(starting, len(cfg.Engines))
+	if err != nil {
+		return err
+	}
+	show.workers(workers)
+
+	model, err := router.model(ctx)
+	if err != nil {
+		return err
+	}
+	show.limit(model)
+	reply, err := sampleReply(ctx, router, model.ID)
+	if err != nil {
+		return err
+	}
+	show.reply(reply)
+	show.invitation(router, model.ID)
+
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func startFleet(ctx context.Context, cfg Config, children *family) (routerClient, error) {
+	// A cluster name of its own keeps the demo out of any real fleet nearby.
+	shared := []string{"--log-format", "json", "--cluster-name", "demo-" + rand.Text()[:8]}
+	router, err := children.start("the router", append([]string{
+		cfg.Binary, "router", "--port", strconv.Itoa(cfg.Port), "--admin-port", strconv.Itoa(cfg.AdminPort), "--gossip-port", "0",
+	}, shared...))
+	if err != nil {
+		return routerClient{}, err
+	}
+	addrs, err := router.awaitListening(ctx)
+	if err != nil {
+		return routerClient{}, err
+	}
+
+	for _, engine := range cfg.Engines {
+		addr, err := startEngine(ctx, engine, children)
+		if err != nil {
+			return routerClient{}, err
+		}
+		if _, err := children.start("worker "+engine.Name, append([]string{
+			cfg.Binary, "worker", "--join", addrs.Gossip, "--engine-url", "http://" + addr, "--name", engine.Name,
+		}, shared...)); err != nil {
+			return routerClient{}, err
+		}
+	}
+	return routerClient{api: "http://" + addrs.API, admin: "http://" + addrs.Admin}, nil
+}
+
+func startEngine(ctx context.Context, engine Engine, children *family) (addr string, err error) {
+	process, err := children.start("engine "+engine.Name, engine.Command)
+	if err != nil || engine.Addr != "" {
+		return engine.Addr, err
+	}
+	addrs, err := process.awaitListening(ctx)
+	return addrs.Addr, err
+}
+
+// sampleReply prefers a reply that has speculation figures to show. Idle workers
+// tie and any may be picked, so it asks a few different questions.
+func sampleReply(ctx context.Context, router routerClient, model string) (r reply, err error) {
+	for _, topic := range []string{"ships", "tides", "knots", "maps", "sails", "stars", "winds", "ports"} {
+		if r, err = router.chat(ctx, model, "Tell me about "+topic+"."); err != nil || r.speculated() {
+			break
+		}
+	}
+	return r, err
+}

@@ -1,0 +1,59 @@
+package demo
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/tidwall/pretty"
+)
+
+// display writes what the operator sees.
+type display struct {
+	out       io.Writer
+	simulated bool
+}
+
+func (d display) heading(title string) {
+	if d.simulated {
+		title += " (simulated)"
+	}
+	fmt.Fprintf(d.out, "\n%s\n", title)
+}
+
+func (d display) starting(engines int) {
+	fmt.Fprintf(d.out, "Starting a router and %d engines, each with its worker.\n", engines)
+	if d.simulated {
+		fmt.Fprintln(d.out, "The engines are simulated: no model runs, so their text and timings are made up.")
+	}
+}
+
+func (d display) workers(workers []worker) {
+	d.heading("Workers")
+	table := tabwriter.NewWriter(d.out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "  NAME\tSTATE\tMAX_MODEL_LEN")
+	for _, w := range workers {
+		fmt.Fprintf(table, "  %s\t%s\t%d\n", w.Name, w.State, w.MaxModelLen)
+	}
+	table.Flush()
+}
+
+func (d display) limit(m model) {
+	d.heading("Fleet limit")
+	fmt.Fprintf(d.out, "  /v1/models gives %s a max_model_len of %d, the smallest of its workers'.\n", m.ID, m.MaxModelLen)
+}
+
+func (d display) reply(r reply) {
+	d.heading("A chat reply and its metrics")
+	fmt.Fprintf(d.out, "  user:      %s\n  assistant: %s\n", r.question, strings.Join(strings.Fields(r.answer), " "))
+	metrics := pretty.PrettyOptions(r.metrics, &pretty.Options{Width: 100, Prefix: "  ", Indent: "  "})
+	fmt.Fprintf(d.out, "  metrics: %s", strings.TrimLeft(string(metrics), " "))
+}
+
+func (d display) invitation(router routerClient, model string) {
+	d.heading("Try it")
+	fmt.Fprintf(d.out, "  curl %s -H 'Content-Type: application/json' \\\n    -d '%s'\n", router.api+chatPath, newChatRequest(model, "Hello!"))
+	fmt.Fprintf(d.out, "  curl %s/workers\n", router.admin)
+	fmt.Fprintln(d.out, "\nServing until Ctrl-C.")
+}

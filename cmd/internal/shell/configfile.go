@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -83,18 +84,19 @@ func readSettings(ctx *kong.Context) (map[*kong.Flag]setting, error) {
 
 // readYAML returns the file's one document, or nil if it has none.
 func readYAML(path string) (*yaml.Node, error) {
-	file, err := os.Open(path)
+	content, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
 	}
-	defer func() { _ = file.Close() }()
 
 	var root *yaml.Node
-	for decoder := yaml.NewDecoder(file); ; {
+	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
 			return root, nil
+		case err != nil && bytes.ContainsRune(content, '\u00a0'):
+			return nil, fmt.Errorf("%s: %w; the file has a no-break space (U+00A0), which YAML does not take for a space", path, err)
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", path, err)
 		case isNull(document.Content[0]):

@@ -50,7 +50,7 @@ func keysOf(flags []*kong.Flag) map[string]key {
 // find refuses another command's key too: skipping it would let an operator
 // believe in a setting that has no effect.
 func (k keys) find(written string) (key, error) {
-	name := strings.TrimPrefix(strings.ReplaceAll(strings.ToLower(written), "_", "-"), "--")
+	name := strings.TrimPrefix(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(written)), "_", "-"), "--")
 	if found, ok := k.byName[name]; ok {
 		return found, nil
 	}

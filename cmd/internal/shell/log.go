@@ -21,7 +21,7 @@ func newLogger(out *os.File, flags *Globals) (log *slog.Logger, isJSON bool) {
 	if flags.LogFormat == "json" || flags.LogFormat == "auto" && !terminal {
 		return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: level})), true
 	}
-	return slog.New(tint.NewHandler(out, &tint.Options{
+	return slog.New(tint.NewTextHandler(out, &tint.Options{
 		Level:      level,
 		TimeFormat: "15:04:05.000",
 		NoColor:    !terminal || os.Getenv("NO_COLOR") != "",

@@ -81,6 +81,7 @@ func TestFileIsReadAsPeopleWriteIt(t *testing.T) {
 		"---\nport: '1' # why\n---\n":   func(c *serveCmd) { c.Port = 1 },
 		"max_model_len: 4_096":          func(c *serveCmd) { c.MaxModelLen = new(4096) },
 		"--Max-Model-Len: 4096":         func(c *serveCmd) { c.MaxModelLen = new(4096) },
+		"port\u00a0: 1":                 func(c *serveCmd) { c.Port = 1 },
 		"name: 1.10":                    func(c *serveCmd) { c.Name = "1.10" },
 		"name: |\n  no\n":               func(c *serveCmd) { c.Name = "no" },
 		"join: a:1":                     func(c *serveCmd) { c.Join = []string{"a:1"} },
@@ -110,7 +111,7 @@ func TestFileSetsGlobalAndRequiredFlags(t *testing.T) {
 
 func TestFaultInFileNamesItsLine(t *testing.T) {
 	for content, want := range map[string]string{
-		"port: 1\nmax_modle_len: 2": `:2: unknown key "max_modle_len"; the nearest valid key is "max-model-len"`,
+		"port: 1\nmax_model_ln: 2":  `:2: unknown key "max_model_ln"; the nearest valid key is "max-model-len"`,
 		"engine-url: a":             `:1: key "engine-url" is for the other command, not for serve`,
 		"\r\nport: many":            `:2: port: expected a valid`,
 		"timeout: 30":               `:1: timeout: expected duration`,
@@ -120,6 +121,7 @@ func TestFaultInFileNamesItsLine(t *testing.T) {
 		"join:\n- a: 1":             `:1: join: expected one value in the list item on line 2`,
 		"buckets: [1, x]":           `:1: buckets: expected a float`,
 		"metrics: 1\nno_metrics: 1": `:2: metrics is already set on line 1`,
+		"port:\u00a01\nname: a":     `: yaml: line 2: mapping values are not allowed in this context; the file has a no-break space`,
 		"port=1":                    `:1: expected "key: value" lines`,
 		"port: 1\n---\nname: a":     `:2: a second YAML document`,
 		"port: 1\n name: a":         `: yaml: line 2`,

@@ -11,6 +11,8 @@ import (
 	"time"
 )
 
+const deathNoticeTimeout = 2 * time.Second
+
 // Config describes the fleet to run.
 type Config struct {
 	// Binary is the flotilla program, which runs the router and the workers.
@@ -60,6 +62,11 @@ func Run(ctx context.Context, cfg Config) error {
 	defer children.stop()
 
 	err := serve(running, cfg, children)
+	// A request to a dying child fails a moment before its death is known.
+	select {
+	case <-running.Done():
+	case <-time.After(deathNoticeTimeout):
+	}
 	switch {
 	case ctx.Err() != nil:
 		fmt.Fprintln(cfg.Out, "\nStopping the fleet.")

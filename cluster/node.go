@@ -148,7 +148,7 @@ func (cfg Config) validate() error {
 	return nil
 }
 
-// gossipTimers drops a dead node in about 3 s. They are twice as fast as
+// gossipTimers drops a dead node in 3 to 5 s. They are twice as fast as
 // memberlist's defaults and no faster, because a false alarm on a busy host
 // costs more than a slow verdict on a node whose link is already down.
 func gossipTimers() *memberlist.Config {

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"flotilla/worker/sim"
+)
+
+type simCmd struct {
+	Host             string   `default:"127.0.0.1" help:"Address to listen on."`
+	Port             int      `default:"8000" help:"Port to listen on; 0 picks a free one."`
+	Model            string   `default:"flotilla-sim" help:"Name of the model."`
+	ServedModelName  []string `placeholder:"NAME" help:"Names that requests use instead of --model; replies carry the first."`
+	MaxModelLen      int      `default:"4096" help:"Most tokens of prompt plus output."`
+	DefaultMaxTokens int      `placeholder:"N" help:"Output limit of a chat that sets none, as from a model's generation_config."`
+	Frontend         string   `default:"python" enum:"python,rust" help:"The vLLM frontend to imitate: python or rust."`
+	APIKey           string   `name:"api-key" placeholder:"KEY" help:"Key required under /v1."`
+
+	DataParallelSize     int `group:"Scheduler" default:"1" help:"Ranks, each with its own scheduler and cache."`
+	MaxNumSeqs           int `group:"Scheduler" default:"256" help:"Sequences that a rank runs at once."`
+	MaxNumBatchedTokens  int `group:"Scheduler" default:"2048" help:"Tokens computed in one step."`
+	KVCacheTokens        int `group:"Scheduler" name:"kv-cache-tokens" placeholder:"N" help:"Size of a rank's KV cache; by default 262144, or --max-model-len if that is more."`
+	NumSpeculativeTokens int `group:"Scheduler" placeholder:"N" help:"Draft tokens verified in each step; 0 is no speculation."`
+
+	DisableLogStats             bool   `group:"Statistics" help:"Give no per-request metrics and no vllm: series."`
+	EnablePerRequestMetrics     bool   `group:"Statistics" default:"true" negatable:"" help:"Put timings in each reply."`
+	PerRequestSpecDecodeMetrics string `group:"Statistics" default:"detailed" enum:"none,summary,detailed" help:"Speculation figures in each reply: none, summary or detailed."`
+
+	StepTime         time.Duration `group:"Speed" default:"10ms" help:"Fixed cost of a step."`
+	PrefillRate      float64       `group:"Speed" default:"20000" help:"Tokens computed per second, on top of the step time."`
+	ContextTokenTime time.Duration `group:"Speed" default:"40ns" help:"Cost of a step for each token that it attends to."`
+	Speed            float64       `group:"Speed" default:"1" help:"Divides all three costs."`
+	Instant          bool          `group:"Speed" help:"Make steps cost nothing."`
+}
+
+func (c *simCmd) Help() string {
+	return `The simulator has vLLM's API, batching and prefix cache, but no model and no need for a GPU. Its text is made up, and the same on every run.
+
+Example:
+
+    flotilla sim --port 8001 --max-model-len 2048 --num-speculative-tokens 3
+    curl 127.0.0.1:8001/v1/completions -d '{"prompt": "Hello"}'`
+}
+
+// Run serves until ctx ends, and then drops running requests, as vLLM does.
+func (c *simCmd) Run(ctx context.Context, log *slog.Logger) error {
+	engine, err := sim.New(c.config())
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+
+	var config net.ListenConfig
+	listener, err := config.Listen(ctx, "tcp", net.JoinHostPort(c.Host, strconv.Itoa(c.Port)))
+	if err != nil {
+		return fmt.Errorf("simulator: %w", err)
+	}
+	server := &http.Server{
+		Handler:           engine,
+		ReadHeaderTimeout: time.Minute,
+		IdleTimeout:       5 * time.Second, // vLLM's, which its clients must cope with
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+
+	log.Info("listening", "addr", listener.Addr().String(), "simulated", true,
+		"model", c.Model, "max_model_len", c.MaxModelLen, "frontend", c.Frontend)
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("simulator: %w", err)
+	}
+	return nil
+}
+
+func (c *simCmd) config() sim.Config {
+	return sim.Config{
+		Model:                c.Model,
+		ServedModelNames:     c.ServedModelName,
+		Frontend:             sim.Frontend(c.Frontend),
+		APIKey:               c.APIKey,
+		MaxModelLen:          c.MaxModelLen,
+		DefaultMaxTokens:     c.DefaultMaxTokens,
+		DataParallelSize:     c.DataParallelSize,
+		MaxNumSeqs:           c.MaxNumSeqs,
+		MaxNumBatchedTokens:  c.MaxNumBatchedTokens,
+		KVCacheTokens:        c.KVCacheTokens,
+		NumSpeculativeTokens: c.NumSpeculativeTokens,
+		DisableLogStats:      c.DisableLogStats,
+		DisableTimingMetrics: !c.EnablePerRequestMetrics,
+		SpecMetrics:          sim.SpecMetrics(c.PerRequestSpecDecodeMetrics),
+		StepTime:             c.StepTime,
+		PrefillRate:          c.PrefillRate,
+		ContextTokenTime:     c.ContextTokenTime,
+		Speed:                c.Speed,
+		Instant:              c.Instant,
+	}
+}

@@ -1,0 +1,146 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"flotilla/worker/sim/internal/api"
+	"flotilla/worker/sim/internal/engine"
+)
+
+// Frontend names the vLLM frontend whose dialect is spoken.
+type Frontend string
+
+// The frontends.
+const (
+	Python Frontend = "python"
+	// Rust sends no per-request metrics, refuses n > 1 and prompt lists, and
+	// ignores kv_transfer_params.
+	Rust Frontend = "rust"
+)
+
+// SpecMetrics is how much a reply says about speculative decoding.
+type SpecMetrics string
+
+// The levels of vLLM's --per-request-spec-decode-metrics.
+const (
+	SpecNone     SpecMetrics = "none"
+	SpecSummary  SpecMetrics = "summary"
+	SpecDetailed SpecMetrics = "detailed"
+)
+
+// Config describes a simulated server. Zero values give the defaults stated.
+type Config struct {
+	// Model is what /v1/models gives as root: "flotilla-sim".
+	Model string
+	// ServedModelNames replace Model in requests; replies carry the first.
+	ServedModelNames []string
+	// Frontend is Python.
+	Frontend Frontend
+	// APIKey, if set, is required under /v1.
+	APIKey string
+
+	// MaxModelLen bounds prompt plus output: 4096.
+	MaxModelLen int
+	// DefaultMaxTokens acts as max_new_tokens in a model's generation_config:
+	// it applies to chats that set no limit. By default they may fill the context.
+	DefaultMaxTokens int
+
+	// DataParallelSize is the number of ranks, each with its own scheduler and cache: 1.
+	DataParallelSize int
+	// MaxNumSeqs is how many sequences a rank runs at once: 256.
+	MaxNumSeqs int
+	// MaxNumBatchedTokens is how many tokens a step computes: 2048.
+	MaxNumBatchedTokens int
+	// KVCacheTokens is a rank's cache size: 262,144, or MaxModelLen if that is more.
+	KVCacheTokens int
+	// NumSpeculativeTokens is the number of drafts a step verifies: none.
+	NumSpeculativeTokens int
+
+	// DisableLogStats drops per-request metrics and the vllm: series of /metrics.
+	DisableLogStats bool
+	// DisableTimingMetrics drops only the timings from per-request metrics.
+	DisableTimingMetrics bool
+	// SpecMetrics is SpecDetailed.
+	SpecMetrics SpecMetrics
+
+	// StepTime is the fixed cost of a step: 10 ms.
+	StepTime time.Duration
+	// PrefillRate is the tokens computed per second on top of that: 20,000.
+	PrefillRate float64
+	// ContextTokenTime is a step's cost for each token it attends to: 40 ns.
+	ContextTokenTime time.Duration
+	// Speed divides all three costs: 1.
+	Speed float64
+	// Instant makes steps cost nothing.
+	Instant bool
+}
+
+func (c Config) withDefaults() Config {
+	c.Model = cmp.Or(c.Model, "flotilla-sim")
+	c.ServedModelNames = slices.Clone(c.ServedModelNames)
+	if len(c.ServedModelNames) == 0 {
+		c.ServedModelNames = []string{c.Model}
+	}
+	c.Frontend = cmp.Or(c.Frontend, Python)
+	c.MaxModelLen = cmp.Or(c.MaxModelLen, 4096)
+	c.DataParallelSize = cmp.Or(c.DataParallelSize, 1)
+	c.MaxNumSeqs = cmp.Or(c.MaxNumSeqs, 256)
+	c.MaxNumBatchedTokens = cmp.Or(c.MaxNumBatchedTokens, 2048)
+	c.KVCacheTokens = cmp.Or(c.KVCacheTokens, max(1<<18, c.MaxModelLen))
+	c.SpecMetrics = cmp.Or(c.SpecMetrics, SpecDetailed)
+	c.StepTime = cmp.Or(c.StepTime, 10*time.Millisecond)
+	c.PrefillRate = cmp.Or(c.PrefillRate, 20_000)
+	c.ContextTokenTime = cmp.Or(c.ContextTokenTime, 40*time.Nanosecond)
+	c.Speed = cmp.Or(c.Speed, 1)
+	return c
+}
+
+func (c Config) validate() error {
+	switch {
+	case c.Frontend != Python && c.Frontend != Rust:
+		return fmt.Errorf("frontend %q is neither %s nor %s", c.Frontend, Python, Rust)
+	case c.SpecMetrics != SpecNone && c.SpecMetrics != SpecSummary && c.SpecMetrics != SpecDetailed:
+		return fmt.Errorf("speculation metrics %q are not %s, %s or %s", c.SpecMetrics, SpecNone, SpecSummary, SpecDetailed)
+	case slices.Contains(c.ServedModelNames, ""):
+		return errors.New("a served model name is empty")
+	case min(c.MaxModelLen, c.DefaultMaxTokens, c.DataParallelSize, c.MaxNumSeqs, c.MaxNumBatchedTokens, c.NumSpeculativeTokens) < 0:
+		return errors.New("lengths and counts cannot be negative")
+	case min(c.StepTime, c.ContextTokenTime) < 0, min(c.PrefillRate, c.Speed) < 0, math.IsNaN(c.PrefillRate + c.Speed):
+		return errors.New("times and speeds must be positive")
+	case c.KVCacheTokens < c.MaxModelLen:
+		return fmt.Errorf("a KV cache of %d tokens cannot hold one request of the maximum length, %d", c.KVCacheTokens, c.MaxModelLen)
+	}
+	return nil
+}
+
+func (c Config) frontend() *api.Frontend {
+	f := &api.Frontend{
+		Rust: c.Frontend == Rust, Model: c.Model, Names: c.ServedModelNames,
+		MaxModelLen: c.MaxModelLen, DefaultMaxTokens: c.DefaultMaxTokens,
+		Timing: !c.DisableLogStats && !c.DisableTimingMetrics,
+	}
+	if !c.DisableLogStats && c.SpecMetrics != SpecNone {
+		f.Speculation = api.Speculation{Drafts: c.NumSpeculativeTokens, Detailed: c.SpecMetrics == SpecDetailed}
+	}
+	return f
+}
+
+func (c Config) engine() *engine.Engine {
+	var cost engine.Cost
+	if !c.Instant {
+		cost = engine.Cost{
+			Step:         c.StepTime.Seconds() / c.Speed,
+			Token:        1 / c.PrefillRate / c.Speed,
+			ContextToken: c.ContextTokenTime.Seconds() / c.Speed,
+		}
+	}
+	return engine.New(engine.Limits{
+		MaxSeqs: c.MaxNumSeqs, MaxBatchedTokens: c.MaxNumBatchedTokens,
+		KVCacheTokens: c.KVCacheTokens, Drafts: c.NumSpeculativeTokens,
+	}, cost)
+}

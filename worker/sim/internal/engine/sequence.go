@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"flotilla/worker/sim/internal/model"
+)
+
+// sequence is a Request in progress:
+//
+//	waiting <-> running -> ended, and waiting -> ended by an abort
+type sequence struct {
+	Request
+	job   *Job
+	index int
+
+	context   model.Context
+	text      detokenizer
+	generated int
+	result    Result
+
+	hash   uint64   // of the salt and all tokens
+	hashes []uint64 // hash at the end of each full block
+
+	// While running:
+	blocks   []*block
+	computed int // tokens whose KV exists, or will at the end of this step
+	named    int // blocks offered for reuse
+}
+
+func newSequence(req Request, job *Job, index int, now time.Time) *sequence {
+	s := &sequence{
+		Request: req, job: job, index: index,
+		context: model.NewContext(req.Prompt, req.Seed),
+		result:  Result{Queued: now},
+		hash:    xxhash.Sum64String(req.CacheSalt),
+		hashes:  make([]uint64, 0, blocksFor(len(req.Prompt))),
+	}
+	s.text = newDetokenizer(req.Stops, req.KeepStop, s.context.Unfinished())
+	for i, t := range req.Prompt {
+		s.chain(t, i+1)
+	}
+	return s
+}
+
+func (s *sequence) length() int { return len(s.Prompt) + s.generated }
+
+func (s *sequence) ended() bool { return s.result.Finish != "" }
+
+func (s *sequence) chain(t model.Token, length int) {
+	s.hash = model.Chain(s.hash, t)
+	if length%BlockSize == 0 {
+		s.hashes = append(s.hashes, s.hash)
+	}
+}
+
+// generate makes one token, and one more for each leading draft that is right.
+func (s *sequence) generate(drafts int, now time.Time) []model.Token {
+	if s.generated == 0 {
+		s.result.FirstToken = now
+	}
+	s.result.LastToken = now
+	tokens := make([]model.Token, 0, drafts+1)
+	for more := true; more; {
+		more = len(tokens) < drafts && s.context.Guessable()
+		tokens = append(tokens, s.next())
+		more = more && !s.ended()
+	}
+	if drafts > 0 {
+		s.result.Drafted = append(s.result.Drafted, drafts)
+		s.result.Accepted = append(s.result.Accepted, len(tokens)-1)
+	}
+	return tokens
+}
+
+func (s *sequence) next() model.Token {
+	mayEnd := s.generated >= s.MinTokens
+	t := s.context.Next(mayEnd && !s.IgnoreEOS)
+	s.generated++
+	s.chain(t, s.length())
+	if t != model.EOS {
+		s.result.Stop = s.text.add(t, mayEnd)
+	}
+	switch {
+	case t == model.EOS || s.result.Stop != "":
+		s.result.Finish = Stopped
+	case s.generated == s.MaxTokens:
+		s.result.Finish = Length
+	}
+	return t
+}
+
+// emit hands new tokens, their text and any result to the job's reader.
+func (s *sequence) emit(tokens []model.Token) {
+	out := Output{Index: s.index, Tokens: tokens, Text: s.text.take(s.ended())}
+	if s.ended() {
+		out.Result = &s.result
+	}
+	s.job.push(out)
+}

@@ -1,0 +1,144 @@
+package model
+
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+const (
+	minSentence = 5
+	maxSentence = 16
+	// minAnswer is how many tokens the model writes before it may end.
+	minAnswer = 24
+	// acceptedPercent is the chance that one draft token is right.
+	acceptedPercent = 65
+)
+
+var (
+	words = Encode(" the our each every some many small swift calm bright quiet open steady" +
+		" fleet boat ship sail crew harbor wave wind tide star chart river island anchor signal cargo coast deck" +
+		" finds keeps meets leads holds turns passes greets joins leaves and with near under toward beyond after")
+	// glyphs take two to four tokens each.
+	glyphs = strings.Split("世界你好海船风星é→🚀🌊", "")
+)
+
+// Context is all that the model remembers of the tokens so far. It depends
+// only on them and the seed, never on where the prompt ended, which is why an
+// answer can be continued elsewhere from any cut.
+type Context struct {
+	seed           uint64
+	hash, previous uint64 // of all tokens, and of all but the last
+	last           Token
+	sentence       int // tokens since the last full stop
+	// own counts the trailing tokens that the model would itself have chosen,
+	// up to minAnswer. It stands in for the length of the answer.
+	own      int
+	partial  [utf8.UTFMax]byte // the start of an unfinished character
+	nPartial int
+}
+
+// NewContext reads a prompt. Seed 0 is greedy decoding.
+func NewContext(prompt []Token, seed uint64) Context {
+	c := Context{seed: seed}
+	// Since own is capped, earlier tokens need no prediction.
+	skip := max(len(prompt)-minAnswer, 0)
+	for _, t := range prompt[:skip] {
+		c.remember(t)
+	}
+	for _, t := range prompt[skip:] {
+		if c.predict() == t {
+			c.own = min(c.own+1, minAnswer)
+		} else {
+			c.own = 0
+		}
+		c.remember(t)
+	}
+	return c
+}
+
+// Next generates a token. It is EOS only if mayEnd.
+func (c *Context) Next(mayEnd bool) Token {
+	if mayEnd && c.own == minAnswer && c.last == '.' {
+		return EOS
+	}
+	t := c.predict()
+	c.own = min(c.own+1, minAnswer)
+	c.remember(t)
+	return t
+}
+
+// Guessable reports whether a draft model would get the next token right.
+func (c *Context) Guessable() bool { return c.roll(c.hash)>>40%100 < acceptedPercent }
+
+// predict chooses only tokens that Encode would give for the resulting text,
+// so an answer continues the same from its text as from its ids.
+func (c *Context) predict() Token {
+	roll := c.roll(c.hash)
+	pick := int(roll >> 8 & 0xffffff)
+	word := words[pick%len(words)]
+	switch {
+	case c.nPartial > 0:
+		return c.continueGlyph(pick)
+	case c.last == ' ' && c.wantsGlyph(c.previous):
+		return Token(glyphs[pick%len(glyphs)][0])
+	case c.last == '\n':
+		return word - spaced + capital
+	case c.last == '.':
+		return word + capital
+	case c.last == ' ' || c.last == ',':
+		return word
+	case c.sentence >= maxSentence, c.sentence >= minSentence && roll%16 < 2:
+		return '.'
+	case c.sentence >= minSentence && roll%16 == 2:
+		return ','
+	case c.sentence >= minSentence && c.wantsGlyph(c.hash):
+		return ' '
+	}
+	return word
+}
+
+func (c *Context) wantsGlyph(hash uint64) bool { return c.roll(hash)%16 == 3 }
+
+func (c *Context) continueGlyph(pick int) Token {
+	for i := range glyphs {
+		glyph := glyphs[(pick+i)%len(glyphs)]
+		if strings.HasPrefix(glyph, string(c.partial[:c.nPartial])) {
+			return Token(glyph[c.nPartial])
+		}
+	}
+	return 0x90 // a prompt began some other character
+}
+
+func (c *Context) remember(t Token) {
+	c.previous, c.hash, c.last = c.hash, Chain(c.hash, t), t
+	if c.sentence++; t == '.' || t == '\n' {
+		c.sentence = 0
+	}
+	if t < utf8.RuneSelf || t > 0xff {
+		c.nPartial = 0
+		return
+	}
+	c.partial[c.nPartial] = byte(t)
+	if c.nPartial++; utf8.FullRune(c.partial[:c.nPartial]) {
+		c.nPartial = 0
+	}
+}
+
+// Unfinished returns the bytes of a character that the context ends inside.
+func (c *Context) Unfinished() []byte { return append([]byte(nil), c.partial[:c.nPartial]...) }
+
+func (c *Context) roll(hash uint64) uint64 { return mix(hash ^ c.seed) }
+
+// Seed turns a request's seed into one for NewContext.
+func Seed(seed int64) uint64 { return mix(uint64(seed)) | 1 }
+
+// Chain extends the hash of a token sequence by one token.
+func Chain(hash uint64, t Token) uint64 { return mix(hash + uint64(t)) }
+
+// mix is the SplitMix64 generator's step.
+func mix(x uint64) uint64 {
+	x += 0x9e3779b97f4a7c15
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}

@@ -1,0 +1,165 @@
+package sim
+
+import (
+	"encoding/json"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/gjson"
+)
+
+// recording is one line of deploy/test-engines/record-vllm.sh's output.
+type recording struct {
+	Name        string `json:"name"`
+	Path        string `json:"path"`
+	Request     string `json:"request"`
+	Status      int    `json:"status"`
+	ContentType string `json:"content_type"`
+	Reply       string `json:"reply"`
+}
+
+// otherWords matches the recorded errors whose message is not imitated: those
+// that a validation library wrote, and those that depend on the tokenizer.
+var otherWords = regexp.MustCompile(`[Vv]alidation error|^Failed to|^temperature: |not compatible|Vocabulary size|` +
+	`empty prompt_token_ids|contains 2079|max_tokens=(4062|2014)`)
+
+func TestRepliesHaveTheShapesOfRealVLLM(t *testing.T) {
+	const model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	for _, config := range []Config{
+		{Frontend: Python, Model: model, MaxModelLen: 4096, NumSpeculativeTokens: 3, Instant: true},
+		{Frontend: Rust, Model: model, MaxModelLen: 2048, Instant: true},
+	} {
+		data, err := os.ReadFile("testdata/vllm-" + string(config.Frontend) + ".jsonl")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for line := range strings.Lines(string(data)) {
+			var rec recording
+			if err := json.Unmarshal([]byte(line), &rec); err != nil {
+				t.Fatal(err)
+			}
+			t.Run(string(config.Frontend)+"/"+rec.Name, func(t *testing.T) {
+				got := start(t, config).do(rec.Path, rec.Request, "X-Request-Id", rec.Name)
+				if got.err != nil || got.status != rec.Status {
+					t.Fatalf("status %d, error %v, want %d\n%s", got.status, got.err, rec.Status, got.body)
+				}
+				if rec.Path == "/metrics" {
+					compareMetrics(t, got, rec)
+				} else {
+					compareReplies(t, got, rec)
+				}
+			})
+		}
+	}
+}
+
+func compareReplies(t *testing.T, got response, rec recording) {
+	want := response{body: rec.Reply}
+	if contentType := got.header.Get("Content-Type"); contentType != rec.ContentType {
+		t.Errorf("content type %q, want %q", contentType, rec.ContentType)
+	}
+	if g, w := shapes(t, got, rec), shapes(t, want, rec); !slices.Equal(g, w) {
+		t.Errorf("shapes differ\ngot:\n%s\nwant:\n%s", strings.Join(g, "\n"), strings.Join(w, "\n"))
+	}
+	same := []string{"id", "object", "model", "data.0.owned_by", "error.type", "error.code", "choices.#.finish_reason"}
+	if !otherWords.MatchString(want.get("error.message").Str) {
+		same = append(same, "error.message", "error.param")
+	}
+	for _, path := range same {
+		if g, w := gjson.Get(got.events()[0], path).Raw, gjson.Get(want.events()[0], path).Raw; g != w && !rec.endsOnStop(path) {
+			t.Errorf("%s is %s, want %s", path, g, w)
+		}
+	}
+}
+
+// endsOnStop reports a finish whose place in a stream depends on the model's words.
+func (r recording) endsOnStop(path string) bool {
+	return path == "choices.#.finish_reason" && strings.HasSuffix(r.Name, "stream-stop")
+}
+
+// shapes returns the distinct shapes of each choice's events, in order. How
+// many events have each depends on the model, as does how choices interleave.
+func shapes(t *testing.T, r response, rec recording) []string {
+	events := r.events()
+	choice := func(event string) int {
+		if index := gjson.Get(event, "choices.0.index"); index.Exists() {
+			return int(index.Int())
+		}
+		return len(events)
+	}
+	slices.SortStableFunc(events, func(a, b string) int { return choice(a) - choice(b) })
+	for i, event := range events {
+		if event == "" || event == "[DONE]" {
+			continue
+		}
+		if !json.Valid([]byte(event)) {
+			t.Fatalf("not JSON: %s", event)
+		}
+		events[i] = shape(gjson.Parse(event), rec)
+	}
+	return slices.Compact(events)
+}
+
+// shape spells out a value's keys and JSON types.
+func shape(v gjson.Result, rec recording) string {
+	var parts []string
+	switch {
+	case v.IsObject():
+		for key, field := range v.Map() {
+			switch {
+			case key == "simulated":
+			case strings.HasPrefix(key, "per_step_") && gjson.Get(rec.Request, "max_tokens").Int() != 1: // null unless a draft was made
+			case key == "system_fingerprint", key == "prompt_logprobs" && rec.Name == "chat-echo": // set on only one side
+				parts = append(parts, key)
+			default:
+				parts = append(parts, key+":"+shape(field, rec))
+			}
+		}
+		slices.Sort(parts)
+		return "{" + strings.Join(parts, " ") + "}"
+	case v.IsArray():
+		for _, item := range v.Array() {
+			parts = append(parts, shape(item, rec))
+		}
+		return "[" + strings.Join(slices.Compact(parts), " ") + "]"
+	}
+	return v.Type.String()
+}
+
+var labelName = regexp.MustCompile(`[{,](\w+)="`)
+
+// compareMetrics requires that the real engine has every series of the simulator.
+func compareMetrics(t *testing.T, got response, rec recording) {
+	mediaType, _, _ := strings.Cut(rec.ContentType, ";")
+	if contentType := got.header.Get("Content-Type"); !strings.HasPrefix(contentType, mediaType) {
+		t.Errorf("content type %q, want %q", contentType, rec.ContentType)
+	}
+	recorded, simulated := seriesLabels(rec.Reply), seriesLabels(got.body)
+	for name, labels := range simulated {
+		for _, label := range labels {
+			if !slices.Contains(recorded[name], label) {
+				t.Errorf("the real engine has no %s with the label %s", name, label)
+			}
+		}
+	}
+	for _, name := range []string{"num_requests_running", "num_requests_waiting", "kv_cache_usage_perc", "cache_config_info", "spec_decode_num_drafts_total"} {
+		if g, w := simulated["vllm:"+name] != nil, recorded["vllm:"+name] != nil; g != w {
+			t.Errorf("%s present: %v, want %v", name, g, w)
+		}
+	}
+}
+
+func seriesLabels(exposition string) map[string][]string {
+	series := map[string][]string{}
+	for line := range strings.Lines(exposition) {
+		if name, _, _ := strings.Cut(line, "{"); strings.HasPrefix(name, "vllm:") {
+			for _, match := range labelName.FindAllStringSubmatch(line, -1) {
+				series[name] = append(series[name], match[1])
+			}
+		}
+	}
+	return series
+}

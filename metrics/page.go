@@ -1,0 +1,65 @@
+package metrics
+
+import (
+	"bytes"
+	"net/http"
+
+	"github.com/klauspost/compress/gzhttp"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
+)
+
+// Page serves the metrics as OpenMetrics or as Prometheus text, with `le`
+// spelled as Python's client spells it in both. Prometheus 2 keeps le="1" and
+// le="1.0" apart, so the router's series would not add up with an engine's.
+func Page(gatherer prometheus.Gatherer) http.Handler {
+	return gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		format := expfmt.NegotiateIncludingOpenMetrics(r.Header)
+		if format.FormatType() != expfmt.TypeOpenMetrics {
+			format = expfmt.NewFormat(expfmt.TypeTextPlain)
+		}
+		page, err := render(gatherer, format)
+		if err != nil {
+			http.Error(w, "gather metrics: "+err.Error(), http.StatusInternalServerError)
+			return
+		}
+		w.Header().Set("Content-Type", string(format))
+		_, _ = w.Write(page) // a scraper that has left needs no answer
+	}))
+}
+
+func render(gatherer prometheus.Gatherer, format expfmt.Format) ([]byte, error) {
+	families, err := gatherer.Gather()
+	if err != nil {
+		return nil, err
+	}
+	var page bytes.Buffer
+	encoder := expfmt.NewEncoder(&page, format)
+	for _, family := range families {
+		if err := encoder.Encode(family); err != nil {
+			return nil, err
+		}
+	}
+	if closer, ok := encoder.(expfmt.Closer); ok {
+		if err := closer.Close(); err != nil {
+			return nil, err
+		}
+	}
+	return spellBoundsAsPython(page.Bytes()), nil
+}
+
+// spellBoundsAsPython turns le="1" into le="1.0". The text of a label cannot be
+// mistaken for a bound, since quotes in it are escaped.
+func spellBoundsAsPython(page []byte) []byte {
+	out := make([]byte, 0, len(page)+len(page)/32)
+	for piece := range bytes.SplitAfterSeq(page, []byte(`le="`)) {
+		rest := bytes.TrimLeft(piece, "0123456789")
+		isLabel := bytes.HasSuffix(out, []byte(`,le="`)) || bytes.HasSuffix(out, []byte(`{le="`))
+		out = append(out, piece[:len(piece)-len(rest)]...)
+		if isLabel && len(rest) < len(piece) && bytes.HasPrefix(rest, []byte(`"}`)) {
+			out = append(out, ".0"...)
+		}
+		out = append(out, rest...)
+	}
+	return out
+}

@@ -1,0 +1,109 @@
+package metrics
+
+import "time"
+
+// Request gathers the engine calls that served one client request.
+type Request struct {
+	Arrival time.Time
+	Calls   []Call
+}
+
+// Call is one attempt on one worker, placed on the router's clock.
+type Call struct {
+	Worker string
+	// Waited is the time spent in the router waiting for a worker.
+	Waited time.Duration
+	// Dispatched runs from the request's arrival until the worker was sent it.
+	Dispatched time.Duration
+	// Report is nil if the call died before reporting.
+	Report *Report
+}
+
+// summary is the merge of a request's calls. Counts add up, the earliest start
+// and the latest end count, and ratios are computed from the result.
+type summary struct {
+	// These three run from the request's arrival.
+	started, firstToken, lastToken *time.Duration
+
+	queue       *time.Duration // the shortest wait, in the router and the engine
+	decode      time.Duration  // over all sequences
+	decodeSteps int            // the gaps between tokens within decode
+	tokens      *int
+	source      Source
+	speculation *Speculation
+	complete    bool
+}
+
+func (r *Request) summarize() summary {
+	s := summary{complete: true}
+	allTimed, allCounted := true, true
+	for _, call := range r.Calls {
+		report := call.Report
+		if report == nil {
+			s.complete = false
+			continue
+		}
+		s.speculation = mergeSpeculation(s.speculation, report.Speculation)
+		if report.Usage != nil {
+			s.tokens = new(valueOrZero(s.tokens) + report.Usage.Completion)
+		}
+		allCounted = allCounted && report.Usage != nil
+		allTimed = allTimed && report.Timing.Source != ""
+		s.addTiming(call)
+	}
+	if !allCounted {
+		s.tokens = nil
+	}
+	// The span of some calls would pass for that of all.
+	if !allTimed {
+		return summary{tokens: s.tokens, speculation: s.speculation, complete: s.complete}
+	}
+	return s
+}
+
+func (s *summary) addTiming(call Call) {
+	timing := call.Report.Timing
+	if s.source != SourceWorker {
+		s.source = timing.Source
+	}
+	if timing.Queue != nil {
+		s.queue = earliest(s.queue, call.Waited+*timing.Queue)
+	}
+	if timing.FirstToken == nil {
+		return
+	}
+	firstToken := call.Dispatched + *timing.FirstToken
+	s.firstToken = earliest(s.firstToken, firstToken)
+	if timing.Prefill != nil {
+		s.started = earliest(s.started, firstToken-*timing.Prefill)
+	}
+	if timing.Decode == nil {
+		return
+	}
+	s.lastToken = new(max(valueOrZero(s.lastToken), firstToken+*timing.Decode))
+	if usage := call.Report.Usage; usage != nil && usage.Completion > call.Report.Sequences {
+		s.decode += *timing.Decode * time.Duration(call.Report.Sequences)
+		s.decodeSteps += usage.Completion - call.Report.Sequences
+	}
+}
+
+func earliest(known *time.Duration, candidate time.Duration) *time.Duration {
+	if known != nil && *known <= candidate {
+		return known
+	}
+	return &candidate
+}
+
+func between(from, to *time.Duration) *time.Duration {
+	if from == nil || to == nil {
+		return nil
+	}
+	return new(*to - *from)
+}
+
+func valueOrZero[T any](value *T) (zero T) {
+	if value == nil {
+		return zero
+	}
+	return *value
+}

@@ -1,0 +1,149 @@
+// Package jsonedit reads and changes single members of a JSON object and leaves
+// every other byte as it was.
+//
+// It reads keys as the engines do: escapes are resolved, and the last of several
+// equal keys counts. It checks structure only; judging values is the engine's job.
+package jsonedit
+
+import (
+	"fmt"
+	"slices"
+	"unsafe"
+)
+
+// maxMembers bounds the index of one object.
+const maxMembers = 4096
+
+type member struct {
+	key   string
+	head  string // the text between the previous comma and the value
+	value Value
+}
+
+// Object is an index over the text of a JSON object. It and the Values it
+// returns point into that text, which must not change while they are in use.
+type Object struct {
+	text    string // empty once edited
+	members []member
+	tail    string // the text after the last value
+}
+
+// NewObject returns an empty object.
+func NewObject() *Object { return &Object{tail: "}"} }
+
+// Parse indexes data.
+func Parse(data []byte) (*Object, error) {
+	object := &Object{members: make([]member, 0, 12)}
+	if err := object.Reset(data); err != nil {
+		return nil, err
+	}
+	return object, nil
+}
+
+// Reset makes the object an index over data, reusing its memory.
+func (o *Object) Reset(data []byte) error { return o.scan(asString(data)) }
+
+func (o *Object) scan(text string) error {
+	o.members = o.members[:0]
+	end, err := scanObject(text, func(m member) bool {
+		o.members = append(o.members, m)
+		return len(o.members) <= maxMembers
+	})
+	if err != nil {
+		return err
+	}
+	if len(o.members) > maxMembers {
+		return fmt.Errorf("it has more than the limit of %d keys", maxMembers)
+	}
+	if after := skipSpace(text, skipSpace(text, end)+1); after < len(text) {
+		return unexpected(text, after)
+	}
+	o.text, o.tail = text, text[end:]
+	return nil
+}
+
+// Clone returns an object that can be edited apart from o.
+func (o *Object) Clone() *Object {
+	return &Object{text: o.text, members: slices.Clone(o.members), tail: o.tail}
+}
+
+// Select returns a new object with those of the named members that are set.
+func (o *Object) Select(keys ...string) *Object {
+	selected := NewObject()
+	for _, key := range keys {
+		if value := o.Get(key); value.IsSet() {
+			selected.Set(key, value)
+		}
+	}
+	return selected
+}
+
+// Get returns the named member, or the empty Value.
+func (o *Object) Get(key string) Value {
+	for i := len(o.members) - 1; i >= 0; i-- {
+		if o.members[i].key == key {
+			return o.members[i].value
+		}
+	}
+	return ""
+}
+
+// Set gives the named member a value, adding it at the end if it is new. The
+// empty Value removes it.
+func (o *Object) Set(key string, value Value) {
+	old := o.Get(key)
+	switch {
+	case old == value:
+		return
+	case value == "":
+		o.members = slices.DeleteFunc(o.members, func(m member) bool { return m.key == key })
+	case old == "":
+		o.members = append(o.members, member{key: key, head: string(String(key)) + ":", value: value})
+	default:
+		for i := range o.members {
+			if o.members[i].key == key {
+				o.members[i].value = value
+			}
+		}
+	}
+	o.text = ""
+}
+
+// Delete removes the named member.
+func (o *Object) Delete(key string) { o.Set(key, "") }
+
+// Append appends the object's text to dst.
+func (o *Object) Append(dst []byte) []byte {
+	if o.text != "" {
+		return append(dst, o.text...)
+	}
+	size := 1 + len(o.tail)
+	for _, m := range o.members {
+		size += len(m.head) + len(m.value) + 1
+	}
+	dst = append(slices.Grow(dst, size), '{')
+	for i, m := range o.members {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = append(append(dst, m.head...), m.value...)
+	}
+	return append(dst, o.tail...)
+}
+
+// Bytes returns the object's text, which the caller must not change. Without an
+// edit it is the very bytes that were parsed.
+func (o *Object) Bytes() []byte {
+	if o.text != "" {
+		return unsafe.Slice(unsafe.StringData(o.text), len(o.text))
+	}
+	return o.Append(nil)
+}
+
+// Value returns the object as a Value.
+func (o *Object) Value() Value {
+	text := asString(o.Bytes())
+	return Value(text[skipSpace(text, 0):])
+}
+
+func asString(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }

@@ -1,0 +1,168 @@
+package jsonedit
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+)
+
+// MaxDepth is how deep arrays and objects may nest. It keeps recursive parsers,
+// ours and the engines', within their stacks.
+const MaxDepth = 256
+
+var (
+	errUnfinished = errors.New("it ends in the middle of a value")
+	errTooDeep    = fmt.Errorf("it nests deeper than the limit of %d levels", MaxDepth)
+)
+
+func unexpected(text string, at int) error {
+	if at >= len(text) {
+		return errUnfinished
+	}
+	return fmt.Errorf("unexpected %q at byte %d", text[at], at)
+}
+
+func skipSpace(text string, at int) int {
+	for at < len(text) && (text[at] == ' ' || text[at] == '\n' || text[at] == '\t' || text[at] == '\r') {
+		at++
+	}
+	return at
+}
+
+// skipString returns the end of the string that opens at text[at]. Prompts are
+// most of a body, so it jumps from quote to quote rather than reading each byte.
+func skipString(text string, at int) (int, error) {
+	for at++; ; at++ {
+		quote := strings.IndexByte(text[at:], '"')
+		if quote < 0 {
+			return 0, errUnfinished
+		}
+		at += quote
+		backslashes := 0
+		for text[at-1-backslashes] == '\\' {
+			backslashes++
+		}
+		if backslashes%2 == 0 {
+			return at + 1, nil
+		}
+	}
+}
+
+// skipValue returns the end of the value that starts at text[at].
+func skipValue(text string, at int) (int, error) {
+	if at >= len(text) {
+		return 0, errUnfinished
+	}
+	switch text[at] {
+	case '"':
+		return skipString(text, at)
+	case '{', '[':
+		return skipNested(text, at)
+	}
+	length := strings.IndexAny(text[at:], ",]}:{[\" \n\t\r")
+	switch length {
+	case -1:
+		return len(text), nil
+	case 0:
+		return 0, unexpected(text, at)
+	}
+	return at + length, nil
+}
+
+func skipNested(text string, at int) (int, error) {
+	for depth := 0; at < len(text); at++ {
+		switch text[at] {
+		case '"':
+			end, err := skipString(text, at)
+			if err != nil {
+				return 0, err
+			}
+			at = end - 1
+		case '{', '[':
+			if depth++; depth >= MaxDepth {
+				return 0, errTooDeep
+			}
+		case '}', ']':
+			if depth--; depth == 0 {
+				return at + 1, nil
+			}
+		}
+	}
+	return 0, errUnfinished
+}
+
+// Elements yields the elements of an array, and nothing for any other value.
+func (v Value) Elements() iter.Seq[Value] {
+	return func(yield func(Value) bool) {
+		if !v.IsArray() {
+			return
+		}
+		text := string(v)
+		for at := 0; ; {
+			start := skipSpace(text, at+1)
+			end, err := skipValue(text, start)
+			if err != nil || !yield(v[start:end]) {
+				return
+			}
+			if at = skipSpace(text, end); at >= len(text) || text[at] != ',' {
+				return
+			}
+		}
+	}
+}
+
+// Members yields the keys and values of an object, and nothing for any other value.
+func (v Value) Members() iter.Seq2[string, Value] {
+	return func(yield func(string, Value) bool) {
+		// A malformed object simply ends early: judging it is the engine's job.
+		_, _ = scanObject(string(v), func(m member) bool { return yield(m.key, m.value) })
+	}
+}
+
+// scanObject visits each member until visit returns false, and returns where
+// the last one ends.
+func scanObject(text string, visit func(member) bool) (int, error) {
+	at := skipSpace(text, 0)
+	if at >= len(text) || text[at] != '{' {
+		return 0, errors.New("it does not start with {")
+	}
+	if next := skipSpace(text, at+1); next < len(text) && text[next] == '}' {
+		return at + 1, nil
+	}
+	for {
+		m, end, err := scanMember(text, at+1)
+		if err != nil {
+			return 0, err
+		}
+		at = skipSpace(text, end)
+		switch {
+		case !visit(m), at < len(text) && text[at] == '}':
+			return end, nil
+		case at >= len(text) || text[at] != ',':
+			return 0, unexpected(text, at)
+		}
+	}
+}
+
+func scanMember(text string, start int) (member, int, error) {
+	keyStart := skipSpace(text, start)
+	if keyStart >= len(text) || text[keyStart] != '"' {
+		return member{}, 0, unexpected(text, keyStart)
+	}
+	keyEnd, err := skipString(text, keyStart)
+	if err != nil {
+		return member{}, 0, err
+	}
+	colon := skipSpace(text, keyEnd)
+	if colon >= len(text) || text[colon] != ':' {
+		return member{}, 0, unexpected(text, colon)
+	}
+	valueStart := skipSpace(text, colon+1)
+	end, err := skipValue(text, valueStart)
+	if err != nil {
+		return member{}, 0, err
+	}
+	key := Value(text[keyStart:keyEnd]).Text()
+	return member{key: key, head: text[start:valueStart], value: Value(text[valueStart:end])}, end, nil
+}

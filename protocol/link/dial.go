@@ -1,0 +1,88 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	zmq "github.com/pebbe/zmq4"
+)
+
+// dialEvents each mean that the connection is gone or will not come.
+const dialEvents = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED
+
+// Dial connects to a listener and waits for its hello.
+func Dial(ctx context.Context, addr netip.AddrPort, config Config) (*Conn, error) {
+	socket, err := newSocket(zmq.DEALER)
+	if err != nil {
+		return nil, err
+	}
+	conn := newConn(config, socket.schedule)
+	lost := make(chan zmq.Event, 1)
+	stopMonitor, err := socket.monitor(dialEvents, func(event zmq.Event) {
+		select {
+		case lost <- event:
+		default:
+		}
+	})
+	if err != nil {
+		socket.close()
+		return nil, err
+	}
+	err = errors.Join(socket.zmq.SetIpv6(addr.Addr().Is6()), socket.zmq.SetReconnectIvl(-1), socket.zmq.Connect("tcp://"+addr.String()))
+	if err == nil {
+		err = socket.start(func(_ string, batch []byte) { conn.receive(batch) })
+	}
+	if err != nil {
+		conn.fail(fmt.Errorf("connect to %s: %w", addr, err))
+	}
+	socket.startSending()
+	conn.sayHello()
+
+	conn.released = make(chan struct{})
+	go func() {
+		defer close(conn.released)
+		watchDialled(conn, socket, lost)
+		stopMonitor()
+		socket.close()
+	}()
+
+	select {
+	case <-conn.greeted:
+		return conn, nil
+	case <-conn.Done():
+	case <-ctx.Done():
+		conn.fail(ctx.Err())
+	}
+	conn.Close()
+	return nil, conn.Err()
+}
+
+// watchDialled keeps the heartbeat until the connection ends.
+func watchDialled(conn *Conn, socket *socket, lost <-chan zmq.Event) {
+	heartbeat := time.NewTicker(heartbeatInterval)
+	defer heartbeat.Stop()
+	for {
+		select {
+		case <-conn.Done():
+			return
+		case <-heartbeat.C:
+			conn.beat()
+		case event := <-lost:
+			socket.do(func() {}) // deliver the peer's last words first
+			if event == zmq.EVENT_DISCONNECTED {
+				conn.fail(errors.New("connection lost"))
+			} else {
+				conn.fail(errors.New("connection refused"))
+			}
+		}
+	}
+}
+
+// Close ends a dialled connection and waits until its socket is released.
+func (c *Conn) Close() {
+	c.fail(ErrClosed)
+	<-c.released
+}

@@ -1,0 +1,40 @@
+package link
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"flotilla/protocol"
+)
+
+// ErrVersion is wrapped by the error of a link whose ends share no protocol version.
+var ErrVersion = errors.New("no protocol version in common")
+
+// hello is how each end introduces itself.
+type hello struct {
+	Version       int    `json:"version"`
+	OldestVersion int    `json:"oldest_version"`
+	StartID       string `json:"start_id"`
+	// Window is the credit, in bytes, that each stream towards the sender starts with.
+	Window int `json:"window"`
+	// Compress asks the receiver to compress large messages.
+	Compress bool `json:"compress,omitempty"`
+}
+
+func (h hello) encode() []byte {
+	text, _ := json.Marshal(h) // strings and numbers always encode
+	return text
+}
+
+func decodeHello(payload []byte) (hello, error) {
+	var h hello
+	if err := json.Unmarshal(payload, &h); err != nil || h.Window <= 0 {
+		return hello{}, errMalformed
+	}
+	if h.Version < protocol.OldestVersion || h.OldestVersion > protocol.Version {
+		return hello{}, fmt.Errorf("%w: the peer speaks %d to %d and this process %d to %d; upgrade the older one, a release at a time",
+			ErrVersion, h.OldestVersion, h.Version, protocol.OldestVersion, protocol.Version)
+	}
+	return h, nil
+}

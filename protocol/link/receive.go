@@ -1,0 +1,89 @@
+package link
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+)
+
+// receive takes one batch from the peer. It never blocks on a stream's reader.
+// A batch that cannot be read ends the connection, because any stream might
+// have lost a frame in it.
+func (c *Conn) receive(batch []byte) {
+	c.silentBeats.Store(0)
+	if err := c.receiveFrames(batch); err != nil {
+		if errors.Is(err, errMalformed) && c.config.OnMalformed != nil {
+			c.config.OnMalformed()
+		}
+		c.fail(err)
+	}
+}
+
+func (c *Conn) receiveFrames(batch []byte) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(batch) > 0 && c.ctx.Err() == nil {
+		f, rest, err := cutFrame(batch)
+		if err != nil {
+			return err
+		}
+		if err := c.receiveFrame(f, batch[:len(batch)-len(rest)]); err != nil {
+			return err
+		}
+		batch = rest
+	}
+	return nil
+}
+
+func (c *Conn) receiveFrame(f frame, raw []byte) (err error) {
+	if c.peer.Window == 0 {
+		if f.typ != frameHello {
+			return errMalformed
+		}
+		if c.peer, err = decodeHello(f.payload); err == nil {
+			close(c.greeted)
+		}
+		return err
+	}
+	// Frames for a stream that this side has closed are still under way; they are dropped.
+	stream := c.streams[f.stream]
+	switch {
+	case f.typ == frameGoodbye:
+		return fmt.Errorf("the peer closed the link: %.200q", f.payload)
+	case f.typ == frameOpen:
+		return c.receiveOpen(f.stream)
+	case stream == nil:
+	case f.typ == frameClose:
+		stream.end(io.EOF)
+	case f.typ == frameCredit:
+		credit, width := binary.Uvarint(f.payload)
+		if width <= 0 || credit > math.MaxInt32 {
+			return errMalformed
+		}
+		stream.credit += int(credit)
+		stream.changed.Broadcast()
+	case f.typ == frameMessage, f.typ == frameBegin, f.typ == frameFragment:
+		if stream.unacknowledged >= c.config.Window {
+			return fmt.Errorf("%w: sent without credit", errMalformed)
+		}
+		stream.unacknowledged += len(f.payload) + frameCost
+		stream.inbox = append(stream.inbox, raw...)
+		stream.changed.Broadcast()
+	}
+	return nil
+}
+
+func (c *Conn) receiveOpen(id uint64) error {
+	if c.accept == nil || id <= c.lastID {
+		return errMalformed
+	}
+	c.lastID = id
+	if len(c.streams) >= maxStreams {
+		c.queue(frameClose, id, nil, nil)
+		return nil
+	}
+	c.accept(c.addStream(id))
+	return nil
+}

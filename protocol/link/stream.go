@@ -1,0 +1,170 @@
+package link
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"sync"
+
+	"flotilla/protocol"
+)
+
+// keptBuffer is the largest receive buffer that a stream keeps for reuse.
+const keptBuffer = 8 << 10
+
+// Stream is an ordered exchange of messages in both directions. One goroutine
+// may send while another receives; any may close it.
+type Stream struct {
+	conn *Conn
+	id   uint64
+
+	// Guarded by conn.mu.
+	changed        sync.Cond
+	credit         int    // bytes that may still be sent; the last frame may overdraw it
+	inbox          []byte // frames that the reader has not taken
+	unacknowledged int    // bytes received and not yet given back as credit
+	err            error  // why the stream ended
+	onEnd          context.CancelCauseFunc
+
+	// Owned by the reader.
+	taken  []byte // the frames last taken from inbox
+	unread []byte // the end of taken
+}
+
+// addStream registers a stream. The caller holds mu.
+func (c *Conn) addStream(id uint64) *Stream {
+	s := &Stream{conn: c, id: id, credit: c.peer.Window}
+	s.changed.L = &c.mu
+	c.streams[id] = s
+	return s
+}
+
+// end marks the stream as over. The caller holds conn.mu.
+func (s *Stream) end(cause error) {
+	s.err = cause
+	delete(s.conn.streams, s.id)
+	s.changed.Broadcast()
+	if s.onEnd != nil {
+		s.onEnd(cause)
+	}
+}
+
+// PeerID returns the start id of the other end.
+func (s *Stream) PeerID() string { return s.conn.PeerID() }
+
+// Close ends the stream for both sides. The peer still receives what was sent.
+func (s *Stream) Close() {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if s.err == nil {
+		s.conn.queue(frameClose, s.id, nil, nil)
+		s.end(ErrClosed)
+	}
+}
+
+// Send queues a copy of a message. It waits while the peer's reader is behind.
+func (s *Stream) Send(kind protocol.Kind, data []byte) error {
+	if len(data) <= maxFragment {
+		return s.sendFrame(frameMessage, []byte{byte(kind)}, data)
+	}
+	encoding := encodingPlain
+	if s.conn.config.Compress || s.conn.peer.Compress {
+		data, encoding = compress(data)
+	}
+	err := s.sendFrame(frameBegin, binary.AppendUvarint([]byte{byte(kind), encoding}, uint64(len(data))), nil)
+	for err == nil && len(data) > 0 {
+		size := min(len(data), maxFragment)
+		err, data = s.sendFrame(frameFragment, nil, data[:size]), data[size:]
+	}
+	return err
+}
+
+func (s *Stream) sendFrame(typ frameType, head, data []byte) error {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	for s.credit <= 0 && s.err == nil {
+		s.changed.Wait()
+	}
+	if s.err != nil {
+		return s.err
+	}
+	s.credit -= len(head) + len(data) + frameCost
+	s.conn.queue(typ, s.id, head, data)
+	return nil
+}
+
+// Receive waits for the next message, whose data is valid until the next call.
+// Once the messages that arrived are used up, it returns io.EOF if the peer
+// closed the stream, and otherwise the reason for its end.
+func (s *Stream) Receive() (protocol.Kind, []byte, error) {
+	f, err := s.nextFrame()
+	switch {
+	case err != nil:
+		return 0, nil, err
+	case f.typ == frameMessage && len(f.payload) > 0:
+		return protocol.Kind(f.payload[0]), f.payload[1:], nil
+	case f.typ == frameBegin && len(f.payload) > 2:
+		kind := protocol.Kind(f.payload[0])
+		data, err := s.assemble(f.payload[1], f.payload[2:])
+		return kind, data, err
+	}
+	return 0, nil, errMalformed
+}
+
+// Buffered reports whether more of the last delivery is waiting for Receive.
+func (s *Stream) Buffered() bool { return len(s.unread) > 0 }
+
+func (s *Stream) assemble(encoding byte, sizeField []byte) ([]byte, error) {
+	limit := s.conn.config.MaxMessage
+	size, width := binary.Uvarint(sizeField)
+	if width <= 0 {
+		return nil, errMalformed
+	}
+	if size > uint64(limit) {
+		return nil, fmt.Errorf("a message of %d bytes is over the link's limit of %d", size, limit)
+	}
+	data := make([]byte, 0, size)
+	for len(data) < int(size) {
+		f, err := s.nextFrame()
+		if err != nil {
+			return nil, err
+		}
+		if f.typ != frameFragment || len(data)+len(f.payload) > int(size) {
+			return nil, errMalformed
+		}
+		data = append(data, f.payload...)
+	}
+	return decode(data, encoding, limit)
+}
+
+func (s *Stream) nextFrame() (f frame, err error) {
+	if len(s.unread) == 0 {
+		if err := s.takeInbox(); err != nil {
+			return frame{}, err
+		}
+	}
+	f, s.unread, err = cutFrame(s.unread)
+	return f, err
+}
+
+// takeInbox swaps the used-up buffer for the inbox and gives the peer credit.
+func (s *Stream) takeInbox() error {
+	if cap(s.taken) > keptBuffer {
+		s.taken, s.unread = nil, nil
+	}
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	for len(s.inbox) == 0 {
+		if s.err != nil {
+			return s.err
+		}
+		s.changed.Wait()
+	}
+	s.taken, s.inbox = s.inbox, s.taken[:0]
+	s.unread = s.taken
+	if s.err == nil && s.unacknowledged >= s.conn.config.Window/2 {
+		s.conn.queue(frameCredit, s.id, binary.AppendUvarint(nil, uint64(s.unacknowledged)), nil)
+		s.unacknowledged = 0
+	}
+	return nil
+}

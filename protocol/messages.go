@@ -1,0 +1,119 @@
+package protocol
+
+import (
+	"time"
+
+	"flotilla/metrics"
+)
+
+//go:generate go tool msgp -io=false -tests=false
+//msgp:limit arrays:65536 maps:256
+
+// State is where a worker is in its life.
+//
+//	starting -> ready <-> unhealthy
+//	any state -> draining
+type State string
+
+// The states. A router takes one that it does not know as not ready.
+const (
+	StateStarting  State = "starting"
+	StateReady     State = "ready"
+	StateUnhealthy State = "unhealthy"
+	StateDraining  State = "draining"
+)
+
+// Status describes a worker and its engine.
+type Status struct {
+	State State `msg:"state"`
+	// Reason tells an operator why the worker is not ready.
+	Reason        string `msg:"reason,omitempty"`
+	Engine        string `msg:"engine,omitempty"`
+	EngineVersion string `msg:"engine_version,omitempty"`
+	// Models is empty until the engine has answered once. The first is the model
+	// itself; aliases and adapters follow.
+	Models      []Model `msg:"models,omitempty"`
+	MaxModelLen int     `msg:"max_model_len,omitempty"`
+}
+
+// Model is a name that clients can ask for.
+type Model struct {
+	ID      string `msg:"id"`
+	OwnedBy string `msg:"owned_by,omitempty"`
+	Root    string `msg:"root,omitempty"`
+	Parent  string `msg:"parent,omitempty"` // the base model of an adapter
+}
+
+// Load is a worker's load as one router needs it: without that router's own
+// requests, which it has booked itself. So a late report cannot hide a burst.
+type Load struct {
+	// Requests counts the sequences in flight for other routers, and those that
+	// the engine reports beyond all routers'.
+	Requests int `msg:"requests,omitempty"`
+	// QueuedTokens is the prompt tokens of other routers that await their prefill.
+	QueuedTokens int `msg:"queued_tokens,omitempty"`
+	// Engine is nil if the engine reports no load.
+	Engine *EngineLoad `msg:"engine,omitempty"`
+}
+
+// EngineLoad is what an engine last said of itself.
+type EngineLoad struct {
+	Running int      `msg:"running"`
+	Waiting int      `msg:"waiting"`
+	KVUsage *float64 `msg:"kv_usage,omitempty"` // 0 to 1
+}
+
+// Header is an HTTP header.
+type Header struct {
+	Name  string `msg:"name"`
+	Value string `msg:"value"`
+}
+
+// Request opens a call. Its body follows as a message of its own.
+type Request struct {
+	ID      string   `msg:"id"`
+	Path    string   `msg:"path"`
+	Headers []Header `msg:"headers,omitempty"`
+	// Limit is the fleet limit that the request was admitted under.
+	Limit int `msg:"limit"`
+	// Work is what the router booked. The worker shows it to the other routers.
+	Work Work `msg:"work"`
+	// WantsUsage says that the client gets the final usage chunk of a stream.
+	WantsUsage bool `msg:"wants_usage,omitempty"`
+}
+
+// Work is an estimate of the load that a request brings.
+type Work struct {
+	Sequences    int `msg:"sequences"`
+	PromptTokens int `msg:"prompt_tokens"`
+	// Prefill is when to take the prompt as prefilled if no first token will tell,
+	// and 0 for a stream.
+	Prefill time.Duration `msg:"prefill,omitempty"`
+}
+
+// Outcome says how a call ended.
+type Outcome string
+
+// The outcomes. A router takes one that it does not know as OutcomeFailed.
+const (
+	// OutcomeServed is a complete answer.
+	OutcomeServed Outcome = "served"
+	// OutcomeRefused is the client's fault: any worker would refuse the request.
+	OutcomeRefused Outcome = "refused"
+	// OutcomeDeclined means that the engine never got the request.
+	OutcomeDeclined Outcome = "declined"
+	// OutcomeFailed is the engine's fault, or the worker's.
+	OutcomeFailed Outcome = "failed"
+)
+
+// End closes a call.
+type End struct {
+	Outcome Outcome  `msg:"outcome"`
+	Status  int      `msg:"status"`
+	Headers []Header `msg:"headers,omitempty"`
+	// Body is the reply, the error, or the data of a stream's final usage chunk.
+	// The engine's statistics have been moved from it to Report.
+	// On the wire it follows the map as plain bytes.
+	Body   []byte          `msg:"-"`
+	Report *metrics.Report `msg:"report,omitempty"`
+}

@@ -10,7 +10,10 @@ import (
 type cli struct {
 	shell.Globals
 
+	Router  routerCmd  `cmd:"" help:"Serve a fleet of workers as one OpenAI-compatible server."`
+	Worker  workerCmd  `cmd:"" help:"Put an engine into a fleet."`
 	Demo    demoCmd    `cmd:"" help:"Try a fleet of simulated engines on this machine."`
+	Sim     simCmd     `cmd:"" help:"Run a simulated vLLM."`
 	Version versionCmd `cmd:"" help:"Print the version."`
 }
 

@@ -1,0 +1,106 @@
+// Package api serves the router's public, OpenAI-compatible port.
+package api
+
+import (
+	"encoding/json"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"flotilla/metrics"
+	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/router/internal/dispatch"
+	"flotilla/router/internal/fleet"
+)
+
+// Config holds the API's settings.
+type Config struct {
+	Fleet      *fleet.Fleet
+	Dispatcher *dispatch.Dispatcher
+	Registry   *prometheus.Registry
+
+	MaxPayloadSize    int64
+	Shown             metrics.Shown
+	ForceIncludeUsage bool
+	KeepAliveInterval time.Duration // 0 for no keep-alive comments
+}
+
+// Server is the API's handler.
+type Server struct {
+	Config
+	own      map[string]http.HandlerFunc // the GET routes that the router answers itself
+	requests *prometheus.CounterVec
+	draining atomic.Bool
+}
+
+// New returns the handler.
+func New(config Config) *Server {
+	s := &Server{Config: config}
+	s.own = map[string]http.HandlerFunc{
+		"/v1/models": s.listModels,
+		"/health":    s.health,
+		"/readiness": s.health,
+		"/liveness":  func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) },
+		"/metrics":   metrics.Page(config.Registry).ServeHTTP,
+	}
+	s.requests = promauto.With(config.Registry).NewCounterVec(prometheus.CounterOpts{
+		Name: "flotilla_requests_total", Help: "Client requests to engine routes, by how they ended.",
+	}, []string{"route", "outcome"})
+	return s
+}
+
+// Drain makes the readiness probes fail from now on.
+func (s *Server) Drain() { s.draining.Store(true) }
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	id := requestID(r)
+	w.Header().Set("X-Request-Id", id)
+	method, handler := s.route(r.URL.Path, id)
+	switch {
+	case handler == nil:
+		writeError(w, apierror.New(http.StatusNotFound, "There is no route %s here. Chat is at POST /v1/chat/completions.", r.URL.Path))
+	case r.Method != method && (method != http.MethodGet || r.Method != http.MethodHead):
+		w.Header().Set("Allow", method)
+		writeError(w, apierror.New(http.StatusMethodNotAllowed, "%s takes %s, not %s.", r.URL.Path, method, r.Method))
+	default:
+		handler(w, r)
+	}
+}
+
+func (s *Server) route(path, id string) (method string, handler http.HandlerFunc) {
+	if route, found := protocol.FindRoute(path); found {
+		return route.Method, func(w http.ResponseWriter, r *http.Request) {
+			s.requests.WithLabelValues(route.Path, s.relay(w, r, route, id)).Inc()
+		}
+	}
+	if model, found := strings.CutPrefix(path, "/v1/models/"); found {
+		return http.MethodGet, func(w http.ResponseWriter, _ *http.Request) { s.showModel(w, model) }
+	}
+	return http.MethodGet, s.own[path]
+}
+
+func (s *Server) health(w http.ResponseWriter, _ *http.Request) {
+	switch {
+	case s.draining.Load():
+		writeError(w, apierror.New(http.StatusServiceUnavailable, "This router is shutting down."))
+	case !s.Fleet.View().Ready():
+		writeError(w, errNoWorkers)
+	}
+}
+
+var errNoWorkers = apierror.New(http.StatusServiceUnavailable,
+	"No worker is ready. If none is starting, add one with: flotilla worker --join ROUTER --engine-url URL")
+
+func writeError(w http.ResponseWriter, err *apierror.Error) {
+	writeWhole(w, err.Status, protocol.JSONHeaders(), err.Body())
+}
+
+func writeJSON[Body modelEntry | modelList](w http.ResponseWriter, body Body) {
+	text, _ := json.Marshal(body) // strings and numbers always encode
+	writeWhole(w, http.StatusOK, protocol.JSONHeaders(), text)
+}

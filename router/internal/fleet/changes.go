@@ -1,0 +1,45 @@
+package fleet
+
+import (
+	"cmp"
+	"log/slog"
+
+	"flotilla/protocol"
+)
+
+// logChanges tells the operator how one view differs from the last.
+func logChanges(log *slog.Logger, last, next *View) {
+	gone := make(map[string]*Worker, len(last.Workers))
+	for _, worker := range last.Workers {
+		gone[worker.StartID] = worker
+	}
+	for _, worker := range next.Workers {
+		before := gone[worker.StartID]
+		delete(gone, worker.StartID)
+		switch {
+		case before == nil:
+			log.Info("worker joined", "worker", worker.Name, "link", worker.Addr)
+		case before.State == worker.State:
+		case worker.State == protocol.StateReady:
+			log.Info("worker is ready", "worker", worker.Name, "model", worker.BaseModel(), "max_model_len", worker.MaxModelLen)
+		case worker.State == protocol.StateUnhealthy:
+			log.Warn("worker is unhealthy", "worker", worker.Name, "reason", worker.Reason)
+		default:
+			log.Info("worker changed state", "worker", worker.Name, "state", worker.State, "reason", worker.Reason)
+		}
+	}
+	for _, worker := range gone {
+		log.Info("worker left", "worker", worker.Name)
+	}
+	for _, model := range next.Models {
+		setBy := cmp.Or(model.LimitedBy, "--max-model-len")
+		switch before := last.Model(model.ID); {
+		case before == nil:
+			log.Info("serving model", "model", model.ID, "limit", model.Limit, "set_by", setBy)
+		case model.Limit < before.Limit:
+			log.Warn("fleet limit fell", "model", model.ID, "from", before.Limit, "to", model.Limit, "caused_by", setBy)
+		case model.Limit > before.Limit:
+			log.Info("fleet limit rose", "model", model.ID, "from", before.Limit, "to", model.Limit, "caused_by", before.LimitedBy, "set_by", setBy)
+		}
+	}
+}

@@ -1,0 +1,148 @@
+// Package fleet keeps a link to every worker and publishes who can serve what,
+// under which limit.
+//
+// Gossip finds workers and the link decides whether they are alive: a worker is
+// dropped only when both have lost it.
+package fleet
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"flotilla/cluster"
+	"flotilla/protocol"
+	"flotilla/router/internal/balance"
+)
+
+// expiryInterval is how often a quiet fleet publishes, so that what has departed expires.
+const expiryInterval = 30 * time.Second
+
+// Config holds a Fleet's settings.
+type Config struct {
+	StartID string
+	// MaxModelLen caps the limit of every model; 0 is no cap.
+	MaxModelLen int
+	// Compression says when large messages to and from a worker are compressed.
+	Compression Compression
+	Balancer    *balance.Balancer
+	// OnView is given each view, in order, before requests can see it.
+	OnView func(*View)
+	// OnMalformed is told of each message that could not be read.
+	OnMalformed func()
+	Logger      *slog.Logger
+}
+
+// Membership tells who is in the cluster.
+type Membership interface {
+	Members() []cluster.Member
+	Changed() <-chan struct{}
+}
+
+// Fleet is safe for concurrent use.
+type Fleet struct {
+	config Config
+	view   atomic.Pointer[View]
+
+	mu        sync.Mutex
+	peers     map[string]*peer // by start id
+	discovery int              // counts the peers ever found
+}
+
+// peer is the changing state behind a Worker. Fleet.mu guards it.
+type peer struct {
+	Worker
+	order    int  // a later life has a higher one
+	gossiped bool // gossip lists it
+	stop     context.CancelFunc
+}
+
+// New returns an empty fleet.
+func New(config Config) *Fleet {
+	f := &Fleet{config: config, peers: map[string]*peer{}}
+	f.view.Store(&View{})
+	return f
+}
+
+// View returns the current view.
+func (f *Fleet) View() *View { return f.view.Load() }
+
+// Run follows the membership until ctx ends, and then closes every link.
+func (f *Fleet) Run(ctx context.Context, membership Membership) {
+	var links sync.WaitGroup
+	defer links.Wait()
+	expiry := time.NewTicker(expiryInterval)
+	defer expiry.Stop()
+	for {
+		members := membership.Members()
+		f.update(func() {
+			for _, p := range f.peers {
+				p.gossiped = false
+			}
+			for _, member := range members {
+				if member.Role == cluster.RoleWorker {
+					f.discover(ctx, member, &links)
+				}
+			}
+		})
+		select {
+		case <-ctx.Done():
+			return
+		case <-membership.Changed():
+		case <-expiry.C:
+		}
+	}
+}
+
+func (f *Fleet) discover(ctx context.Context, member cluster.Member, links *sync.WaitGroup) {
+	p := f.peers[member.StartID]
+	if p == nil {
+		f.discovery++
+		p = &peer{order: f.discovery, Worker: Worker{
+			Name: member.Name, StartID: member.StartID, Addr: member.LinkAddr,
+			Status: protocol.Status{State: protocol.StateStarting}, Account: f.config.Balancer.NewAccount(),
+		}}
+		ctx, p.stop = context.WithCancel(ctx)
+		f.peers[member.StartID] = p
+		links.Go(func() { f.keepLink(ctx, p) })
+	}
+	p.gossiped = true
+}
+
+// update applies a change to the peers and publishes the result.
+func (f *Fleet) update(change func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change()
+	for id, p := range f.peers {
+		if p.Conn == nil && !p.gossiped {
+			p.stop()
+			delete(f.peers, id)
+		}
+	}
+	last := f.View()
+	next := last.next(listed(f.peers), f.config.MaxModelLen, time.Now())
+	f.config.OnView(next)
+	f.view.Store(next)
+	logChanges(f.config.Logger, last, next)
+}
+
+// listed returns the workers to show. Gossip remembers a dead process for some
+// seconds, so one without a link is left out if it had drained, or if another
+// life has taken its name.
+func listed(peers map[string]*peer) (workers []*Worker) {
+	holders := map[string]*peer{}
+	for _, p := range peers {
+		if h := holders[p.Name]; h == nil || h.Conn == nil && (p.Conn != nil || p.order > h.order) {
+			holders[p.Name] = p
+		}
+	}
+	for _, p := range peers {
+		if p.Conn != nil || holders[p.Name] == p && p.State != protocol.StateDraining {
+			workers = append(workers, new(p.Worker))
+		}
+	}
+	return workers
+}

@@ -1,0 +1,136 @@
+// Package router serves a fleet of workers as one OpenAI-compatible server.
+package router
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"flotilla/cluster"
+	"flotilla/metrics"
+	"flotilla/protocol"
+	"flotilla/router/internal/admin"
+	"flotilla/router/internal/api"
+	"flotilla/router/internal/balance"
+	"flotilla/router/internal/dispatch"
+	"flotilla/router/internal/fleet"
+)
+
+// Config holds a router's settings. Each has a flag of `flotilla router`.
+type Config struct {
+	// A port of 0 is a free one.
+	Host      string
+	Port      int
+	AdminHost string
+	AdminPort int
+
+	Seeds           []string
+	ClusterName     string
+	ClusterHost     string
+	AdvertiseHost   string
+	GossipPort      int
+	LinkCompression string // auto, always or never
+
+	MaxModelLen       int // 0 for no cap
+	MaxPayloadSize    int64
+	Shown             metrics.Shown
+	ForceIncludeUsage bool
+	KeepAliveInterval time.Duration
+	DrainTimeout      time.Duration
+
+	Logger *slog.Logger
+}
+
+// Run serves until ctx ends, and then lets running requests finish for up to DrainTimeout.
+func Run(ctx context.Context, config Config) error {
+	log := config.Logger
+	apiPort, err := listen(config.Host, config.Port, "--host or --port", log)
+	if err != nil {
+		return err
+	}
+	defer apiPort.close()
+	adminPort, err := listen(config.AdminHost, config.AdminPort, "--admin-host or --admin-port", log)
+	if err != nil {
+		return err
+	}
+	defer adminPort.close()
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	startID := cluster.NewStartID()
+	node, err := join(ctx, config, startID, registry)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = node.Close() }() // peers notice a leave that failed by themselves
+
+	dispatcher := newDispatcher(config, startID, registry)
+	// Links outlive ctx, because draining requests still use them.
+	following, stopFollowing := context.WithCancel(context.WithoutCancel(ctx))
+	var follower sync.WaitGroup
+	follower.Go(func() { dispatcher.Fleet.Run(following, node) })
+	defer follower.Wait()
+	defer stopFollowing()
+
+	handler := api.New(api.Config{
+		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, Registry: registry,
+		MaxPayloadSize: config.MaxPayloadSize, Shown: config.Shown,
+		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
+	})
+	log.Info("listening", "api", apiPort.addr(), "admin", adminPort.addr(), "gossip", node.Addr())
+	select {
+	case err = <-apiPort.serve(handler):
+	case err = <-adminPort.serve(admin.New(dispatcher.Fleet, registry)):
+	case <-ctx.Done():
+		log.Info("draining")
+		handler.Drain()
+		apiPort.drain(config.DrainTimeout)
+	}
+	return err
+}
+
+func join(ctx context.Context, config Config, startID string, registry prometheus.Registerer) (*cluster.Node, error) {
+	address, err := cluster.ResolveAddress(ctx, config.ClusterHost, config.AdvertiseHost, config.Seeds, config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Join(cluster.Config{
+		Name: "router", Role: cluster.RoleRouter, StartID: startID, Protocol: protocol.Version, ClusterName: config.ClusterName,
+		Address: address, Port: config.GossipPort, Seeds: config.Seeds, Logger: config.Logger, Registerer: registry,
+	})
+}
+
+func newDispatcher(config Config, startID string, registry prometheus.Registerer) *dispatch.Dispatcher {
+	collector := metrics.NewCollector()
+	registry.MustRegister(collector)
+	malformed := promauto.With(registry).NewCounter(prometheus.CounterOpts{
+		Name: "flotilla_link_malformed_messages_total", Help: "Messages from workers that could not be read.",
+	})
+	balancer := balance.New(rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
+	return &dispatch.Dispatcher{Balancer: balancer, Collector: collector, Fleet: fleet.New(fleet.Config{
+		StartID: startID, MaxModelLen: config.MaxModelLen, Compression: fleet.Compression(config.LinkCompression),
+		Balancer: balancer, OnMalformed: malformed.Inc, Logger: config.Logger,
+		OnView: func(view *fleet.View) { trackSeries(collector, view) },
+	})}
+}
+
+// trackSeries gives each worker its series, bounded by its model's limit.
+func trackSeries(collector *metrics.Collector, view *fleet.View) {
+	var engines []metrics.Engine
+	for _, worker := range view.Workers {
+		if model := worker.BaseModel(); model != "" {
+			engines = append(engines, metrics.Engine{Model: model, Worker: worker.Name})
+		}
+	}
+	limits := make(map[string]int, len(view.Models))
+	for _, model := range view.Models {
+		limits[model.ID] = model.Limit
+	}
+	collector.Track(engines, limits, time.Now())
+}

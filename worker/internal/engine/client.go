@@ -1,0 +1,148 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"flotilla/protocol"
+)
+
+// ErrKeyRefused is wrapped by the error of a call that the engine refused for its API key.
+var ErrKeyRefused = errors.New("the engine refused the worker's API key; give the right one with --engine-api-key")
+
+// StatusError is an engine's reply to one of our own calls, other than 200.
+type StatusError struct {
+	Path   string
+	Status int
+	Body   []byte
+}
+
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("%s answered %d: %.200s", e.Path, e.Status, bytes.TrimSpace(e.Body))
+}
+
+// IsRefusal reports whether err is an engine's 4xx.
+func IsRefusal(err error) bool {
+	status, ok := errors.AsType[*StatusError](err)
+	return ok && status.Status/100 == 4
+}
+
+// IsUnreachable reports whether err means that no connection was made, so that
+// the engine saw nothing.
+func IsUnreachable(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+// Client calls one engine over HTTP.
+type Client struct {
+	base      *url.URL
+	apiKey    string
+	transport *http.Transport
+}
+
+// NewClient returns a client for the engine at rawURL. The key goes on every call.
+func NewClient(rawURL, apiKey string) (*Client, error) {
+	if !strings.Contains(rawURL, "://") {
+		rawURL = "http://" + rawURL
+	}
+	base, err := url.Parse(rawURL)
+	if err != nil || base.Hostname() == "" || (base.Scheme != "http" && base.Scheme != "https") {
+		return nil, errors.New("--engine-url is not an HTTP URL; give one like http://127.0.0.1:8000")
+	}
+	// People paste the base URL that they give to OpenAI clients.
+	base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/v1")
+	return &Client{base: base, apiKey: apiKey, transport: &http.Transport{
+		DialContext:         (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second,
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: 1024,
+		// Engines close idle connections after 5 s; a request must not race that.
+		IdleConnTimeout: 3 * time.Second,
+	}}, nil
+}
+
+// URL returns the engine's base URL.
+func (c *Client) URL() *url.URL { return c.base }
+
+// Close releases idle connections.
+func (c *Client) Close() { c.transport.CloseIdleConnections() }
+
+// Do sends a request. Ending ctx closes its connection, which is how an engine
+// is told to stop working on it.
+func (c *Client) Do(ctx context.Context, method, path string, headers []protocol.Header, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.base.String()+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if len(body) > 0 {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	for _, header := range headers {
+		request.Header.Set(header.Name, header.Value)
+	}
+	if c.apiKey != "" {
+		request.Header.Set("Authorization", "Bearer "+c.apiKey)
+	}
+	response, err := c.transport.RoundTrip(request)
+	if err == nil && response.StatusCode == http.StatusUnauthorized {
+		_ = response.Body.Close()
+		return nil, ErrKeyRefused
+	}
+	return response, err
+}
+
+// ReadBody reads a reply of up to protocol.MaxReply bytes.
+func ReadBody(response *http.Response) ([]byte, error) {
+	var body bytes.Buffer
+	body.Grow(int(min(max(response.ContentLength, 0), protocol.MaxReply)) + bytes.MinRead)
+	if _, err := body.ReadFrom(io.LimitReader(response.Body, protocol.MaxReply+1)); err != nil {
+		return nil, err
+	}
+	if body.Len() > protocol.MaxReply {
+		return nil, fmt.Errorf("the reply is over the limit of %d bytes", protocol.MaxReply)
+	}
+	return body.Bytes(), nil
+}
+
+// fetch makes a call of our own: a GET, or a POST if there is a body.
+func (c *Client) fetch(ctx context.Context, path string, body []byte) ([]byte, error) {
+	method := http.MethodGet
+	if body != nil {
+		method = http.MethodPost
+	}
+	response, err := c.Do(ctx, method, path, nil, body)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	reply, err := ReadBody(response)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, &StatusError{Path: path, Status: response.StatusCode, Body: reply}
+	}
+	return reply, nil
+}
+
+// fetchJSON is fetch, with the reply decoded.
+func fetchJSON[Reply any](ctx context.Context, c *Client, path string, body []byte) (reply Reply, err error) {
+	text, err := c.fetch(ctx, path, body)
+	if err != nil {
+		return reply, err
+	}
+	if err := json.Unmarshal(text, &reply); err != nil {
+		return reply, fmt.Errorf("read %s: %w", path, err)
+	}
+	return reply, nil
+}

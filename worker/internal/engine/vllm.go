@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"strconv"
+
+	"flotilla/protocol"
+	"flotilla/protocol/jsonedit"
+)
+
+// vllm is the adapter for vLLM under its Python or its Rust frontend.
+type vllm struct {
+	client *Client
+	traits Traits
+}
+
+func detectVLLM(ctx context.Context, client *Client, models modelList) (Adapter, error) {
+	v := &vllm{client: client, traits: Traits{
+		Name:             "vllm",
+		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: 16},
+		ClampsAtLimit:    true,
+	}}
+	if models[0].OwnedBy == "vllm-frontend-rs" {
+		v.traits.Name = "vllm-rust"
+	}
+	version, err := fetchJSON[struct{ Version string }](ctx, client, "/version", nil)
+	if err != nil && !IsRefusal(err) {
+		return nil, err
+	}
+	v.traits.Version = version.Version
+	return v, v.learnChatBudget(ctx, models[0])
+}
+
+var budgetInRefusal = regexp.MustCompile(`max_tokens=(\d+)`)
+
+// learnChatBudget finds the max_tokens of a chat request that names none. A
+// model's generation config can set it, and no route shows it. But a min_tokens
+// that cannot fit is refused with the figure, at no cost to the engine.
+func (v *vllm) learnChatBudget(ctx context.Context, model listedModel) error {
+	probe := jsonedit.NewObject()
+	probe.Set("model", jsonedit.String(model.ID))
+	probe.Set("messages", `[{"role":"user","content":"hi"}]`)
+	probe.Set("min_tokens", jsonedit.Int(model.MaxModelLen))
+	promptTokens, err := v.CountTokens(ctx, protocol.DialectChat, probe)
+	if IsRefusal(err) {
+		return nil // the model has no chat template
+	} else if err != nil {
+		return err
+	}
+	_, err = v.client.fetch(ctx, "/v1/chat/completions", probe.Bytes())
+	refusal, answered := errors.AsType[*StatusError](err)
+	if !answered {
+		return err
+	}
+	if match := budgetInRefusal.FindSubmatch(refusal.Body); match != nil {
+		if budget, _ := strconv.Atoi(string(match[1])); budget > 0 && budget < model.MaxModelLen-promptTokens {
+			v.traits.DefaultMaxTokens[protocol.DialectChat] = budget
+		}
+	}
+	return nil
+}
+
+func (v *vllm) Traits() Traits { return v.traits }
+
+func (v *vllm) Catalog(ctx context.Context) (Catalog, error) {
+	models, err := listModels(ctx, v.client)
+	if err != nil {
+		return Catalog{}, err
+	}
+	return models.catalog(models[0].MaxModelLen)
+}
+
+func (v *vllm) Health(ctx context.Context) error {
+	_, err := v.client.fetch(ctx, "/health", nil)
+	return err
+}
+
+// Load adds up the engine's data-parallel ranks, which have a series each.
+func (v *vllm) Load(ctx context.Context) (*protocol.EngineLoad, error) {
+	const running, waiting, kvUsage = "vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"
+	found, err := scrapeGauges(ctx, v.client, running, waiting, kvUsage)
+	if len(found[running]) == 0 {
+		return nil, err
+	}
+	return &protocol.EngineLoad{Running: int(found.sum(running)), Waiting: int(found.sum(waiting)), KVUsage: found.mean(kvUsage)}, nil
+}
+
+// vllmPromptFields are the request fields that shape the prompt and that /tokenize takes.
+var vllmPromptFields = map[protocol.Dialect][]string{
+	protocol.DialectCompletion: {"model", "prompt", "add_special_tokens"},
+	protocol.DialectChat: {
+		"model", "messages", "tools", "add_special_tokens", "add_generation_prompt", "continue_final_message",
+		"chat_template", "chat_template_kwargs", "media_io_kwargs", "mm_processor_kwargs",
+	},
+}
+
+func (v *vllm) CountTokens(ctx context.Context, dialect protocol.Dialect, request *jsonedit.Object) (int, error) {
+	query := request.Select(vllmPromptFields[dialect]...)
+	if dialect == protocol.DialectChat {
+		query.Set("chat_template_kwargs", templateArguments(request))
+	}
+	reply, err := fetchJSON[struct{ Count int }](ctx, v.client, "/tokenize", query.Bytes())
+	return reply.Count, err
+}
+
+// templateArguments adds the fields that the chat route hands to the template
+// and that /tokenize does not know.
+func templateArguments(request *jsonedit.Object) jsonedit.Value {
+	arguments := request.Get("chat_template_kwargs")
+	if documents := request.Get("documents"); documents.IsSet() {
+		arguments = arguments.With("documents", documents)
+	}
+	if effort := request.Get("reasoning_effort"); effort.IsSet() {
+		arguments = arguments.With("reasoning_effort", effort)
+		if arguments.Get("enable_thinking") == "" {
+			arguments = arguments.With("enable_thinking", jsonedit.Value(strconv.FormatBool(effort.Text() != "none")))
+		}
+	}
+	if !arguments.IsSet() {
+		return ""
+	}
+	return arguments
+}

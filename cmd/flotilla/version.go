@@ -6,17 +6,19 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+
+	"flotilla/protocol"
 )
 
 type versionCmd struct{}
 
 func (*versionCmd) Help() string {
-	return "Prints the release and the commit that this binary was built from."
+	return "Prints the release, the commit it was built from, and the newest link protocol that it speaks."
 }
 
 func (*versionCmd) Run(context.Context, *slog.Logger) error {
 	version, commit := buildVersion()
-	_, err := fmt.Printf("flotilla %s\ncommit   %s\n", version, commit)
+	_, err := fmt.Printf("flotilla %s\ncommit   %s\nprotocol %d\n", version, commit, protocol.Version)
 	return err
 }
 

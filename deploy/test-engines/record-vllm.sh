@@ -106,4 +106,7 @@ completion echo-only 'echo: true, max_tokens: 0'
 completion at-limit 'prompt: [range(L) | 100]'
 completion over-limit 'prompt: [range(L + 5) | 100]'
 completion min-tokens-over-room 'prompt: [range(L - 2) | 100], max_tokens: 8, min_tokens: 8'
+completion truncate-to-fit 'prompt: [range(L + 5) | 100], truncate_prompt_tokens: -1, min_tokens: 1000000000'
+post chat-truncate-to-fit /v1/chat/completions \
+  '{messages: [{role: "user", content: ("word " * L)}], truncate_prompt_tokens: -1, min_tokens: 1000000000}'
 exchange metrics /metrics

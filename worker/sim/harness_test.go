@@ -73,8 +73,15 @@ func (l *pipeListener) Accept() (net.Conn, error) {
 func (l *pipeListener) Close() error   { close(l.closed); return nil }
 func (l *pipeListener) Addr() net.Addr { return &net.UnixAddr{Name: "pipe"} }
 
+// incoming is a reply whose body is still to be read.
+type incoming struct {
+	io.ReadCloser
+	status int
+	header http.Header
+}
+
 // send makes a POST, or a GET if body is empty. Headers are names and values in turn.
-func (c *client) send(ctx context.Context, path, body string, headers ...string) (*http.Response, error) {
+func (c *client) send(ctx context.Context, path, body string, headers ...string) (*incoming, error) {
 	method := http.MethodPost
 	if body == "" {
 		method = http.MethodGet
@@ -86,17 +93,21 @@ func (c *client) send(ctx context.Context, path, body string, headers ...string)
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
-	return c.http.Do(req)
+	resp, err := c.http.Do(req) //nolint:bodyclose // the caller closes it
+	if err != nil {
+		return nil, err
+	}
+	return &incoming{resp.Body, resp.StatusCode, resp.Header}, nil
 }
 
-// open returns a response whose body is still to be read.
-func (c *client) open(path, body string, headers ...string) *http.Response {
+// open is send for a request that must get a reply, closed when the test ends.
+func (c *client) open(path, body string, headers ...string) *incoming {
 	c.t.Helper()
 	resp, err := c.send(c.t.Context(), path, body, headers...)
 	if err != nil {
 		c.t.Fatal(err)
 	}
-	c.t.Cleanup(func() { _ = resp.Body.Close() })
+	c.t.Cleanup(func() { _ = resp.Close() })
 	return resp
 }
 
@@ -116,10 +127,10 @@ func (c *client) do(path, body string, headers ...string) response {
 	return read(resp)
 }
 
-func read(resp *http.Response) response {
-	defer func() { _ = resp.Body.Close() }()
-	body, err := io.ReadAll(resp.Body)
-	return response{status: resp.StatusCode, header: resp.Header, body: string(body), err: err}
+func read(resp *incoming) response {
+	defer func() { _ = resp.Close() }()
+	body, err := io.ReadAll(resp)
+	return response{status: resp.status, header: resp.header, body: string(body), err: err}
 }
 
 // ok makes a request that must succeed.

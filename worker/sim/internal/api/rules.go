@@ -115,12 +115,15 @@ func (f *Frontend) truncate(r *request, chat bool, tokens []model.Token) []model
 		return tokens
 	}
 	keep := *r.Truncate
-	switch {
-	case keep == -1 && !f.Rust: // leaves room for one token
-		keep = f.MaxModelLen - 1
-	case keep == -1: // leaves room for the output asked for
+	if keep == -1 {
+		// Rust leaves room for the output asked for. Python leaves room for one
+		// token, or none if no limit was set.
 		maxTokens, _ := r.maxTokens(chat)
-		keep = max(f.MaxModelLen-valueOr(maxTokens, 0), 0)
+		room := valueOr(maxTokens, 0)
+		if !f.Rust {
+			room = min(room, 1)
+		}
+		keep = max(f.MaxModelLen-room, 0)
 	}
 	keep = min(keep, len(tokens))
 	if r.TruncationSide == "right" {

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,6 +26,8 @@ type family struct {
 	// onDeath is told, from another goroutine, of a child that ended unasked.
 	onDeath  func(error)
 	children []*child
+	// serving lets the children's warnings through to the log.
+	serving atomic.Bool
 }
 
 type child struct {
@@ -36,7 +39,7 @@ type child struct {
 
 func (f *family) start(name string, command []string) (*child, error) {
 	wanted, terminate := context.WithCancel(context.Background())
-	c := &child{name: name, output: newOutput(f.log.With("process", name)), terminate: terminate, ended: make(chan struct{})}
+	c := &child{name: name, output: newOutput(f.log.With("process", name), &f.serving), terminate: terminate, ended: make(chan struct{})}
 
 	cmd := exec.CommandContext(wanted, command[0], command[1:]...)
 	// Settings that are meant for a real fleet must not reach the demo's.
@@ -73,9 +76,7 @@ func (f *family) start(name string, command []string) (*child, error) {
 // stop ends the children, last first, so that no worker outlives its engine or
 // its router.
 func (f *family) stop() {
-	for _, c := range f.children {
-		c.output.quiet.Store(true)
-	}
+	f.serving.Store(false)
 	for _, c := range slices.Backward(f.children) {
 		c.terminate()
 		<-c.ended

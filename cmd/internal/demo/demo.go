@@ -104,6 +104,7 @@ func serve(ctx context.Context, cfg Config, children *family) error {
 	}
 	show.reply(reply)
 	show.invitation(router, model.ID)
+	children.serving.Store(true)
 
 	<-ctx.Done()
 	return ctx.Err()

@@ -35,15 +35,15 @@ type logLine struct {
 type output struct {
 	log       *slog.Logger
 	listening chan addresses // the first announcement
-	quiet     atomic.Bool    // demotes warnings, which a fleet gives as it is dismantled
+	serving   *atomic.Bool   // warnings are routine while a fleet is put together or taken apart
 
 	partial  []byte
 	trouble  []string // errors and plain text since the last ordinary log line
 	panicked bool
 }
 
-func newOutput(log *slog.Logger) *output {
-	return &output{log: log, listening: make(chan addresses, 1)}
+func newOutput(log *slog.Logger, serving *atomic.Bool) *output {
+	return &output{log: log, serving: serving, listening: make(chan addresses, 1)}
 }
 
 func (o *output) Write(p []byte) (int, error) {
@@ -78,7 +78,7 @@ func (o *output) endLine() {
 	} else {
 		o.trouble = nil
 	}
-	if line.Level < slog.LevelWarn || o.quiet.Load() {
+	if line.Level < slog.LevelWarn || !o.serving.Load() {
 		line.Level = slog.LevelDebug
 	}
 	o.log.Log(context.Background(), line.Level, summary)

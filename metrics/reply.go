@@ -3,6 +3,7 @@ package metrics
 import (
 	"encoding/json"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -27,46 +28,58 @@ func (s Shown) speculation() bool {
 	return s.Speculation == DetailSummary || s.Speculation == DetailDetailed
 }
 
+// float is written as Python writes it, 1.0 rather than 1, so that a client
+// decodes a field to the same type whatever its value.
+type float float64
+
+func (f float) MarshalJSON() ([]byte, error) {
+	text := strconv.AppendFloat(nil, float64(f), 'f', -1, 64)
+	if !slices.Contains(text, '.') {
+		text = append(text, ".0"...)
+	}
+	return text, nil
+}
+
 // As in vLLM, the timing fields and speculative_decoding are null when switched off.
 type replyMetrics struct {
-	TimeToFirstToken *float64        `json:"time_to_first_token_ms"`
-	GenerationTime   *float64        `json:"generation_time_ms"`
-	QueueTime        *float64        `json:"queue_time_ms"`
-	MeanITL          *float64        `json:"mean_itl_ms"`
-	TokensPerSecond  *float64        `json:"tokens_per_second"`
+	TimeToFirstToken *float          `json:"time_to_first_token_ms"`
+	GenerationTime   *float          `json:"generation_time_ms"`
+	QueueTime        *float          `json:"queue_time_ms"`
+	MeanITL          *float          `json:"mean_itl_ms"`
+	TokensPerSecond  *float          `json:"tokens_per_second"`
 	Speculation      json.RawMessage `json:"speculative_decoding"`
 	Request          *replyRequest   `json:"request,omitempty"`
 	Routing          replyRouting    `json:"routing"`
 }
 
 type replyRequest struct {
-	ArrivalTime         *float64 `json:"arrival_time"`
-	FirstScheduledTime  *float64 `json:"first_scheduled_time"`
-	FirstTokenTime      *float64 `json:"first_token_time"`
-	LastTokenTime       *float64 `json:"last_token_time"`
-	TimeInQueue         *float64 `json:"time_in_queue"`
-	FirstTokenLatency   *float64 `json:"first_token_latency"`
-	NumGenerationTokens *int     `json:"num_generation_tokens"`
+	ArrivalTime         *float `json:"arrival_time"`
+	FirstScheduledTime  *float `json:"first_scheduled_time"`
+	FirstTokenTime      *float `json:"first_token_time"`
+	LastTokenTime       *float `json:"last_token_time"`
+	TimeInQueue         *float `json:"time_in_queue"`
+	FirstTokenLatency   *float `json:"first_token_latency"`
+	NumGenerationTokens *int   `json:"num_generation_tokens"`
 }
 
 type replyRouting struct {
 	Workers         []string `json:"workers"`
 	Attempts        int      `json:"attempts"`
-	RouterQueueTime *float64 `json:"router_queue_time_ms"`
+	RouterQueueTime *float   `json:"router_queue_time_ms"`
 	TimingSource    *Source  `json:"timing_source"`
 	Complete        bool     `json:"complete"`
 }
 
 type replySpeculation struct {
-	MeanAcceptanceLength *float64 `json:"mean_acceptance_length"`
-	DraftAcceptanceRate  float64  `json:"draft_acceptance_rate"`
-	AcceptanceHistogram  []int    `json:"acceptance_histogram"`
-	NumSpecSteps         *int     `json:"num_spec_steps"`
-	NumAcceptedTokens    int      `json:"num_accepted_draft_tokens"`
-	NumDraftTokens       int      `json:"num_draft_tokens"`
-	NumSpecTokens        *int     `json:"num_spec_tokens"`
-	PerStepAccepted      *[]int   `json:"per_step_accepted,omitempty"`
-	PerStepDrafted       *[]int   `json:"per_step_drafted,omitempty"`
+	MeanAcceptanceLength *float `json:"mean_acceptance_length"`
+	DraftAcceptanceRate  float  `json:"draft_acceptance_rate"`
+	AcceptanceHistogram  []int  `json:"acceptance_histogram"`
+	NumSpecSteps         *int   `json:"num_spec_steps"`
+	NumAcceptedTokens    int    `json:"num_accepted_draft_tokens"`
+	NumDraftTokens       int    `json:"num_draft_tokens"`
+	NumSpecTokens        *int   `json:"num_spec_tokens"`
+	PerStepAccepted      *[]int `json:"per_step_accepted,omitempty"`
+	PerStepDrafted       *[]int `json:"per_step_drafted,omitempty"`
 }
 
 // JSON returns the reply's `metrics` object, or nil if nothing is shown. It is
@@ -87,10 +100,10 @@ func (r *Request) JSON(shown Shown) []byte {
 	reply.GenerationTime = in(time.Millisecond, between(s.firstToken, s.lastToken))
 	reply.QueueTime = in(time.Millisecond, s.queue)
 	if s.decodeSteps > 0 {
-		reply.MeanITL = new(*in(time.Millisecond, &s.decode) / float64(s.decodeSteps))
+		reply.MeanITL = new(*in(time.Millisecond, &s.decode) / float(s.decodeSteps))
 	}
 	if span := valueOrZero(between(s.started, s.lastToken)); span > 0 && s.tokens != nil {
-		reply.TokensPerSecond = new(float64(*s.tokens) / span.Seconds())
+		reply.TokensPerSecond = new(float(*s.tokens) / float(span.Seconds()))
 	}
 	reply.Request = r.timeline(s)
 	// A figure that we do not know cannot be merged.
@@ -148,25 +161,25 @@ func (s *Speculation) json(detail Detail) []byte {
 }
 
 // ratio is 0 where there is nothing to divide by, as in vLLM.
-func ratio(count, of int) float64 {
+func ratio(count, of int) float {
 	if of == 0 {
 		return 0
 	}
-	return float64(count) / float64(of)
+	return float(count) / float(of)
 }
 
-func (r *Request) unixTime(sinceArrival *time.Duration) *float64 {
+func (r *Request) unixTime(sinceArrival *time.Duration) *float {
 	if sinceArrival == nil {
 		return nil
 	}
-	return new(float64(r.Arrival.Add(*sinceArrival).UnixMicro()) / 1e6)
+	return new(float(r.Arrival.Add(*sinceArrival).UnixMicro()) / 1e6)
 }
 
-func in(unit time.Duration, duration *time.Duration) *float64 {
+func in(unit time.Duration, duration *time.Duration) *float {
 	if duration == nil {
 		return nil
 	}
-	return new(float64(*duration) / float64(unit))
+	return new(float(*duration) / float(unit))
 }
 
 // encode writes an object with the extra fields at its end.

@@ -44,7 +44,7 @@ func (r Request) FitWithoutCounting() bool {
 		return false
 	}
 	prompts := protocol.Prompts(r.Body.Get("prompt"))
-	if r.EngineLimit == r.Limit && r.Engine.Traits().ClampsAtLimit && len(prompts) == 1 {
+	if r.engineStopsAtLimit() && len(prompts) == 1 {
 		r.lowerBudget(r.Limit)
 		return true
 	}
@@ -83,7 +83,7 @@ func (r Request) Fit(ctx context.Context) error {
 	if room <= 0 {
 		return apierror.PromptTooLong(r.Limit)
 	}
-	if budget, bounded := r.budget(); !bounded || budget > room {
+	if budget, bounded := r.budget(); (!bounded || budget > room) && !r.engineStopsAtLimit() {
 		if field := r.budgetField(); !r.Body.Get(field).IsSet() {
 			r.Body.Set(field, jsonedit.Int(room))
 		}
@@ -104,6 +104,10 @@ func (r Request) MaxTokens(promptTokens int) int {
 		room = min(room, budget)
 	}
 	return max(room, 0)
+}
+
+func (r Request) engineStopsAtLimit() bool {
+	return r.EngineLimit == r.Limit && r.Engine.Traits().ClampsAtLimit
 }
 
 // budgetField returns the field that sets the budget, or the one that could.

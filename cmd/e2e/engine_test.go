@@ -1,0 +1,133 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+
+	"flotilla/worker/sim"
+)
+
+// engine is a simulated engine in the test's process. It records what it is
+// sent, and any route can be given another handler.
+type engine struct {
+	t      *testing.T
+	url    string
+	server *httptest.Server
+	worker *process
+
+	mu        sync.Mutex
+	last      map[string]received // by path
+	overrides map[string]http.HandlerFunc
+}
+
+type received struct {
+	header http.Header
+	body   string
+}
+
+func startEngine(t *testing.T, config sim.Config) *engine {
+	t.Helper()
+	simulator, err := sim.New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	e := &engine{t: t, last: map[string]received{}, overrides: map[string]http.HandlerFunc{}}
+	e.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		e.mu.Lock()
+		e.last[r.URL.Path] = received{r.Header.Clone(), string(body)}
+		handler := e.overrides[r.URL.Path]
+		e.mu.Unlock()
+		if handler == nil {
+			handler = simulator.ServeHTTP
+		}
+		handler(w, r)
+	}))
+	e.url = e.server.URL
+	t.Cleanup(func() {
+		e.crash()
+		simulator.Close()
+	})
+	return e
+}
+
+// crash closes the engine's port and connections.
+func (e *engine) crash() {
+	_ = e.server.Listener.Close()
+	e.server.CloseClientConnections()
+}
+
+// override replaces a route's handler, or restores it if handler is nil.
+func (e *engine) override(path string, handler http.HandlerFunc) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.overrides[path] = handler
+}
+
+func (e *engine) lastRequest(path string) received {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.last[path]
+}
+
+func (e *engine) inject(faults string) {
+	e.t.Helper()
+	if r := post(e.t, e.url+"/sim/faults", faults); r.status/100 != 2 {
+		e.t.Fatalf("inject %s: %s", faults, r.body)
+	}
+}
+
+func (e *engine) stat(name string) int64 { return get(e.t, e.url+"/sim/stats").get(name).Int() }
+
+func (e *engine) awaitStat(name string, want int64) {
+	e.t.Helper()
+	await(e.t, func() error { return differs("the engine's "+name, e.stat(name), want) })
+}
+
+// answer returns a handler with a fixed reply.
+func answer(status int, contentType, body string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", contentType)
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	}
+}
+
+// streamFrom returns a handler that flushes each event of the channel, until it is closed.
+func streamFrom(events <-chan string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		for {
+			_ = http.NewResponseController(w).Flush()
+			select {
+			case <-r.Context().Done():
+				return
+			case event, more := <-events:
+				if !more {
+					return
+				}
+				_, _ = fmt.Fprintf(w, "data: %s\n\n", event)
+			}
+		}
+	}
+}
+
+// chatChunk returns a chunk with this delta, which finishes if a reason is given.
+func chatChunk(delta string, finish ...string) string {
+	reason := "null"
+	if len(finish) > 0 {
+		reason = fmt.Sprintf("%q", finish[0])
+	}
+	return fmt.Sprintf(`{"id":"chatcmpl-1","object":"chat.completion.chunk","choices":[{"index":0,"delta":%s,"finish_reason":%s}]}`, delta, reason)
+}
+
+func usageChunk(prompt, completion int) string {
+	return fmt.Sprintf(`{"id":"chatcmpl-1","object":"chat.completion.chunk","choices":[],"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}}`,
+		prompt, completion, prompt+completion)
+}

@@ -1,0 +1,163 @@
+//go:build vllm
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+)
+
+const (
+	vllmScript = "../../deploy/test-engines/vllm.sh"
+	vllmModel  = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	ngram      = `{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1,"prompt_lookup_max":3}`
+	repetitive = "red green blue red green blue red green blue red"
+)
+
+func init() {
+	patience = 10 * time.Minute
+	httpClient.Timeout = patience
+}
+
+// startVLLM returns the URL of a real engine, which awaitEngines waits for. An
+// engine takes over a minute to start, so the variable can name one that is
+// already running with these flags.
+func startVLLM(t *testing.T, variable, frontend string, flags ...string) string {
+	t.Helper()
+	if url := os.Getenv(variable); url != "" {
+		return url
+	}
+	port := freePort(t)
+	startProgram(t, vllmScript, append([]string{frontend, "--port", port}, flags...)...)
+	return "http://127.0.0.1:" + port
+}
+
+func startPythonVLLM(t *testing.T) string {
+	return startVLLM(t, "VLLM_PYTHON_URL", "python", "--max-model-len", "4096", "--enable-prompt-tokens-details",
+		"--enable-per-request-metrics", "--per-request-spec-decode-metrics", "detailed", "--speculative-config", ngram)
+}
+
+func startRustVLLM(t *testing.T) string {
+	return startVLLM(t, "VLLM_RUST_URL", "rust", "--max-model-len", "2048")
+}
+
+func awaitEngines(t *testing.T, urls ...string) {
+	t.Helper()
+	for _, url := range urls {
+		await(t, func() error {
+			got, _ := call(t.Context(), http.MethodGet, url+"/health", "")
+			return differs(url+"/health", got.status, http.StatusOK)
+		})
+	}
+}
+
+// TestVLLMFleet runs a Python-frontend engine at 4096 and a Rust-frontend engine at 2048.
+func TestVLLMFleet(t *testing.T) {
+	python, rust := startPythonVLLM(t), startRustVLLM(t)
+	awaitEngines(t, python, rust)
+	both := func(t *testing.T, flags ...string) (r *router, small *process) {
+		r = startRouter(t, flags...)
+		r.attach("python", python)
+		return r, r.attach("rust", rust)
+	}
+
+	t.Run("text is the engine's own", func(t *testing.T) {
+		r, _ := both(t)
+		const prompt = "Write a numbered list of cities.\n"
+		direct := map[string]string{"python": python, "rust": rust}
+		for path, request := range generationRoutes {
+			for _, stream := range []string{`"stream":false`, `"stream":true`} {
+				body := request(prompt, `"temperature":0,"max_tokens":8`, stream)
+				for _, got := range onEveryWorker(r, path, body, "python", "rust") {
+					expect(t, path+" on "+got.worker(), got.ok(t).text(), post(t, direct[got.worker()]+path, body).ok(t).text())
+				}
+			}
+		}
+		expect(t, "the official client's texts", openAITexts(t, r.api, vllmModel, prompt), openAITexts(t, python, vllmModel, prompt))
+	})
+
+	t.Run("the limit is the smaller engine's until it leaves", func(t *testing.T) {
+		r, small := both(t)
+		expect(t, "limit", r.limit(), 2048)
+		refusals := map[string]bool{}
+		for path, request := range generationRoutes {
+			for _, stream := range []string{`"stream":false`, `"stream":true`} {
+				for _, got := range onEveryWorker(r, path, request(words(2500), `"max_tokens":1`, stream), "python", "rust") {
+					refusals[fmt.Sprint(got.status, " ", got.body)] = true
+				}
+			}
+		}
+		for refusal := range refusals {
+			if len(refusals) > 1 || !strings.HasPrefix(refusal, `400 {"error":{"message":"This model's maximum context length is 2048 tokens.`) {
+				t.Errorf("one of %d refusals: %s", len(refusals), refusal)
+			}
+		}
+		small.stop()
+		r.awaitState("rust", "")
+		expect(t, "limit", r.limit(), 4096)
+		expect(t, "prompt tokens", r.post(completionPath, completion(words(2500), `"max_tokens":1`)).ok(t).get("usage.prompt_tokens").Int(), 2500)
+	})
+
+	t.Run("the outcome at the limit is the same on both", func(t *testing.T) {
+		r, _ := both(t)
+		checkLimitCases(r, limitCases(2048), "python", "rust")
+	})
+
+	t.Run("metrics switch independently and add up", func(t *testing.T) {
+		for _, c := range metricsSwitches {
+			r := startRouter(t, c.flags...)
+			r.attach("python", python)
+			before := scrape(t, python)
+			var replies []reply
+			for path, request := range generationRoutes {
+				for _, stream := range []string{`"stream":false`, withUsage} {
+					got := r.post(path, request(repetitive, `"temperature":0,"max_tokens":10,"ignore_eos":true`, stream)).ok(t)
+					checkMetrics(t, got, c.timing, c.speculation)
+					replies = append(replies, got)
+				}
+			}
+			if c.speculation != "none" {
+				checkSpeculationAddsUp(t, python, before, replies)
+			}
+		}
+	})
+
+	t.Run("the worker times the Rust frontend", func(t *testing.T) {
+		r := startRouter(t)
+		r.attach("rust", rust)
+		checkTimedByWorker(t, r)
+	})
+
+	t.Run("bounds are spelled as the engine spells them", func(t *testing.T) {
+		r := startRouter(t)
+		r.attach("python", python)
+		own := scrape(t, python)
+		for _, accept := range acceptedFormats {
+			for _, histogram := range tokenHistograms {
+				expect(t, histogram+" as "+accept, scrape(t, r.api, "Accept", accept).bounds(histogram), own.bounds(histogram))
+			}
+		}
+		t.Log(own.bounds(tokenHistograms[0]))
+	})
+
+	t.Run("a client that leaves stops the engine", func(t *testing.T) {
+		for name, url := range map[string]string{"python": python, "rust": rust} {
+			r := startRouter(t)
+			r.attach(name, url)
+			for _, stream := range []string{`"stream":false`, `"stream":true`} {
+				before := scrape(t, url).sum("vllm:generation_tokens_total")
+				leave := begin(t, r.api+chatPath, chat("hi", `"max_tokens":1000,"ignore_eos":true`, stream))
+				await(t, func() error { return differs("running", scrape(t, url).sum("vllm:num_requests_running"), 1) })
+				leave()
+				await(t, func() error { return differs("running", scrape(t, url).sum("vllm:num_requests_running"), 0) })
+				if made := scrape(t, url).sum("vllm:generation_tokens_total") - before; made >= 1000 {
+					t.Errorf("%s finished an abandoned answer of %v tokens", name, made)
+				}
+			}
+		}
+	})
+}

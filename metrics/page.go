@@ -14,7 +14,7 @@ import (
 // le="1.0" apart, so the router's series would not add up with an engine's.
 func Page(gatherer prometheus.Gatherer) http.Handler {
 	return gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		format := expfmt.NegotiateIncludingOpenMetrics(r.Header)
+		format := expfmt.NegotiateAccept(r.Header, expfmt.DefaultOpenMetricsAcceptedFormats()...)
 		if format.FormatType() != expfmt.TypeOpenMetrics {
 			format = expfmt.NewFormat(expfmt.TypeTextPlain)
 		}

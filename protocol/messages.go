@@ -34,6 +34,12 @@ type Status struct {
 	// itself; aliases and adapters follow.
 	Models      []Model `msg:"models,omitempty"`
 	MaxModelLen int     `msg:"max_model_len,omitempty"`
+	// WeightsVersion tells the workers of a rolling upgrade apart.
+	WeightsVersion string `msg:"weights_version,omitempty"`
+	// Routes holds the Path of each Route that the engine has.
+	Routes []string `msg:"routes,omitempty"`
+	// KVCacheTokens is the size of the engine's cache, or 0 if it is unknown.
+	KVCacheTokens int `msg:"kv_cache_tokens,omitempty"`
 }
 
 // Model is a name that clients can ask for.
@@ -72,7 +78,9 @@ type Header struct {
 // Request opens a call. Its body follows as a message of its own.
 type Request struct {
 	ID      string   `msg:"id"`
+	Method  string   `msg:"method"`
 	Path    string   `msg:"path"`
+	Query   string   `msg:"query,omitempty"`
 	Headers []Header `msg:"headers,omitempty"`
 	// Limit is the fleet limit that the request was admitted under.
 	Limit int `msg:"limit"`
@@ -111,9 +119,13 @@ type End struct {
 	Outcome Outcome  `msg:"outcome"`
 	Status  int      `msg:"status"`
 	Headers []Header `msg:"headers,omitempty"`
-	// Body is the reply, the error, or the data of a stream's final usage chunk.
+	// Body is the reply, the error, or the data of the stream event that bears the usage.
 	// The engine's statistics have been moved from it to Report.
 	// On the wire it follows the map as plain bytes.
-	Body   []byte          `msg:"-"`
+	Body []byte `msg:"-"`
+	// Event names the stream event that Body is the data of, if it has a name.
+	Event string `msg:"event,omitempty"`
+	// Done says that the stream ends with [DONE].
+	Done   bool            `msg:"done,omitempty"`
 	Report *metrics.Report `msg:"report,omitempty"`
 }

@@ -18,16 +18,24 @@ const (
 func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(4)
-	var zb0001Mask uint8 /* 4 bits */
+	zb0001Len := uint32(6)
+	var zb0001Mask uint8 /* 6 bits */
 	_ = zb0001Mask
 	if z.Headers == nil {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.Report == nil {
+	if z.Event == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8
+	}
+	if z.Done == false {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	if z.Report == nil {
+		zb0001Len--
+		zb0001Mask |= 0x20
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -55,6 +63,16 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "event"
+			o = append(o, 0xa5, 0x65, 0x76, 0x65, 0x6e, 0x74)
+			o = msgp.AppendString(o, z.Event)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "done"
+			o = append(o, 0xa4, 0x64, 0x6f, 0x6e, 0x65)
+			o = msgp.AppendBool(o, z.Done)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "report"
 			o = append(o, 0xa6, 0x72, 0x65, 0x70, 0x6f, 0x72, 0x74)
 			if z.Report == nil {
@@ -165,6 +183,18 @@ func (z *End) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "event":
+			z.Event, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Event")
+				return
+			}
+		case "done":
+			z.Done, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Done")
+				return
+			}
 		case "report":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -200,7 +230,7 @@ func (z *End) Msgsize() (s int) {
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 7
+	s += 6 + msgp.StringPrefixSize + len(z.Event) + 5 + msgp.BoolSize + 7
 	if z.Report == nil {
 		s += msgp.NilSize
 	} else {
@@ -650,16 +680,20 @@ func (z Outcome) Msgsize() (s int) {
 func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(8)
+	var zb0001Mask uint8 /* 8 bits */
 	_ = zb0001Mask
+	if z.Query == "" {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
 	if z.Headers == nil {
 		zb0001Len--
-		zb0001Mask |= 0x4
+		zb0001Mask |= 0x10
 	}
 	if z.WantsUsage == false {
 		zb0001Len--
-		zb0001Mask |= 0x20
+		zb0001Mask |= 0x80
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -669,10 +703,18 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "id"
 		o = append(o, 0xa2, 0x69, 0x64)
 		o = msgp.AppendString(o, z.ID)
+		// string "method"
+		o = append(o, 0xa6, 0x6d, 0x65, 0x74, 0x68, 0x6f, 0x64)
+		o = msgp.AppendString(o, z.Method)
 		// string "path"
 		o = append(o, 0xa4, 0x70, 0x61, 0x74, 0x68)
 		o = msgp.AppendString(o, z.Path)
-		if (zb0001Mask & 0x4) == 0 { // if not omitted
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "query"
+			o = append(o, 0xa5, 0x71, 0x75, 0x65, 0x72, 0x79)
+			o = msgp.AppendString(o, z.Query)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "headers"
 			o = append(o, 0xa7, 0x68, 0x65, 0x61, 0x64, 0x65, 0x72, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Headers)))
@@ -716,7 +758,7 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendDuration(o, z.Work.Prefill)
 			}
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "wants_usage"
 			o = append(o, 0xab, 0x77, 0x61, 0x6e, 0x74, 0x73, 0x5f, 0x75, 0x73, 0x61, 0x67, 0x65)
 			o = msgp.AppendBool(o, z.WantsUsage)
@@ -753,10 +795,22 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "ID")
 				return
 			}
+		case "method":
+			z.Method, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Method")
+				return
+			}
 		case "path":
 			z.Path, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Path")
+				return
+			}
+		case "query":
+			z.Query, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Query")
 				return
 			}
 		case "headers":
@@ -886,7 +940,7 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Request) Msgsize() (s int) {
-	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 5 + msgp.StringPrefixSize + len(z.Path) + 8 + msgp.ArrayHeaderSize
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 7 + msgp.StringPrefixSize + len(z.Method) + 5 + msgp.StringPrefixSize + len(z.Path) + 6 + msgp.StringPrefixSize + len(z.Query) + 8 + msgp.ArrayHeaderSize
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
@@ -926,8 +980,8 @@ func (z State) Msgsize() (s int) {
 func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(9)
+	var zb0001Mask uint16 /* 9 bits */
 	_ = zb0001Mask
 	if z.Reason == "" {
 		zb0001Len--
@@ -948,6 +1002,18 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.MaxModelLen == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x20
+	}
+	if z.WeightsVersion == "" {
+		zb0001Len--
+		zb0001Mask |= 0x40
+	}
+	if z.Routes == nil {
+		zb0001Len--
+		zb0001Mask |= 0x80
+	}
+	if z.KVCacheTokens == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x100
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -988,6 +1054,24 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "max_model_len"
 			o = append(o, 0xad, 0x6d, 0x61, 0x78, 0x5f, 0x6d, 0x6f, 0x64, 0x65, 0x6c, 0x5f, 0x6c, 0x65, 0x6e)
 			o = msgp.AppendInt(o, z.MaxModelLen)
+		}
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
+			// string "weights_version"
+			o = append(o, 0xaf, 0x77, 0x65, 0x69, 0x67, 0x68, 0x74, 0x73, 0x5f, 0x76, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
+			o = msgp.AppendString(o, z.WeightsVersion)
+		}
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
+			// string "routes"
+			o = append(o, 0xa6, 0x72, 0x6f, 0x75, 0x74, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Routes)))
+			for za0002 := range z.Routes {
+				o = msgp.AppendString(o, z.Routes[za0002])
+			}
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "kv_cache_tokens"
+			o = append(o, 0xaf, 0x6b, 0x76, 0x5f, 0x63, 0x61, 0x63, 0x68, 0x65, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
+			o = msgp.AppendInt(o, z.KVCacheTokens)
 		}
 	}
 	return
@@ -1072,6 +1156,41 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "MaxModelLen")
 				return
 			}
+		case "weights_version":
+			z.WeightsVersion, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "WeightsVersion")
+				return
+			}
+		case "routes":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Routes")
+				return
+			}
+			if zb0004 > z2c18a699limitArrays {
+				err = msgp.ErrLimitExceeded
+				return
+			}
+			if cap(z.Routes) >= int(zb0004) {
+				z.Routes = (z.Routes)[:zb0004]
+			} else {
+				z.Routes = make([]string, zb0004)
+			}
+			for za0002 := range z.Routes {
+				z.Routes[za0002], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Routes", za0002)
+					return
+				}
+			}
+		case "kv_cache_tokens":
+			z.KVCacheTokens, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "KVCacheTokens")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1090,7 +1209,11 @@ func (z *Status) Msgsize() (s int) {
 	for za0001 := range z.Models {
 		s += z.Models[za0001].Msgsize()
 	}
-	s += 14 + msgp.IntSize
+	s += 14 + msgp.IntSize + 16 + msgp.StringPrefixSize + len(z.WeightsVersion) + 7 + msgp.ArrayHeaderSize
+	for za0002 := range z.Routes {
+		s += msgp.StringPrefixSize + len(z.Routes[za0002])
+	}
+	s += 16 + msgp.IntSize
 	return
 }
 

@@ -45,7 +45,7 @@ type Config struct {
 
 // worker serves the streams that routers open.
 type worker struct {
-	client   *engine.Client
+	name     string
 	prober   *probe.Prober
 	ledger   *ledger.Ledger
 	draining <-chan struct{}
@@ -64,7 +64,7 @@ func Run(ctx context.Context, config Config) error {
 		config.Name = defaultName(client.URL())
 	}
 	log := config.Logger.With("worker", config.Name)
-	w := &worker{client: client, ledger: ledger.New(), draining: ctx.Done(), log: log}
+	w := &worker{name: config.Name, ledger: ledger.New(), draining: ctx.Done(), log: log}
 	w.prober = probe.New(client, w.ledger.SetEngineLoad, log)
 
 	address, err := cluster.ResolveAddress(ctx, config.ClusterHost, config.AdvertiseHost, config.Seeds, log)

@@ -112,6 +112,9 @@ func (o *Object) Set(key string, value Value) {
 // Delete removes the named member.
 func (o *Object) Delete(key string) { o.Set(key, "") }
 
+// Edited reports whether the object has changed since it was parsed.
+func (o *Object) Edited() bool { return o.text == "" }
+
 // Append appends the object's text to dst.
 func (o *Object) Append(dst []byte) []byte {
 	if o.text != "" {

@@ -52,7 +52,7 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, route protocol.Ro
 	}
 	job := &dispatch.Job{Body: data, Model: model.ID, Demand: prompt.Demand(route.Dialect, body), Arrival: arrival}
 	job.Request = protocol.Request{
-		ID: id, Path: route.Path, Limit: model.Limit,
+		ID: id, Method: route.Method, Path: route.Path, Limit: model.Limit,
 		Headers:    []protocol.Header{{Name: "X-Request-Id", Value: id}},
 		WantsUsage: s.ForceIncludeUsage || body.Get("stream_options").Get("include_usage").Bool(),
 	}

@@ -73,7 +73,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) route(path, id string) (method string, handler http.HandlerFunc) {
-	if route, found := protocol.FindRoute(path); found {
+	if route, _, found := protocol.FindRoute(path); found {
 		return route.Method, func(w http.ResponseWriter, r *http.Request) {
 			s.requests.WithLabelValues(route.Path, s.relay(w, r, route, id)).Inc()
 		}

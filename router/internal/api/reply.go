@@ -95,7 +95,7 @@ func (r *reply) finish(end *protocol.End) {
 		events = sse.Event{Data: end.Body}.Append(events)
 	}
 	// A failed stream has no [DONE], so it cannot pass for a finished one.
-	if end.Outcome == protocol.OutcomeServed {
+	if end.Done {
 		events = sse.Event{Data: []byte(sse.Done)}.Append(events)
 	}
 	_ = r.write(events, false) // a client that has left needs no answer

@@ -1,94 +1,90 @@
 // Package engine speaks to an inference engine. An Adapter hides how each kind
-// of engine tells its limit, its load and its statistics.
+// of engine tells its limit, its load and its statistics, and makes it answer
+// as vLLM does where the fleet relies on that.
 package engine
 
 import (
 	"context"
 	"errors"
-	"fmt"
+	"net/http"
 
 	"flotilla/metrics"
 	"flotilla/protocol"
 	"flotilla/protocol/jsonedit"
 )
 
+// ErrCannotCount is returned by CountTokens where the engine has no way to count.
+var ErrCannotCount = errors.New("the engine cannot count this prompt")
+
 // Adapter knows one life of one engine. It is safe for concurrent use.
 type Adapter interface {
 	// Traits returns what was learned when the engine was detected.
 	Traits() Traits
-	// Catalog asks what the engine serves now.
+	// Catalog asks what the engine serves now. It, Health and Load are called
+	// every second, and must not slow the engine.
 	Catalog(ctx context.Context) (Catalog, error)
 	// Health returns nil if the engine says that it can serve.
 	Health(ctx context.Context) error
-	// Load asks for the engine's load, which is nil if it reports none.
-	Load(ctx context.Context) (*protocol.EngineLoad, error)
-	// CountTokens counts the prompt of a request with the engine's own tokenizer
-	// and template. A completion request has a single text prompt.
+	// Load asks for the load of the client's rank, or of all ranks. It is nil if
+	// the engine reports none.
+	Load(ctx context.Context) (*Load, error)
+	// CountTokens counts the prompt of a chat request, or of a completion request
+	// with one text prompt, with the engine's own tokenizer and template.
 	CountTokens(ctx context.Context, dialect protocol.Dialect, request *jsonedit.Object) (int, error)
-	// TakeFigures moves the engine's statistics, if it has any, from a reply or a
-	// stream's chunk to the report.
+	// Send passes a client's request on, with whatever the engine needs in order to
+	// report its statistics. Ending ctx must stop the engine's work.
+	Send(ctx context.Context, request Request) (*http.Response, error)
+	// TakeFigures moves the engine's statistics, if there are any, to the report.
+	// It is given a reply, each chunk of a stream, or the response object of
+	// /v1/responses. A chunk that it edits and leaves without choices or usage is dropped.
 	TakeFigures(reply *jsonedit.Object, report *metrics.Report)
+}
+
+// Request is a client's request on its way to the engine.
+type Request struct {
+	Route   protocol.Route
+	Target  string // path and query
+	Headers []protocol.Header
+	// JSON is the body if that is a JSON object. An adapter edits only a clone.
+	JSON *jsonedit.Object
+	// Raw is any other body.
+	Raw []byte
 }
 
 // Traits are the facts about an engine that hold until it restarts.
 type Traits struct {
 	Name    string
 	Version string
+	// Routes holds the Path of each protocol.Route that the engine has.
+	Routes []string
+	// Ranks is the number of data-parallel ranks behind the port, if there are several.
+	Ranks int
+	// KVCacheTokens is the cache size of one rank, or 0 if it is unknown.
+	KVCacheTokens int
 	// DefaultMaxTokens is the output budget of a request that names none. Where it
 	// has no entry, the engine generates up to its limit.
 	DefaultMaxTokens map[protocol.Dialect]int
 	// ClampsAtLimit says that the engine either serves a request as the fleet
 	// would at the engine's own limit, or refuses it with a 400 before any output.
 	ClampsAtLimit bool
+	// Truncates says that the engine knows truncate_prompt_tokens.
+	Truncates bool
 }
 
 // Catalog is what an engine serves.
 type Catalog struct {
-	Models      []protocol.Model // never empty; the first is the model itself
+	Models []protocol.Model // never empty; the first is the model itself
+	// MaxModelLen is the engine's real limit: it serves any shorter prompt, and
+	// generates until prompt plus output has this length.
 	MaxModelLen int
+	// WeightsVersion is what the engine says it has loaded.
+	WeightsVersion string
 }
 
-// Detect finds out which engine is behind the client. It fails while the engine
-// is still starting.
-func Detect(ctx context.Context, client *Client) (Adapter, error) {
-	models, err := listModels(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	switch owner := models[0].OwnedBy; owner {
-	case "vllm", "vllm-frontend-rs":
-		return detectVLLM(ctx, client, models)
-	default:
-		return nil, fmt.Errorf("the engine's models are owned by %q, which is not a supported engine", owner)
-	}
-}
-
-// listedModel is an entry of an engine's /v1/models.
-type listedModel struct {
-	ID          string `json:"id"`
-	OwnedBy     string `json:"owned_by"`
-	Root        string `json:"root"`
-	Parent      string `json:"parent"`
-	MaxModelLen int    `json:"max_model_len"`
-}
-
-type modelList []listedModel
-
-func listModels(ctx context.Context, client *Client) (modelList, error) {
-	list, err := fetchJSON[struct{ Data modelList }](ctx, client, "/v1/models", nil)
-	if err == nil && (len(list.Data) == 0 || list.Data[0].ID == "") {
-		err = errors.New("/v1/models lists no model")
-	}
-	return list.Data, err
-}
-
-func (list modelList) catalog(maxModelLen int) (Catalog, error) {
-	if maxModelLen <= 0 {
-		return Catalog{}, errors.New("the engine does not tell its max_model_len")
-	}
-	catalog := Catalog{MaxModelLen: maxModelLen}
-	for _, model := range list {
-		catalog.Models = append(catalog.Models, protocol.Model{ID: model.ID, OwnedBy: model.OwnedBy, Root: model.Root, Parent: model.Parent})
-	}
-	return catalog, nil
+// Load is a reading of an engine's load.
+type Load struct {
+	protocol.EngineLoad
+	// Progress changes whenever the engine has done some work, such as a sum of
+	// its token counters. Only change matters.
+	Progress float64
 }

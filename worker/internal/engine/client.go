@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -48,6 +49,7 @@ type Client struct {
 	base      *url.URL
 	apiKey    string
 	transport *http.Transport
+	rank      *int // nil leaves the choice of a data-parallel rank to the engine
 }
 
 // NewClient returns a client for the engine at rawURL. The key goes on every call.
@@ -74,6 +76,21 @@ func NewClient(rawURL, apiKey string) (*Client, error) {
 // URL returns the engine's base URL.
 func (c *Client) URL() *url.URL { return c.base }
 
+// ForRank returns a client whose calls go to one data-parallel rank. It shares c's connections.
+func (c *Client) ForRank(rank int) *Client {
+	ranked := *c
+	ranked.rank = &rank
+	return &ranked
+}
+
+// Rank returns the rank that ForRank chose.
+func (c *Client) Rank() (rank int, chosen bool) {
+	if c.rank == nil {
+		return 0, false
+	}
+	return *c.rank, true
+}
+
 // Close releases idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
@@ -90,6 +107,9 @@ func (c *Client) Do(ctx context.Context, method, path string, headers []protocol
 	for _, header := range headers {
 		request.Header.Set(header.Name, header.Value)
 	}
+	if c.rank != nil {
+		request.Header.Set("X-Data-Parallel-Rank", strconv.Itoa(*c.rank))
+	}
 	if c.apiKey != "" {
 		request.Header.Set("Authorization", "Bearer "+c.apiKey)
 	}
@@ -99,6 +119,15 @@ func (c *Client) Do(ctx context.Context, method, path string, headers []protocol
 		return nil, ErrKeyRefused
 	}
 	return response, err
+}
+
+// Send passes a client's request on as it is.
+func (c *Client) Send(ctx context.Context, request Request) (*http.Response, error) {
+	body := request.Raw
+	if request.JSON != nil {
+		body = request.JSON.Bytes()
+	}
+	return c.Do(ctx, request.Route.Method, request.Target, request.Headers, body)
 }
 
 // ReadBody reads a reply of up to protocol.MaxReply bytes.

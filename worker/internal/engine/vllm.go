@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"net/http"
 	"regexp"
 	"strconv"
 
@@ -21,6 +22,7 @@ func detectVLLM(ctx context.Context, client *Client, models modelList) (Adapter,
 		Name:             "vllm",
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: 16},
 		ClampsAtLimit:    true,
+		Truncates:        true,
 	}}
 	if models[0].OwnedBy == "vllm-frontend-rs" {
 		v.traits.Name = "vllm-rust"
@@ -30,7 +32,35 @@ func detectVLLM(ctx context.Context, client *Client, models modelList) (Adapter,
 		return nil, err
 	}
 	v.traits.Version = version.Version
+	if v.traits.Routes, err = findRoutes(ctx, client); err != nil {
+		return nil, err
+	}
+	if err := v.learnRanks(ctx); err != nil {
+		return nil, err
+	}
 	return v, v.learnChatBudget(ctx, models[0])
+}
+
+const (
+	vllmRunning, vllmWaiting, vllmKVUsage = "vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"
+	vllmPromptTokens, vllmOutputTokens    = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
+	vllmCacheConfig                       = "vllm:cache_config_info"
+)
+
+// learnRanks reads the number of data-parallel ranks, which have a series each,
+// and the size of their caches. The Rust frontend does not tell the size.
+func (v *vllm) learnRanks(ctx context.Context) error {
+	found, err := scrape(ctx, v.client, vllmRunning, vllmCacheConfig)
+	if ranks := len(found[vllmRunning]); ranks > 1 {
+		v.traits.Ranks = ranks
+	}
+	for _, config := range found[vllmCacheConfig] {
+		v.traits.KVCacheTokens, _ = strconv.Atoi(config.labels["kv_cache_size_tokens"])
+	}
+	if IsUnreachable(err) {
+		return err
+	}
+	return nil // an engine can serve without its metrics
 }
 
 var budgetInRefusal = regexp.MustCompile(`max_tokens=(\d+)`)
@@ -56,7 +86,9 @@ func (v *vllm) learnChatBudget(ctx context.Context, model listedModel) error {
 	}
 	if match := budgetInRefusal.FindSubmatch(refusal.Body); match != nil {
 		if budget, _ := strconv.Atoi(string(match[1])); budget > 0 && budget < model.MaxModelLen-promptTokens {
-			v.traits.DefaultMaxTokens[protocol.DialectChat] = budget
+			for _, dialect := range []protocol.Dialect{protocol.DialectChat, protocol.DialectResponses, protocol.DialectVLLMGenerate} {
+				v.traits.DefaultMaxTokens[dialect] = budget
+			}
 		}
 	}
 	return nil
@@ -77,14 +109,20 @@ func (v *vllm) Health(ctx context.Context) error {
 	return err
 }
 
-// Load adds up the engine's data-parallel ranks, which have a series each.
-func (v *vllm) Load(ctx context.Context) (*protocol.EngineLoad, error) {
-	const running, waiting, kvUsage = "vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"
-	found, err := scrapeGauges(ctx, v.client, running, waiting, kvUsage)
-	if len(found[running]) == 0 {
+func (v *vllm) Load(ctx context.Context) (*Load, error) {
+	found, err := scrape(ctx, v.client, vllmRunning, vllmWaiting, vllmKVUsage, vllmPromptTokens, vllmOutputTokens)
+	if found.keepRank(v.client, "engine"); len(found[vllmRunning]) == 0 {
 		return nil, err
 	}
-	return &protocol.EngineLoad{Running: int(found.sum(running)), Waiting: int(found.sum(waiting)), KVUsage: found.mean(kvUsage)}, nil
+	return &Load{
+		EngineLoad: protocol.EngineLoad{Running: int(found.sum(vllmRunning)), Waiting: int(found.sum(vllmWaiting)), KVUsage: found.mean(vllmKVUsage)},
+		// The token counters rest during a chunked prefill, but the cache fills.
+		Progress: found.sum(vllmPromptTokens, vllmOutputTokens, vllmKVUsage),
+	}, nil
+}
+
+func (v *vllm) Send(ctx context.Context, request Request) (*http.Response, error) {
+	return v.client.Send(ctx, request)
 }
 
 // vllmPromptFields are the request fields that shape the prompt and that /tokenize takes.

@@ -73,7 +73,7 @@ func (r Request) Fit(ctx context.Context) error {
 		return err
 	}
 	keep, truncates := r.Body.Get("truncate_prompt_tokens").Int()
-	if truncates = truncates && keep >= -1; truncates {
+	if truncates = truncates && keep >= -1 && r.Engine.Traits().Truncates; truncates {
 		if keep == -1 || keep >= r.Limit {
 			keep = r.Limit - 1
 		}

@@ -114,7 +114,7 @@ func (p *Prober) look(ctx context.Context) (seen Engine, err error) {
 			return seen, err
 		}
 	}
-	adapter, err := engine.Detect(ctx, p.client)
+	adapter, err := engine.Detect(ctx, p.client, 0)
 	if err != nil {
 		return Engine{}, err
 	}
@@ -134,7 +134,11 @@ func (p *Prober) ask(ctx context.Context, adapter engine.Adapter) (Engine, error
 	if err != nil {
 		p.log.Debug("cannot read the engine's load", "error", err)
 	}
-	p.onLoad(load)
+	if load == nil {
+		p.onLoad(nil)
+	} else {
+		p.onLoad(&load.EngineLoad)
+	}
 	return Engine{State: protocol.StateReady, Adapter: adapter, Catalog: catalog}, nil
 }
 

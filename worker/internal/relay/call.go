@@ -24,7 +24,7 @@ type Call struct {
 	Route    protocol.Route
 	Received time.Time
 
-	Client      *engine.Client
+	Worker      string
 	Adapter     engine.Adapter
 	EngineLimit int
 
@@ -99,7 +99,7 @@ func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
 // exchange sends the body to the engine and relays the answer.
 func (c *Call) exchange(ctx context.Context) *protocol.End {
 	c.sent = time.Now()
-	response, err := c.Client.Do(ctx, c.Route.Method, c.Request.Path, c.Request.Headers, c.body.Bytes())
+	response, err := c.Adapter.Send(ctx, engine.Request{Route: c.Route, Target: c.Request.Path, Headers: c.Request.Headers, JSON: c.body})
 	if err != nil {
 		return engineLost(err)
 	}

@@ -66,7 +66,11 @@ func awaitEndOfBody(body io.ReadCloser) {
 
 func (s *chunkStream) relayChunk() error {
 	s.call.Adapter.TakeFigures(&s.chunk, &s.report)
+	hadFigures := s.chunk.Edited()
 	choices := s.chunk.Get("choices")
+	if hadFigures && choices.IsEmpty() && !s.chunk.Get("usage").IsSet() {
+		return nil
+	}
 	if usage := s.chunk.Get("usage"); usage.IsSet() {
 		s.report.Usage = readUsage(usage)
 		final := s.chunk.Clone()
@@ -168,7 +172,7 @@ func (s *chunkStream) end() *protocol.End {
 		return engineLost(err)
 	}
 	s.call.completeReport(&s.report, s.times, time.Now())
-	end := &protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK, Report: &s.report}
+	end := &protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK, Done: true, Report: &s.report}
 	if s.call.Request.WantsUsage {
 		end.Body = s.usageChunk
 	}

@@ -28,9 +28,11 @@ const (
 
 // Config holds a worker's settings. Each has a flag of `flotilla worker`.
 type Config struct {
-	Name         string // empty for host:engine-port
-	EngineURL    string
-	EngineAPIKey string
+	Name           string // empty for host:engine-port
+	EngineURL      string
+	EngineAPIKey   string
+	MaxModelLen    int    // 0 for the engine's own limit
+	WeightsVersion string // empty for what the engine says
 
 	Seeds         []string
 	ClusterName   string
@@ -45,11 +47,13 @@ type Config struct {
 
 // worker serves the streams that routers open.
 type worker struct {
-	name     string
-	prober   *probe.Prober
-	ledger   *ledger.Ledger
-	draining <-chan struct{}
-	log      *slog.Logger
+	name           string
+	maxModelLen    int
+	weightsVersion string
+	prober         *probe.Prober
+	ledger         *ledger.Ledger
+	draining       <-chan struct{}
+	log            *slog.Logger
 }
 
 // Run serves until ctx ends. It then takes no new work, lets running requests
@@ -64,8 +68,8 @@ func Run(ctx context.Context, config Config) error {
 		config.Name = defaultName(client.URL())
 	}
 	log := config.Logger.With("worker", config.Name)
-	w := &worker{name: config.Name, ledger: ledger.New(), draining: ctx.Done(), log: log}
-	w.prober = probe.New(client, w.ledger.SetEngineLoad, log)
+	w := &worker{name: config.Name, maxModelLen: config.MaxModelLen, weightsVersion: config.WeightsVersion, ledger: ledger.New(), draining: ctx.Done(), log: log}
+	w.prober = probe.New(client, config.MaxModelLen, w.ledger.SetEngineLoad, log)
 
 	address, err := cluster.ResolveAddress(ctx, config.ClusterHost, config.AdvertiseHost, config.Seeds, log)
 	if ctx.Err() != nil {

@@ -36,9 +36,10 @@ type Engine struct {
 
 // Prober follows one engine.
 type Prober struct {
-	client *engine.Client
-	onLoad func(*protocol.EngineLoad)
-	log    *slog.Logger
+	client      *engine.Client
+	statedLimit int
+	onLoad      func(*protocol.EngineLoad)
+	log         *slog.Logger
 
 	current    atomic.Pointer[Engine]
 	progressed atomic.Bool
@@ -50,8 +51,8 @@ type Prober struct {
 }
 
 // New returns a prober that gives each reading of the load to onLoad.
-func New(client *engine.Client, onLoad func(*protocol.EngineLoad), log *slog.Logger) *Prober {
-	p := &Prober{client: client, onLoad: onLoad, log: log, suspected: notify.NewSignal(), watchers: map[notify.Signal]struct{}{}}
+func New(client *engine.Client, statedLimit int, onLoad func(*protocol.EngineLoad), log *slog.Logger) *Prober {
+	p := &Prober{client: client, statedLimit: statedLimit, onLoad: onLoad, log: log, suspected: notify.NewSignal(), watchers: map[notify.Signal]struct{}{}}
 	p.current.Store(&Engine{State: protocol.StateStarting})
 	return p
 }
@@ -114,7 +115,7 @@ func (p *Prober) look(ctx context.Context) (seen Engine, err error) {
 			return seen, err
 		}
 	}
-	adapter, err := engine.Detect(ctx, p.client, 0)
+	adapter, err := engine.Detect(ctx, p.client, p.statedLimit)
 	if err != nil {
 		return Engine{}, err
 	}
@@ -170,7 +171,7 @@ func (p *Prober) judge(seen Engine, err error) Engine {
 
 func (p *Prober) publish(next Engine) {
 	last := p.Engine()
-	if next.State == last.State && next.Reason == last.Reason && next.Adapter == last.Adapter && slices.Equal(next.Catalog.Models, last.Catalog.Models) {
+	if next.State == last.State && next.Reason == last.Reason && next.Adapter == last.Adapter && next.Catalog.WeightsVersion == last.Catalog.WeightsVersion && slices.Equal(next.Catalog.Models, last.Catalog.Models) {
 		return
 	}
 	p.current.Store(&next)

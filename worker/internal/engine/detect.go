@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 
@@ -22,7 +21,7 @@ func Detect(ctx context.Context, client *Client, statedLimit int) (Adapter, erro
 	case "vllm", "vllm-frontend-rs":
 		return detectVLLM(ctx, client, models)
 	}
-	return nil, fmt.Errorf("the engine's models are owned by %q, which is not a supported engine", models[0].OwnedBy)
+	return detectOther(ctx, client, models, statedLimit)
 }
 
 // listedModel is an entry of an engine's /v1/models.

@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"strings"
+
+	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/protocol/jsonedit"
+	"flotilla/protocol/sse"
+)
+
+// adapt makes a response what the client would have had from vLLM, and moves the
+// statistics to where TakeFigures finds them.
+func (c *sglangCall) adapt(response *http.Response) (*http.Response, error) {
+	served := response.StatusCode == http.StatusOK
+	switch {
+	case served && strings.HasPrefix(response.Header.Get("Content-Type"), sse.ContentType):
+		response.Body = &sglangStream{Closer: response.Body, call: c, events: sse.NewReader(response.Body, protocol.MaxReply)}
+		return response, nil
+	case served && !c.editsReply(), !served && response.StatusCode/100 != 5:
+		return response, nil
+	}
+	body, err := ReadBody(response)
+	_ = response.Body.Close()
+	if err != nil {
+		return nil, err
+	}
+	if reply, err := jsonedit.Parse(body); err == nil {
+		switch {
+		case !served:
+			body = sglangWrapError(reply)
+		case c.aborted(reply):
+			failure := sglangAbort()
+			return sglangReplace(response, failure.Status, failure.Body()), nil
+		default:
+			c.editReply(reply)
+			body = reply.Bytes()
+		}
+	}
+	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	return response, nil
+}
+
+func (c *sglangCall) editsReply() bool {
+	return c.lora != "" || c.route.Dialect.Generates() || c.route.Dialect == protocol.DialectTokenize || c.route.Path == "/detokenize"
+}
+
+func (c *sglangCall) editReply(reply *jsonedit.Object) {
+	c.restoreModel(reply)
+	switch {
+	case c.route.Dialect.Chunked():
+		reply.Set(sglangFiguresKey, c.extractFigures(reply))
+	case c.route.Dialect == protocol.DialectTokenize && reply.Get("token_strs") == "":
+		reply.Set("token_strs", jsonedit.Null)
+	case c.route.Path == "/detokenize" && reply.Get("text") != "":
+		reply.Set("prompt", reply.Get("text"))
+		reply.Delete("text")
+	}
+}
+
+// restoreModel gives a LoRA adapter its name back.
+func (c *sglangCall) restoreModel(reply *jsonedit.Object) {
+	if c.lora == "" {
+		return
+	}
+	if reply.Get("model") != "" {
+		reply.Set("model", c.lora)
+	}
+	if message := reply.Get("message"); message.Get("model") != "" { // the first event of /v1/messages
+		reply.Set("message", message.With("model", c.lora))
+	}
+}
+
+// aborted reports whether the engine gave the answer up, which it tells with
+// status 200 as if that were one more way to finish.
+func (c *sglangCall) aborted(reply *jsonedit.Object) bool {
+	for choice := range reply.Get("choices").Elements() {
+		if choice.Get("finish_reason").Text() == "abort" {
+			return true
+		}
+	}
+	return reply.Get("meta_info").Get("finish_reason").Get("type").Text() == "abort"
+}
+
+func sglangAbort() *apierror.Error {
+	return apierror.New(http.StatusServiceUnavailable, "The engine aborted the request before the answer was finished.")
+}
+
+// sglangWrapError gives a flat error OpenAI's shape.
+func sglangWrapError(reply *jsonedit.Object) []byte {
+	if reply.Get("object").Text() != "error" {
+		return reply.Bytes()
+	}
+	reply.Delete("object")
+	wrapped := jsonedit.NewObject()
+	wrapped.Set("error", reply.Value())
+	return wrapped.Bytes()
+}
+
+// sglangReplace gives a response another status and a JSON body.
+func sglangReplace(response *http.Response, status int, body []byte) *http.Response {
+	response.StatusCode, response.Header = status, http.Header{"Content-Type": {"application/json"}}
+	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	return response
+}
+
+// sglangStream is a response body that adapts each event as it comes.
+type sglangStream struct {
+	io.Closer
+	call    *sglangCall
+	events  *sse.Reader
+	pending bytes.Buffer
+}
+
+func (s *sglangStream) Read(into []byte) (int, error) {
+	for s.pending.Len() == 0 {
+		event, err := s.events.Next()
+		if err != nil {
+			return 0, err
+		}
+		s.pending.Write(s.call.appendEvent(s.pending.AvailableBuffer(), event))
+	}
+	return s.pending.Read(into)
+}
+
+// appendEvent appends what becomes of an event. Most pass without being parsed.
+func (c *sglangCall) appendEvent(stream []byte, event sse.Event) []byte {
+	if c.lora == "" && !bytes.Contains(event.Data, []byte(`"abort"`)) && !bytes.Contains(event.Data, []byte(`"spec_tokens_details"`)) {
+		return event.Append(stream)
+	}
+	chunk, err := jsonedit.Parse(event.Data)
+	if err != nil {
+		return event.Append(stream)
+	}
+	if c.aborted(chunk) {
+		return sse.Event{Data: sglangAbort().Body()}.Append(stream)
+	}
+	c.restoreModel(chunk)
+	// The figures get a chunk of their own, since the one that held them is
+	// dropped, and the client may have asked for something else in this one.
+	if figures := c.extractFigures(chunk); figures != "" {
+		stream = sse.Event{Data: []byte(jsonedit.Value(`{"choices":[]}`).With(sglangFiguresKey, figures))}.Append(stream)
+		if chunk.Get("sglext") == "" && chunk.Get("choices").IsEmpty() && !chunk.Get("usage").IsSet() {
+			return stream
+		}
+	}
+	return sse.Event{Name: event.Name, Data: chunk.Bytes()}.Append(stream)
+}

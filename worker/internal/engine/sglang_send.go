@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"context"
+	"net/http"
+
+	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/protocol/jsonedit"
+)
+
+// sglangCall remembers what was changed in a request, so that its reply can be
+// changed back.
+type sglangCall struct {
+	route protocol.Route
+	// lora is the client's name for a model that was sent as base:adapter.
+	lora jsonedit.Value
+	// addedMetaInfo and addedSpeculation say that only we asked for them.
+	addedMetaInfo, addedSpeculation bool
+}
+
+func (s *sglang) Send(ctx context.Context, request Request) (*http.Response, error) {
+	call := sglangCall{route: request.Route}
+	if request.JSON != nil {
+		request.JSON = request.JSON.Clone()
+		if refusal := s.nameModel(&call, request.JSON); refusal != nil {
+			return sglangReplace(&http.Response{}, refusal.Status, refusal.Body()), nil
+		}
+		call.askForFigures(request.JSON, s.setup.Load().settings)
+		call.adoptVLLMDefaults(request.JSON)
+	}
+	response, err := s.client.Send(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return call.adapt(response)
+}
+
+// nameModel spells the model as SGLang needs it. SGLang echoes any name, calls a
+// missing one "default", and serves the bare name of a LoRA adapter from the base model.
+func (s *sglang) nameModel(call *sglangCall, body *jsonedit.Object) *apierror.Error {
+	model := body.Get("model")
+	base := s.loraBase(model.Text())
+	switch {
+	case call.route.Dialect == protocol.DialectSGLangGenerate:
+		if base != "" && !body.Get("lora_path").IsSet() {
+			body.Set("lora_path", model)
+		}
+		body.Delete("model") // it has chosen the worker, and /generate has no such field
+	case model.IsEmpty():
+		if call.route.Path != "/classify" { // a native route, without the field
+			body.Set("model", jsonedit.String(s.catalog.Load().Models[0].ID))
+		}
+	case base == "":
+	case call.route.Dialect == protocol.DialectResponses:
+		return apierror.New(http.StatusBadRequest,
+			"SGLang does not apply LoRA adapters on /v1/responses. Use /v1/chat/completions for %s.", model.Text()).About("model")
+	default:
+		call.lora = model
+		body.Set("model", jsonedit.String(base+":"+model.Text()))
+	}
+	return nil
+}
+
+// askForFigures asks for the statistics that this server has for this request.
+func (c *sglangCall) askForFigures(body *jsonedit.Object, settings sglangSettings) {
+	ask := func(field string) (added bool) {
+		if added = !body.Get(field).Bool(); added {
+			body.Set(field, jsonedit.True)
+		}
+		return added
+	}
+	chat := c.route.Dialect == protocol.DialectChat
+	// A stream refuses meta_info, and with it a reply has its routed experts in another place.
+	if chat && settings.Times && !body.Get("stream").Bool() && !body.Get("return_routed_experts").Bool() {
+		c.addedMetaInfo = ask("return_meta_info")
+	}
+	// For a list of prompts, the figures would be those of the first alone.
+	if settings.Speculation != "" && (chat || c.route.Dialect == protocol.DialectCompletion && !isPromptList(body.Get("prompt"))) {
+		c.addedSpeculation = ask("return_spec_tokens_details")
+	}
+}
+
+// isPromptList reports whether a completion has several prompts, rather than one of text or token ids.
+func isPromptList(prompt jsonedit.Value) bool {
+	first := prompt.First()
+	return (first.IsString() || first.IsArray()) && prompt.Len() > 1
+}
+
+// adoptVLLMDefaults makes the tokenizer's routes read a request as vLLM's do.
+func (c *sglangCall) adoptVLLMDefaults(body *jsonedit.Object) {
+	switch {
+	case c.route.Path == "/detokenize" && !body.Get("skip_special_tokens").IsSet():
+		body.Set("skip_special_tokens", jsonedit.False)
+	case c.route.Dialect == protocol.DialectTokenize && body.Get("continue_final_message").Bool():
+		body.Delete("add_generation_prompt") // vLLM needs a false here, and SGLang refuses it
+	}
+}

@@ -64,6 +64,7 @@ type replyRequest struct {
 
 type replyRouting struct {
 	Workers         []string `json:"workers"`
+	WeightsVersion  *string  `json:"weights_version"`
 	Attempts        int      `json:"attempts"`
 	RouterQueueTime *float   `json:"router_queue_time_ms"`
 	TimingSource    *Source  `json:"timing_source"`
@@ -137,6 +138,9 @@ func (r *Request) routing(s summary) replyRouting {
 			routing.Workers = append(routing.Workers, call.Worker)
 		}
 		waited = earliest(waited, call.Waited)
+		if call.WeightsVersion != "" {
+			routing.WeightsVersion = &call.WeightsVersion
+		}
 	}
 	routing.RouterQueueTime = in(time.Millisecond, waited)
 	if s.source != "" {

@@ -10,7 +10,8 @@ type Request struct {
 
 // Call is one attempt on one worker, placed on the router's clock.
 type Call struct {
-	Worker string
+	Worker         string
+	WeightsVersion string
 	// Waited is the time spent in the router waiting for a worker.
 	Waited time.Duration
 	// Dispatched runs from the request's arrival until the worker was sent it.

@@ -40,31 +40,34 @@ type Route struct {
 	// Path may have one segment {id}. Workers name the routes they have by it.
 	Path    string
 	Dialect Dialect
+	// Unlisted marks a route that an operator allowed. Workers cannot know
+	// whether their engine has it.
+	Unlisted bool
 }
 
 var routes = []Route{
-	{http.MethodPost, "/v1/chat/completions", DialectChat},
-	{http.MethodPost, "/v1/completions", DialectCompletion},
-	{http.MethodPost, "/v1/responses", DialectResponses},
-	{http.MethodGet, "/v1/responses/{id}", DialectStoredResponse},
-	{http.MethodPost, "/v1/responses/{id}/cancel", DialectStoredResponse},
-	{http.MethodPost, "/v1/messages", DialectMessages},
-	{http.MethodPost, "/v1/messages/count_tokens", DialectOpaque},
-	{http.MethodPost, "/inference/v1/generate", DialectVLLMGenerate},
-	{http.MethodPost, "/generate", DialectSGLangGenerate},
-	{http.MethodPost, "/tokenize", DialectTokenize},
-	{http.MethodPost, "/detokenize", DialectOpaque},
-	{http.MethodPost, "/v1/embeddings", DialectPooling},
-	{http.MethodPost, "/pooling", DialectPooling},
-	{http.MethodPost, "/classify", DialectPooling},
-	{http.MethodPost, "/v1/classify", DialectPooling},
-	{http.MethodPost, "/score", DialectPooling},
-	{http.MethodPost, "/v1/score", DialectPooling},
-	{http.MethodPost, "/rerank", DialectPooling},
-	{http.MethodPost, "/v1/rerank", DialectPooling},
-	{http.MethodPost, "/v2/rerank", DialectPooling},
-	{http.MethodPost, "/v1/audio/transcriptions", DialectAudio},
-	{http.MethodPost, "/v1/audio/translations", DialectAudio},
+	{Method: http.MethodPost, Path: "/v1/chat/completions", Dialect: DialectChat},
+	{Method: http.MethodPost, Path: "/v1/completions", Dialect: DialectCompletion},
+	{Method: http.MethodPost, Path: "/v1/responses", Dialect: DialectResponses},
+	{Method: http.MethodGet, Path: "/v1/responses/{id}", Dialect: DialectStoredResponse},
+	{Method: http.MethodPost, Path: "/v1/responses/{id}/cancel", Dialect: DialectStoredResponse},
+	{Method: http.MethodPost, Path: "/v1/messages", Dialect: DialectMessages},
+	{Method: http.MethodPost, Path: "/v1/messages/count_tokens", Dialect: DialectOpaque},
+	{Method: http.MethodPost, Path: "/inference/v1/generate", Dialect: DialectVLLMGenerate},
+	{Method: http.MethodPost, Path: "/generate", Dialect: DialectSGLangGenerate},
+	{Method: http.MethodPost, Path: "/tokenize", Dialect: DialectTokenize},
+	{Method: http.MethodPost, Path: "/detokenize", Dialect: DialectOpaque},
+	{Method: http.MethodPost, Path: "/v1/embeddings", Dialect: DialectPooling},
+	{Method: http.MethodPost, Path: "/pooling", Dialect: DialectPooling},
+	{Method: http.MethodPost, Path: "/classify", Dialect: DialectPooling},
+	{Method: http.MethodPost, Path: "/v1/classify", Dialect: DialectPooling},
+	{Method: http.MethodPost, Path: "/score", Dialect: DialectPooling},
+	{Method: http.MethodPost, Path: "/v1/score", Dialect: DialectPooling},
+	{Method: http.MethodPost, Path: "/rerank", Dialect: DialectPooling},
+	{Method: http.MethodPost, Path: "/v1/rerank", Dialect: DialectPooling},
+	{Method: http.MethodPost, Path: "/v2/rerank", Dialect: DialectPooling},
+	{Method: http.MethodPost, Path: "/v1/audio/transcriptions", Dialect: DialectAudio},
+	{Method: http.MethodPost, Path: "/v1/audio/translations", Dialect: DialectAudio},
 }
 
 // Routes returns the routes that are relayed. Only listed ones are, because

@@ -38,6 +38,8 @@ type Config struct {
 	LinkCompression string // auto, always or never
 
 	MaxModelLen       int // 0 for no cap
+	MinModelLen       int
+	AllowRoutes       []string
 	MaxPayloadSize    int64
 	Shown             metrics.Shown
 	ForceIncludeUsage bool
@@ -50,6 +52,10 @@ type Config struct {
 // Run serves until ctx ends, and then lets running requests finish for up to DrainTimeout.
 func Run(ctx context.Context, config Config) error {
 	log := config.Logger
+	allowedRoutes, err := api.ParseRoutes(config.AllowRoutes)
+	if err != nil {
+		return err
+	}
 	apiPort, err := listen(config.Host, config.Port, "--host or --port", log)
 	if err != nil {
 		return err
@@ -80,7 +86,7 @@ func Run(ctx context.Context, config Config) error {
 
 	handler := api.New(api.Config{
 		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, Registry: registry,
-		MaxPayloadSize: config.MaxPayloadSize, Shown: config.Shown,
+		AllowedRoutes: allowedRoutes, MaxPayloadSize: config.MaxPayloadSize, Shown: config.Shown,
 		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
 	})
 	log.Info("listening", "api", apiPort.addr(), "admin", adminPort.addr(), "gossip", node.Addr())
@@ -114,7 +120,7 @@ func newDispatcher(config Config, startID string, registry prometheus.Registerer
 	})
 	balancer := balance.New(rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
 	return &dispatch.Dispatcher{Balancer: balancer, Collector: collector, Fleet: fleet.New(fleet.Config{
-		StartID: startID, MaxModelLen: config.MaxModelLen, Compression: fleet.Compression(config.LinkCompression),
+		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen}, Compression: fleet.Compression(config.LinkCompression),
 		Balancer: balancer, OnMalformed: malformed.Inc, Logger: config.Logger,
 		OnView: func(view *fleet.View) { trackSeries(collector, view) },
 	})}

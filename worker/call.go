@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	"flotilla/protocol"
@@ -22,11 +23,11 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 	defer entry.Release()
 
 	route, _, known := protocol.FindRoute(request.Path)
+	if !known {
+		route = protocol.Route{Method: request.Method, Path: request.Path, Unlisted: true}
+	}
 	seen := w.prober.Engine()
 	switch {
-	case !known:
-		finish(relay.Decline("it does not know this route"))
-		return
 	case seen.State != protocol.StateReady:
 		finish(relay.Decline("its engine is not ready"))
 		return
@@ -62,6 +63,9 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 		w.prober.Progress()
 	case end.Outcome == protocol.OutcomeFailed, end.Outcome == protocol.OutcomeDeclined:
 		w.prober.Suspect()
+	}
+	if !known && (end.Status == http.StatusNotFound || end.Status == http.StatusMethodNotAllowed) {
+		end.Outcome = protocol.OutcomeDeclined // another engine may have the route
 	}
 	finish(end)
 }

@@ -24,6 +24,8 @@ type routerCmd struct {
 	LinkCompression string   `group:"Fleet" default:"auto" enum:"auto,always,never" help:"When to compress large bodies on links: auto (except on loopback), always or never."`
 
 	MaxModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Hold the fleet limit at or below this."`
+	MinModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Exclude workers whose limit is under this, so that they cannot shrink the fleet's."`
+	AllowRoute           []string      `group:"Requests" placeholder:"[GET:]PATH" help:"Relay this engine route too. Repeatable."`
 	MaxPayloadSize       int64         `group:"Requests" default:"134217728" help:"Largest request body, in bytes."`
 	SSEKeepAliveInterval time.Duration `group:"Requests" name:"sse-keep-alive-interval" default:"15s" help:"Send a comment on a stream that has been silent this long; 0 never does."`
 	DrainTimeout         time.Duration `group:"Requests" default:"25s" help:"How long running requests get to finish after SIGTERM."`
@@ -56,7 +58,7 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
 		Host: c.Host, Port: int(c.Port), AdminHost: c.AdminHost, AdminPort: int(c.AdminPort),
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
 		GossipPort: int(c.GossipPort), LinkCompression: c.LinkCompression,
-		MaxModelLen: c.MaxModelLen, MaxPayloadSize: c.MaxPayloadSize,
+		MaxModelLen: c.MaxModelLen, MinModelLen: c.MinModelLen, AllowRoutes: c.AllowRoute, MaxPayloadSize: c.MaxPayloadSize,
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},
 		ForceIncludeUsage: c.EnableForceIncludeUsage, KeepAliveInterval: c.SSEKeepAliveInterval, DrainTimeout: c.DrainTimeout,
 		Logger: log,

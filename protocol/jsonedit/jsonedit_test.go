@@ -47,6 +47,10 @@ func TestRepeatedAndEscapedKeysAreReadAsEnginesReadThem(t *testing.T) {
 	if got, want := string(object.Bytes()), `{"max_tokens":5,"max\u005ftokens":5}`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
+	object.DropShadowed()
+	if got, want := string(object.Bytes()), `{"max\u005ftokens":5}`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
 }
 
 func TestMalformedObjectsAreRefused(t *testing.T) {

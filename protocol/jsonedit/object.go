@@ -109,6 +109,16 @@ func (o *Object) Set(key string, value Value) {
 	o.text = ""
 }
 
+// DropShadowed removes the members that a later one of the same key overrides.
+// Some engines take the last of them and some refuse the request.
+func (o *Object) DropShadowed() {
+	for i := len(o.members) - 2; i >= 0; i-- {
+		if key := o.members[i].key; slices.ContainsFunc(o.members[i+1:], func(m member) bool { return m.key == key }) {
+			o.members, o.text = slices.Delete(o.members, i, i+1), ""
+		}
+	}
+}
+
 // Delete removes the named member.
 func (o *Object) Delete(key string) { o.Set(key, "") }
 

@@ -32,20 +32,22 @@ type workerList struct {
 }
 
 type workerEntry struct {
-	Name          string         `json:"name"`
-	State         protocol.State `json:"state"`
-	Reason        string         `json:"reason,omitempty"`
-	Address       string         `json:"address"`
-	Engine        string         `json:"engine,omitempty"`
-	EngineVersion string         `json:"engine_version,omitempty"`
-	Models        []string       `json:"models"`
-	MaxModelLen   *int           `json:"max_model_len"`
-	InFlight      int            `json:"in_flight"`
-	Sequences     int            `json:"sequences"`
-	QueuedTokens  int            `json:"queued_tokens"`
-	EngineRunning *int           `json:"engine_running"`
-	EngineWaiting *int           `json:"engine_waiting"`
-	KVCacheUsage  *float64       `json:"kv_cache_usage"`
+	Name           string         `json:"name"`
+	State          protocol.State `json:"state"`
+	Reason         string         `json:"reason,omitempty"`
+	Address        string         `json:"address"`
+	Engine         string         `json:"engine,omitempty"`
+	EngineVersion  string         `json:"engine_version,omitempty"`
+	Models         []string       `json:"models"`
+	MaxModelLen    *int           `json:"max_model_len"`
+	WeightsVersion string         `json:"weights_version,omitempty"`
+	Routes         []string       `json:"routes,omitempty"`
+	InFlight       int            `json:"in_flight"`
+	Sequences      int            `json:"sequences"`
+	QueuedTokens   int            `json:"queued_tokens"`
+	EngineRunning  *int           `json:"engine_running"`
+	EngineWaiting  *int           `json:"engine_waiting"`
+	KVCacheUsage   *float64       `json:"kv_cache_usage"`
 }
 
 func entryFor(worker *fleet.Worker) workerEntry {
@@ -53,6 +55,7 @@ func entryFor(worker *fleet.Worker) workerEntry {
 	entry := workerEntry{
 		Name: worker.Name, State: worker.State, Reason: worker.Reason, Address: worker.Addr,
 		Engine: worker.Engine, EngineVersion: worker.EngineVersion, Models: []string{},
+		WeightsVersion: worker.WeightsVersion, Routes: worker.Routes,
 		InFlight: account.Requests, Sequences: account.Total.Sequences, QueuedTokens: account.Total.QueuedTokens,
 	}
 	for _, model := range worker.Models {

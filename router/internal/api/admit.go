@@ -1,8 +1,6 @@
 package api
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -16,15 +14,11 @@ import (
 	"flotilla/router/internal/prompt"
 )
 
-const (
-	maxRequestID = 200
-	// maxBodyReserve is how much memory a Content-Length claims before the bytes come.
-	maxBodyReserve = 1 << 20
-)
+const maxRequestID = 200
 
 // passedHeaders are the client's headers that reach the engine. Its credentials
 // are not among them.
-var passedHeaders = []string{"X-Session-Id", "X-Vllm-Priority", "Traceparent", "Tracestate"}
+var passedHeaders = []string{"X-Session-Id", "X-Vllm-Priority", "Traceparent", "Tracestate", "Anthropic-Version", "Anthropic-Beta"}
 
 // requestID keeps the client's id if it is fit for headers and logs, or makes one.
 func requestID(r *http.Request) string {
@@ -35,47 +29,65 @@ func requestID(r *http.Request) string {
 	return id
 }
 
-// admit reads a request and fixes its model and limit.
-func (s *Server) admit(w http.ResponseWriter, r *http.Request, route protocol.Route, id string) (*dispatch.Job, *apierror.Error) {
-	arrival := time.Now()
-	data, refusal := s.readBody(w, r)
-	if refusal != nil {
-		return nil, refusal
+// newJob starts the job of a request. storedID is the {id} of its path.
+func newJob(r *http.Request, route protocol.Route, id, storedID string) *dispatch.Job {
+	job := &dispatch.Job{Route: route, StoredResponse: storedID, Arrival: time.Now(), Request: protocol.Request{
+		ID: id, Method: route.Method, Path: r.URL.Path, Query: r.URL.RawQuery,
+		Headers: []protocol.Header{{Name: "X-Request-Id", Value: id}},
+	}}
+	for _, name := range passedHeaders {
+		if values := r.Header.Values(name); len(values) > 0 {
+			job.Request.Headers = append(job.Request.Headers, protocol.Header{Name: name, Value: strings.Join(values, ",")})
+		}
 	}
-	body, err := jsonedit.Parse(data)
+	return job
+}
+
+// admit reads the request's body, and fixes the job's model and limit.
+func (s *Server) admit(w http.ResponseWriter, r *http.Request, job *dispatch.Job) *apierror.Error {
+	var refusal *apierror.Error
+	if job.Body, refusal = s.readBody(w, r); refusal != nil {
+		return refusal
+	}
+	if job.Fields, refusal = readFields(r, job); refusal != nil {
+		return refusal
+	}
+	dialect := job.Route.Dialect
+	job.Demand = prompt.Demand(dialect, job.Fields)
+	if dialect == protocol.DialectStoredResponse {
+		return nil
+	}
+	model, refusal := findModel(s.Fleet.View(), job.Fields.Get("model"))
+	if refusal != nil {
+		return refusal
+	}
+	job.Model, job.Request.Limit = model.ID, model.Limit
+	job.Request.WantsUsage = s.ForceIncludeUsage || job.Fields.Get("stream_options").Get("include_usage").Bool()
+	if dialect == protocol.DialectResponses {
+		job.StoredResponse = job.Fields.Get("previous_response_id").Text()
+	}
+	return nil
+}
+
+// readFields indexes what routing reads of a request, whatever form it came in.
+func readFields(r *http.Request, job *dispatch.Job) (*jsonedit.Object, *apierror.Error) {
+	contentType := r.Header.Get("Content-Type")
+	dialect := job.Route.Dialect
+	switch {
+	case dialect == protocol.DialectStoredResponse, job.Route.Method == http.MethodGet:
+		job.Body = nil
+		fields := jsonedit.NewObject()
+		if model := r.URL.Query().Get("model"); model != "" {
+			fields.Set("model", jsonedit.String(model))
+		}
+		return fields, nil
+	case dialect == protocol.DialectAudio, dialect == protocol.DialectOpaque && strings.HasPrefix(contentType, "multipart/"):
+		job.Request.Headers = append(job.Request.Headers, protocol.Header{Name: "Content-Type", Value: contentType})
+		return formFields(contentType, job.Body)
+	}
+	fields, err := jsonedit.Parse(job.Body)
 	if err != nil {
 		return nil, apierror.New(http.StatusBadRequest, "The request body is not a JSON object: %v.", err)
 	}
-	model, refusal := findModel(s.Fleet.View(), body.Get("model"))
-	if refusal != nil {
-		return nil, refusal
-	}
-	job := &dispatch.Job{Body: data, Model: model.ID, Demand: prompt.Demand(route.Dialect, body), Arrival: arrival}
-	job.Request = protocol.Request{
-		ID: id, Method: route.Method, Path: route.Path, Limit: model.Limit,
-		Headers:    []protocol.Header{{Name: "X-Request-Id", Value: id}},
-		WantsUsage: s.ForceIncludeUsage || body.Get("stream_options").Get("include_usage").Bool(),
-	}
-	for _, name := range passedHeaders {
-		if value := r.Header.Get(name); value != "" {
-			job.Request.Headers = append(job.Request.Headers, protocol.Header{Name: name, Value: value})
-		}
-	}
-	return job, nil
-}
-
-func (s *Server) readBody(w http.ResponseWriter, r *http.Request) ([]byte, *apierror.Error) {
-	var body bytes.Buffer
-	var err error
-	if r.ContentLength <= s.MaxPayloadSize {
-		body.Grow(int(min(max(r.ContentLength, 0), maxBodyReserve)) + bytes.MinRead)
-		if _, err = body.ReadFrom(http.MaxBytesReader(w, r.Body, s.MaxPayloadSize)); err == nil {
-			return body.Bytes(), nil
-		}
-	}
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge || err == nil {
-		return nil, apierror.New(http.StatusRequestEntityTooLarge,
-			"The request body is over the limit of %d bytes, which the router's --max-payload-size sets.", s.MaxPayloadSize)
-	}
-	return nil, apierror.New(http.StatusBadRequest, "The request body could not be read: %v.", err)
+	return fields, nil
 }

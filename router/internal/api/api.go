@@ -24,6 +24,8 @@ type Config struct {
 	Dispatcher *dispatch.Dispatcher
 	Registry   *prometheus.Registry
 
+	// AllowedRoutes are relayed beside the listed ones. ParseRoutes makes them.
+	AllowedRoutes     map[string]protocol.Route
 	MaxPayloadSize    int64
 	Shown             metrics.Shown
 	ForceIncludeUsage bool
@@ -73,15 +75,18 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) route(path, id string) (method string, handler http.HandlerFunc) {
-	if route, _, found := protocol.FindRoute(path); found {
+	if handler := s.own[path]; handler != nil {
+		return http.MethodGet, handler
+	}
+	if route, storedID, found := s.findRoute(path); found {
 		return route.Method, func(w http.ResponseWriter, r *http.Request) {
-			s.requests.WithLabelValues(route.Path, s.relay(w, r, route, id)).Inc()
+			s.requests.WithLabelValues(route.Path, s.relay(w, r, newJob(r, route, id, storedID))).Inc()
 		}
 	}
 	if model, found := strings.CutPrefix(path, "/v1/models/"); found {
 		return http.MethodGet, func(w http.ResponseWriter, _ *http.Request) { s.showModel(w, model) }
 	}
-	return http.MethodGet, s.own[path]
+	return "", nil
 }
 
 func (s *Server) health(w http.ResponseWriter, _ *http.Request) {

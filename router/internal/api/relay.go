@@ -5,22 +5,23 @@ import (
 
 	"flotilla/protocol"
 	"flotilla/protocol/jsonedit"
+	"flotilla/router/internal/dispatch"
 )
 
 // outcomeCancelled is a client that left, which is nobody's fault.
 const outcomeCancelled = "cancelled"
 
 // relay serves a request to an engine route and returns its outcome.
-func (s *Server) relay(w http.ResponseWriter, r *http.Request, route protocol.Route, id string) string {
-	job, refusal := s.admit(w, r, route, id)
-	if refusal != nil {
-		writeError(w, refusal)
+func (s *Server) relay(w http.ResponseWriter, r *http.Request, job *dispatch.Job) string {
+	reply := &reply{w: w, dialect: job.Route.Dialect}
+	if refusal := s.admit(w, r, job); refusal != nil {
+		end := protocol.EndWith(protocol.OutcomeRefused, refusal)
 		if refusal.Status == http.StatusServiceUnavailable {
-			return string(protocol.OutcomeDeclined)
+			end.Outcome = protocol.OutcomeDeclined
 		}
-		return string(protocol.OutcomeRefused)
+		reply.finish(end)
+		return string(end.Outcome)
 	}
-	reply := &reply{w: w}
 	if job.Demand.Streamed {
 		reply.keepAliveInterval = s.KeepAliveInterval
 	}
@@ -30,22 +31,24 @@ func (s *Server) relay(w http.ResponseWriter, r *http.Request, route protocol.Ro
 		return outcomeCancelled
 	}
 	end := result.End
-	if end.Report != nil && len(end.Body) > 0 {
+	if dialect := job.Route.Dialect; end.Report != nil && (dialect.Chunked() || dialect == protocol.DialectResponses) {
 		end.Body = withMetrics(end.Body, result.Stats.JSON(s.Shown))
 	}
 	reply.finish(end)
 	return string(end.Outcome)
 }
 
-// withMetrics adds the `metrics` object, if there is one, to a reply or usage chunk.
+// withMetrics adds the `metrics` object, if there is one, beside the usage of a
+// reply or of a stream's last event.
 func withMetrics(body, metrics []byte) []byte {
-	if metrics == nil {
-		return body
-	}
 	object, err := jsonedit.Parse(body)
-	if err != nil {
+	if err != nil || metrics == nil {
 		return body
 	}
-	object.Set("metrics", jsonedit.Value(metrics))
+	if response := object.Get("response"); response.IsObject() {
+		object.Set("response", response.With("metrics", jsonedit.Value(metrics)))
+	} else {
+		object.Set("metrics", jsonedit.Value(metrics))
+	}
 	return object.Bytes()
 }

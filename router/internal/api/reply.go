@@ -7,12 +7,14 @@ import (
 	"time"
 
 	"flotilla/protocol"
+	"flotilla/protocol/jsonedit"
 	"flotilla/protocol/sse"
 )
 
 // reply writes one answer to a client. The status waits for the first event, so
 // that an early failure gets its true status; after it, a failure is an error event.
 type reply struct {
+	dialect           protocol.Dialect
 	keepAliveInterval time.Duration // 0 for none
 
 	// mu keeps the keep-alive timer off the connection while an event is written.
@@ -86,13 +88,19 @@ func (r *reply) stopKeepAlive() {
 
 // finish writes the end of the answer, after stopKeepAlive.
 func (r *reply) finish(end *protocol.End) {
-	if !r.committed {
+	// The clients of these two APIs know an error by its type and its event name.
+	typed := r.dialect == protocol.DialectMessages || r.dialect == protocol.DialectResponses && r.committed
+	if typed && end.Outcome != protocol.OutcomeServed {
+		end.Event, end.Body = "error", []byte(jsonedit.Value(end.Body).With("type", `"error"`))
+	}
+	// A stream can consist of its last event alone.
+	if !r.committed && !end.Done && (end.Event == "" || end.Outcome != protocol.OutcomeServed) {
 		writeWhole(r.w, end.Status, end.Headers, end.Body)
 		return
 	}
 	var events []byte
 	if len(end.Body) > 0 {
-		events = sse.Event{Data: end.Body}.Append(events)
+		events = sse.Event{Name: []byte(end.Event), Data: end.Body}.Append(events)
 	}
 	// A failed stream has no [DONE], so it cannot pass for a finished one.
 	if end.Done {

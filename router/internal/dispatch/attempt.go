@@ -17,7 +17,7 @@ func attempt(ctx context.Context, job *Job, worker *fleet.Worker, lease *balance
 	}
 	stream, err := worker.Conn.Open()
 	if err != nil {
-		return noWorker(job.Model), nil
+		return noWorker(), nil
 	}
 	// Closing the stream is what cancels the engine's work.
 	defer stream.Close()

@@ -11,6 +11,7 @@ import (
 	"flotilla/metrics"
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
+	"flotilla/protocol/jsonedit"
 	"flotilla/router/internal/balance"
 	"flotilla/router/internal/fleet"
 )
@@ -19,10 +20,16 @@ import (
 type Job struct {
 	// Request lacks its Work, which each attempt fills in.
 	Request protocol.Request
+	Route   protocol.Route
 	Body    []byte
-	Model   string
-	Demand  balance.Demand
-	Arrival time.Time
+	// Fields holds what routing reads: the body if it is JSON, and otherwise `model` and `stream`.
+	Fields *jsonedit.Object
+	// Model is empty for a job that only StoredResponse directs.
+	Model string
+	// StoredResponse is the id of a response whose holder must serve the job.
+	StoredResponse string
+	Demand         balance.Demand
+	Arrival        time.Time
 }
 
 // Sink takes a job's progress.
@@ -54,11 +61,17 @@ func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, erro
 	admitted := time.Now()
 	// A worker that declines has not troubled its engine, so the next is asked.
 	var declined []string
+	var holder string
+	if job.StoredResponse != "" {
+		if holder, result.End = d.findHolder(ctx, job); holder == "" {
+			return result, ctx.Err()
+		}
+	}
 	for {
-		worker, lease := d.book(job, declined)
+		worker, lease := d.book(job, holder, declined)
 		if worker == nil {
 			if result.End == nil {
-				result.End = noWorker(job.Model)
+				result.End = d.unserved(job)
 			}
 			return result, nil
 		}
@@ -73,7 +86,7 @@ func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, erro
 			continue
 		}
 		result.Stats.Calls = append(result.Stats.Calls, metrics.Call{
-			Worker: worker.Name, Waited: now.Sub(admitted), Dispatched: now.Sub(job.Arrival), Report: end.Report,
+			Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: now.Sub(admitted), Dispatched: now.Sub(job.Arrival), Report: end.Report,
 		})
 		if report := end.Report; report != nil {
 			d.Collector.Observe(metrics.Engine{Model: worker.BaseModel(), Worker: worker.Name}, report)
@@ -85,16 +98,23 @@ func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, erro
 	}
 }
 
-// book chooses a ready worker that fits the job's limit, or returns nil.
-func (d *Dispatcher) book(job *Job, except []string) (*fleet.Worker, *balance.Lease) {
-	model := d.Fleet.View().Model(job.Model)
-	if model == nil {
-		return nil, nil
+// book chooses a ready worker that has the job's route and fits its limit, or
+// returns nil. If holder is set, only that worker will do.
+func (d *Dispatcher) book(job *Job, holder string, except []string) (*fleet.Worker, *balance.Lease) {
+	view := d.Fleet.View()
+	candidates := view.Workers
+	if job.Model != "" {
+		model := view.Model(job.Model)
+		if model == nil {
+			return nil, nil
+		}
+		candidates = model.Ready
 	}
-	workers := make([]*fleet.Worker, 0, len(model.Ready))
-	accounts := make([]*balance.Account, 0, len(model.Ready))
-	for _, worker := range model.Ready {
-		if worker.MaxModelLen >= job.Request.Limit && !slices.Contains(except, worker.StartID) {
+	workers := make([]*fleet.Worker, 0, len(candidates))
+	accounts := make([]*balance.Account, 0, len(candidates))
+	for _, worker := range candidates {
+		if worker.State == protocol.StateReady && worker.MaxModelLen >= job.Request.Limit && worker.HasRoute(job.Route) &&
+			(holder == "" || worker.Name == holder) && !slices.Contains(except, worker.StartID) {
 			workers, accounts = append(workers, worker), append(accounts, worker.Account)
 		}
 	}
@@ -105,7 +125,15 @@ func (d *Dispatcher) book(job *Job, except []string) (*fleet.Worker, *balance.Le
 	return workers[chosen], lease
 }
 
-// noWorker is the end of a request for a model that nobody can serve now.
-func noWorker(model string) *protocol.End {
-	return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable, "No worker is ready to serve the model `%s`. Try again shortly.", model))
+// unserved is the end of a job that no worker can take now.
+func (d *Dispatcher) unserved(job *Job) *protocol.End {
+	if model := d.Fleet.View().Model(job.Model); model != nil && model.LacksRoute(job.Route) {
+		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
+			"No engine that serves the model `%s` has the route %s.", job.Model, job.Route.Path))
+	}
+	return noWorker()
+}
+
+func noWorker() *protocol.End {
+	return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable, "No worker is ready to serve this request. Try again shortly."))
 }

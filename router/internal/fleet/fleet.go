@@ -23,8 +23,7 @@ const expiryInterval = 30 * time.Second
 // Config holds a Fleet's settings.
 type Config struct {
 	StartID string
-	// MaxModelLen caps the limit of every model; 0 is no cap.
-	MaxModelLen int
+	Bounds  Bounds
 	// Compression says when large messages to and from a worker are compressed.
 	Compression Compression
 	Balancer    *balance.Balancer
@@ -123,7 +122,7 @@ func (f *Fleet) update(change func()) {
 		}
 	}
 	last := f.View()
-	next := last.next(listed(f.peers), f.config.MaxModelLen, time.Now())
+	next := last.next(listed(f.peers), f.config.Bounds, time.Now())
 	f.config.OnView(next)
 	f.view.Store(next)
 	logChanges(f.config.Logger, last, next)

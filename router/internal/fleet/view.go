@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -14,6 +15,9 @@ import (
 // departedModelLife is how long a model that has lost its last worker is still
 // known. Its clients get a 503 meanwhile, which they retry, rather than a 404.
 const departedModelLife = 10 * time.Minute
+
+// StateExcluded is the state of a worker that the router holds out of the fleet.
+const StateExcluded protocol.State = "excluded"
 
 // Worker is one life of a worker process, as seen at one moment.
 type Worker struct {
@@ -34,10 +38,15 @@ func (w *Worker) BaseModel() string {
 	return w.Models[0].ID
 }
 
+// HasRoute reports whether the worker's engine has the route, or may have it.
+func (w *Worker) HasRoute(route protocol.Route) bool {
+	return route.Unlisted || slices.Contains(w.Routes, route.Path)
+}
+
 // bindsLimit reports whether the worker counts towards the fleet limit. Health
 // plays no part: a flapping engine must not toggle 400s.
 func (w *Worker) bindsLimit() bool {
-	return w.MaxModelLen > 0 && w.State != protocol.StateDraining
+	return w.MaxModelLen > 0 && w.State != protocol.StateDraining && w.State != StateExcluded
 }
 
 // Model is a name that clients can ask for.
@@ -52,7 +61,13 @@ type Model struct {
 	// Ready holds the workers that can take a request for it now.
 	Ready []*Worker
 
+	workers  []*Worker // those that count towards Limit
 	departed time.Time // when it lost its last worker; zero while it has one
+}
+
+// LacksRoute reports whether the model has workers, and none of them the route.
+func (m *Model) LacksRoute(route protocol.Route) bool {
+	return len(m.workers) > 0 && !slices.ContainsFunc(m.workers, func(w *Worker) bool { return w.HasRoute(route) })
 }
 
 // View is the fleet at one moment. It is never changed once published.
@@ -89,8 +104,21 @@ func (v *View) Ready() bool {
 	return slices.ContainsFunc(v.Models, func(m *Model) bool { return len(m.Ready) > 0 })
 }
 
-// next returns the view that follows v. A limitCap of 0 is none.
-func (v *View) next(workers []*Worker, limitCap int, now time.Time) *View {
+// Bounds are an operator's bounds on the limit of every model. 0 is none.
+type Bounds struct {
+	// Min holds out the workers that would bring the limit below it.
+	Min int
+	Max int
+}
+
+// next returns the view that follows v.
+func (v *View) next(workers []*Worker, bounds Bounds, now time.Time) *View {
+	for _, worker := range workers {
+		if worker.bindsLimit() && worker.MaxModelLen < bounds.Min {
+			worker.State = StateExcluded
+			worker.Reason = fmt.Sprintf("its limit of %d is under the router's --min-model-len of %d", worker.MaxModelLen, bounds.Min)
+		}
+	}
 	slices.SortFunc(workers, func(a, b *Worker) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.StartID, b.StartID))
 	})
@@ -100,8 +128,8 @@ func (v *View) next(workers []*Worker, limitCap int, now time.Time) *View {
 		if model.Created = now; v.byID[id] != nil {
 			model.Created = v.byID[id].Created
 		}
-		if limitCap > 0 && limitCap < model.Limit {
-			model.Limit, model.LimitedBy = limitCap, ""
+		if bounds.Max > 0 && bounds.Max < model.Limit {
+			model.Limit, model.LimitedBy = bounds.Max, ""
 		}
 	}
 	for id, model := range v.byID {
@@ -109,7 +137,7 @@ func (v *View) next(workers []*Worker, limitCap int, now time.Time) *View {
 			continue
 		}
 		kept := *model
-		if kept.Ready = nil; kept.departed.IsZero() {
+		if kept.Ready, kept.workers = nil, nil; kept.departed.IsZero() {
 			kept.departed = now
 		}
 		// An unloaded adapter is simply gone, and an empty fleet forgets nothing.
@@ -147,7 +175,7 @@ func servedModels(workers []*Worker) map[string]*Model {
 			if model.Limit == 0 || binding.MaxModelLen < model.Limit {
 				model.Limit, model.LimitedBy = binding.MaxModelLen, binding.Name
 			}
-			if worker.State == protocol.StateReady {
+			if model.workers = append(model.workers, worker); worker.State == protocol.StateReady {
 				model.Ready = append(model.Ready, worker)
 			}
 		}

@@ -67,6 +67,9 @@ type Traits struct {
 	// ClampsAtLimit says that the engine either serves a request as the fleet
 	// would at the engine's own limit, or refuses it with a 400 before any output.
 	ClampsAtLimit bool
+	// NegativeBudgetIsEndless says that a negative max_tokens means no budget, where
+	// other engines refuse it.
+	NegativeBudgetIsEndless bool
 	// Truncates says that the engine knows truncate_prompt_tokens.
 	Truncates bool
 }

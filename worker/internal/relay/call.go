@@ -6,10 +6,11 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/url"
+	"slices"
 	"strings"
 	"time"
 
-	"flotilla/metrics"
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
 	"flotilla/protocol/jsonedit"
@@ -31,7 +32,8 @@ type Call struct {
 	// Send passes an event on to the router. It waits while the client is behind.
 	Send func(kind protocol.Kind, event []byte) error
 
-	body *jsonedit.Object
+	body *jsonedit.Object // nil unless the body is a JSON object
+	raw  []byte
 	// wantsRunningUsage says that the client asked for usage on every chunk.
 	wantsRunningUsage bool
 	sent              time.Time // when the engine was called
@@ -40,17 +42,38 @@ type Call struct {
 
 // Run returns when the engine has finished, or ctx has ended.
 func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
+	if !c.Route.Dialect.Generates() && c.Route.Dialect != protocol.DialectTokenize {
+		c.raw = body
+		c.body, _ = jsonedit.Parse(body) // nil for an upload, or for no body
+		return c.exchange(ctx)
+	}
 	var err error
 	if c.body, err = jsonedit.Parse(body); err != nil {
 		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest, "The request body is not a JSON object: %v.", err))
 	}
-	if !c.Route.Dialect.Generates() {
+	c.body.DropShadowed()
+	switch dialect := c.Route.Dialect; {
+	case dialect == protocol.DialectTokenize:
 		return c.exchange(ctx)
-	}
-	if c.body.Get("stream").Bool() {
+	case dialect == protocol.DialectResponses:
+		c.nameResponse()
+	case dialect.Chunked() && c.body.Get("stream").Bool():
 		c.askForUsage()
 	}
 	return c.exchangeWithinLimit(ctx)
+}
+
+// nameResponse gives a response that the engine may store an id that leads back here.
+func (c *Call) nameResponse() {
+	stores := slices.Contains(c.Adapter.Traits().Routes, "/v1/responses/{id}")
+	if stores && c.body.Get("store") != jsonedit.False && !c.body.Get("request_id").IsSet() {
+		c.body.Set("request_id", jsonedit.String(protocol.NewResponseID(c.Worker)))
+	}
+}
+
+func (c *Call) send(kind protocol.Kind, event []byte) error {
+	c.relayed = true
+	return c.Send(kind, event)
 }
 
 // askForUsage makes the engine end its stream with usage, which the statistics need.
@@ -68,7 +91,7 @@ func (c *Call) askForUsage() {
 }
 
 func (c *Call) limited() limit.Request {
-	return limit.Request{Body: c.body, Dialect: c.Route.Dialect, Limit: c.Request.Limit, Engine: c.Adapter, EngineLimit: c.EngineLimit}
+	return limit.Request{Body: c.body, Dialect: c.Route.Dialect, Limit: c.Request.Limit, Traits: c.Adapter.Traits(), EngineLimit: c.EngineLimit}
 }
 
 func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
@@ -83,7 +106,7 @@ func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
 		refusal = end
 	}
 	before := c.body.Value()
-	err := c.limited().Fit(ctx)
+	err := c.limited().Fit(ctx, c.count)
 	if tooLong, ok := errors.AsType[*apierror.Error](err); ok {
 		return protocol.EndWith(protocol.OutcomeRefused, tooLong)
 	}
@@ -99,13 +122,17 @@ func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
 // exchange sends the body to the engine and relays the answer.
 func (c *Call) exchange(ctx context.Context) *protocol.End {
 	c.sent = time.Now()
-	response, err := c.Adapter.Send(ctx, engine.Request{Route: c.Route, Target: c.Request.Path, Headers: c.Request.Headers, JSON: c.body})
+	target := url.URL{Path: c.Request.Path, RawQuery: c.Request.Query}
+	response, err := c.Adapter.Send(ctx, engine.Request{Route: c.Route, Target: target.RequestURI(), Headers: c.Request.Headers, JSON: c.body, Raw: c.raw})
 	if err != nil {
 		return engineLost(err)
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusOK && strings.HasPrefix(response.Header.Get("Content-Type"), sse.ContentType) {
-		return c.relayStream(response.Body)
+		if c.Route.Dialect.Chunked() {
+			return c.relayChunks(response.Body)
+		}
+		return c.relayEvents(response.Body)
 	}
 	body, err := engine.ReadBody(response)
 	if err != nil {
@@ -116,30 +143,6 @@ func (c *Call) exchange(ctx context.Context) *protocol.End {
 		return engineError(end)
 	}
 	return c.finishReply(end)
-}
-
-// finishReply adapts a reply that was not streamed.
-func (c *Call) finishReply(end *protocol.End) *protocol.End {
-	if c.Route.Dialect == protocol.DialectOpaque {
-		return end
-	}
-	reply, err := jsonedit.Parse(end.Body)
-	if err != nil {
-		return badReply("its reply is not a JSON object: %v", err)
-	}
-	if c.Route.Dialect == protocol.DialectTokenize {
-		reply.Set("max_model_len", jsonedit.Int(c.Request.Limit))
-	} else {
-		end.Report = &metrics.Report{Usage: readUsage(reply.Get("usage"))}
-		c.Adapter.TakeFigures(reply, end.Report)
-		for choice := range reply.Get("choices").Elements() {
-			end.Report.Sequences++
-			end.Report.FinishReason = choice.Get("finish_reason").Text()
-		}
-		c.completeReport(end.Report, tokenTimes{}, time.Now())
-	}
-	end.Body = reply.Bytes()
-	return end
 }
 
 func replyHeaders(header http.Header) (kept []protocol.Header) {

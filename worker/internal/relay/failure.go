@@ -21,6 +21,8 @@ func badReply(format string, args ...any) *protocol.End {
 	return protocol.EndWith(protocol.OutcomeFailed, apierror.New(http.StatusBadGateway, "The engine failed: "+format+".", args...))
 }
 
+func unfinished() *protocol.End { return badReply("its stream ended before the answer was finished") }
+
 // engineLost ends a call whose connection to the engine failed.
 func engineLost(err error) *protocol.End {
 	switch {
@@ -33,7 +35,7 @@ func engineLost(err error) *protocol.End {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		err = op.Err
 	}
-	return badReply("the connection to it broke: %v", err)
+	return badReply("%v", err)
 }
 
 // engineError classifies an engine's error reply. A 4xx passes unchanged, and

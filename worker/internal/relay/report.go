@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"flotilla/metrics"
-	"flotilla/protocol/jsonedit"
 )
 
 // tokenTimes is when a stream's output reached the worker. Both are zero until some has.
@@ -12,17 +11,11 @@ type tokenTimes struct {
 	first, last time.Time
 }
 
-func readUsage(usage jsonedit.Value) *metrics.Usage {
-	prompt, hasPrompt := usage.Get("prompt_tokens").Int()
-	completion, hasCompletion := usage.Get("completion_tokens").Int()
-	if !hasPrompt || !hasCompletion || prompt < 0 || completion < 0 {
-		return nil
+// mark notes that output has just arrived.
+func (t *tokenTimes) mark() {
+	if t.last = time.Now(); t.first.IsZero() {
+		t.first = t.last
 	}
-	counts := &metrics.Usage{Prompt: prompt, Completion: completion}
-	if cached, ok := usage.Get("prompt_tokens_details").Get("cached_tokens").Int(); ok && cached >= 0 {
-		counts.Cached = &cached
-	}
-	return counts
 }
 
 // completeReport adds what the worker knows to the engine's figures.

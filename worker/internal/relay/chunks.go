@@ -31,7 +31,7 @@ type chunkStream struct {
 	finishKind protocol.Kind
 }
 
-func (c *Call) relayStream(body io.ReadCloser) *protocol.End {
+func (c *Call) relayChunks(body io.ReadCloser) *protocol.End {
 	s := &chunkStream{call: c}
 	for events := sse.NewReader(body, protocol.MaxReply); ; {
 		event, err := events.Next()
@@ -72,7 +72,7 @@ func (s *chunkStream) relayChunk() error {
 		return nil
 	}
 	if usage := s.chunk.Get("usage"); usage.IsSet() {
-		s.report.Usage = readUsage(usage)
+		s.report.Usage = openAIUsage(usage)
 		final := s.chunk.Clone()
 		final.Set("choices", "[]")
 		s.usageChunk = final.Append(s.usageChunk[:0])
@@ -95,9 +95,7 @@ func (s *chunkStream) relayChunk() error {
 	}
 	// The token that ends an answer has no text, so a finish counts as the last one.
 	if kind == protocol.KindTokens || finished && !s.times.first.IsZero() {
-		if s.times.last = time.Now(); s.times.first.IsZero() {
-			s.times.first = s.times.last
-		}
+		s.times.mark()
 	}
 
 	if err := s.releaseFinish(); err != nil {
@@ -148,8 +146,7 @@ func (s *chunkStream) readChoice(choice jsonedit.Value) (output, finishes bool) 
 func (s *chunkStream) send(kind protocol.Kind, chunk *jsonedit.Object) error {
 	s.data = chunk.Append(s.data[:0])
 	s.event = sse.Event{Data: s.data}.Append(s.event[:0])
-	s.call.relayed = true
-	return s.call.Send(kind, s.event)
+	return s.call.send(kind, s.event)
 }
 
 func (s *chunkStream) releaseFinish() error {
@@ -166,7 +163,7 @@ func (s *chunkStream) releaseFinish() error {
 
 func (s *chunkStream) end() *protocol.End {
 	if s.report.Sequences == 0 || len(s.open) > 0 {
-		return badReply("its stream ended before the answer was finished")
+		return unfinished()
 	}
 	if err := s.releaseFinish(); err != nil {
 		return engineLost(err)

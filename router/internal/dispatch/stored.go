@@ -1,0 +1,68 @@
+package dispatch
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/router/internal/balance"
+	"flotilla/router/internal/fleet"
+)
+
+const (
+	fetchRoute    = "/v1/responses/{id}"
+	searchTimeout = 5 * time.Second
+)
+
+// findHolder returns the name of the worker that holds the job's stored response.
+func (d *Dispatcher) findHolder(ctx context.Context, job *Job) (string, *protocol.End) {
+	id := job.StoredResponse
+	workers := d.Fleet.View().Workers
+	if protocol.NamesHolder(id) {
+		if at := slices.IndexFunc(workers, func(w *fleet.Worker) bool { return protocol.Holds(w.Name, id) }); at >= 0 {
+			return workers[at].Name, nil
+		}
+	} else if protocol.IsPlainID(id) {
+		if holder := d.search(ctx, job, workers); holder != "" {
+			return holder, nil
+		}
+	}
+	return "", protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
+		"No worker holds the response `%.200s`. A stored response lasts only as long as the engine that made it.", id).About("response_id"))
+}
+
+// search asks every engine that stores responses. It is for ids that a client or
+// an engine chose itself.
+func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Worker) string {
+	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
+	defer cancel()
+	fetch := &Job{Request: protocol.Request{ID: job.Request.ID, Method: http.MethodGet, Path: "/v1/responses/" + job.StoredResponse}}
+	found := make(chan string, len(workers))
+	var asking sync.WaitGroup
+	for _, worker := range workers {
+		if worker.State != protocol.StateReady || !slices.Contains(worker.Routes, fetchRoute) {
+			continue
+		}
+		asking.Go(func() {
+			_, lease := d.Balancer.Book([]*balance.Account{worker.Account}, balance.Demand{Sequences: 1})
+			defer lease.Release()
+			if end, err := attempt(ctx, fetch, worker, lease, discard{}); err == nil && end.Outcome == protocol.OutcomeServed {
+				found <- worker.Name
+				cancel()
+			}
+		})
+	}
+	asking.Wait()
+	close(found)
+	return <-found
+}
+
+// discard is a sink for calls of the router's own.
+type discard struct{}
+
+func (discard) Dispatched(string)        {}
+func (discard) Event([]byte, bool) error { return nil }

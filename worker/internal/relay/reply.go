@@ -1,0 +1,50 @@
+package relay
+
+import (
+	"time"
+
+	"flotilla/metrics"
+	"flotilla/protocol"
+	"flotilla/protocol/jsonedit"
+)
+
+// finishReply adapts a reply that was not streamed, and reads its figures.
+func (c *Call) finishReply(end *protocol.End) *protocol.End {
+	dialect := c.Route.Dialect
+	if dialect == protocol.DialectOpaque || dialect == protocol.DialectAudio {
+		return end
+	}
+	reply, err := jsonedit.Parse(end.Body)
+	if err != nil {
+		// SGLang answers a batch, and some engines a reranking, with an array.
+		if jsonedit.Value(end.Body).IsArray() && !dialect.Chunked() {
+			return end
+		}
+		return badReply("its reply is not a JSON object: %v", err)
+	}
+	switch {
+	case dialect == protocol.DialectTokenize:
+		reply.Set("max_model_len", jsonedit.Int(c.Request.Limit))
+	case dialect == protocol.DialectPooling:
+		if usage := newUsage(reply.Get("usage").Get("prompt_tokens"), "0", ""); usage != nil {
+			end.Report = &metrics.Report{Usage: usage, Sequences: max(reply.Get("data").Len(), reply.Get("results").Len()), FinishReason: "stop"}
+		}
+	case dialect.Chunked():
+		end.Report = &metrics.Report{Usage: openAIUsage(reply.Get("usage"))}
+		for choice := range reply.Get("choices").Elements() {
+			end.Report.Sequences++
+			end.Report.FinishReason = choice.Get("finish_reason").Text()
+		}
+	case dialect.Generates():
+		// A response that runs in the background has nothing to report yet.
+		if finish := readFinish(dialect, reply.Value()); finish != "" {
+			end.Report = &metrics.Report{Usage: readUsage(dialect, reply.Value()), Sequences: 1, FinishReason: finish}
+		}
+	}
+	if end.Report != nil && dialect.Generates() {
+		c.Adapter.TakeFigures(reply, end.Report)
+		c.completeReport(end.Report, tokenTimes{}, time.Now())
+	}
+	end.Body = reply.Bytes()
+	return end
+}

@@ -20,6 +20,8 @@ func Detect(ctx context.Context, client *Client, statedLimit int) (Adapter, erro
 	switch models[0].OwnedBy {
 	case "vllm", "vllm-frontend-rs":
 		return detectVLLM(ctx, client, models)
+	case "llamacpp":
+		return detectLlamaCpp(ctx, client)
 	}
 	return detectOther(ctx, client, models, statedLimit)
 }

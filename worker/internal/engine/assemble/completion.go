@@ -1,0 +1,108 @@
+package assemble
+
+import (
+	"cmp"
+
+	"flotilla/protocol/jsonedit"
+	"flotilla/protocol/sse"
+)
+
+// completion builds the reply of the chat or the completions route.
+type completion struct {
+	chat    bool
+	choices map[int]*choice
+	bytes   int
+	// summary is the chunk with the usage and timings of the first choice, which
+	// are the ones that the server puts in a whole reply.
+	summary jsonedit.Value
+	latest  *choice // the one that the next usage is about
+	done    bool
+}
+
+type choice struct {
+	// last is the latest chunk's choice, which in the end has the finish reason.
+	last               jsonedit.Value
+	content, reasoning text
+	calls              map[int]*toolCall
+	// logprobs lacks the tokens that the stream has no chunk for, such as a chat's last.
+	logprobs []jsonedit.Value
+}
+
+type toolCall struct {
+	id              jsonedit.Value
+	name, arguments text
+}
+
+func (c *completion) size() int { return c.bytes }
+
+func (c *completion) add(chunk jsonedit.Value) {
+	c.done = chunk == sse.Done
+	for piece := range chunk.Get("choices").Elements() {
+		c.latest = part(c.choices, piece)
+		c.bytes += c.latest.add(piece)
+	}
+	if chunk.Get("usage").IsSet() && c.latest == c.choices[0] {
+		c.summary = chunk
+	}
+}
+
+func (c *choice) add(piece jsonedit.Value) (bytes int) {
+	c.last = piece
+	delta := piece.Get("delta")
+	bytes = c.content.add(cmp.Or(piece.Get("text"), delta.Get("content"))) + c.reasoning.add(delta.Get("reasoning_content"))
+	for piece := range delta.Get("tool_calls").Elements() {
+		if c.calls == nil {
+			c.calls = map[int]*toolCall{}
+		}
+		call, function := part(c.calls, piece), piece.Get("function")
+		call.id = cmp.Or(piece.Get("id"), call.id)
+		bytes += call.name.add(function.Get("name")) + call.arguments.add(function.Get("arguments"))
+	}
+	for token := range piece.Get("logprobs").Get("content").Elements() {
+		c.logprobs = append(c.logprobs, token)
+		bytes += len(token)
+	}
+	return bytes
+}
+
+func (c *completion) reply() jsonedit.Value {
+	if !c.done || c.summary == "" {
+		return ""
+	}
+	for _, choice := range c.choices {
+		if !choice.last.Get("finish_reason").IsSet() {
+			return ""
+		}
+	}
+	if c.chat {
+		return c.summary.With("object", `"chat.completion"`).With("choices", list(c.choices, (*choice).asMessage))
+	}
+	return c.summary.With("choices", list(c.choices, (*choice).asText))
+}
+
+func (c *choice) asText() jsonedit.Value {
+	return c.withLogprobs(c.last.With("text", c.content.value()))
+}
+
+func (c *choice) asMessage() jsonedit.Value {
+	message := jsonedit.Value(`{"role":"assistant"}`).With("content", c.content.value())
+	if len(c.reasoning) > 0 {
+		message = message.With("reasoning_content", c.reasoning.value())
+	}
+	if len(c.calls) > 0 {
+		message = message.With("tool_calls", list(c.calls, (*toolCall).value))
+	}
+	return c.withLogprobs(c.last.With("delta", "").With("message", message))
+}
+
+func (c *choice) withLogprobs(choice jsonedit.Value) jsonedit.Value {
+	if len(c.logprobs) == 0 {
+		return choice
+	}
+	return choice.With("logprobs", `{"content":`+jsonedit.Array(c.logprobs...)+`}`)
+}
+
+func (t *toolCall) value() jsonedit.Value {
+	function := `{"name":` + t.name.value() + `,"arguments":` + t.arguments.value() + `}`
+	return jsonedit.Value(`{"type":"function"}`).With("function", function).With("id", t.id)
+}

@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/protocol/jsonedit"
+	"flotilla/protocol/sse"
+	"flotilla/worker/internal/engine/assemble"
+)
+
+func (l *llamaCpp) Send(ctx context.Context, request Request) (*http.Response, error) {
+	switch {
+	case request.JSON == nil:
+	case request.Route.Path == "/tokenize":
+		return llamaReply(l.tokenize(ctx, request.JSON))
+	case request.Route.Path == "/detokenize":
+		return llamaReply(l.detokenize(ctx, request.JSON))
+	case request.Route.Dialect.Generates():
+		return l.generate(ctx, request)
+	}
+	return l.pass(ctx, request)
+}
+
+// generate has the server stream even if the client does not. A busy server never
+// notices that a non-streamed client has left, and generates to the end.
+func (l *llamaCpp) generate(ctx context.Context, request Request) (*http.Response, error) {
+	body, dialect := request.JSON.Clone(), request.Route.Dialect
+	if err := settleBudget(body, dialect, l.Traits().DefaultMaxTokens); err != nil {
+		return llamaReply("", err)
+	}
+	clientStreams, wantsTimings := body.Get("stream").Bool(), body.Get(llamaTimingsField) == jsonedit.True
+	body.Set("stream", jsonedit.True)
+	if !clientStreams {
+		prepareForAssembly(body, dialect)
+	}
+	request.JSON = body
+	// The server closes the connection after a stream, without saying so unless asked to.
+	request.Headers = append(slices.Clip(request.Headers), protocol.Header{Name: "Connection", Value: "close"})
+	response, err := l.pass(ctx, request)
+	if err != nil || !strings.HasPrefix(response.Header.Get("Content-Type"), sse.ContentType) {
+		return response, err
+	}
+	response.Body = closeNotifier{response.Body, sync.OnceFunc(l.gauge.requestEnded)}
+	if clientStreams {
+		return response, nil
+	}
+	defer func() { _ = response.Body.Close() }()
+	reply, err := assemble.Reply(dialect, response.Body)
+	if wantsTimings && reply.Get("timings").IsSet() {
+		reply = reply.With(llamaTimingsField, jsonedit.True)
+	}
+	return llamaReply(reply, err)
+}
+
+// prepareForAssembly asks for all that a whole reply holds, and for nothing that only a stream has.
+func prepareForAssembly(body *jsonedit.Object, dialect protocol.Dialect) {
+	body.Delete(llamaTimingsField)
+	body.Delete("return_progress")
+	if dialect != protocol.DialectChat {
+		return
+	}
+	body.Set("stream_options", `{"include_usage":true}`)
+	// A stream with tools refuses `logprobs`, but not the field that it stands for.
+	if body.Get("logprobs") == jsonedit.True && !body.Get("tools").IsEmpty() {
+		const defaultAlternatives = "20"
+		body.Set("n_probs", defaultAlternatives)
+		if alternatives := body.Get("top_logprobs"); alternatives.IsSet() {
+			body.Set("n_probs", alternatives)
+		}
+		body.Delete("logprobs")
+		body.Delete("top_logprobs")
+	}
+}
+
+// llamaBadInput matches the messages of the 500s that a request's own content
+// causes. Left as they are, they would count against the engine.
+var llamaBadInput = regexp.MustCompile(`^\[json\.exception\.(parse_error|out_of_range|type_error\.30)` +
+	`|^Failed to parse (tools|messages)|^'\w+' is required|^Cannot use both|Jinja Exception|input is not supported` +
+	`|is too large to process`)
+
+// pass sends a request as it is, and gives a failure its true status.
+func (l *llamaCpp) pass(ctx context.Context, request Request) (*http.Response, error) {
+	response, err := l.client.Send(ctx, request)
+	if err != nil || response.StatusCode != http.StatusInternalServerError {
+		return response, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := ReadBody(response)
+	if err != nil {
+		return nil, err
+	}
+	if llamaBadInput.MatchString(jsonedit.Value(body).Get("error").Get("message").Text()) {
+		return llamaResponse(http.StatusBadRequest, asBadRequest(body)), nil
+	}
+	return llamaResponse(response.StatusCode, body), nil
+}
+
+func asBadRequest(failure []byte) []byte {
+	return apierror.New(http.StatusBadRequest, "%s", jsonedit.Value(failure).Get("error").Get("message").Text()).Body()
+}
+
+// llamaReply returns a reply that the adapter made, or its error if that is one for the client.
+func llamaReply(reply jsonedit.Value, err error) (*http.Response, error) {
+	if refusal, ok := errors.AsType[*apierror.Error](err); ok {
+		return llamaResponse(refusal.Status, refusal.Body()), nil
+	}
+	if refusal, ok := errors.AsType[*StatusError](err); ok {
+		return llamaResponse(refusal.Status, refusal.Body), nil
+	}
+	if failure, ok := errors.AsType[*assemble.Failure](err); ok {
+		return llamaResponse(failure.Status, failure.Body), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return llamaResponse(http.StatusOK, []byte(reply)), nil
+}
+
+func llamaResponse(status int, body []byte) *http.Response {
+	return &http.Response{
+		StatusCode:    status,
+		Header:        http.Header{"Content-Type": {"application/json"}},
+		ContentLength: int64(len(body)),
+		Body:          io.NopCloser(bytes.NewReader(body)),
+	}
+}
+
+type closeNotifier struct {
+	io.ReadCloser
+	notify func()
+}
+
+func (c closeNotifier) Close() error {
+	c.notify()
+	return c.ReadCloser.Close()
+}

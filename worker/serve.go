@@ -62,13 +62,13 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 func (w *worker) status() *protocol.Status {
 	seen := w.prober.Engine()
 	status := &protocol.Status{State: seen.State, Reason: seen.Reason, Models: seen.Catalog.Models, MaxModelLen: seen.Catalog.MaxModelLen}
-	if w.maxModelLen > 0 {
-		status.MaxModelLen = min(status.MaxModelLen, w.maxModelLen)
+	if w.config.MaxModelLen > 0 {
+		status.MaxModelLen = min(status.MaxModelLen, w.config.MaxModelLen)
 	}
 	if seen.Adapter != nil {
 		traits := seen.Adapter.Traits()
 		status.Engine, status.EngineVersion, status.Routes = traits.Name, traits.Version, traits.Routes
-		status.WeightsVersion, status.KVCacheTokens = cmp.Or(w.weightsVersion, seen.Catalog.WeightsVersion), traits.KVCacheTokens
+		status.WeightsVersion, status.KVCacheTokens = cmp.Or(w.config.WeightsVersion, seen.Catalog.WeightsVersion), traits.KVCacheTokens
 	}
 	select {
 	case <-w.draining:

@@ -1,20 +1,16 @@
-// Package worker puts one inference engine into a fleet.
 package worker
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"net"
+	"math"
 	"net/netip"
-	"net/url"
-	"os"
 	"time"
 
 	"flotilla/cluster"
 	"flotilla/protocol"
 	"flotilla/protocol/link"
-	"flotilla/worker/internal/engine"
 	"flotilla/worker/internal/ledger"
 	"flotilla/worker/internal/probe"
 )
@@ -24,101 +20,83 @@ const (
 	requestWindow = 1 << 20
 	// maxRequest is a last guard; the router's --max-payload-size is the limit that counts.
 	maxRequest = 2 << 30
+	// farewellWait is how long calls that were cut get to tell their routers why.
+	farewellWait = 2 * time.Second
 )
 
-// Config holds a worker's settings. Each has a flag of `flotilla worker`.
-type Config struct {
-	Name           string // empty for host:engine-port
-	EngineURL      string
-	EngineAPIKey   string
-	MaxModelLen    int    // 0 for the engine's own limit
-	WeightsVersion string // empty for what the engine says
+// errDrained is the cause with which the end of a drain cuts calls.
+var errDrained = errors.New("the worker is shutting down and its drain timeout has passed")
 
-	Seeds         []string
-	ClusterName   string
-	ClusterHost   string
-	AdvertiseHost string
-	GossipPort    int // 0 for a free one
-	LinkPort      int // 0 for a free one
-
-	DrainTimeout time.Duration
-	Logger       *slog.Logger
-}
-
-// worker serves the streams that routers open.
+// worker is one member of the fleet. It serves the streams that routers open.
 type worker struct {
-	name           string
-	maxModelLen    int
-	weightsVersion string
-	prober         *probe.Prober
-	ledger         *ledger.Ledger
-	draining       <-chan struct{}
-	log            *slog.Logger
+	config   *Config
+	name     string
+	prober   *probe.Prober
+	ledger   *ledger.Ledger
+	draining chan struct{}
+	log      *slog.Logger
+
+	// Set by join.
+	listener *link.Listener
+	node     *cluster.Node
 }
 
-// Run serves until ctx ends. It then takes no new work, lets running requests
-// finish for up to DrainTimeout, and leaves the fleet.
-func Run(ctx context.Context, config Config) error {
-	client, err := engine.NewClient(config.EngineURL, config.EngineAPIKey)
-	if err != nil {
-		return err
+func newWorker(config *Config, name string, prober *probe.Prober) *worker {
+	w := &worker{
+		config: config, name: name, prober: prober, ledger: ledger.New(),
+		draining: make(chan struct{}), log: config.Logger.With("worker", name),
 	}
-	defer client.Close()
-	if config.Name == "" {
-		config.Name = defaultName(client.URL())
-	}
-	log := config.Logger.With("worker", config.Name)
-	w := &worker{name: config.Name, maxModelLen: config.MaxModelLen, weightsVersion: config.WeightsVersion, ledger: ledger.New(), draining: ctx.Done(), log: log}
-	w.prober = probe.New(client, config.MaxModelLen, w.ledger.SetEngineLoad, log)
+	prober.ReportLoad(w.ledger.SetEngineLoad)
+	return w
+}
 
-	address, err := cluster.ResolveAddress(ctx, config.ClusterHost, config.AdvertiseHost, config.Seeds, log)
-	if ctx.Err() != nil {
-		return nil
-	} else if err != nil {
-		return err
+func (w *worker) join(address cluster.Address, rank int) (err error) {
+	linkPort, gossipPort := portOfRank(w.config.LinkPort, rank), portOfRank(w.config.GossipPort, rank)
+	if linkPort > math.MaxUint16 {
+		return fmt.Errorf("--link-port %d leaves no port for rank %d", w.config.LinkPort, rank)
 	}
 	startID := cluster.NewStartID()
-	listener, err := link.Listen(netip.AddrPortFrom(address.Bind, uint16(config.LinkPort)), link.Config{
+	w.listener, err = link.Listen(netip.AddrPortFrom(address.Bind, uint16(linkPort)), link.Config{
 		StartID: startID, Window: requestWindow, MaxMessage: maxRequest,
 	}, w.serve)
 	if err != nil {
 		return fmt.Errorf("%w; choose another --link-port or --cluster-host", err)
 	}
-	defer listener.Close()
-	node, err := cluster.Join(cluster.Config{
-		Name: config.Name, Role: cluster.RoleWorker, StartID: startID, Protocol: protocol.Version,
-		LinkPort: int(listener.Addr().Port()), ClusterName: config.ClusterName,
-		Address: address, Port: config.GossipPort, Seeds: config.Seeds, Linked: listener.Linked, Logger: log,
+	w.node, err = cluster.Join(cluster.Config{
+		Name: w.name, Role: cluster.RoleWorker, StartID: startID, Protocol: protocol.Version,
+		LinkPort: int(w.listener.Addr().Port()), ClusterName: w.config.ClusterName,
+		Address: address, Port: gossipPort, Seeds: w.config.Seeds, Linked: w.listener.Linked, Logger: w.log,
 	})
 	if err != nil {
-		return err
+		w.listener.Close()
 	}
-	log.Info("listening", "gossip", node.Addr(), "link", listener.Addr().String(), "engine_url", client.URL().Redacted())
-
-	w.prober.Run(ctx)
-	w.drain(config.DrainTimeout)
-	return node.Close()
+	return err
 }
 
-func (w *worker) drain(timeout time.Duration) {
+func portOfRank(port, rank int) int {
+	if port == 0 {
+		return 0
+	}
+	return port + rank
+}
+
+// leave drains the worker and takes it out of the fleet.
+func (w *worker) leave() {
 	w.log.Info("draining")
+	close(w.draining)
+	empty := w.ledger.Close()
 	select {
-	case <-w.ledger.Close():
-	case <-time.After(timeout):
+	case <-empty:
+	case <-time.After(w.config.DrainTimeout):
 		w.log.Warn("requests are still running at the end of --drain-timeout; cutting them off")
-	}
-}
-
-// defaultName is host:engine-port, with this machine's name for a local engine.
-func defaultName(engineURL *url.URL) string {
-	host, port := engineURL.Hostname(), engineURL.Port()
-	if port == "" {
-		port = map[string]string{"http": "80", "https": "443"}[engineURL.Scheme]
-	}
-	if ip := net.ParseIP(host); host == "localhost" || ip.IsLoopback() || ip.IsUnspecified() {
-		if name, err := os.Hostname(); err == nil {
-			host = name
+		w.prober.Cut(errDrained)
+		select {
+		case <-empty:
+		case <-time.After(farewellWait):
 		}
 	}
-	return net.JoinHostPort(host, port)
+	if err := w.node.Close(); err != nil {
+		w.log.Warn("cannot stop gossiping", "error", err)
+	}
+	w.listener.Close()
 }

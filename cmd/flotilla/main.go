@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"flotilla/cmd/internal/shell"
+	"flotilla/worker"
 )
 
 type cli struct {
@@ -18,5 +19,6 @@ type cli struct {
 }
 
 func main() {
+	worker.Init()
 	os.Exit(shell.Run("flotilla", "Flotilla turns any number of LLM engines into one OpenAI-compatible server.", &cli{}))
 }

@@ -9,12 +9,23 @@ import (
 )
 
 type workerCmd struct {
-	EngineURL      string        `required:"" placeholder:"URL" help:"Base URL of a running engine."`
+	Command []string `arg:"" optional:"" help:"The command that starts the engine, after --."`
+
+	EngineURL      string        `placeholder:"URL" help:"Base URL of a running engine, in place of a command."`
 	EngineAPIKey   string        `name:"engine-api-key" placeholder:"KEY" help:"The engine's API key. A client's key never reaches the engine."`
 	Name           string        `help:"Name in /workers, metrics and replies. Default: host:engine-port."`
 	MaxModelLen    uint32        `placeholder:"N" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
 	WeightsVersion string        `placeholder:"TEXT" help:"Label that tells the workers of a rolling upgrade apart. Default: what the engine says it loaded."`
 	DrainTimeout   time.Duration `default:"25s" help:"How long running requests get to finish after SIGTERM."`
+
+	GPUs          []string      `group:"Launching" name:"gpus" placeholder:"ID" help:"Run an engine and a worker on each of these GPUs, or each group of them."`
+	GPUsPerEngine uint16        `group:"Launching" name:"gpus-per-engine" placeholder:"N" help:"Size of a group of --gpus. Default: 1."`
+	StartTimeout  time.Duration `group:"Launching" placeholder:"DURATION" help:"A start that takes longer has failed. Default: no limit."`
+	StopTimeout   time.Duration `group:"Launching" default:"4s" help:"How long the engine gets between SIGTERM and SIGKILL."`
+
+	StallTimeout time.Duration `group:"Health" default:"300s" help:"An engine that holds requests and makes no progress for this long has stalled. 0 turns the check off."`
+	HealthHost   string        `group:"Health" default:"127.0.0.1" help:"Address of --health-port."`
+	HealthPort   uint16        `group:"Health" placeholder:"PORT" help:"Serve /liveness and /readiness on this port."`
 
 	Join          []string `group:"Fleet" required:"" placeholder:"HOST[:PORT]" help:"A router's gossip address. Repeatable, and a DNS name may give several."`
 	ClusterName   string   `group:"Fleet" default:"flotilla" help:"Name that keeps this fleet apart from others."`
@@ -25,18 +36,28 @@ type workerCmd struct {
 }
 
 func (c *workerCmd) Help() string {
-	return `The worker and its engine, and the routers, can start in any order.
+	return `The worker and its engine, and the routers, can start in any order. vLLM, SGLang and llama-server are given a port and the flags for their statistics. Any other command gets its port as {port} in its arguments and as $PORT.
 
-Example:
+Examples:
 
+    flotilla worker --join 127.0.0.1 -- vllm serve Qwen/Qwen3-8B
+    flotilla worker --join 127.0.0.1 --gpus 0,1,2,3 --gpus-per-engine 2 -- vllm serve Qwen/Qwen3-32B -tp 2
     flotilla worker --join 127.0.0.1 --engine-url http://127.0.0.1:8000`
 }
 
+func (c *workerCmd) Validate() error { return c.config(nil).Validate() }
+
 func (c *workerCmd) Run(ctx context.Context, log *slog.Logger) error {
-	return worker.Run(ctx, worker.Config{
-		Name: c.Name, EngineURL: c.EngineURL, EngineAPIKey: c.EngineAPIKey,
+	return worker.Run(ctx, *c.config(log))
+}
+
+func (c *workerCmd) config(log *slog.Logger) *worker.Config {
+	return &worker.Config{
+		Name: c.Name, EngineURL: c.EngineURL, Command: c.Command, EngineAPIKey: c.EngineAPIKey,
 		MaxModelLen: int(c.MaxModelLen), WeightsVersion: c.WeightsVersion,
+		GPUs: c.GPUs, GPUsPerEngine: int(c.GPUsPerEngine), StartTimeout: c.StartTimeout, StopTimeout: c.StopTimeout,
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
-		GossipPort: int(c.GossipPort), LinkPort: int(c.LinkPort), DrainTimeout: c.DrainTimeout, Logger: log,
-	})
+		GossipPort: int(c.GossipPort), LinkPort: int(c.LinkPort), HealthHost: c.HealthHost, HealthPort: int(c.HealthPort),
+		StallTimeout: c.StallTimeout, DrainTimeout: c.DrainTimeout, Logger: log,
+	}
 }

@@ -1,0 +1,75 @@
+package probe
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+	"time"
+)
+
+// Call is a request that the engine holds. Output, Blocked and Unblocked take no lock.
+type Call struct {
+	prober   *Prober
+	parent   context.Context
+	cancel   context.CancelCauseFunc
+	streamed bool
+
+	begun   atomic.Bool   // it has had output
+	waiting atomic.Bool   // for its client
+	fresh   atomic.Bool   // it was not the engine's turn for all of the time since the last look
+	silence time.Duration // guarded by prober.mu
+}
+
+// Track follows a call until its Done. The context ends with the cause ErrStalled
+// on a stall, or with the cause given to Cut.
+func (p *Prober) Track(ctx context.Context, streamed bool) (context.Context, *Call) {
+	call := &Call{prober: p, parent: ctx, streamed: streamed}
+	ctx, call.cancel = context.WithCancelCause(ctx)
+	call.fresh.Store(true)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	call.silence = p.clock.inherited
+	p.calls[call] = struct{}{}
+	if p.cut != nil || p.stall != nil {
+		call.cancel(cmp.Or(p.cut, ErrStalled))
+	}
+	return ctx, call
+}
+
+// Cut ends every call, present and future.
+func (p *Prober) Cut(cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cut = cause
+	for call := range p.calls {
+		call.cancel(cause)
+	}
+}
+
+// Output notes that the engine produced a token or a whole answer.
+func (c *Call) Output() {
+	set(&c.begun, true)
+	c.prober.Progress()
+}
+
+// Blocked notes that the call may have to wait for its client, until Unblocked.
+func (c *Call) Blocked() { c.waiting.Store(true) }
+
+// Unblocked notes that it is the engine's turn again.
+func (c *Call) Unblocked() {
+	set(&c.fresh, true)
+	c.waiting.Store(false)
+}
+
+// Done ends the call and its context.
+func (c *Call) Done() {
+	c.cancel(nil)
+	p := c.prober
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.calls, c)
+	if abandoned := c.parent.Err() != nil; abandoned && p.stall == nil && c.silence >= p.clock.inherited {
+		p.clock.inherited, p.clock.inheritedAt = c.silence, time.Now()
+	}
+}

@@ -40,27 +40,33 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 		return
 	}
 
+	tracked, watch := w.track(ctx, route, body)
+	defer watch.Done()
+
 	prefilled := false
 	call := relay.Call{
 		Request: request, Route: route, Received: received,
 		Worker: w.name, Adapter: seen.Adapter, EngineLimit: seen.Catalog.MaxModelLen,
 		Send: func(kind protocol.Kind, event []byte) error {
 			if kind == protocol.KindTokens {
-				w.prober.Progress()
+				watch.Output()
 				if !prefilled {
 					prefilled = true
 					entry.Prefilled()
 				}
 			}
+			watch.Blocked()
+			defer watch.Unblocked()
 			return stream.Send(kind, event)
 		},
 	}
-	end := call.Run(ctx, body)
+	end := explainCut(tracked, call.Run(tracked, body))
+	watch.Blocked() // the end may have to wait for the client too
 	switch {
 	case ctx.Err() != nil:
 		return // the client has left, which says nothing about the engine
 	case end.Report != nil:
-		w.prober.Progress()
+		watch.Output()
 	case end.Outcome == protocol.OutcomeFailed, end.Outcome == protocol.OutcomeDeclined:
 		w.prober.Suspect()
 	}

@@ -9,6 +9,10 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/responses"
+	"github.com/tidwall/gjson"
 )
 
 const (
@@ -142,6 +146,71 @@ func TestVLLMFleet(t *testing.T) {
 			}
 		}
 		t.Log(own.bounds(tokenHistograms[0]))
+	})
+
+	t.Run("responses", func(t *testing.T) {
+		r, _ := both(t)
+		peer := r.startPeer()
+		peer.awaitState("python", "ready")
+		params := responseParams(vllmModel, "Name a city.")
+		params.MaxOutputTokens, params.Temperature = openai.Int(6), openai.Float(0)
+		made, err := openAI(r.api).Responses.New(t.Context(), params)
+		if err != nil {
+			t.Fatal(err)
+		}
+		expect(t, "metrics", gjson.Get(made.RawJSON(), "metrics.routing.[workers,timing_source]").Raw, `[["python"],"engine"]`)
+		streamed := r.post(responsesPath, `{"input":"Name a city.","max_output_tokens":6,"temperature":0,"stream":true}`).ok(t)
+		expect(t, "streamed text", streamed.get("response.output.0.content.0.text").Str, made.OutputText())
+		expect(t, "streamed metrics", streamed.get("response.metrics.routing.timing_source").Str, "engine")
+
+		fetched, err := openAI(peer.api).Responses.Get(t.Context(), made.ID, responses.ResponseGetParams{})
+		if err != nil || fetched.OutputText() != made.OutputText() {
+			t.Errorf("fetched %v, %v", fetched, err)
+		}
+		params.PreviousResponseID = openai.String(made.ID)
+		followUp, err := openAI(peer.api).Responses.New(t.Context(), params)
+		if err != nil || followUp.Usage.InputTokens <= made.Usage.TotalTokens {
+			t.Errorf("the follow-up lacks its history: %v, %v", followUp, err)
+		}
+		background := r.post(responsesPath, `{"input":"Count.","background":true,"ignore_eos":true,"max_output_tokens":500}`).ok(t).get("id").Str
+		expect(t, "a cancel", peer.post(responsesPath+"/"+background+"/cancel", "").ok(t).get("status").Str, "cancelled")
+	})
+
+	t.Run("messages", func(t *testing.T) {
+		r, _ := both(t)
+		expect(t, "answers", fmt.Sprintln(anthropicTexts(t, r.api, vllmModel, "Name a city.")), fmt.Sprintln(anthropicTexts(t, python, vllmModel, "Name a city.")))
+	})
+
+	t.Run("token ids in and out", func(t *testing.T) {
+		r, _ := both(t)
+		ids := r.post("/tokenize", completion(repetitive)).get("tokens").Raw
+		for _, stream := range []string{`"stream":false`, withUsage} {
+			body := `{"token_ids":` + ids + `,"sampling_params":{"temperature":0,"max_tokens":8},` + stream + `}`
+			for _, got := range onEveryWorker(r, tokensPath, body, "python", "rust") {
+				expect(t, "finish on "+got.worker(), got.ok(t).finish(), "length")
+				expect(t, "routing on "+got.worker(), got.get("metrics.routing.workers.0").Str, got.worker())
+				expect(t, "speculation on "+got.worker(), got.get("metrics.speculative_decoding.num_spec_steps").Int() > 0, got.worker() == "python")
+			}
+		}
+	})
+
+	t.Run("the other generating routes obey the limit", func(t *testing.T) {
+		r := startRouter(t, "--max-model-len", "64")
+		r.attach("python", python)
+		for path, body := range map[string]func(tokens int) string{
+			responsesPath: func(n int) string { return fmt.Sprintf(`{"input":%q,"ignore_eos":true}`, words(n-30)) },
+			messagesPath: func(n int) string {
+				return chat(words(n-30), `"max_tokens":50,"temperature":0,"model":"`+vllmModel+`"`)
+			},
+			tokensPath: func(n int) string {
+				return `{"token_ids":[` + strings.Repeat("500,", n-1) + `500],"sampling_params":{"ignore_eos":true}}`
+			},
+		} {
+			expect(t, path+" with a long prompt", r.post(path, body(70)).get("error.param").Str, "input_tokens")
+			got := r.post(path, body(61)).ok(t)
+			total := got.get("usage.input_tokens").Int() + got.get("usage.output_tokens").Int() + got.get("usage.prompt_tokens").Int() + got.get("usage.completion_tokens").Int()
+			expect(t, path+"'s total", total, 64)
+		}
 	})
 
 	t.Run("a client that leaves stops the engine", func(t *testing.T) {

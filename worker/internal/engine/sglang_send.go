@@ -87,9 +87,11 @@ func isPromptList(prompt jsonedit.Value) bool {
 	return (first.IsString() || first.IsArray()) && prompt.Len() > 1
 }
 
-// adoptVLLMDefaults makes the tokenizer's routes read a request as vLLM's do.
+// adoptVLLMDefaults makes SGLang read a request as vLLM would.
 func (c *sglangCall) adoptVLLMDefaults(body *jsonedit.Object) {
 	switch {
+	case c.route.Dialect == protocol.DialectCompletion && body.Get("max_tokens") == jsonedit.Null:
+		body.Delete("max_tokens") // SGLang refuses a null here
 	case c.route.Path == "/detokenize" && !body.Get("skip_special_tokens").IsSet():
 		body.Set("skip_special_tokens", jsonedit.False)
 	case c.route.Dialect == protocol.DialectTokenize && body.Get("continue_final_message").Bool():

@@ -1,0 +1,179 @@
+//go:build sglang
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tidwall/gjson"
+)
+
+const (
+	sglangModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	// sglangLimit follows from a cache of 256 tokens, while /v1/models says 2048.
+	sglangLimit = 251
+)
+
+func init() {
+	patience = 10 * time.Minute
+	httpClient.Timeout = patience
+}
+
+// startSGLang returns the URL of a real engine that is ready. It takes minutes to
+// start, so SGLANG_URL can name one that is already running with these flags.
+func startSGLang(t *testing.T) string {
+	t.Helper()
+	url, running := os.Getenv("SGLANG_URL"), func() bool { return true }
+	if url == "" {
+		port := freePort(t)
+		url = "http://127.0.0.1:" + port
+		running = startProgram(t, "../../deploy/test-engines/sglang.sh", "serve", "--port", port,
+			"--context-length", "2048", "--max-total-tokens", "256", "--enable-metrics", "--enable-cache-report").running
+	}
+	await(t, func() error {
+		if !running() {
+			t.Fatal("SGLang exited")
+		}
+		got, _ := call(t.Context(), http.MethodGet, url+"/ready", "")
+		return differs(url+"/ready", got.status, http.StatusOK)
+	})
+	return url
+}
+
+// lastOfSGLang returns the value at a path in the last document that has one.
+func lastOfSGLang(got reply, path string) (last gjson.Result) {
+	for _, document := range got.documents() {
+		if value := document.Get(path); value.Exists() {
+			last = value
+		}
+	}
+	return last
+}
+
+func TestSGLangFleet(t *testing.T) {
+	url := startSGLang(t)
+	fleet := func(t *testing.T, flags ...string) *router {
+		r := startRouter(t, flags...)
+		r.attach("sglang", url)
+		return r
+	}
+	streams := []string{`"stream":false`, `"stream":true`}
+
+	t.Run("text is the engine's own", func(t *testing.T) {
+		r := fleet(t)
+		const prompt = "Write a numbered list of cities.\n"
+		expect(t, "the official client's texts", openAITexts(t, r.api, sglangModel, prompt), openAITexts(t, url, sglangModel, prompt))
+		for path, request := range generationRoutes {
+			for _, stream := range streams {
+				expect(t, "the model of a request without one", r.post(path, request("hi", `"max_tokens":1`, stream)).ok(t).get("model").Str, sglangModel)
+			}
+		}
+	})
+
+	t.Run("the limit is the real one", func(t *testing.T) {
+		r := fleet(t)
+		expect(t, "limit", r.limit(), sglangLimit)
+		expect(t, "the engine's own status at the limit", post(t, url+completionPath, completion(words(sglangLimit), `"max_tokens":1`)).status, 400)
+		cases := limitCases(sglangLimit)
+		for body := range cases {
+			if strings.Contains(body, "truncate_prompt_tokens") {
+				delete(cases, body) // only vLLM has that field
+			}
+		}
+		checkLimitCases(r, cases, "sglang")
+	})
+
+	t.Run("chat is counted exactly", func(t *testing.T) {
+		r := fleet(t)
+		template := int(r.post(chatPath, chat(words(1), `"max_tokens":1`)).ok(t).get("usage.prompt_tokens").Int()) - 1
+		for _, stream := range []string{`"stream":false`, withUsage} {
+			got := r.post(chatPath, chat(words(sglangLimit-template-1), `"ignore_eos":true`, stream)).ok(t)
+			expect(t, "usage", got.get("usage.[prompt_tokens,completion_tokens]").Raw, fmt.Sprintf("[%d,1]", sglangLimit-1))
+			got = r.post(chatPath, chat(words(sglangLimit-template), stream))
+			expect(t, "refusal", fmt.Sprint(got.status, " ", got.get("error.param")), "400 input_tokens")
+		}
+	})
+
+	t.Run("the tokenizer answers as vLLM's does", func(t *testing.T) {
+		r := fleet(t)
+		expect(t, "/tokenize", r.post("/tokenize", completion("red green")).ok(t).get("[count,max_model_len,tokens,token_strs]").Raw,
+			fmt.Sprintf("[2,%d,[455,2654],null]", sglangLimit))
+		expect(t, "/detokenize", r.post("/detokenize", `{"tokens":[1,455,2654]}`).ok(t).body, `{"prompt":"<|im_start|>red green"}`)
+	})
+
+	t.Run("metrics come from the engine where it has them", func(t *testing.T) {
+		r := fleet(t)
+		const four = `"max_tokens":4,"ignore_eos":true`
+		for asked, field := range map[bool]string{true: `"return_meta_info":true`, false: `"n":1`} {
+			got := r.post(chatPath, chat("hi", four, field)).ok(t)
+			checkMetrics(t, got, true, "none")
+			expect(t, "meta_info is shown", strings.Contains(got.body, "meta_info"), asked)
+		}
+		for path, request := range generationRoutes {
+			m := r.post(path, request("hi", four, withUsage)).ok(t).get("metrics")
+			expect(t, "a stream's figures", m.Get("[routing.timing_source,queue_time_ms,speculative_decoding]").Raw, `["worker",null,null]`)
+			expect(t, "a stream is timed", m.Get("time_to_first_token_ms").Num > 0, true)
+		}
+		m := r.post(completionPath, completion("hi", four)).ok(t).get("metrics")
+		expect(t, "a completion's figures", m.Get("[time_to_first_token_ms,request.num_generation_tokens]").Raw, "[null,4]")
+	})
+
+	t.Run("every generating route obeys the limit", func(t *testing.T) {
+		const limit = 40
+		r := fleet(t, "--max-model-len", fmt.Sprint(limit))
+		for _, stream := range streams {
+			for _, c := range []struct{ path, body, total string }{
+				{"/generate", `{"text":"%s","sampling_params":{"ignore_eos":true},%s}`, "meta_info.[prompt_tokens,completion_tokens]"},
+				{"/v1/messages", `{"messages":[{"role":"user","content":"%s"}],"max_tokens":99,"temperature":0,%s}`, ""},
+				{"/v1/responses", `{"input":"%s","temperature":0,%s}`, ""},
+			} {
+				refused := r.post(c.path, fmt.Sprintf(c.body, words(limit), stream))
+				expect(t, c.path+" refuses", refused.status == 400 && strings.Contains(refused.body, "maximum context length is 40 tokens"), true)
+				if c.total != "" {
+					got := r.post(c.path, fmt.Sprintf(c.body, words(limit-3), stream)).ok(t)
+					expect(t, c.path+"'s usage", got.get(c.total).Raw, "[37,3]")
+					continue
+				}
+				// The template adds 30 tokens.
+				got := r.post(c.path, fmt.Sprintf(c.body, words(limit-32), stream)).ok(t)
+				output := lastOfSGLang(got, "usage.output_tokens").Int() + lastOfSGLang(got, "response.usage.output_tokens").Int()
+				expect(t, c.path+"'s output with "+stream, output, 2)
+			}
+		}
+	})
+
+	t.Run("generate is the engine's own", func(t *testing.T) {
+		r := fleet(t)
+		for _, stream := range streams {
+			body := `{"text":"red green","sampling_params":{"max_new_tokens":4,"temperature":0},` + stream + `}`
+			expect(t, "text and ids", r.post("/generate", body).ok(t).get("[text,output_ids]").Raw, post(t, url+"/generate", body).ok(t).get("[text,output_ids]").Raw)
+		}
+	})
+
+	t.Run("routes that the model cannot serve are not offered", func(t *testing.T) {
+		expect(t, "status", fleet(t).post("/v1/embeddings", `{"input":"red"}`).status, http.StatusNotFound)
+	})
+
+	t.Run("a client that leaves stops the engine", func(t *testing.T) {
+		r := fleet(t)
+		load := func(path string) int64 { return get(t, url+"/v1/loads?include=core").get("loads.0." + path).Int() }
+		for _, stream := range streams {
+			await(t, func() error { return differs("running", load("num_running_reqs"), 0) })
+			before := load("decode_moments.0")
+			leave := begin(t, r.api+completionPath, completion("hi", `"max_tokens":240,"ignore_eos":true`, stream))
+			await(t, func() error { return differs("running", load("num_running_reqs"), 1) })
+			leave()
+			await(t, func() error { return differs("running", load("num_running_reqs"), 0) })
+			steps := load("decode_moments.0") - before
+			if t.Logf("%s: %d steps", stream, steps); steps >= 230 {
+				t.Errorf("the engine finished an abandoned answer in %d steps", steps)
+			}
+		}
+		r.awaitIdle()
+	})
+}

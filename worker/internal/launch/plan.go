@@ -85,9 +85,10 @@ func newPlan(command, environment, gpus []string) (*Plan, error) {
 		p.host, p.port = "", portPlaceholder // a wrapper maps it to the engine's own
 	case p.port != "" && p.port != portPlaceholder:
 	case k == nil:
-		p.port, p.untold = portPlaceholder, p.port == ""
+		p.untold = p.port == "" && env["PORT"] == portPlaceholder
+		p.port = cmp.Or(p.port, env["PORT"])
 	case reach == unreachable:
-		p.port = cmp.Or(p.port, k.defaultPort)
+		p.port = cmp.Or(p.port, parseFlags(command).value("port"), k.defaultPort)
 	default:
 		if p.host == "" {
 			p.address = append(p.address, "--host", "127.0.0.1")

@@ -122,12 +122,17 @@ func findInShell(text string, env variables) (k *kind, words []string, isLast bo
 			env.assign(command[len(command)-1])
 			continue
 		}
-		if k, words := recognise(command); k != nil && command[0] != "echo" {
+		if k, words := recognise(command); k != nil && command[0] != "echo" && slices.ContainsFunc(words, isSetting) {
 			return k, words, i == len(tokens)
 		}
 		command = nil
 	}
 	return nil, nil, false
+}
+
+// isSetting tells running an engine from mentioning it, as in `command -v llama-server`.
+func isSetting(word string) bool {
+	return !strings.ContainsAny(word, "<>") && strings.Trim(word, "]") != ""
 }
 
 func unquote(word string, env variables) string {

@@ -55,6 +55,13 @@ type life struct {
 	log     []string
 }
 
+func (l life) account() string {
+	if len(l.log) == 0 {
+		return l.ending
+	}
+	return l.ending + ". Its last lines:\n" + strings.Join(last(l.log, reportedLines), "\n")
+}
+
 // Run stops the engine when ctx ends, and returns once its processes are gone.
 // It fails if the engine never starts.
 func (s *Supervisor) Run(ctx context.Context) error {
@@ -83,8 +90,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 		}
 		if !everReady {
 			if failedStarts++; failedStarts == maxFailedStarts {
-				return fmt.Errorf("the engine failed to start %d times (%s). Its last lines:\n%s",
-					failedStarts, life.ending, strings.Join(last(life.log, reportedLines), "\n"))
+				return fmt.Errorf("gave up after %d failed starts: %s", failedStarts, life.account())
 			}
 			if failedStarts == maxFailedStarts-1 && len(statistics) > 0 {
 				s.Logger.Warn("the last try leaves out the flags for statistics, in case they are the cause", "flags", statistics)

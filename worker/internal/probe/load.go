@@ -51,11 +51,9 @@ func (m *Monitor) readLoad(ctx context.Context, p *Prober, life *life) bool {
 func (p *Prober) observe(load *engine.Load, now time.Time) (stalled bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch {
-	case p.onLoad == nil:
-	case load == nil:
+	if load == nil {
 		p.onLoad(nil)
-	default:
+	} else {
 		p.onLoad(&load.EngineLoad)
 	}
 

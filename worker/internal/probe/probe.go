@@ -43,7 +43,10 @@ type Prober struct {
 }
 
 func newProber(monitor *Monitor, log *slog.Logger) *Prober {
-	p := &Prober{monitor: monitor, log: log, watchers: map[notify.Signal]struct{}{}, calls: map[*Call]struct{}{}}
+	p := &Prober{
+		monitor: monitor, log: log, onLoad: func(*protocol.EngineLoad) {},
+		watchers: map[notify.Signal]struct{}{}, calls: map[*Call]struct{}{},
+	}
 	p.current.Store(&Engine{State: protocol.StateStarting})
 	return p
 }
@@ -97,6 +100,7 @@ func (p *Prober) show(shared Engine, newLife bool) {
 	defer p.mu.Unlock()
 	if p.shared = shared; newLife {
 		p.stall, p.clock = nil, stallClock{}
+		p.onLoad(nil)
 	}
 	p.publish()
 }

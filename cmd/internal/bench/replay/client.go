@@ -1,0 +1,162 @@
+package replay
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"flotilla/protocol/sse"
+)
+
+const (
+	maxEventBytes = 1 << 20
+	maxErrorBytes = 300
+	maxIdleConns  = 4096
+)
+
+// Server is an OpenAI-compatible server.
+type Server struct {
+	// URL is the base, with or without /v1.
+	URL    string
+	Model  string
+	APIKey string
+	// Timeout bounds each request.
+	Timeout time.Duration
+}
+
+type message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// request has either a prompt or messages.
+type request struct {
+	Model         string    `json:"model"`
+	Prompt        string    `json:"prompt,omitempty"`
+	Messages      []message `json:"messages,omitempty"`
+	MaxTokens     int       `json:"max_tokens"`
+	IgnoreEOS     bool      `json:"ignore_eos"`
+	Stream        bool      `json:"stream"`
+	StreamOptions struct {
+		IncludeUsage bool `json:"include_usage"`
+	} `json:"stream_options"`
+}
+
+type answer struct {
+	text       string
+	firstToken time.Time
+	usage      gjson.Result
+}
+
+type client struct {
+	Server
+	http *http.Client
+}
+
+func newClient(server Server) client {
+	return client{server, &http.Client{Timeout: server.Timeout, Transport: &http.Transport{
+		MaxIdleConnsPerHost: maxIdleConns,
+		IdleConnTimeout:     4 * time.Second, // vLLM closes after 5, which would race with a reuse
+		DisableCompression:  true,
+	}}}
+}
+
+// FirstModel asks the server which model it serves.
+func (s Server) FirstModel(ctx context.Context) (string, error) {
+	c := newClient(s)
+	defer c.http.CloseIdleConnections()
+	reply, err := c.open(ctx, http.MethodGet, "/v1/models", nil)
+	if err != nil {
+		return "", err
+	}
+	defer reply.Close()
+	list, err := io.ReadAll(io.LimitReader(reply, maxEventBytes))
+	if err != nil {
+		return "", err
+	}
+	if id := gjson.GetBytes(list, "data.0.id").Str; id != "" {
+		return id, nil
+	}
+	return "", errors.New("/v1/models lists no model")
+}
+
+func (c client) open(ctx context.Context, method, path string, body []byte) (io.ReadCloser, error) {
+	url := strings.TrimSuffix(strings.TrimRight(c.URL, "/"), "/v1") + path
+	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	if c.APIKey != "" {
+		req.Header.Set("Authorization", "Bearer "+c.APIKey)
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode != http.StatusOK {
+		defer resp.Body.Close()
+		text, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes)) // the status is the error
+		return nil, fmt.Errorf("%s: %s", resp.Status, bytes.TrimSpace(text))
+	}
+	return resp.Body, nil
+}
+
+func (c client) generate(ctx context.Context, req request) (answer, error) {
+	req.Model, req.IgnoreEOS, req.Stream, req.StreamOptions.IncludeUsage = c.Model, true, true, true
+	path, textField := "/v1/completions", "text"
+	if req.Messages != nil {
+		path, textField = "/v1/chat/completions", "delta.content"
+	}
+	body, _ := json.Marshal(req) // cannot fail
+	stream, err := c.open(ctx, http.MethodPost, path, body)
+	if err != nil {
+		return answer{}, err
+	}
+	defer stream.Close()
+	return readAnswer(stream, textField)
+}
+
+// readAnswer reads to the end, so that the connection can be used again.
+func readAnswer(stream io.Reader, textField string) (answer, error) {
+	var a answer
+	var text strings.Builder
+	var finish string
+	for events := sse.NewReader(stream, maxEventBytes); ; {
+		event, err := events.Next()
+		switch {
+		case errors.Is(err, io.EOF) && (finish == "stop" || finish == "length"):
+			a.text = text.String()
+			return a, nil
+		case errors.Is(err, io.EOF):
+			return a, fmt.Errorf("the stream ended with finish_reason %q", finish)
+		case err != nil:
+			return a, err
+		}
+		chunk := gjson.ParseBytes(event.Data)
+		choice := chunk.Get("choices.0")
+		if !choice.Exists() && chunk.Get("error").Exists() {
+			return a, fmt.Errorf("error event: %.*s", maxErrorBytes, event.Data)
+		}
+		if usage := chunk.Get("usage"); usage.IsObject() {
+			a.usage = usage
+		}
+		if reason := choice.Get("finish_reason").Str; reason != "" {
+			finish = reason
+		}
+		text.WriteString(choice.Get(textField).Str)
+		// A chat's first chunk may hold only the role, before any token exists.
+		if a.firstToken.IsZero() && (text.Len() > 0 || finish != "" ||
+			choice.Get("delta.reasoning").Str != "" || choice.Get("delta.reasoning_content").Str != "") {
+			a.firstToken = time.Now()
+		}
+	}
+}

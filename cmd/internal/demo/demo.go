@@ -150,8 +150,8 @@ func startEngine(ctx context.Context, engine Engine, children *family) (addr str
 // sampleReply prefers a reply that has speculation figures to show. Idle workers
 // tie and any may be picked, so it asks a few different questions.
 func sampleReply(ctx context.Context, router routerClient, model string) (r reply, err error) {
-	for _, topic := range []string{"ships", "tides", "knots", "maps", "sails", "stars", "winds", "ports"} {
-		if r, err = router.chat(ctx, model, "Tell me about "+topic+"."); err != nil || r.speculated() {
+	for _, country := range []string{"France", "Japan", "Italy", "Spain", "Egypt", "Canada", "Greece", "Norway"} {
+		if r, err = router.chat(ctx, model, "What is the capital of "+country+"?"); err != nil || r.speculated() {
 			break
 		}
 	}

@@ -1,15 +1,17 @@
 DEPS := deploy/dependencies.sh
 # Tests behind these tags need real engines. They are linted all the same.
 ENGINE_TAGS := vllm,llamacpp,sglang
+ENGINE ?= sim
 DEMO_FLAGS ?=
+LLAMACPP := deploy/test-engines/llamacpp.sh
 
 # libzmq is reached through cgo, which Go turns off when it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: help build test lint demo test-vllm generate clean libzmq
+.PHONY: help build test lint demo test-llamacpp test-vllm test-sglang generate clean libzmq
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: libzmq ## Build bin/flotilla
 	go build -o bin/flotilla ./cmd/flotilla
@@ -21,12 +23,27 @@ test: libzmq ## Run the tests under the race detector
 lint: libzmq ## Check all Go, shell and Python code
 	deploy/lint.sh $(ENGINE_TAGS)
 
-demo: build ## Serve a fleet of three simulated engines until Ctrl-C
+demo: build ## Serve a simulated fleet until Ctrl-C, or a real one with ENGINE=llamacpp
+ifeq ($(ENGINE),sim)
 	@exec bin/flotilla demo $(DEMO_FLAGS)
+else ifeq ($(ENGINE),llamacpp)
+	@$(LLAMACPP) setup
+	@exec bin/flotilla demo $(DEMO_FLAGS) -- $(LLAMACPP) serve --alias smollm2 --temp 0.2
+else
+	$(error ENGINE must be sim or llamacpp)
+endif
+
+test-llamacpp: libzmq ## Set up real llama.cpp on the CPU and test against it
+	$(LLAMACPP) setup
+	go test -tags llamacpp -count=1 -timeout 20m -v -run LlamaCpp ./cmd/e2e
 
 test-vllm: libzmq ## Set up real vLLM on the CPU and test against it (slow)
 	deploy/test-engines/vllm.sh setup
 	go test -tags vllm -count=1 -timeout 40m -v -run VLLM ./cmd/e2e
+
+test-sglang: libzmq ## Set up real SGLang on the CPU and test against it (slow)
+	deploy/test-engines/sglang.sh setup
+	go test -tags sglang -count=1 -timeout 40m -v -run SGLang ./cmd/e2e
 
 generate: ## Regenerate generated code
 	go generate ./...

@@ -52,7 +52,7 @@ lint_python() {
   "$venv/bin/pip" install --quiet --disable-pip-version-check "${PYTHON_LINTERS[@]}"
   run "$venv/bin/ruff" check --no-cache "${files[@]}"
   # The scripts import engines' packages, which are not installed here.
-  run "$venv/bin/mypy" --cache-dir "$cache/mypy" --ignore-missing-imports --check-untyped-defs "${files[@]}"
+  run "$venv/bin/mypy" --cache-dir "$cache/mypy" --ignore-missing-imports --disallow-untyped-defs "${files[@]}"
 }
 
 lint_shell

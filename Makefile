@@ -3,18 +3,20 @@ DEPS := deploy/dependencies.sh
 ENGINE_TAGS := vllm,llamacpp,sglang
 ENGINE ?= sim
 DEMO_FLAGS ?=
+TRACE ?=
+BENCH_FLAGS ?=
 LLAMACPP := deploy/test-engines/llamacpp.sh
 
 # libzmq is reached through cgo, which Go turns off when it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: help build test lint demo test-llamacpp test-vllm test-sglang generate clean libzmq
+.PHONY: help build test lint demo test-llamacpp test-vllm test-sglang bench-routing generate clean libzmq
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: libzmq ## Build bin/flotilla
-	go build -o bin/flotilla ./cmd/flotilla
+build: libzmq ## Build bin/flotilla and bin/flotilla-bench
+	go build -o bin/ ./cmd/flotilla ./cmd/flotilla-bench
 
 # -count=1, because the test cache cannot see that an end-to-end test builds the binary.
 test: libzmq ## Run the tests under the race detector
@@ -44,6 +46,9 @@ test-vllm: libzmq ## Set up real vLLM on the CPU and test against it (slow)
 test-sglang: libzmq ## Set up real SGLang on the CPU and test against it (slow)
 	deploy/test-engines/sglang.sh setup
 	go test -tags sglang -count=1 -timeout 40m -v -run SGLang ./cmd/e2e
+
+bench-routing: build ## Compare routers over simulated engines (30 minutes); TRACE=FILE adds a Mooncake trace
+	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
 
 generate: ## Regenerate generated code
 	go generate ./...

@@ -1,0 +1,30 @@
+// Flotilla-bench measures an OpenAI-compatible server under load, and compares routers.
+package main
+
+import (
+	"io"
+	"os"
+
+	"flotilla/cmd/internal/shell"
+)
+
+type cli struct {
+	shell.Globals
+
+	Run       runCmd       `cmd:"" help:"Replay a workload against a server."`
+	Search    searchCmd    `cmd:"" help:"Find the highest request rate at which a server keeps a latency target."`
+	Routing   routingCmd   `cmd:"" help:"Compare routers over simulated engines."`
+	Calibrate calibrateCmd `cmd:"" help:"Find and store the rates that the best peer sustains over simulated engines."`
+}
+
+func main() {
+	os.Exit(shell.Run("flotilla-bench", "Measure an OpenAI-compatible server under load, and compare routers.", &cli{}))
+}
+
+// terminal returns where to show progress, or nil if nobody is watching.
+func terminal() io.Writer {
+	if info, err := os.Stderr.Stat(); err != nil || info.Mode()&os.ModeCharDevice == 0 {
+		return nil
+	}
+	return os.Stderr
+}

@@ -1,0 +1,100 @@
+package arena
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"flotilla/cmd/internal/bench/replay"
+	"flotilla/cmd/internal/bench/workload"
+)
+
+// requestTimeout is at full size. It is far above any target, and only keeps a
+// router that has hung from holding up the rest.
+const requestTimeout = 20 * time.Minute
+
+// Trial is one run's conditions.
+type Trial struct {
+	Fleet    Fleet    `json:"fleet"`
+	Scenario Scenario `json:"workload"`
+	Router   Router   `json:"router"`
+	Seed     uint64   `json:"seed"`
+	// Rate is in requests a second, at full size.
+	Rate float64 `json:"rate"`
+}
+
+func (t Trial) String() string { return fmt.Sprintf("%s.%s.%d", t.Scenario.Name, t.Router, t.Seed) }
+
+// Arena runs trials. Each has ports of its own, so several may run at once.
+type Arena struct {
+	Programs
+	// Trace is needed only by scenarios whose source is TraceSource.
+	Trace workload.Trace
+	// LogDir gets a file for each trial, with what its processes printed.
+	LogDir string
+	// Progress is as in replay.Options.
+	Progress io.Writer
+}
+
+// Run starts a fleet and a router, plays the workload, and stops them all.
+func (a Arena) Run(ctx context.Context, t Trial) (replay.Result, error) {
+	var source workload.Source = a.Trace
+	if t.Scenario.Source != TraceSource {
+		source = workload.Shapes()[t.Scenario.Source]
+	}
+	plan, err := source.Plan(workload.Options{Requests: t.Scenario.Requests, Rate: t.Rate, Seed: t.Seed, Scale: t.Scenario.Scale})
+	if err != nil {
+		return replay.Result{}, fmt.Errorf("%s: %w", t, err)
+	}
+	if err := os.MkdirAll(a.LogDir, 0o755); err != nil {
+		return replay.Result{}, err
+	}
+	log, err := os.Create(filepath.Join(a.LogDir, t.String()+".log"))
+	if err != nil {
+		return replay.Result{}, err
+	}
+	defer log.Close()
+	result, err := a.play(ctx, t, plan, log)
+	if err != nil {
+		return replay.Result{}, fmt.Errorf("%s: %w; see %s", t, err, log.Name())
+	}
+	return result, nil
+}
+
+func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.File) (replay.Result, error) {
+	engines, err := startEngines(t.Fleet, t.Scenario)
+	if err != nil {
+		return replay.Result{}, err
+	}
+	defer engines.stop()
+	deployed, err := a.deploy(t.Router, engines.urls, t.Scenario.Scale.Speedup)
+	if err != nil {
+		return replay.Result{}, err
+	}
+
+	var processes sync.WaitGroup
+	defer processes.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	for _, command := range deployed.commands {
+		processes.Go(func() { end(supervise(ctx, command, log)) })
+		// The router comes first, and a worker that finds none waits before it tries again.
+		if err := awaitWorkers(ctx, deployed.workerList, 0); err != nil {
+			return replay.Result{}, err
+		}
+	}
+	if err := awaitWorkers(ctx, deployed.workerList, len(engines.urls)); err != nil {
+		return replay.Result{}, err
+	}
+
+	server := replay.Server{URL: deployed.api, Model: model, Timeout: time.Duration(float64(requestTimeout) / t.Scenario.Scale.Speedup)}
+	result, err := replay.Run(ctx, server, plan, replay.Options{WarmUp: t.Scenario.WarmUp, CutOff: true, Progress: a.Progress})
+	if err != nil {
+		return replay.Result{}, context.Cause(ctx)
+	}
+	return result, nil
+}

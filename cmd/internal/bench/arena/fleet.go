@@ -1,0 +1,89 @@
+package arena
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"flotilla/cmd/internal/bench/workload"
+	"flotilla/worker/sim"
+)
+
+const model = "simulated-model"
+
+// Fleet describes the engines at full size, in the simulator's terms.
+type Fleet struct {
+	Engines             int           `json:"engines" yaml:"engines"`
+	StepTime            time.Duration `json:"step_time_ns" yaml:"step_time"`
+	PrefillRate         float64       `json:"prefill_rate" yaml:"prefill_rate"`
+	ContextTokenTime    time.Duration `json:"context_token_time_ns" yaml:"context_token_time"`
+	KVCacheTokens       int           `json:"kv_cache_tokens" yaml:"kv_cache_tokens"`
+	MaxModelLen         int           `json:"max_model_len" yaml:"max_model_len"`
+	MaxNumBatchedTokens int           `json:"max_num_batched_tokens" yaml:"max_num_batched_tokens"`
+}
+
+// engine scales one engine. A token stands for Shrink tokens and a step for
+// Shrink steps, so a request's prefill, its decode and its share of the cache
+// all stay what they are at full size. The token budget of a step is multiplied
+// by the one and divided by the other.
+func (f Fleet) engine(scale workload.Scale) sim.Config {
+	return sim.Config{
+		Model:               model,
+		MaxModelLen:         scale.Tokens(f.MaxModelLen),
+		KVCacheTokens:       scale.Tokens(f.KVCacheTokens),
+		MaxNumBatchedTokens: f.MaxNumBatchedTokens,
+		StepTime:            time.Duration(float64(f.StepTime) * scale.Shrink),
+		PrefillRate:         f.PrefillRate / scale.Shrink,
+		ContextTokenTime:    time.Duration(float64(f.ContextTokenTime) * scale.Shrink * scale.Shrink),
+		Speed:               scale.Speedup,
+	}
+}
+
+// engines are simulators with empty caches. They run in this process, which
+// costs the host less than one process each; routers see only their HTTP API.
+type engines struct {
+	urls    []string
+	closers []func()
+	serving sync.WaitGroup
+}
+
+func startEngines(fleet Fleet, scenario Scenario) (*engines, error) {
+	e := &engines{}
+	for i := range fleet.Engines {
+		config := fleet.engine(scenario.Scale)
+		// Slow engines are spread along the list, in which routers break ties.
+		if (i+1)*scenario.HalfSpeedEngines/fleet.Engines > i*scenario.HalfSpeedEngines/fleet.Engines {
+			config.Speed /= 2
+		}
+		if err := e.add(config); err != nil {
+			e.stop()
+			return nil, err
+		}
+	}
+	return e, nil
+}
+
+func (e *engines) add(config sim.Config) error {
+	listener, err := net.Listen("tcp", loopback+":0")
+	if err != nil {
+		return err
+	}
+	engine, err := sim.New(config)
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	server := &http.Server{Handler: engine, ReadHeaderTimeout: time.Minute}
+	e.serving.Go(func() { _ = server.Serve(listener) }) // a failure shows as failed requests
+	e.urls = append(e.urls, "http://"+listener.Addr().String())
+	e.closers = append(e.closers, func() { _ = server.Close() }, engine.Close)
+	return nil
+}
+
+func (e *engines) stop() {
+	for _, closer := range e.closers {
+		closer()
+	}
+	e.serving.Wait()
+}

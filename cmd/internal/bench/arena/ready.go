@@ -1,0 +1,61 @@
+package arena
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+const (
+	startTimeout = time.Minute
+	pollInterval = 50 * time.Millisecond
+)
+
+// awaitWorkers polls a URL until its list has that many workers that take requests.
+// With none wanted, any list will do.
+func awaitWorkers(ctx context.Context, listURL string, want int) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for {
+		ready, err := countReady(ctx, listURL)
+		if err == nil && ready >= want {
+			return nil
+		}
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+			return fmt.Errorf("%d of %d workers were ready: %w", ready, want, context.Cause(ctx))
+		}
+	}
+}
+
+func countReady(ctx context.Context, listURL string) (int, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, listURL, nil)
+	if err != nil {
+		return 0, err
+	}
+	req.Close = true
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return 0, err
+	}
+	defer resp.Body.Close()
+	var list struct {
+		Workers []struct {
+			State   string `json:"state"`      // Flotilla's
+			Healthy bool   `json:"is_healthy"` // the peers'
+		} `json:"workers"`
+	}
+	if err := json.NewDecoder(resp.Body).Decode(&list); err != nil {
+		return 0, err
+	}
+	var ready int
+	for _, w := range list.Workers {
+		if w.State == "ready" || w.Healthy {
+			ready++
+		}
+	}
+	return ready, nil
+}

@@ -1,0 +1,92 @@
+// Package arena runs routers, as real processes, over fresh simulated fleets.
+package arena
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"flotilla/cmd/internal/bench/replay"
+	"flotilla/cmd/internal/bench/workload"
+)
+
+// TraceSource is the source of a scenario that replays the user's trace.
+const TraceSource = "trace"
+
+// Suite is the benchmark's definition. All in it is at full size.
+type Suite struct {
+	Fleet Fleet `yaml:"fleet"`
+	// Load is the share of a scenario's sustained rate that its runs offer.
+	Load      float64    `yaml:"load"`
+	Scenarios []Scenario `yaml:"workloads"`
+}
+
+// Scenario is a workload on a fleet.
+type Scenario struct {
+	Name string `json:"name" yaml:"name"`
+	// Source is TraceSource or the name of a workload.Shape.
+	Source           string         `json:"source" yaml:"source"`
+	HalfSpeedEngines int            `json:"half_speed_engines" yaml:"half_speed_engines"`
+	Requests         int            `json:"requests" yaml:"requests"`
+	WarmUp           float64        `json:"warm_up" yaml:"warm_up"`
+	Scale            workload.Scale `json:"scale" yaml:"scale"`
+	Target           replay.Target  `json:"-" yaml:"target"`
+	// SustainedRate is the most requests a second at which any peer keeps Target.
+	SustainedRate float64 `json:"-" yaml:"sustained_rate"`
+}
+
+// ReadSuite reads and checks a suite's file.
+func ReadSuite(path string) (Suite, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return Suite{}, err
+	}
+	var suite Suite
+	decoder := yaml.NewDecoder(bytes.NewReader(content))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(&suite); err != nil {
+		return Suite{}, fmt.Errorf("%s: %w", path, err)
+	}
+	if err := suite.validate(); err != nil {
+		return Suite{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return suite, nil
+}
+
+func (s Suite) validate() error {
+	if s.Load <= 0 || s.Fleet.Engines < 1 {
+		return errors.New("load and fleet.engines must be positive")
+	}
+	for _, c := range s.Scenarios {
+		_, generated := workload.Shapes()[c.Source]
+		switch {
+		case !generated && c.Source != TraceSource:
+			return fmt.Errorf("%s: unknown source %q", c.Name, c.Source)
+		case c.Requests < 1 || min(c.Scale.Shrink, c.Scale.Speedup, c.SustainedRate) <= 0:
+			return fmt.Errorf("%s: requests, shrink, speedup and sustained_rate must be positive", c.Name)
+		case c.WarmUp < 0 || c.WarmUp >= 1:
+			return fmt.Errorf("%s: warm_up is a share, under 1", c.Name)
+		}
+	}
+	return nil
+}
+
+// StoreSustainedRate edits one number in a suite's file, and keeps its layout.
+func StoreSustainedRate(path, scenario string, rate float64) error {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	pattern := regexp.MustCompile(`(?sm)- name: ` + regexp.QuoteMeta(scenario) + `$.*?sustained_rate: ([\d.]+)`)
+	match := pattern.FindSubmatchIndex(content)
+	if match == nil || bytes.Count(content[match[0]:match[1]], []byte("- name:")) > 1 {
+		return fmt.Errorf("%s: found no sustained_rate under \"- name: %s\"", path, scenario)
+	}
+	edited := string(content[:match[2]]) + strconv.FormatFloat(rate, 'f', 2, 64) + string(content[match[3]:])
+	return os.WriteFile(path, []byte(edited), 0o644)
+}

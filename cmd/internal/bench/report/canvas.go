@@ -1,0 +1,26 @@
+package report
+
+import (
+	"errors"
+	"os"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgsvg"
+)
+
+// savePlots writes an SVG file with the plots one above the other.
+func savePlots(path string, plots ...*plot.Plot) error {
+	const width, height = 11 * vg.Inch, 3.6 * vg.Inch
+	canvas := vgsvg.New(width, height*vg.Length(len(plots)))
+	for i, p := range plots {
+		p.Draw(draw.Tiles{Rows: len(plots), Cols: 1}.At(draw.New(canvas), 0, i))
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = canvas.WriteTo(file)
+	return errors.Join(err, file.Close())
+}

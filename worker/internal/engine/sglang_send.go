@@ -28,6 +28,9 @@ func (s *sglang) Send(ctx context.Context, request Request) (*http.Response, err
 		}
 		call.askForFigures(request.JSON, s.setup.Load().settings)
 		call.adoptVLLMDefaults(request.JSON)
+		if rank, chosen := s.client.Rank(); chosen && request.Route.Dialect == protocol.DialectSGLangGenerate {
+			request.JSON.Set("routed_dp_rank", jsonedit.Int(rank)) // this route ignores the rank's header
+		}
 	}
 	response, err := s.client.Send(ctx, request)
 	if err != nil {

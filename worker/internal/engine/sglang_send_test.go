@@ -116,6 +116,14 @@ func TestSGLangIsNotSentANullBudget(t *testing.T) {
 	wantEqual(t, "body", r.lastBody(), `{"model":"m"}`)
 }
 
+func TestSGLangsGenerateIsToldItsRankInTheBody(t *testing.T) {
+	r := replaySGLang(t)
+	r.choose("generate")
+	r.client = r.client.ForRank(1)
+	relayThrough(t, r.detect(), "/generate", `{"text":"a"}`)
+	wantEqual(t, "body", r.lastBody(), `{"text":"a","routed_dp_rank":1}`)
+}
+
 func TestSGLangIsToldWhichLoRAAdapterToApply(t *testing.T) {
 	r := replaySGLang(t)
 	r.choose("models-lora")

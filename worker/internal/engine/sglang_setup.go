@@ -73,12 +73,13 @@ func readSGLangSetup(ctx context.Context, client *Client, model sglangModel) (*s
 // limit is the length under which every prompt is served and can grow to that
 // length. The max_model_len of /v1/models ignores the cache's size, the margin
 // after the prompt and the tokens that EAGLE reserves; the longest prompt has them
-// all. The scheduler also ends an answer up to two pages before the cache is full.
+// all. The scheduler also keeps up to two pages of the cache back, and may leave a
+// request that would fill the rest in its queue for ever, so a third is left free.
 func (s sglangSettings) limit() int {
 	if s.KVCacheTokens == 0 {
 		return s.LongestPrompt + 1
 	}
-	return min(s.LongestPrompt+1, s.KVCacheTokens-2*s.PageSize)
+	return min(s.LongestPrompt+1, s.KVCacheTokens-3*s.PageSize)
 }
 
 // serves reports whether a route works here. SGLang mounts all of them, whatever its model is.

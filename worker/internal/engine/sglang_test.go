@@ -43,7 +43,7 @@ func TestSGLangsLimitIsWhereItBeginsToRefuse(t *testing.T) {
 		wantEqual(t, name+": length and status", [2]int{jsonedit.Value(exchange.Request).Get("prompt").Len(), exchange.Status}, want)
 	}
 	r.choose("server_info", "page_size", "16")
-	wantEqual(t, "limit with large pages", catalogNow(t, r.detect()).MaxModelLen, 224)
+	wantEqual(t, "limit with large pages", catalogNow(t, r.detect()).MaxModelLen, 208)
 }
 
 func TestSGLangIsKnownUnderAnotherOwner(t *testing.T) {

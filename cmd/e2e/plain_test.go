@@ -52,5 +52,7 @@ func TestPlainEnginesHaveTheSameOutcomeAtTheLimit(t *testing.T) {
 func TestAPlainEngineWithoutALimitNamesTheFlag(t *testing.T) {
 	t.Parallel()
 	worker := startRouter(t).startWorker("plain", "--engine-url", startPlainEngine(t, 256).url)
-	await(t, func() error { return differs("the log names the flag", strings.Contains(worker.log(), "--max-model-len"), true) })
+	await(t, func() error {
+		return differs("the log names the flag", strings.Contains(worker.log(), "--max-model-len"), true)
+	})
 }

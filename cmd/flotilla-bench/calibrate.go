@@ -23,7 +23,7 @@ type calibrateCmd struct {
 }
 
 func (c *calibrateCmd) Help() string {
-	return `The search starts from each workload's sustained_rate, and writes the new one into the suite's file. Rates and times are those of the full-size system.`
+	return `The search starts from each workload's sustained_rate, and writes the new one into the suite's file. Rates and times are those of the full-size system. Run it on a quiet host: a flagged run may miss the target through no fault of the peer, and so lower the rate.`
 }
 
 func (c *calibrateCmd) Validate() error {

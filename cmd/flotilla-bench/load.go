@@ -19,6 +19,7 @@ type loadFlags struct {
 	Model   string        `placeholder:"NAME" help:"Model to ask for. Default: the first that the server lists."`
 	APIKey  string        `name:"api-key" placeholder:"KEY" help:"The server's API key."`
 	Timeout time.Duration `default:"10m" help:"How long a request may take before it counts as failed."`
+	Reuse   bool          `default:"true" negatable:"" help:"Reuse connections."`
 	Out     string        `default:"bench-results" placeholder:"DIR" help:"Directory for results.json, results.md and results.svg (${default})."`
 
 	Workload string  `group:"Workload" default:"chat" enum:"chat,shared-prefixes,hot-prefix,no-sharing,long-outputs,groups" help:"Workload to generate: ${enum}."`
@@ -76,7 +77,8 @@ type sweeper struct {
 }
 
 func (f *loadFlags) sweeper(ctx context.Context) (_ *sweeper, err error) {
-	s := &sweeper{flags: f, source: f.shape(), server: replay.Server{URL: f.URL, Model: f.Model, APIKey: f.APIKey, Timeout: f.Timeout}}
+	s := &sweeper{flags: f, source: f.shape()}
+	s.server = replay.Server{URL: f.URL, Model: f.Model, APIKey: f.APIKey, Timeout: f.Timeout, FreshConnections: !f.Reuse}
 	s.URL, s.Workload = f.URL, f.Workload
 	if f.Trace != "" {
 		s.Workload = filepath.Base(f.Trace)

@@ -91,7 +91,11 @@ func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.Fi
 		return replay.Result{}, err
 	}
 
-	server := replay.Server{URL: deployed.api, Model: model, Timeout: time.Duration(float64(requestTimeout) / t.Scenario.Scale.Speedup)}
+	server := replay.Server{
+		URL: deployed.api, Model: model, Timeout: time.Duration(float64(requestTimeout) / t.Scenario.Scale.Speedup),
+		// sglang-router has that stall, and the faster clock would magnify it.
+		FreshConnections: true,
+	}
 	result, err := replay.Run(ctx, server, plan, replay.Options{WarmUp: t.Scenario.WarmUp, CutOff: true, Progress: a.Progress})
 	if err != nil {
 		return replay.Result{}, context.Cause(ctx)

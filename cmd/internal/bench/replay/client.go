@@ -30,6 +30,10 @@ type Server struct {
 	APIKey string
 	// Timeout bounds each request.
 	Timeout time.Duration
+	// FreshConnections opens one for each request. On a reused connection, a
+	// server that leaves Nagle's algorithm on holds its first token for the 40 ms
+	// of a delayed ACK.
+	FreshConnections bool
 }
 
 type message struct {
@@ -66,6 +70,7 @@ func newClient(server Server) client {
 		MaxIdleConnsPerHost: maxIdleConns,
 		IdleConnTimeout:     4 * time.Second, // vLLM closes after 5, which would race with a reuse
 		DisableCompression:  true,
+		DisableKeepAlives:   server.FreshConnections,
 	}}}
 }
 

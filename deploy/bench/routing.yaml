@@ -15,7 +15,8 @@ fleet:
 # at which any peer keeps the target. "flotilla-bench calibrate" rewrites it.
 load: 0.85
 
-# A target's mean is about five times a request's time on an idle fleet.
+# A target's mean is about five times a request's time on an idle fleet. A trace's
+# rate counts requests of its mean length, so that every window is a like load.
 workloads:
   - name: trace
     source: trace
@@ -23,22 +24,22 @@ workloads:
     warm_up: 0.3
     scale: {shrink: 16, speedup: 18}
     target: {first_token_p99: 20s, end_to_end_mean: 20s}
-    sustained_rate: 7.5
+    sustained_rate: 9.51
   - name: trace-unequal
     source: trace
     half_speed_engines: 4
     requests: 1200
     warm_up: 0.3
-    scale: {shrink: 16, speedup: 28}
+    scale: {shrink: 16, speedup: 24}
     target: {first_token_p99: 30s, end_to_end_mean: 30s}
-    sustained_rate: 5
+    sustained_rate: 7.35
   - name: chat
     source: chat
-    requests: 1400
-    warm_up: 0.4
-    scale: {shrink: 16, speedup: 11}
+    requests: 1700
+    warm_up: 0.35
+    scale: {shrink: 16, speedup: 17}
     target: {first_token_p99: 10s, end_to_end_mean: 15s}
-    sustained_rate: 17
+    sustained_rate: 14.00
   - name: shared-prefixes
     source: shared-prefixes
     requests: 1200

@@ -42,11 +42,11 @@ type Arena struct {
 
 // Run starts a fleet and a router, plays the workload, and stops them all.
 func (a Arena) Run(ctx context.Context, t Trial) (replay.Result, error) {
-	var source workload.Source = a.Trace
+	makePlan := a.Trace.EvenPlan
 	if t.Scenario.Source != TraceSource {
-		source = workload.Shapes()[t.Scenario.Source]
+		makePlan = workload.Shapes()[t.Scenario.Source].Plan
 	}
-	plan, err := source.Plan(workload.Options{Requests: t.Scenario.Requests, Rate: t.Rate, Seed: t.Seed, Scale: t.Scenario.Scale})
+	plan, err := makePlan(workload.Options{Requests: t.Scenario.Requests, Rate: t.Rate, Seed: t.Seed, Scale: t.Scenario.Scale})
 	if err != nil {
 		return replay.Result{}, fmt.Errorf("%s: %w", t, err)
 	}

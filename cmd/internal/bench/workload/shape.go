@@ -27,7 +27,7 @@ type Shape struct {
 // Shapes returns the generated workloads by name.
 func Shapes() map[string]Shape {
 	return map[string]Shape{
-		"chat":            {Prefixes: 4, PrefixTokens: 2048, PromptTokens: 4096, OutputTokens: 256, Turns: 4, Think: 8 * time.Second},
+		"chat":            {Prefixes: 4, PrefixTokens: 2048, PromptTokens: 6144, OutputTokens: 256, Turns: 4, Think: 6 * time.Second},
 		"shared-prefixes": {Prefixes: 256, PrefixTokens: 16384, PromptTokens: 2048, OutputTokens: 256},
 		"hot-prefix":      {Prefixes: 1, PrefixTokens: 8192, PromptTokens: 4096, OutputTokens: 256},
 		"no-sharing":      {PromptTokens: 8192, OutputTokens: 256},

@@ -70,12 +70,10 @@ func decodeTrace(file *bufio.Reader) (Trace, error) {
 // records, seed 2 the next, and so on around. Times are stretched to give
 // o.Rate, which keeps the bursts. A rate of 0 keeps the recorded times.
 func (t Trace) Plan(o Options) (Plan, error) {
-	if o.Requests < 1 || o.Requests > len(t) {
-		return Plan{}, fmt.Errorf("cannot take %d requests from a trace of %d", o.Requests, len(t))
+	window, err := t.window(o)
+	if err != nil {
+		return Plan{}, err
 	}
-	windows := uint64(len(t) / o.Requests)
-	window := t[int((o.Seed+windows-1)%windows)*o.Requests:][:o.Requests]
-
 	origin := window[0].Milliseconds
 	secondsPerUnit := 1e-3
 	if span := window[len(window)-1].Milliseconds - origin; o.Rate > 0 && span > 0 {
@@ -89,6 +87,34 @@ func (t Trace) Plan(o Options) (Plan, error) {
 		})
 	}
 	return plan, nil
+}
+
+// EvenPlan is Plan at the rate that brings as many prompt tokens a second as
+// o.Rate does over the whole trace. Windows differ in their lengths of prompts,
+// and this way all are a like load.
+func (t Trace) EvenPlan(o Options) (Plan, error) {
+	window, err := t.window(o)
+	if err != nil {
+		return Plan{}, err
+	}
+	o.Rate *= t.meanInput() / window.meanInput()
+	return t.Plan(o)
+}
+
+func (t Trace) window(o Options) (Trace, error) {
+	if o.Requests < 1 || o.Requests > len(t) {
+		return nil, fmt.Errorf("cannot take %d requests from a trace of %d", o.Requests, len(t))
+	}
+	windows := uint64(len(t) / o.Requests)
+	return t[int((o.Seed+windows-1)%windows)*o.Requests:][:o.Requests], nil
+}
+
+func (t Trace) meanInput() float64 {
+	var sum int
+	for _, record := range t {
+		sum += record.InputTokens
+	}
+	return float64(sum) / float64(len(t))
 }
 
 func (r traceRecord) prompt(scale Scale) Text {

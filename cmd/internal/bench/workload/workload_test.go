@@ -97,6 +97,20 @@ func TestATraceKeepsItsPrefixesAndTimes(t *testing.T) {
 	}
 }
 
+func TestEvenWindowsBringTheSameTokensASecond(t *testing.T) {
+	trace, err := readContent(t, []byte(smallTrace))
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The trace's mean prompt is 832 tokens.
+	for seed, tokens := range map[uint64]float64{1: 768 + 1536, 2: 512 + 512} {
+		plan, err := trace.EvenPlan(Options{Requests: 2, Rate: 1, Seed: seed, Scale: Scale{1, 1}})
+		if rate := tokens / plan.Span().Seconds(); err != nil || math.Abs(rate-832) > 0.01 {
+			t.Errorf("seed %d: %g tokens/s, %v", seed, rate, err)
+		}
+	}
+}
+
 func TestABadTraceIsRefused(t *testing.T) {
 	for content, want := range map[string]string{
 		"":                   "empty",

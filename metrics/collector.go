@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"maps"
+	"strconv"
 	"sync"
 	"time"
 
@@ -18,45 +19,29 @@ type Engine struct {
 	Worker string
 }
 
-type tokenFamily int
-
-const (
-	promptTokens tokenFamily = iota
-	generationTokens
-	maxGenerationTokens
-	paramsMaxTokens
-	prefillComputedTokens
-	tokenFamilies
-)
-
-var tokenDescs = [tokenFamilies]*prometheus.Desc{
-	promptTokens:          engineDesc("vllm:request_prompt_tokens", "Prompt tokens of each finished sequence."),
-	generationTokens:      engineDesc("vllm:request_generation_tokens", "Output tokens of each finished sequence."),
-	maxGenerationTokens:   engineDesc("vllm:request_max_num_generation_tokens", "Output tokens of the longest sequence of each prompt."),
-	paramsMaxTokens:       engineDesc("vllm:request_params_max_tokens", "Output budget of each finished sequence, after clamping to the limit."),
-	prefillComputedTokens: engineDesc("vllm:request_prefill_kv_computed_tokens", "Prompt tokens of each finished sequence that were not in the cache."),
-}
-
-func engineDesc(name, help string) *prometheus.Desc {
-	return prometheus.NewDesc(name, help, []string{"model_name", "engine"}, nil)
-}
-
+// series holds one worker's counts.
 type series struct {
-	tokens   [tokenFamilies]histogram
-	limit    int
-	departed time.Time // zero while the worker is in the fleet
+	histograms [histogramCount]histogram
+	counters   [counterCount]uint64
+	finished   [len(finishReasons)]uint64
+	speculates bool
+	positions  []int
+	limit      int
+	departed   time.Time // zero while the worker is in the fleet
 }
 
 // Collector exports vLLM's request-level families, counted from the requests
 // that this router served.
 type Collector struct {
+	buckets Buckets
+
 	mu     sync.Mutex
 	series map[Engine]*series
 }
 
 // NewCollector returns a collector without series.
-func NewCollector() *Collector {
-	return &Collector{series: map[Engine]*series{}}
+func NewCollector(buckets Buckets) *Collector {
+	return &Collector{buckets: buckets, series: map[Engine]*series{}}
 }
 
 // Track tells the collector who is in the fleet, and each model's limit. A model
@@ -84,30 +69,12 @@ func (c *Collector) Track(engines []Engine, limits map[string]int, now time.Time
 	})
 }
 
-// Observe counts a finished engine call.
-func (c *Collector) Observe(engine Engine, report *Report) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s, usage := c.series[engine], report.Usage
-	// The usage of several sequences does not tell the length of each.
-	if s == nil || usage == nil || report.Sequences != 1 {
-		return
-	}
-	observe := func(family tokenFamily, tokens int) { s.tokens[family].observe(tokenLadder, float64(tokens)) }
-	observe(promptTokens, usage.Prompt)
-	observe(generationTokens, usage.Completion)
-	observe(maxGenerationTokens, usage.Completion)
-	if report.MaxTokens > 0 {
-		observe(paramsMaxTokens, report.MaxTokens)
-	}
-	if usage.Cached != nil {
-		observe(prefillComputedTokens, max(0, usage.Prompt-*usage.Cached))
-	}
-}
-
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range tokenDescs {
+	for _, family := range histograms {
+		descs <- family.desc
+	}
+	for _, desc := range append(counters[:], successDesc, positionDesc) {
 		descs <- desc
 	}
 }
@@ -123,8 +90,23 @@ func (c *Collector) snapshot() (metrics []prometheus.Metric) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for engine, s := range c.series {
-		for family, desc := range tokenDescs {
-			metrics = append(metrics, s.tokens[family].metric(desc, tokenBounds(s.limit), engine.Model, engine.Worker))
+		counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
+			labels = append([]string{engine.Model, engine.Worker}, labels...)
+			metrics = append(metrics, prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...))
+		}
+		for id, family := range histograms {
+			metrics = append(metrics, s.histograms[id].metric(family.desc, c.buckets.shown(family.buckets, s.limit), engine.Model, engine.Worker))
+		}
+		for id, desc := range counters {
+			if counterID(id) < draftSteps || s.speculates {
+				counter(desc, s.counters[id])
+			}
+		}
+		for i, reason := range finishReasons {
+			counter(successDesc, s.finished[i], reason)
+		}
+		for position, count := range s.positions {
+			counter(positionDesc, uint64(count), strconv.Itoa(position))
 		}
 	}
 	return metrics

@@ -27,20 +27,27 @@ func tokenBounds(limit int) []float64 {
 
 // histogram counts observations by bound. Its owner guards it.
 type histogram struct {
-	counts []uint64 // per bound, not cumulative
-	total  uint64
+	counts []int // per bound, not cumulative
+	total  int
 	sum    float64
 }
 
-func (h *histogram) observe(bounds []float64, value float64) {
+func (h *histogram) observe(bounds []float64, value float64, times int) {
 	if h.counts == nil {
-		h.counts = make([]uint64, len(bounds))
+		h.counts = make([]int, len(bounds))
 	}
 	if i, _ := slices.BinarySearch(bounds, value); i < len(bounds) {
-		h.counts[i]++
+		h.counts[i] += times
 	}
-	h.total++
-	h.sum += value
+	h.total += times
+	h.sum += value * float64(times)
+}
+
+// add adds a histogram of the same bounds.
+func (h *histogram) add(other histogram) {
+	h.counts = addPadded(h.counts, other.counts)
+	h.total += other.total
+	h.sum += other.sum
 }
 
 // metric shows the histogram with a first part of the bounds that it counts on.
@@ -49,9 +56,9 @@ func (h *histogram) metric(desc *prometheus.Desc, shown []float64, labels ...str
 	var cumulative uint64
 	for i, bound := range shown {
 		if h.counts != nil {
-			cumulative += h.counts[i]
+			cumulative += uint64(h.counts[i])
 		}
 		buckets[bound] = cumulative
 	}
-	return prometheus.MustNewConstHistogram(desc, h.total, h.sum, buckets, labels...)
+	return prometheus.MustNewConstHistogram(desc, uint64(h.total), h.sum, buckets, labels...)
 }

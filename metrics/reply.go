@@ -109,7 +109,7 @@ func (r *Request) JSON(shown Shown) []byte {
 	reply.Request = r.timeline(s)
 	// A figure that we do not know cannot be merged.
 	var extra []Field
-	if len(r.Calls) == 1 && s.complete {
+	if len(r.Calls) == 1 && r.Calls[0].Report != nil {
 		extra = r.Calls[0].Report.Timing.Extra
 	}
 	return encode(reply, extra)
@@ -131,7 +131,7 @@ func (r *Request) timeline(s summary) *replyRequest {
 }
 
 func (r *Request) routing(s summary) replyRouting {
-	routing := replyRouting{Attempts: len(r.Calls), Complete: s.complete}
+	routing := replyRouting{Attempts: r.Attempts, Complete: s.complete}
 	var waited *time.Duration
 	for _, call := range r.Calls {
 		if !slices.Contains(routing.Workers, call.Worker) {

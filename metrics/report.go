@@ -16,6 +16,8 @@ type Report struct {
 	Sequences    int    `msg:"sequences"`
 	FinishReason string `msg:"finish_reason"`
 	Usage        *Usage `msg:"usage,omitempty"`
+	// Carried is how many tokens of Usage.Completion came from earlier attempts.
+	Carried int `msg:"carried,omitempty"`
 	// MaxTokens is the output budget after clamping, or 0 if that is unknown.
 	MaxTokens   int          `msg:"max_tokens,omitempty"`
 	Timing      Timing       `msg:"timing"`

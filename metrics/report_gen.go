@@ -83,20 +83,24 @@ func (z Field) Msgsize() (s int) {
 func (z *Report) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(7)
+	var zb0001Mask uint8 /* 7 bits */
 	_ = zb0001Mask
 	if z.Usage == nil {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.MaxTokens == 0 {
+	if z.Carried == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
+	if z.MaxTokens == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
 	if z.Speculation == nil {
 		zb0001Len--
-		zb0001Mask |= 0x20
+		zb0001Mask |= 0x40
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -123,6 +127,11 @@ func (z *Report) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "carried"
+			o = append(o, 0xa7, 0x63, 0x61, 0x72, 0x72, 0x69, 0x65, 0x64)
+			o = msgp.AppendInt(o, z.Carried)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "max_tokens"
 			o = append(o, 0xaa, 0x6d, 0x61, 0x78, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.MaxTokens)
@@ -134,7 +143,7 @@ func (z *Report) MarshalMsg(b []byte) (o []byte, err error) {
 			err = msgp.WrapError(err, "Timing")
 			return
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "speculation"
 			o = append(o, 0xab, 0x73, 0x70, 0x65, 0x63, 0x75, 0x6c, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			if z.Speculation == nil {
@@ -202,6 +211,12 @@ func (z *Report) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "carried":
+			z.Carried, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Carried")
+				return
+			}
 		case "max_tokens":
 			z.MaxTokens, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
@@ -251,7 +266,7 @@ func (z *Report) Msgsize() (s int) {
 	} else {
 		s += z.Usage.Msgsize()
 	}
-	s += 11 + msgp.IntSize + 7 + z.Timing.Msgsize() + 12
+	s += 8 + msgp.IntSize + 11 + msgp.IntSize + 7 + z.Timing.Msgsize() + 12
 	if z.Speculation == nil {
 		s += msgp.NilSize
 	} else {

@@ -5,7 +5,10 @@ import "time"
 // Request gathers the engine calls that served one client request.
 type Request struct {
 	Arrival time.Time
-	Calls   []Call
+	// Calls has every attempt of every part.
+	Calls []Call
+	// Attempts is the most attempts that one part took.
+	Attempts int
 }
 
 // Call is one attempt on one worker, placed on the router's clock.
@@ -16,8 +19,19 @@ type Call struct {
 	Waited time.Duration
 	// Dispatched runs from the request's arrival until the worker was sent it.
 	Dispatched time.Duration
-	// Report is nil if the call died before reporting.
+	// Report is nil if the call failed.
 	Report *Report
+	// FirstOutput is when the router got the first output of a call that failed
+	// later, from the request's arrival. The figures of that output are lost.
+	FirstOutput *time.Duration
+}
+
+// FirstToken returns when the call's first token came, from the request's arrival.
+func (c Call) FirstToken() *time.Duration {
+	if c.Report == nil || c.Report.Timing.FirstToken == nil {
+		return c.FirstOutput
+	}
+	return new(c.Dispatched + *c.Report.Timing.FirstToken)
 }
 
 // summary is the merge of a request's calls. Counts add up, the earliest start
@@ -41,7 +55,10 @@ func (r *Request) summarize() summary {
 	for _, call := range r.Calls {
 		report := call.Report
 		if report == nil {
-			s.complete = false
+			if call.FirstOutput != nil {
+				s.complete, s.source = false, SourceWorker
+				s.started, s.firstToken = earliest(s.started, call.Dispatched), earliest(s.firstToken, *call.FirstOutput)
+			}
 			continue
 		}
 		s.speculation = mergeSpeculation(s.speculation, report.Speculation)
@@ -49,7 +66,8 @@ func (r *Request) summarize() summary {
 			s.tokens = new(valueOrZero(s.tokens) + report.Usage.Completion)
 		}
 		allCounted = allCounted && report.Usage != nil
-		allTimed = allTimed && report.Timing.Source != ""
+		// A call that only closed a cut answer has nothing to time.
+		allTimed = allTimed && (report.Timing.Source != "" || report.Carried > 0)
 		s.addTiming(call)
 	}
 	if !allCounted {
@@ -64,16 +82,16 @@ func (r *Request) summarize() summary {
 
 func (s *summary) addTiming(call Call) {
 	timing := call.Report.Timing
-	if s.source != SourceWorker {
+	if s.source != SourceWorker && timing.Source != "" {
 		s.source = timing.Source
 	}
-	if timing.Queue != nil {
+	if timing.Queue != nil && call.Report.Carried == 0 {
 		s.queue = earliest(s.queue, call.Waited+*timing.Queue)
 	}
 	if timing.FirstToken == nil {
 		return
 	}
-	firstToken := call.Dispatched + *timing.FirstToken
+	firstToken := *call.FirstToken()
 	s.firstToken = earliest(s.firstToken, firstToken)
 	if timing.Prefill != nil {
 		s.started = earliest(s.started, firstToken-*timing.Prefill)
@@ -82,10 +100,24 @@ func (s *summary) addTiming(call Call) {
 		return
 	}
 	s.lastToken = new(max(valueOrZero(s.lastToken), firstToken+*timing.Decode))
-	if usage := call.Report.Usage; usage != nil && usage.Completion > call.Report.Sequences {
-		s.decode += *timing.Decode * time.Duration(call.Report.Sequences)
-		s.decodeSteps += usage.Completion - call.Report.Sequences
+	report := call.Report
+	if gaps := valueOrZero(report.Usage).Completion - report.Carried - report.Sequences; gaps > 0 {
+		s.decode += *timing.Decode * time.Duration(report.Sequences)
+		s.decodeSteps += gaps
 	}
+}
+
+// Digest is the outline of a request, for logs and traces.
+type Digest struct {
+	Workers    []string
+	Queue      *time.Duration
+	FirstToken *time.Duration // from arrival
+}
+
+// Digest merges the request's calls.
+func (r *Request) Digest() Digest {
+	s := r.summarize()
+	return Digest{Workers: r.routing(s).Workers, Queue: s.queue, FirstToken: s.firstToken}
 }
 
 func earliest(known *time.Duration, candidate time.Duration) *time.Duration {

@@ -8,7 +8,7 @@ import (
 
 // EndWith ends a call with an error of our own.
 func EndWith(outcome Outcome, err *apierror.Error) *End {
-	return &End{Outcome: outcome, Status: err.Status, Headers: JSONHeaders(), Body: err.Body()}
+	return &End{Outcome: outcome, Status: err.Status, Headers: JSONHeaders(), Reason: string(err.Reason), Body: err.Body()}
 }
 
 // JSONHeaders returns the headers of a JSON reply.

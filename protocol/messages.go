@@ -12,6 +12,7 @@ import (
 // State is where a worker is in its life.
 //
 //	starting -> ready <-> unhealthy
+//	any state <-> excluded
 //	any state -> draining
 type State string
 
@@ -21,11 +22,15 @@ const (
 	StateReady     State = "ready"
 	StateUnhealthy State = "unhealthy"
 	StateDraining  State = "draining"
+	// StateExcluded is a worker that is held out: by a cordon, or by a router's own rule.
+	StateExcluded State = "excluded"
 )
 
 // Status describes a worker and its engine.
 type Status struct {
 	State State `msg:"state"`
+	// Cordoned says that an operator holds the worker out.
+	Cordoned bool `msg:"cordoned,omitempty"`
 	// Reason tells an operator why the worker is not ready.
 	Reason        string `msg:"reason,omitempty"`
 	Engine        string `msg:"engine,omitempty"`
@@ -88,6 +93,20 @@ type Request struct {
 	Work Work `msg:"work"`
 	// WantsUsage says that the client gets the final usage chunk of a stream.
 	WantsUsage bool `msg:"wants_usage,omitempty"`
+	// Part is set if the request is one sequence of a larger one.
+	Part *Part `msg:"part,omitempty"`
+	// Resumable asks for a resume delta with each event.
+	Resumable bool `msg:"resumable,omitempty"`
+	// Resumes says that the client has part of the answer. The deltas of that
+	// part follow the body, as a message of their own.
+	Resumes bool `msg:"resumes,omitempty"`
+}
+
+// Part says how a sequence appears in the reply that it is part of.
+type Part struct {
+	ReplyID string `msg:"reply_id"`
+	Created int64  `msg:"created"`
+	Index   int    `msg:"index"`
 }
 
 // Work is an estimate of the load that a request brings.
@@ -112,6 +131,16 @@ const (
 	OutcomeDeclined Outcome = "declined"
 	// OutcomeFailed is the engine's fault, or the worker's.
 	OutcomeFailed Outcome = "failed"
+	// OutcomeCrashed is a failure in which the engine or the worker went down. The
+	// request may be what brought it down.
+	OutcomeCrashed Outcome = "crashed"
+	// OutcomeBusy is an engine that has no room now. It is no fault.
+	OutcomeBusy Outcome = "busy"
+	// OutcomeHandedOver is a call that a draining worker cut, for another to finish.
+	OutcomeHandedOver Outcome = "handed_over"
+	// OutcomeUnsafe is a cut answer that this worker cannot continue without the
+	// risk of corrupting it.
+	OutcomeUnsafe Outcome = "unsafe"
 )
 
 // End closes a call.
@@ -119,6 +148,8 @@ type End struct {
 	Outcome Outcome  `msg:"outcome"`
 	Status  int      `msg:"status"`
 	Headers []Header `msg:"headers,omitempty"`
+	// Reason is the apierror.Reason of an error of our own.
+	Reason string `msg:"reason,omitempty"`
 	// Body is the reply, the error, or the data of the stream event that bears the usage.
 	// The engine's statistics have been moved from it to Report.
 	// On the wire it follows the map as plain bytes.

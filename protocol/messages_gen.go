@@ -18,24 +18,28 @@ const (
 func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(7)
+	var zb0001Mask uint8 /* 7 bits */
 	_ = zb0001Mask
 	if z.Headers == nil {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.Event == "" {
+	if z.Reason == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Done == false {
+	if z.Event == "" {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.Report == nil {
+	if z.Done == false {
 		zb0001Len--
 		zb0001Mask |= 0x20
+	}
+	if z.Report == nil {
+		zb0001Len--
+		zb0001Mask |= 0x40
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -63,16 +67,21 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "reason"
+			o = append(o, 0xa6, 0x72, 0x65, 0x61, 0x73, 0x6f, 0x6e)
+			o = msgp.AppendString(o, z.Reason)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "event"
 			o = append(o, 0xa5, 0x65, 0x76, 0x65, 0x6e, 0x74)
 			o = msgp.AppendString(o, z.Event)
 		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "done"
 			o = append(o, 0xa4, 0x64, 0x6f, 0x6e, 0x65)
 			o = msgp.AppendBool(o, z.Done)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "report"
 			o = append(o, 0xa6, 0x72, 0x65, 0x70, 0x6f, 0x72, 0x74)
 			if z.Report == nil {
@@ -183,6 +192,12 @@ func (z *End) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "reason":
+			z.Reason, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Reason")
+				return
+			}
 		case "event":
 			z.Event, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -230,7 +245,7 @@ func (z *End) Msgsize() (s int) {
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 6 + msgp.StringPrefixSize + len(z.Event) + 5 + msgp.BoolSize + 7
+	s += 7 + msgp.StringPrefixSize + len(z.Reason) + 6 + msgp.StringPrefixSize + len(z.Event) + 5 + msgp.BoolSize + 7
 	if z.Report == nil {
 		s += msgp.NilSize
 	} else {
@@ -677,11 +692,85 @@ func (z Outcome) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z Part) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "reply_id"
+	o = append(o, 0x83, 0xa8, 0x72, 0x65, 0x70, 0x6c, 0x79, 0x5f, 0x69, 0x64)
+	o = msgp.AppendString(o, z.ReplyID)
+	// string "created"
+	o = append(o, 0xa7, 0x63, 0x72, 0x65, 0x61, 0x74, 0x65, 0x64)
+	o = msgp.AppendInt64(o, z.Created)
+	// string "index"
+	o = append(o, 0xa5, 0x69, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendInt(o, z.Index)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Part) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if zb0001 > z2c18a699limitMaps {
+		err = msgp.ErrLimitExceeded
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "reply_id":
+			z.ReplyID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ReplyID")
+				return
+			}
+		case "created":
+			z.Created, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Created")
+				return
+			}
+		case "index":
+			z.Index, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Index")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Part) Msgsize() (s int) {
+	s = 1 + 9 + msgp.StringPrefixSize + len(z.ReplyID) + 8 + msgp.Int64Size + 6 + msgp.IntSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(8)
-	var zb0001Mask uint8 /* 8 bits */
+	zb0001Len := uint32(11)
+	var zb0001Mask uint16 /* 11 bits */
 	_ = zb0001Mask
 	if z.Query == "" {
 		zb0001Len--
@@ -694,6 +783,18 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.WantsUsage == false {
 		zb0001Len--
 		zb0001Mask |= 0x80
+	}
+	if z.Part == nil {
+		zb0001Len--
+		zb0001Mask |= 0x100
+	}
+	if z.Resumable == false {
+		zb0001Len--
+		zb0001Mask |= 0x200
+	}
+	if z.Resumes == false {
+		zb0001Len--
+		zb0001Mask |= 0x400
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -762,6 +863,34 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "wants_usage"
 			o = append(o, 0xab, 0x77, 0x61, 0x6e, 0x74, 0x73, 0x5f, 0x75, 0x73, 0x61, 0x67, 0x65)
 			o = msgp.AppendBool(o, z.WantsUsage)
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "part"
+			o = append(o, 0xa4, 0x70, 0x61, 0x72, 0x74)
+			if z.Part == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				// map header, size 3
+				// string "reply_id"
+				o = append(o, 0x83, 0xa8, 0x72, 0x65, 0x70, 0x6c, 0x79, 0x5f, 0x69, 0x64)
+				o = msgp.AppendString(o, z.Part.ReplyID)
+				// string "created"
+				o = append(o, 0xa7, 0x63, 0x72, 0x65, 0x61, 0x74, 0x65, 0x64)
+				o = msgp.AppendInt64(o, z.Part.Created)
+				// string "index"
+				o = append(o, 0xa5, 0x69, 0x6e, 0x64, 0x65, 0x78)
+				o = msgp.AppendInt(o, z.Part.Index)
+			}
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
+			// string "resumable"
+			o = append(o, 0xa9, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x61, 0x62, 0x6c, 0x65)
+			o = msgp.AppendBool(o, z.Resumable)
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "resumes"
+			o = append(o, 0xa7, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x65, 0x73)
+			o = msgp.AppendBool(o, z.Resumes)
 		}
 	}
 	return
@@ -926,6 +1055,74 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "WantsUsage")
 				return
 			}
+		case "part":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Part = nil
+			} else {
+				if z.Part == nil {
+					z.Part = new(Part)
+				}
+				var zb0005 uint32
+				zb0005, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Part")
+					return
+				}
+				if zb0005 > z2c18a699limitMaps {
+					err = msgp.ErrLimitExceeded
+					return
+				}
+				for zb0005 > 0 {
+					zb0005--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Part")
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "reply_id":
+						z.Part.ReplyID, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Part", "ReplyID")
+							return
+						}
+					case "created":
+						z.Part.Created, bts, err = msgp.ReadInt64Bytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Part", "Created")
+							return
+						}
+					case "index":
+						z.Part.Index, bts, err = msgp.ReadIntBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Part", "Index")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Part")
+							return
+						}
+					}
+				}
+			}
+		case "resumable":
+			z.Resumable, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Resumable")
+				return
+			}
+		case "resumes":
+			z.Resumes, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Resumes")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -944,7 +1141,13 @@ func (z *Request) Msgsize() (s int) {
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 6 + msgp.IntSize + 5 + 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 8 + msgp.DurationSize + 12 + msgp.BoolSize
+	s += 6 + msgp.IntSize + 5 + 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 8 + msgp.DurationSize + 12 + msgp.BoolSize + 5
+	if z.Part == nil {
+		s += msgp.NilSize
+	} else {
+		s += 1 + 9 + msgp.StringPrefixSize + len(z.Part.ReplyID) + 8 + msgp.Int64Size + 6 + msgp.IntSize
+	}
+	s += 10 + msgp.BoolSize + 8 + msgp.BoolSize
 	return
 }
 
@@ -980,40 +1183,44 @@ func (z State) Msgsize() (s int) {
 func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(9)
-	var zb0001Mask uint16 /* 9 bits */
+	zb0001Len := uint32(10)
+	var zb0001Mask uint16 /* 10 bits */
 	_ = zb0001Mask
-	if z.Reason == "" {
+	if z.Cordoned == false {
 		zb0001Len--
 		zb0001Mask |= 0x2
 	}
-	if z.Engine == "" {
+	if z.Reason == "" {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.EngineVersion == "" {
+	if z.Engine == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Models == nil {
+	if z.EngineVersion == "" {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.MaxModelLen == 0 {
+	if z.Models == nil {
 		zb0001Len--
 		zb0001Mask |= 0x20
 	}
-	if z.WeightsVersion == "" {
+	if z.MaxModelLen == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x40
 	}
-	if z.Routes == nil {
+	if z.WeightsVersion == "" {
 		zb0001Len--
 		zb0001Mask |= 0x80
 	}
-	if z.KVCacheTokens == 0 {
+	if z.Routes == nil {
 		zb0001Len--
 		zb0001Mask |= 0x100
+	}
+	if z.KVCacheTokens == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x200
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1024,21 +1231,26 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 		o = append(o, 0xa5, 0x73, 0x74, 0x61, 0x74, 0x65)
 		o = msgp.AppendString(o, string(z.State))
 		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "cordoned"
+			o = append(o, 0xa8, 0x63, 0x6f, 0x72, 0x64, 0x6f, 0x6e, 0x65, 0x64)
+			o = msgp.AppendBool(o, z.Cordoned)
+		}
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
 			// string "reason"
 			o = append(o, 0xa6, 0x72, 0x65, 0x61, 0x73, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.Reason)
 		}
-		if (zb0001Mask & 0x4) == 0 { // if not omitted
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
 			// string "engine"
 			o = append(o, 0xa6, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65)
 			o = msgp.AppendString(o, z.Engine)
 		}
-		if (zb0001Mask & 0x8) == 0 { // if not omitted
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "engine_version"
 			o = append(o, 0xae, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x76, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.EngineVersion)
 		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "models"
 			o = append(o, 0xa6, 0x6d, 0x6f, 0x64, 0x65, 0x6c, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Models)))
@@ -1050,17 +1262,17 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "max_model_len"
 			o = append(o, 0xad, 0x6d, 0x61, 0x78, 0x5f, 0x6d, 0x6f, 0x64, 0x65, 0x6c, 0x5f, 0x6c, 0x65, 0x6e)
 			o = msgp.AppendInt(o, z.MaxModelLen)
 		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "weights_version"
 			o = append(o, 0xaf, 0x77, 0x65, 0x69, 0x67, 0x68, 0x74, 0x73, 0x5f, 0x76, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.WeightsVersion)
 		}
-		if (zb0001Mask & 0x80) == 0 { // if not omitted
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
 			// string "routes"
 			o = append(o, 0xa6, 0x72, 0x6f, 0x75, 0x74, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Routes)))
@@ -1068,7 +1280,7 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendString(o, z.Routes[za0002])
 			}
 		}
-		if (zb0001Mask & 0x100) == 0 { // if not omitted
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
 			// string "kv_cache_tokens"
 			o = append(o, 0xaf, 0x6b, 0x76, 0x5f, 0x63, 0x61, 0x63, 0x68, 0x65, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.KVCacheTokens)
@@ -1108,6 +1320,12 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 				z.State = State(zb0002)
+			}
+		case "cordoned":
+			z.Cordoned, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cordoned")
+				return
 			}
 		case "reason":
 			z.Reason, bts, err = msgp.ReadStringBytes(bts)
@@ -1205,7 +1423,7 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Status) Msgsize() (s int) {
-	s = 1 + 6 + msgp.StringPrefixSize + len(string(z.State)) + 7 + msgp.StringPrefixSize + len(z.Reason) + 7 + msgp.StringPrefixSize + len(z.Engine) + 15 + msgp.StringPrefixSize + len(z.EngineVersion) + 7 + msgp.ArrayHeaderSize
+	s = 1 + 6 + msgp.StringPrefixSize + len(string(z.State)) + 9 + msgp.BoolSize + 7 + msgp.StringPrefixSize + len(z.Reason) + 7 + msgp.StringPrefixSize + len(z.Engine) + 15 + msgp.StringPrefixSize + len(z.EngineVersion) + 7 + msgp.ArrayHeaderSize
 	for za0001 := range z.Models {
 		s += z.Models[za0001].Msgsize()
 	}

@@ -1,9 +1,10 @@
 // Package protocol defines what routers and workers say to each other.
 //
-// A router opens two kinds of stream on its link to a worker:
+// A router opens three kinds of stream on its link to a worker:
 //
 //	watch:  -> Watch          <- Status and Load, whenever they change
-//	call:   -> Request, Body  <- any number of Event and Tokens, then End
+//	call:   -> Request, Body, perhaps Resume  <- Accepted, Event and Tokens if streamed, then End
+//	command: -> Command <- End
 //
 // Closing a call's stream cancels it. Structured messages are MessagePack maps.
 // A receiver skips the keys and the kinds that it does not know, so adding one
@@ -26,14 +27,17 @@ type Kind byte
 
 // The kinds of message.
 const (
-	KindWatch   Kind = 1 // empty
-	KindStatus  Kind = 2
-	KindLoad    Kind = 3
-	KindRequest Kind = 4
-	KindBody    Kind = 5 // the client's bytes
-	KindEvent   Kind = 6 // bytes for the client that hold no output, such as the role
-	KindTokens  Kind = 7 // bytes for the client that hold output
-	KindEnd     Kind = 8
+	KindWatch    Kind = 1 // empty
+	KindStatus   Kind = 2
+	KindLoad     Kind = 3
+	KindRequest  Kind = 4
+	KindBody     Kind = 5 // the client's bytes
+	KindEvent    Kind = 6 // an Event that holds no output, such as the role
+	KindTokens   Kind = 7 // an Event that holds output
+	KindEnd      Kind = 8
+	KindAccepted Kind = 9  // empty: the engine has begun its stream, so it will not refuse
+	KindResume   Kind = 10 // the resume deltas so far, joined
+	KindCommand  Kind = 11 // a Command, as text; the reply is an End
 )
 
 // Message is a structured message.
@@ -46,3 +50,13 @@ func Encode(message Message) []byte {
 	data, _ := message.MarshalMsg(nil) // no field of ours can fail to encode
 	return data
 }
+
+// Command is an operator's order to a worker. It holds for every router.
+type Command string
+
+// The commands.
+const (
+	CommandDrain    Command = "drain"
+	CommandCordon   Command = "cordon"
+	CommandUncordon Command = "uncordon"
+)

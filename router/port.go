@@ -42,10 +42,13 @@ func (p *port) serve(handler http.Handler) <-chan error {
 	return ended
 }
 
-// drain stops accepting and waits for the running requests.
-func (p *port) drain(timeout time.Duration) {
+// drain stops accepting once finish has returned, so that until then probes and
+// late requests get an answer.
+func (p *port) drain(timeout time.Duration, finish func(context.Context)) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
+	p.server.SetKeepAlivesEnabled(false)
+	finish(ctx)
 	if p.server.Shutdown(ctx) != nil {
 		p.log.Warn("requests are still running at the end of --drain-timeout; cutting them off")
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.opentelemetry.io/otel/trace"
 
 	"flotilla/cluster"
 	"flotilla/metrics"
@@ -20,6 +20,7 @@ import (
 	"flotilla/router/internal/balance"
 	"flotilla/router/internal/dispatch"
 	"flotilla/router/internal/fleet"
+	"flotilla/router/internal/queue"
 )
 
 // Config holds a router's settings. Each has a flag of `flotilla router`.
@@ -44,8 +45,18 @@ type Config struct {
 	Shown             metrics.Shown
 	ForceIncludeUsage bool
 	KeepAliveInterval time.Duration
-	DrainTimeout      time.Duration
+	Buckets           metrics.Buckets
 
+	MaxAttempts           int
+	ResumeStreams         bool
+	MaxConcurrentRequests int // 0 for no bound
+	QueueSize             int
+	QueueBytes            int64
+	QueueTimeout          time.Duration
+	DrainDelay            time.Duration
+	DrainTimeout          time.Duration
+
+	Tracer trace.Tracer // nil for no spans
 	Logger *slog.Logger
 }
 
@@ -85,7 +96,7 @@ func Run(ctx context.Context, config Config) error {
 	defer stopFollowing()
 
 	handler := api.New(api.Config{
-		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, Registry: registry,
+		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, Registry: registry, Logger: log, Tracer: config.Tracer,
 		AllowedRoutes: allowedRoutes, MaxPayloadSize: config.MaxPayloadSize, Shown: config.Shown,
 		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
 	})
@@ -95,8 +106,7 @@ func Run(ctx context.Context, config Config) error {
 	case err = <-adminPort.serve(admin.New(dispatcher.Fleet, registry)):
 	case <-ctx.Done():
 		log.Info("draining")
-		handler.Drain()
-		apiPort.drain(config.DrainTimeout)
+		apiPort.drain(config.DrainTimeout, func(ctx context.Context) { handler.Drain(ctx, config.DrainDelay) })
 	}
 	return err
 }
@@ -113,17 +123,20 @@ func join(ctx context.Context, config Config, startID string, registry prometheu
 }
 
 func newDispatcher(config Config, startID string, registry prometheus.Registerer) *dispatch.Dispatcher {
-	collector := metrics.NewCollector()
+	collector := metrics.NewCollector(config.Buckets)
 	registry.MustRegister(collector)
-	malformed := promauto.With(registry).NewCounter(prometheus.CounterOpts{
-		Name: "flotilla_link_malformed_messages_total", Help: "Messages from workers that could not be read.",
-	})
 	balancer := balance.New(rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
-	return &dispatch.Dispatcher{Balancer: balancer, Collector: collector, Fleet: fleet.New(fleet.Config{
-		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen}, Compression: fleet.Compression(config.LinkCompression),
-		Balancer: balancer, OnMalformed: malformed.Inc, Logger: config.Logger,
-		OnView: func(view *fleet.View) { trackSeries(collector, view) },
-	})}
+	waiting := queue.New(queue.Limits{Requests: config.QueueSize, Bytes: config.QueueBytes, Wait: config.QueueTimeout})
+	workers := fleet.New(fleet.Config{
+		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen},
+		Compression: fleet.Compression(config.LinkCompression), Balancer: balancer, Registry: registry, Logger: config.Logger,
+		OnView:   func(view *fleet.View) { trackSeries(collector, view) },
+		OnChange: waiting.Wake,
+	})
+	return dispatch.New(dispatch.Config{
+		Fleet: workers, Balancer: balancer, Queue: waiting, Collector: collector, Registry: registry,
+		MaxAttempts: config.MaxAttempts, MaxConcurrent: config.MaxConcurrentRequests, ResumeStreams: config.ResumeStreams,
+	})
 }
 
 // trackSeries gives each worker its series, bounded by its model's limit.

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"flotilla/worker/internal/launch"
 )
 
@@ -40,6 +42,7 @@ type Config struct {
 
 	StallTimeout time.Duration // 0 for none
 	DrainTimeout time.Duration
+	Tracer       trace.Tracer // nil for no spans
 	Logger       *slog.Logger
 }
 

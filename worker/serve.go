@@ -19,6 +19,8 @@ func (w *worker) serve(ctx context.Context, stream *link.Stream) {
 	switch kind {
 	case protocol.KindWatch:
 		w.serveWatch(ctx, stream)
+	case protocol.KindCommand:
+		_ = stream.Send(protocol.KindEnd, w.obey(protocol.Command(data)).Encode()) // it fails only if nobody waits for it
 	case protocol.KindRequest:
 		var request protocol.Request
 		if _, err := request.UnmarshalMsg(data); err != nil {
@@ -69,6 +71,9 @@ func (w *worker) status() *protocol.Status {
 		traits := seen.Adapter.Traits()
 		status.Engine, status.EngineVersion, status.Routes = traits.Name, traits.Version, traits.Routes
 		status.WeightsVersion, status.KVCacheTokens = cmp.Or(w.config.WeightsVersion, seen.Catalog.WeightsVersion), traits.KVCacheTokens
+	}
+	if status.Cordoned = w.cordoned.Load(); status.Cordoned {
+		status.State, status.Reason = protocol.StateExcluded, "it is cordoned"
 	}
 	select {
 	case <-w.draining:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -12,6 +13,7 @@ import (
 	"flotilla/cluster"
 	"flotilla/worker/internal/engine"
 	"flotilla/worker/internal/launch"
+	"flotilla/worker/internal/notify"
 	"flotilla/worker/internal/probe"
 )
 
@@ -23,6 +25,7 @@ type station struct {
 	logPrefix string
 	client    *engine.Client
 	monitor   *probe.Monitor
+	dismissed notify.Signal
 	log       *slog.Logger
 }
 
@@ -35,7 +38,7 @@ func newStation(config *Config, name string, plan *launch.Plan) (*station, error
 	if err != nil {
 		return nil, err
 	}
-	s := &station{config: config, name: cmp.Or(name, defaultName(client.URL())), plan: plan, client: client}
+	s := &station{config: config, name: cmp.Or(name, defaultName(client.URL())), plan: plan, client: client, dismissed: notify.NewSignal()}
 	s.log = config.Logger.With("worker", s.name)
 	s.monitor = probe.New(probe.Config{
 		Client: client, StatedLimit: config.MaxModelLen, StallTimeout: config.StallTimeout, Launched: plan != nil, Logger: s.log,
@@ -80,10 +83,21 @@ func (s *station) run(ctx context.Context) error {
 	return group.Wait()
 }
 
-// keepCrew replaces the workers whenever the number of ranks changes.
+// keepCrew replaces the workers whenever the number of ranks changes. It returns
+// when all have left, because ctx has ended or each was told to drain.
 func (s *station) keepCrew(ctx context.Context, address cluster.Address, crew []*worker) (err error) {
-	for {
+	var leaving sync.WaitGroup
+	defer leaving.Wait()
+	for len(crew) > 0 {
 		select {
+		case <-s.dismissed:
+			crew = slices.DeleteFunc(crew, func(w *worker) bool {
+				told := w.toldToDrain.Load()
+				if told {
+					leaving.Go(w.leave)
+				}
+				return told
+			})
 		case <-ctx.Done():
 			s.dismiss(crew)
 			return nil
@@ -94,6 +108,7 @@ func (s *station) keepCrew(ctx context.Context, address cluster.Address, crew []
 			}
 		}
 	}
+	return nil
 }
 
 func (s *station) join(address cluster.Address) (crew []*worker, err error) {
@@ -103,7 +118,7 @@ func (s *station) join(address cluster.Address) (crew []*worker, err error) {
 		if len(probers) > 1 {
 			name = fmt.Sprintf("%s-rank%d", name, rank)
 		}
-		w := newWorker(s.config, name, prober)
+		w := newWorker(s.config, name, prober, s.dismissed)
 		if err := w.join(address, rank); err != nil {
 			s.dismiss(crew)
 			return nil, err

@@ -6,12 +6,14 @@ import (
 	"log/slog"
 	"math"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"flotilla/cluster"
 	"flotilla/protocol"
 	"flotilla/protocol/link"
 	"flotilla/worker/internal/ledger"
+	"flotilla/worker/internal/notify"
 	"flotilla/worker/internal/probe"
 )
 
@@ -34,17 +36,21 @@ type worker struct {
 	prober   *probe.Prober
 	ledger   *ledger.Ledger
 	draining chan struct{}
-	log      *slog.Logger
+	cordoned atomic.Bool
+	// dismissed is the station's, and is raised once toldToDrain is set.
+	dismissed   notify.Signal
+	toldToDrain atomic.Bool
+	log         *slog.Logger
 
 	// Set by join.
 	listener *link.Listener
 	node     *cluster.Node
 }
 
-func newWorker(config *Config, name string, prober *probe.Prober) *worker {
+func newWorker(config *Config, name string, prober *probe.Prober, dismissed notify.Signal) *worker {
 	w := &worker{
 		config: config, name: name, prober: prober, ledger: ledger.New(),
-		draining: make(chan struct{}), log: config.Logger.With("worker", name),
+		dismissed: dismissed, draining: make(chan struct{}), log: config.Logger.With("worker", name),
 	}
 	prober.ReportLoad(w.ledger.SetEngineLoad)
 	return w
@@ -88,7 +94,7 @@ func (w *worker) leave() {
 	select {
 	case <-empty:
 	case <-time.After(w.config.DrainTimeout):
-		w.log.Warn("requests are still running at the end of --drain-timeout; cutting them off")
+		w.log.Warn("requests are still running at the end of --drain-timeout; handing them over")
 		w.prober.Cut(errDrained)
 		select {
 		case <-empty:

@@ -42,14 +42,3 @@ func TestARouterSeesTheLoadOfOtherRouters(t *testing.T) {
 		expect(t, "worker", second.post(chatPath, chat("hi")).worker(), "idle")
 	}
 }
-
-func TestLoadThatBypassesTheFleetIsCountedOnEveryRank(t *testing.T) {
-	t.Parallel()
-	r := startRouter(t)
-	e := r.addEngine("a", sim.Config{Instant: true, DataParallelSize: 2})
-	e.inject(`{"hold":true}`)
-	for _, rank := range "00011111" {
-		begin(t, e.url+chatPath, chat("hi"), "X-Data-Parallel-Rank", string(rank))
-	}
-	await(t, func() error { return differs("load", r.worker("a").Get("[engine_running,sequences]").Raw, "[8,8]") })
-}

@@ -40,7 +40,9 @@ func TestAClientThatLeavesCancelsTheEnginesWork(t *testing.T) {
 	}
 	e.awaitStat("aborted", 8)
 	r.awaitIdle()
-	await(t, func() error { return differs("cancelled", r.scrape().sum("flotilla_requests_total", `outcome="cancelled"`), 8) })
+	await(t, func() error {
+		return differs("cancelled", r.scrape().sum("flotilla_requests_total", `outcome="cancelled"`), 8)
+	})
 }
 
 func TestAClientThatLeavesWhileItsPromptIsCountedStartsNothing(t *testing.T) {

@@ -15,10 +15,11 @@ import (
 // engine is a simulated engine in the test's process. It records what it is
 // sent, and any route can be given another handler.
 type engine struct {
-	t      *testing.T
-	url    string
-	server *httptest.Server
-	worker *process
+	t         *testing.T
+	url       string
+	server    *httptest.Server
+	simulator *sim.Server
+	worker    *process
 
 	mu        sync.Mutex
 	last      map[string]received // by path
@@ -36,7 +37,7 @@ func startEngine(t *testing.T, config sim.Config) *engine {
 	if err != nil {
 		t.Fatal(err)
 	}
-	e := &engine{t: t, last: map[string]received{}, overrides: map[string]http.HandlerFunc{}}
+	e := &engine{t: t, simulator: simulator, last: map[string]received{}, overrides: map[string]http.HandlerFunc{}}
 	e.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))

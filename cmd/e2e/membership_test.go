@@ -39,13 +39,6 @@ func TestProcessesStartInAnyOrder(t *testing.T) {
 	r.post(chatPath, chat("hi")).ok(t)
 }
 
-func TestWithoutWorkersARequestGets503Never404(t *testing.T) {
-	t.Parallel()
-	got := startRouter(t).post(chatPath, chat("hi", `"model":"anything"`))
-	expect(t, "status", got.status, 503)
-	expect(t, "has Retry-After", got.header.Get("Retry-After") != "", true)
-}
-
 func TestARestartedWorkerIsListedOnce(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t)

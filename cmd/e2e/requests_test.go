@@ -80,7 +80,7 @@ func TestRequestsReachTheEngineAsSent(t *testing.T) {
 	}
 
 	r.post(chatPath, `{ "stream": true, "messages": [] }`)
-	expect(t, "a stream's body", e.lastRequest(chatPath).body, `{ "stream": true, "messages": [],"stream_options":{"include_usage":true} }`)
+	expect(t, "a stream's body", e.lastRequest(chatPath).body, `{ "stream": true, "messages": [],"stream_options":{"include_usage":true},"return_token_ids":true }`)
 }
 
 func TestRequestIDsAreKeptOrMade(t *testing.T) {

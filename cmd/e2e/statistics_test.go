@@ -76,7 +76,9 @@ func checkSpeculationAddsUp(t *testing.T, engineURL string, before page, replies
 		if t.Logf("%s: %v over %d replies", field, sum, len(replies)); sum == 0 {
 			t.Errorf("no reply has %s", field)
 		}
-		await(t, func() error { return differs("the rise of "+counter, scrape(t, engineURL).sum(counter)-before.sum(counter), sum) })
+		await(t, func() error {
+			return differs("the rise of "+counter, scrape(t, engineURL).sum(counter)-before.sum(counter), sum)
+		})
 	}
 }
 

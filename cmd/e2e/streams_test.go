@@ -61,12 +61,14 @@ func TestAnErrorAsTheFirstEventGivesItsStatus(t *testing.T) {
 	expect(t, "status", got.status, 500)
 	expect(t, "error.code", got.get("error.code").Int(), 500)
 	expect(t, "streamed", got.streamed(), false)
-	await(t, func() error { return differs("failures", r.scrape().sum("flotilla_requests_total", `outcome="failed"`), 1) })
+	await(t, func() error {
+		return differs("failures", r.scrape().sum("flotilla_requests_total", `outcome="failed"`), 1)
+	})
 }
 
 func TestAStreamWithoutItsFinishIsNeverPassedOffAsComplete(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
+	r := startRouter(t, "--max-attempts", "1")
 	e := r.addEngine("a", sim.Config{Instant: true})
 	request := completion("hi", withUsage, `"max_tokens":30,"ignore_eos":true`)
 	whole := r.post(completionPath, request).ok(t).text()
@@ -82,7 +84,7 @@ func TestAStreamWithoutItsFinishIsNeverPassedOffAsComplete(t *testing.T) {
 	for _, fault := range []string{"cut_after_tokens", "end_after_tokens", "error_after_tokens"} {
 		e.inject(fmt.Sprintf(`{%q:5}`, fault))
 		check(fault, r.post(completionPath, request), whole)
-		if got := r.post(completionPath, completion("hi", `"max_tokens":30`)); got.status/100 != 5 {
+		if got := r.post(completionPath, completion("hi", `"max_tokens":30,"ignore_eos":true`)); got.status/100 != 5 {
 			t.Errorf("%s, not streamed: %d %s", fault, got.status, got.body)
 		}
 	}

@@ -11,11 +11,14 @@ import (
 type cli struct {
 	shell.Globals
 
-	Router  routerCmd  `cmd:"" help:"Serve a fleet of workers as one OpenAI-compatible server."`
-	Worker  workerCmd  `cmd:"" help:"Put an engine into a fleet."`
-	Demo    demoCmd    `cmd:"" help:"Try a fleet of simulated engines on this machine."`
-	Sim     simCmd     `cmd:"" help:"Run a simulated vLLM."`
-	Version versionCmd `cmd:"" help:"Print the version."`
+	Router   routerCmd   `cmd:"" help:"Serve a fleet of workers as one OpenAI-compatible server."`
+	Worker   workerCmd   `cmd:"" help:"Put an engine into a fleet."`
+	Drain    drainCmd    `cmd:"" help:"Let a worker finish its requests and exit."`
+	Cordon   cordonCmd   `cmd:"" help:"Take a worker out of the fleet, with its engine left running."`
+	Uncordon uncordonCmd `cmd:"" help:"Put a cordoned worker back."`
+	Demo     demoCmd     `cmd:"" help:"Try a fleet of simulated engines on this machine."`
+	Sim      simCmd      `cmd:"" help:"Run a simulated vLLM."`
+	Version  versionCmd  `cmd:"" help:"Print the version."`
 }
 
 func main() {

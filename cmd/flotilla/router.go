@@ -3,9 +3,11 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
+	"flotilla/cmd/internal/tracing"
 	"flotilla/metrics"
 	"flotilla/router"
 )
@@ -28,11 +30,22 @@ type routerCmd struct {
 	AllowRoute           []string      `group:"Requests" placeholder:"[GET:]PATH" help:"Relay this engine route too. Repeatable."`
 	MaxPayloadSize       int64         `group:"Requests" default:"134217728" help:"Largest request body, in bytes."`
 	SSEKeepAliveInterval time.Duration `group:"Requests" name:"sse-keep-alive-interval" default:"15s" help:"Send a comment on a stream that has been silent this long; 0 never does."`
-	DrainTimeout         time.Duration `group:"Requests" default:"25s" help:"How long running requests get to finish after SIGTERM."`
+
+	MaxConcurrentRequests int           `group:"Queue" placeholder:"N" help:"Most engine calls that this router has running. Default: as many as the engines take."`
+	QueueSize             int           `group:"Queue" default:"10000" help:"Most requests that wait for a worker. Further ones get 429."`
+	QueueBytes            int64         `group:"Queue" default:"1073741824" help:"Most bytes of request bodies that wait."`
+	QueueTimeout          time.Duration `group:"Queue" default:"30s" help:"How long a request waits for a worker before it gets 503."`
+
+	MaxAttempts   int           `group:"Failures" default:"4" help:"Most attempts that may fail for one request."`
+	ResumeStreams bool          `group:"Failures" default:"true" negatable:"" help:"Continue a cut stream on another worker."`
+	DrainDelay    time.Duration `group:"Failures" default:"5s" help:"How long new requests are still served after SIGTERM, if something polls /readiness."`
+	DrainTimeout  time.Duration `group:"Failures" default:"25s" help:"How long running requests get to finish after SIGTERM."`
 
 	EnablePerRequestMetrics     bool   `group:"Statistics" default:"true" negatable:"" help:"Put timing in each reply's metrics."`
 	PerRequestSpecDecodeMetrics string `group:"Statistics" default:"summary" enum:"none,summary,detailed" help:"Speculation figures in each reply's metrics: none, summary or detailed."`
 	EnableForceIncludeUsage     bool   `group:"Statistics" help:"End every stream with a usage chunk, asked for or not."`
+	CustomHistogramBuckets      string `group:"Statistics" placeholder:"JSON" help:"Bounds by family, in vLLM's JSON."`
+	tracing.Flags               `group:"Statistics"`
 }
 
 func (c *routerCmd) Help() string {
@@ -47,6 +60,10 @@ func (c *routerCmd) Validate() error {
 	switch {
 	case c.MaxModelLen < 0 || c.MaxModelLen == 1:
 		return errors.New("--max-model-len must be at least 2, which is one token of prompt and one of output")
+	case c.MaxAttempts < 1:
+		return errors.New("--max-attempts must be at least 1")
+	case min(c.QueueSize, c.MaxConcurrentRequests, c.MinModelLen) < 0 || c.QueueBytes < 0 || min(c.QueueTimeout, c.DrainDelay, c.DrainTimeout, c.SSEKeepAliveInterval) < 0:
+		return errors.New("a size or a time cannot be negative")
 	case c.MaxPayloadSize < 1 || c.MaxPayloadSize > 1<<30:
 		return errors.New("--max-payload-size must be between 1 and 1073741824 bytes")
 	}
@@ -54,6 +71,15 @@ func (c *routerCmd) Validate() error {
 }
 
 func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
+	buckets, err := metrics.ParseBuckets(c.CustomHistogramBuckets)
+	if err != nil {
+		return fmt.Errorf("--custom-histogram-buckets: %w", err)
+	}
+	tracer, stopTracing, err := c.Start(ctx, "flotilla-router", log)
+	if err != nil {
+		return err
+	}
+	defer stopTracing()
 	return router.Run(ctx, router.Config{
 		Host: c.Host, Port: int(c.Port), AdminHost: c.AdminHost, AdminPort: int(c.AdminPort),
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
@@ -61,6 +87,8 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
 		MaxModelLen: c.MaxModelLen, MinModelLen: c.MinModelLen, AllowRoutes: c.AllowRoute, MaxPayloadSize: c.MaxPayloadSize,
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},
 		ForceIncludeUsage: c.EnableForceIncludeUsage, KeepAliveInterval: c.SSEKeepAliveInterval, DrainTimeout: c.DrainTimeout,
-		Logger: log,
+		MaxConcurrentRequests: c.MaxConcurrentRequests, QueueSize: c.QueueSize, QueueBytes: c.QueueBytes, QueueTimeout: c.QueueTimeout,
+		MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay,
+		Buckets: buckets, Tracer: tracer, Logger: log,
 	})
 }

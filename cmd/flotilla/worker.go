@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"flotilla/cmd/internal/tracing"
 	"flotilla/worker"
 )
 
@@ -23,9 +24,10 @@ type workerCmd struct {
 	StartTimeout  time.Duration `group:"Launching" placeholder:"DURATION" help:"A start that takes longer has failed. Default: no limit."`
 	StopTimeout   time.Duration `group:"Launching" default:"4s" help:"How long the engine gets between SIGTERM and SIGKILL."`
 
-	StallTimeout time.Duration `group:"Health" default:"300s" help:"An engine that holds requests and makes no progress for this long has stalled. 0 turns the check off."`
-	HealthHost   string        `group:"Health" default:"127.0.0.1" help:"Address of --health-port."`
-	HealthPort   uint16        `group:"Health" placeholder:"PORT" help:"Serve /liveness and /readiness on this port."`
+	StallTimeout  time.Duration `group:"Health" default:"300s" help:"An engine that holds requests and makes no progress for this long has stalled. 0 turns the check off."`
+	HealthHost    string        `group:"Health" default:"127.0.0.1" help:"Address of --health-port."`
+	HealthPort    uint16        `group:"Health" placeholder:"PORT" help:"Serve /liveness and /readiness on this port."`
+	tracing.Flags `group:"Health"`
 
 	Join          []string `group:"Fleet" required:"" placeholder:"HOST[:PORT]" help:"A router's gossip address. Repeatable, and a DNS name may give several."`
 	ClusterName   string   `group:"Fleet" default:"flotilla" help:"Name that keeps this fleet apart from others."`
@@ -48,7 +50,14 @@ Examples:
 func (c *workerCmd) Validate() error { return c.config(nil).Validate() }
 
 func (c *workerCmd) Run(ctx context.Context, log *slog.Logger) error {
-	return worker.Run(ctx, *c.config(log))
+	tracer, stopTracing, err := c.Start(ctx, "flotilla-worker", log)
+	if err != nil {
+		return err
+	}
+	defer stopTracing()
+	config := c.config(log)
+	config.Tracer = tracer
+	return worker.Run(ctx, *config)
 }
 
 func (c *workerCmd) config(log *slog.Logger) *worker.Config {

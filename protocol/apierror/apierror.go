@@ -14,11 +14,29 @@ type Error struct {
 	Status  int
 	Message string
 	Param   string // the request field at fault, if there is one
+	Reason  Reason
 }
+
+// Reason sorts refusals for counting.
+type Reason string
+
+// The reasons.
+const (
+	ReasonBadRequest    Reason = "bad_request"
+	ReasonTooLarge      Reason = "too_large"
+	ReasonPromptTooLong Reason = "prompt_too_long"
+	ReasonUnknownModel  Reason = "unknown_model"
+	ReasonNotFound      Reason = "not_found"
+	ReasonNoWorker      Reason = "no_worker"
+	ReasonQueueFull     Reason = "queue_full"
+	ReasonQueueTimeout  Reason = "queue_timeout"
+	ReasonQuarantined   Reason = "quarantined"
+	ReasonShuttingDown  Reason = "shutting_down"
+)
 
 // New returns an error with a formatted message.
 func New(status int, format string, args ...any) *Error {
-	return &Error{Status: status, Message: fmt.Sprintf(format, args...)}
+	return &Error{Status: status, Reason: ReasonBadRequest, Message: fmt.Sprintf(format, args...)}
 }
 
 // PromptTooLong is the refusal of a prompt that leaves no room under the limit.
@@ -27,12 +45,18 @@ func New(status int, format string, args ...any) *Error {
 func PromptTooLong(limit int) *Error {
 	return New(http.StatusBadRequest,
 		"This model's maximum context length is %d tokens. However, your prompt contains at least %[1]d input tokens, "+
-			"which leaves no room for output. Please shorten the prompt.", limit).About("input_tokens")
+			"which leaves no room for output. Please shorten the prompt.", limit).About("input_tokens").Because(ReasonPromptTooLong)
 }
 
 // About names the request field at fault.
 func (e *Error) About(param string) *Error {
 	e.Param = param
+	return e
+}
+
+// Because gives the reason, where it is not a bad request.
+func (e *Error) Because(reason Reason) *Error {
+	e.Reason = reason
 	return e
 }
 

@@ -43,6 +43,9 @@ func Parse(data []byte) (*Object, error) {
 // Reset makes the object an index over data, reusing its memory.
 func (o *Object) Reset(data []byte) error { return o.scan(asString(data)) }
 
+// Load is Reset for a Value.
+func (o *Object) Load(value Value) error { return o.scan(string(value)) }
+
 func (o *Object) scan(text string) error {
 	o.members = o.members[:0]
 	end, err := scanObject(text, func(m member) bool {

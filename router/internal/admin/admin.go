@@ -24,7 +24,11 @@ func New(workers *fleet.Fleet, gatherer prometheus.Gatherer) http.Handler {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(list) // a client that has left needs no answer
 	})
-	return mux
+	for _, order := range []protocol.Command{protocol.CommandDrain, protocol.CommandCordon, protocol.CommandUncordon} {
+		mux.Handle("POST /workers/{name}/"+string(order), command(workers, order))
+	}
+	// A web page that the operator happens to visit must not be able to give orders.
+	return http.NewCrossOriginProtection().Handler(mux)
 }
 
 type workerList struct {
@@ -35,6 +39,7 @@ type workerEntry struct {
 	Name           string         `json:"name"`
 	State          protocol.State `json:"state"`
 	Reason         string         `json:"reason,omitempty"`
+	Resting        bool           `json:"resting,omitempty"`
 	Address        string         `json:"address"`
 	Engine         string         `json:"engine,omitempty"`
 	EngineVersion  string         `json:"engine_version,omitempty"`
@@ -56,7 +61,7 @@ func entryFor(worker *fleet.Worker) workerEntry {
 		Name: worker.Name, State: worker.State, Reason: worker.Reason, Address: worker.Addr,
 		Engine: worker.Engine, EngineVersion: worker.EngineVersion, Models: []string{},
 		WeightsVersion: worker.WeightsVersion, Routes: worker.Routes,
-		InFlight: account.Requests, Sequences: account.Total.Sequences, QueuedTokens: account.Total.QueuedTokens,
+		Resting: account.Resting, InFlight: account.Requests, Sequences: account.Total.Sequences, QueuedTokens: account.Total.QueuedTokens,
 	}
 	for _, model := range worker.Models {
 		entry.Models = append(entry.Models, model.ID)

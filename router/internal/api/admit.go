@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -11,14 +12,13 @@ import (
 	"flotilla/protocol/apierror"
 	"flotilla/protocol/jsonedit"
 	"flotilla/router/internal/dispatch"
-	"flotilla/router/internal/prompt"
 )
 
 const maxRequestID = 200
 
 // passedHeaders are the client's headers that reach the engine. Its credentials
 // are not among them.
-var passedHeaders = []string{"X-Session-Id", "X-Vllm-Priority", "Traceparent", "Tracestate", "Anthropic-Version", "Anthropic-Beta"}
+var passedHeaders = []string{"X-Session-Id", "X-Vllm-Priority", "Anthropic-Version", "Anthropic-Beta"}
 
 // requestID keeps the client's id if it is fit for headers and logs, or makes one.
 func requestID(r *http.Request) string {
@@ -33,8 +33,8 @@ func requestID(r *http.Request) string {
 func newJob(r *http.Request, route protocol.Route, id, storedID string) *dispatch.Job {
 	job := &dispatch.Job{Route: route, StoredResponse: storedID, Arrival: time.Now(), Request: protocol.Request{
 		ID: id, Method: route.Method, Path: r.URL.Path, Query: r.URL.RawQuery,
-		Headers: []protocol.Header{{Name: "X-Request-Id", Value: id}},
 	}}
+	job.Tenant, job.Session = cmp.Or(r.Header.Get("Authorization"), r.Header.Get("X-Api-Key")), r.Header.Get("X-Session-Id")
 	for _, name := range passedHeaders {
 		if values := r.Header.Values(name); len(values) > 0 {
 			job.Request.Headers = append(job.Request.Headers, protocol.Header{Name: name, Value: strings.Join(values, ",")})
@@ -43,7 +43,7 @@ func newJob(r *http.Request, route protocol.Route, id, storedID string) *dispatc
 	return job
 }
 
-// admit reads the request's body, and fixes the job's model and limit.
+// admit reads the request's body, and what the router needs to know of it.
 func (s *Server) admit(w http.ResponseWriter, r *http.Request, job *dispatch.Job) *apierror.Error {
 	var refusal *apierror.Error
 	if job.Body, refusal = s.readBody(w, r); refusal != nil {
@@ -52,18 +52,10 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, job *dispatch.Job
 	if job.Fields, refusal = readFields(r, job); refusal != nil {
 		return refusal
 	}
-	dialect := job.Route.Dialect
-	job.Demand = prompt.Demand(dialect, job.Fields)
-	if dialect == protocol.DialectStoredResponse {
-		return nil
-	}
-	model, refusal := findModel(s.Fleet.View(), job.Fields.Get("model"))
-	if refusal != nil {
-		return refusal
-	}
-	job.Model, job.Request.Limit = model.ID, model.Limit
+	job.Streamed = job.Fields.Get("stream").Bool()
+	job.Priority, _ = cmp.Or(jsonedit.Value(r.Header.Get("X-Vllm-Priority")), job.Fields.Get("priority")).Int()
 	job.Request.WantsUsage = s.ForceIncludeUsage || job.Fields.Get("stream_options").Get("include_usage").Bool()
-	if dialect == protocol.DialectResponses {
+	if job.Route.Dialect == protocol.DialectResponses {
 		job.StoredResponse = job.Fields.Get("previous_response_id").Text()
 	}
 	return nil

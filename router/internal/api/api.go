@@ -3,13 +3,13 @@ package api
 
 import (
 	"encoding/json"
+	"log/slog"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.opentelemetry.io/otel/trace"
 
 	"flotilla/metrics"
 	"flotilla/protocol"
@@ -23,6 +23,8 @@ type Config struct {
 	Fleet      *fleet.Fleet
 	Dispatcher *dispatch.Dispatcher
 	Registry   *prometheus.Registry
+	Logger     *slog.Logger
+	Tracer     trace.Tracer // nil for no spans
 
 	// AllowedRoutes are relayed beside the listed ones. ParseRoutes makes them.
 	AllowedRoutes     map[string]protocol.Route
@@ -35,14 +37,14 @@ type Config struct {
 // Server is the API's handler.
 type Server struct {
 	Config
-	own      map[string]http.HandlerFunc // the GET routes that the router answers itself
-	requests *prometheus.CounterVec
-	draining atomic.Bool
+	own map[string]http.HandlerFunc // the GET routes that the router answers itself
+	tallies
+	door
 }
 
 // New returns the handler.
 func New(config Config) *Server {
-	s := &Server{Config: config}
+	s := &Server{Config: config, tallies: newTallies(config.Registry)}
 	s.own = map[string]http.HandlerFunc{
 		"/v1/models": s.listModels,
 		"/health":    s.health,
@@ -50,14 +52,8 @@ func New(config Config) *Server {
 		"/liveness":  func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) },
 		"/metrics":   metrics.Page(config.Registry).ServeHTTP,
 	}
-	s.requests = promauto.With(config.Registry).NewCounterVec(prometheus.CounterOpts{
-		Name: "flotilla_requests_total", Help: "Client requests to engine routes, by how they ended.",
-	}, []string{"route", "outcome"})
 	return s
 }
-
-// Drain makes the readiness probes fail from now on.
-func (s *Server) Drain() { s.draining.Store(true) }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	id := requestID(r)
@@ -79,9 +75,7 @@ func (s *Server) route(path, id string) (method string, handler http.HandlerFunc
 		return http.MethodGet, handler
 	}
 	if route, storedID, found := s.findRoute(path); found {
-		return route.Method, func(w http.ResponseWriter, r *http.Request) {
-			s.requests.WithLabelValues(route.Path, s.relay(w, r, newJob(r, route, id, storedID))).Inc()
-		}
+		return route.Method, func(w http.ResponseWriter, r *http.Request) { s.relay(w, r, newJob(r, route, id, storedID)) }
 	}
 	if model, found := strings.CutPrefix(path, "/v1/models/"); found {
 		return http.MethodGet, func(w http.ResponseWriter, _ *http.Request) { s.showModel(w, model) }
@@ -89,10 +83,10 @@ func (s *Server) route(path, id string) (method string, handler http.HandlerFunc
 	return "", nil
 }
 
-func (s *Server) health(w http.ResponseWriter, _ *http.Request) {
+func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	switch {
-	case s.draining.Load():
-		writeError(w, apierror.New(http.StatusServiceUnavailable, "This router is shutting down."))
+	case s.probed(r.URL.Path == "/readiness"):
+		writeError(w, errShuttingDown)
 	case !s.Fleet.View().Ready():
 		writeError(w, errNoWorkers)
 	}

@@ -26,7 +26,7 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request) ([]byte, *apie
 	}
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge || err == nil {
 		return nil, apierror.New(http.StatusRequestEntityTooLarge,
-			"The request body is over the limit of %d bytes, which the router's --max-payload-size sets.", s.MaxPayloadSize)
+			"The request body is over the limit of %d bytes, which the router's --max-payload-size sets.", s.MaxPayloadSize).Because(apierror.ReasonTooLarge)
 	}
 	return nil, apierror.New(http.StatusBadRequest, "The request body could not be read: %v.", err)
 }

@@ -3,10 +3,7 @@ package api
 import (
 	"cmp"
 	"net/http"
-	"strings"
 
-	"flotilla/protocol/apierror"
-	"flotilla/protocol/jsonedit"
 	"flotilla/router/internal/fleet"
 )
 
@@ -45,40 +42,10 @@ func (s *Server) listModels(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (s *Server) showModel(w http.ResponseWriter, id string) {
-	model, err := findModel(s.Fleet.View(), jsonedit.String(id))
-	if err != nil {
-		writeError(w, err)
-		return
+	view := s.Fleet.View()
+	if model := view.Model(id); model != nil {
+		writeJSON(w, entryFor(model))
+	} else {
+		writeError(w, view.UnknownModel(id))
 	}
-	writeJSON(w, entryFor(model))
-}
-
-// findModel resolves a request's `model` field.
-func findModel(view *fleet.View, field jsonedit.Value) (*fleet.Model, *apierror.Error) {
-	if field.IsSet() && !field.IsString() {
-		return nil, apierror.New(http.StatusBadRequest, "`model` must be a string.").About("model")
-	}
-	name := field.Text()
-	model := view.Model(name)
-	if name == "" {
-		model = view.OnlyModel()
-	}
-	switch {
-	case model != nil:
-		return model, nil
-	case !view.Serving():
-		// Any model may be about to arrive, and clients do not retry a 404.
-		return nil, errNoWorkers
-	case name == "":
-		return nil, apierror.New(http.StatusBadRequest, "This fleet serves several models, so `model` must name one of: %s.", modelNames(view)).About("model")
-	}
-	return nil, apierror.New(http.StatusNotFound, "The model `%.200s` does not exist. Known models: %s.", name, modelNames(view)).About("model")
-}
-
-func modelNames(view *fleet.View) string {
-	names := make([]string, len(view.Models))
-	for i, model := range view.Models {
-		names[i] = model.ID
-	}
-	return strings.Join(names, ", ")
 }

@@ -8,34 +8,36 @@ import (
 	"flotilla/router/internal/dispatch"
 )
 
-// outcomeCancelled is a client that left, which is nobody's fault.
-const outcomeCancelled = "cancelled"
-
-// relay serves a request to an engine route and returns its outcome.
-func (s *Server) relay(w http.ResponseWriter, r *http.Request, job *dispatch.Job) string {
+// relay serves a request to an engine route.
+func (s *Server) relay(w http.ResponseWriter, r *http.Request, job *dispatch.Job) {
+	ctx, span := s.startSpan(r, job)
 	reply := &reply{w: w, dialect: job.Route.Dialect}
-	if refusal := s.admit(w, r, job); refusal != nil {
-		end := protocol.EndWith(protocol.OutcomeRefused, refusal)
-		if refusal.Status == http.StatusServiceUnavailable {
-			end.Outcome = protocol.OutcomeDeclined
+	var result dispatch.Result
+	var left error
+	refusal := s.enter()
+	defer s.leave()
+	if refusal == nil {
+		refusal = s.admit(w, r, job)
+	}
+	if refusal != nil {
+		result.End = protocol.EndWith(protocol.OutcomeRefused, refusal)
+	} else {
+		if job.Streamed {
+			reply.keepAliveInterval = s.KeepAliveInterval
 		}
-		reply.finish(end)
-		return string(end.Outcome)
+		result, left = s.Dispatcher.Run(ctx, job, reply)
+		reply.stopKeepAlive()
 	}
-	if job.Demand.Streamed {
-		reply.keepAliveInterval = s.KeepAliveInterval
+	if left != nil {
+		result.End = nil
+	} else if dialect := job.Route.Dialect; result.Measured && (dialect.Chunked() || dialect == protocol.DialectResponses) {
+		result.End.Body = withMetrics(result.End.Body, result.Stats.JSON(s.Shown))
 	}
-	result, err := s.Dispatcher.Run(r.Context(), job, reply)
-	reply.stopKeepAlive()
-	if err != nil {
-		return outcomeCancelled
+	// A client that has its answer finds it counted.
+	s.account(ctx, span, job, result)
+	if left == nil {
+		reply.finish(result.End)
 	}
-	end := result.End
-	if dialect := job.Route.Dialect; end.Report != nil && (dialect.Chunked() || dialect == protocol.DialectResponses) {
-		end.Body = withMetrics(end.Body, result.Stats.JSON(s.Shown))
-	}
-	reply.finish(end)
-	return string(end.Outcome)
 }
 
 // withMetrics adds the `metrics` object, if there is one, beside the usage of a

@@ -44,7 +44,7 @@ func (r *reply) Event(data []byte, more bool) error {
 	if len(data) == 0 && !r.committed {
 		return nil
 	}
-	r.written = true
+	r.written = r.written || len(data) > 0
 	return r.write(data, !more)
 }
 

@@ -4,6 +4,7 @@ package balance
 
 import (
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,7 +24,9 @@ type Balancer struct {
 	// mu guards these fields and every Account and Lease.
 	mu     sync.Mutex
 	random *rand.Rand
-	loads  []Load // scratch
+	// Scratch for Book: the options, and the candidate behind each.
+	options []option
+	behind  []int
 }
 
 // New returns a balancer that breaks ties with random.
@@ -35,6 +38,7 @@ type Account struct {
 	requests int           // ours, in flight
 	booked   Load          // ours
 	reported protocol.Load // everyone else's
+	trust    trust
 	// Decaying sums over recent prefills.
 	prefillTokens, prefillSeconds float64
 }
@@ -49,22 +53,44 @@ func (a *Account) Report(load protocol.Load) {
 	a.reported = load
 }
 
+// Forgive forgets the worker's failures, once it has recovered from their cause.
+func (a *Account) Forgive() {
+	a.balancer.mu.Lock()
+	defer a.balancer.mu.Unlock()
+	a.trust = trust{}
+}
+
 // Statement is an account at one moment.
 type Statement struct {
 	Requests int  // in flight from this router
 	Total    Load // from all routers
 	Engine   *protocol.EngineLoad
+	// Resting says that others are preferred, because its last calls failed.
+	Resting bool
 }
 
 // Statement reads the account.
 func (a *Account) Statement() Statement {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
-	return Statement{Requests: a.requests, Total: a.total(), Engine: a.reported.Engine}
+	return Statement{Requests: a.requests, Total: a.total(), Engine: a.reported.Engine, Resting: a.trust.resting(time.Now())}
 }
 
 func (a *Account) total() Load {
 	return Load{QueuedTokens: a.booked.QueuedTokens + a.reported.QueuedTokens, Sequences: a.booked.Sequences + a.reported.Requests}
+}
+
+func (a *Account) option(demand Demand) option {
+	o := option{load: a.total(), uncached: demand.PromptTokens}
+	if demand.Family != nil {
+		// The prompt is computed here anyway, and waiting for that is no worse than
+		// computing it elsewhere.
+		if first := demand.Family.first[a]; first != nil {
+			o.uncached = 0
+			o.load.QueuedTokens -= first.queued
+		}
+	}
+	return o
 }
 
 func (a *Account) predictPrefill(tokens int) time.Duration {
@@ -81,6 +107,15 @@ type Demand struct {
 	PromptTokens int
 	// Streamed says that the first token will be seen.
 	Streamed bool
+	// Family is shared by the samples of one prompt, or nil.
+	Family *Family
+}
+
+// Family remembers where the samples of one prompt have gone. They stay together
+// unless spreading is cheaper than computing the prompt again.
+type Family struct {
+	// first has the lease of the first sample on each worker. Balancer.mu guards it.
+	first map[*Account]*Lease
 }
 
 // Lease is a request's booking on a worker.
@@ -94,21 +129,34 @@ type Lease struct {
 }
 
 // Book chooses among the candidates, of which there is at least one, and books
-// the request there. The lease must be released exactly once.
+// the request there. The lease must be released exactly once. It is nil if no
+// candidate has room.
 func (b *Balancer) Book(candidates []*Account, demand Demand) (chosen int, lease *Lease) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.loads = b.loads[:0]
-	for _, account := range candidates {
-		b.loads = append(b.loads, account.total())
+	now := time.Now()
+	allResting := !slices.ContainsFunc(candidates, func(a *Account) bool { return !a.trust.resting(now) })
+	b.options, b.behind = b.options[:0], b.behind[:0]
+	for i, account := range candidates {
+		if allResting || !account.trust.resting(now) {
+			b.options, b.behind = append(b.options, account.option(demand)), append(b.behind, i)
+		}
 	}
-	chosen = cheapest(b.loads, demand.PromptTokens, b.random.IntN)
+	best := cheapest(b.options, b.random.IntN)
+	chosen, demand.PromptTokens = b.behind[best], b.options[best].uncached
 
 	account := candidates[chosen]
+	account.trust.noteSent(now)
 	account.requests++
 	account.booked.Sequences += demand.Sequences
 	account.booked.QueuedTokens += demand.PromptTokens
 	lease = &Lease{account: account, queued: demand.PromptTokens}
+	if family := demand.Family; family != nil && family.first[account] == nil {
+		if family.first == nil {
+			family.first = map[*Account]*Lease{}
+		}
+		family.first[account] = lease
+	}
 	lease.Work = protocol.Work{Sequences: demand.Sequences, PromptTokens: demand.PromptTokens}
 	if !demand.Streamed {
 		lease.Work.Prefill = account.predictPrefill(account.total().QueuedTokens)
@@ -125,17 +173,9 @@ func (l *Lease) Prefilled() {
 	l.queued = 0
 }
 
-// Learn records how long the request's prefill took.
-func (l *Lease) Learn(prefill time.Duration) {
-	a := l.account
-	a.balancer.mu.Lock()
-	defer a.balancer.mu.Unlock()
-	a.prefillTokens = a.prefillTokens*rateMemory + float64(l.Work.PromptTokens)
-	a.prefillSeconds = a.prefillSeconds*rateMemory + prefill.Seconds()
-}
-
-// Release ends the booking.
-func (l *Lease) Release() {
+// Release ends the booking, and learns from the call's end, which is nil if the
+// client left.
+func (l *Lease) Release(end *protocol.End) {
 	if l.timer != nil {
 		l.timer.Stop()
 	}
@@ -146,4 +186,12 @@ func (l *Lease) Release() {
 	a.booked.Sequences -= l.Work.Sequences
 	a.booked.QueuedTokens -= l.queued
 	l.queued = 0
+	if end == nil {
+		return
+	}
+	a.trust.noteOutcome(end.Outcome, time.Now())
+	if end.Report != nil && end.Report.Timing.Prefill != nil {
+		a.prefillTokens = a.prefillTokens*rateMemory + float64(l.Work.PromptTokens)
+		a.prefillSeconds = a.prefillSeconds*rateMemory + end.Report.Timing.Prefill.Seconds()
+	}
 }

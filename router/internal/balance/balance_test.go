@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"flotilla/metrics"
 	"flotilla/protocol"
 )
 
@@ -29,7 +30,11 @@ func TestTheCheapestWorkerIsChosen(t *testing.T) {
 		"a long prompt avoids stalling a large batch":   {[]Load{{QueuedTokens: 8000, Sequences: 1}, {Sequences: 9}}, 8000, 0},
 		"a call without a prompt still counts requests": {[]Load{{Sequences: 2}, {Sequences: 1}, {Sequences: 3}}, 0, 1},
 	} {
-		if got := cheapest(c.loads, c.prompt, func(int) int { panic("no tie") }); got != c.want {
+		var options []option
+		for _, load := range c.loads {
+			options = append(options, option{load, c.prompt})
+		}
+		if got := cheapest(options, func(int) int { panic("no tie") }); got != c.want {
 			t.Errorf("%s: chose %d", name, got)
 		}
 	}
@@ -54,7 +59,7 @@ func TestTiesAreSpread(t *testing.T) {
 	for range 4000 {
 		chosen, lease := b.Book(accounts, Demand{Sequences: 1, Streamed: true})
 		picks[chosen]++
-		lease.Release()
+		lease.Release(nil)
 	}
 	for _, count := range picks {
 		if count < 900 || count > 1100 {
@@ -67,8 +72,7 @@ func TestAPromptWithoutAStreamLeavesTheQueueAtItsPredictedPrefill(t *testing.T) 
 	synctest.Test(t, func(t *testing.T) {
 		b, accounts := newFleet(1)
 		_, first := b.Book(accounts, Demand{Sequences: 1, PromptTokens: 100, Streamed: true})
-		first.Learn(time.Second)
-		first.Release()
+		first.Release(&protocol.End{Report: &metrics.Report{Timing: metrics.Timing{Prefill: new(time.Second)}}})
 
 		_, lease := b.Book(accounts, Demand{Sequences: 1, PromptTokens: 300})
 		for _, step := range []struct {
@@ -81,9 +85,53 @@ func TestAPromptWithoutAStreamLeavesTheQueueAtItsPredictedPrefill(t *testing.T) 
 				t.Errorf("load is %v, want %v", got, step.want)
 			}
 		}
-		lease.Release()
+		lease.Release(nil)
 		if got := accounts[0].Statement(); got != (Statement{}) {
 			t.Errorf("left over: %+v", got)
+		}
+	})
+}
+
+func TestSamplesStayTogetherUnlessSpreadingIsCheaper(t *testing.T) {
+	for promptTokens, workers := range map[int]int{2000: 1, 2: 4} {
+		b, accounts := newFleet(4)
+		family, used := &Family{}, map[int]bool{}
+		for range 16 {
+			chosen, _ := b.Book(accounts, Demand{Sequences: 1, PromptTokens: promptTokens, Streamed: true, Family: family})
+			used[chosen] = true
+		}
+		if len(used) != workers {
+			t.Errorf("16 samples of %d tokens went to %d workers, want %d", promptTokens, len(used), workers)
+		}
+	}
+}
+
+func TestAFailingWorkerIsRestedAndReturnsUnaided(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, accounts := newFleet(2)
+		b.Book(accounts[1:], Demand{Sequences: 5, Streamed: true})
+		// sendFor sends 100 requests a second, and counts those that the idle worker gets.
+		sendFor := func(duration time.Duration, outcome protocol.Outcome) (count int) {
+			for end := time.Now().Add(duration); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+				chosen, lease := b.Book(accounts, Demand{Sequences: 1, Streamed: true})
+				if chosen == 0 {
+					count++
+					lease.Release(&protocol.End{Outcome: outcome})
+				} else {
+					lease.Release(nil)
+				}
+			}
+			return count
+		}
+		if got := sendFor(time.Second, protocol.OutcomeRefused); got != 100 {
+			t.Errorf("with client errors it got %d of 100", got)
+		}
+		if got := sendFor(time.Minute, protocol.OutcomeFailed); got < failuresToDistrust+1 || got > 12 {
+			t.Errorf("while failing it got %d of 6000", got)
+		}
+		sendFor(longestRest, protocol.OutcomeServed)
+		if got := sendFor(time.Second, protocol.OutcomeServed); got != 100 {
+			t.Errorf("after its recovery it got %d of 100", got)
 		}
 	})
 }

@@ -16,12 +16,18 @@ func cost(load Load, uncachedTokens int) float64 {
 	return float64(load.QueuedTokens+max(uncachedTokens, 1)) * float64(load.Sequences+1)
 }
 
-// cheapest returns the index of the load with the lowest cost. Ties are broken
+// option is a worker as a request sees it.
+type option struct {
+	load     Load
+	uncached int // U: the prompt tokens that this worker would have to compute
+}
+
+// cheapest returns the index of the option with the lowest cost. Ties are broken
 // with random, which returns a number below its argument.
-func cheapest(loads []Load, uncachedTokens int, random func(int) int) int {
+func cheapest(options []option, random func(int) int) int {
 	best, ties := 0, 1
-	for i := 1; i < len(loads); i++ {
-		switch c, lowest := cost(loads[i], uncachedTokens), cost(loads[best], uncachedTokens); {
+	for i := 1; i < len(options); i++ {
+		switch c, lowest := cost(options[i].load, options[i].uncached), cost(options[best].load, options[best].uncached); {
 		case c < lowest:
 			best, ties = i, 1
 		case c == lowest:

@@ -3,62 +3,143 @@ package dispatch
 import (
 	"context"
 	"net/http"
+	"time"
 
+	"flotilla/metrics"
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
+	"flotilla/protocol/link"
 	"flotilla/router/internal/balance"
 	"flotilla/router/internal/fleet"
 )
 
-// attempt runs the job on one worker. An error means that the client has left.
-func attempt(ctx context.Context, job *Job, worker *fleet.Worker, lease *balance.Lease, sink Sink) (*protocol.End, error) {
+// maxResumeState bounds what is kept of a stream in order to resume it.
+const maxResumeState = 16 << 20
+
+// progress is how far a part's stream has come, over all attempts.
+type progress struct {
+	relayed   bool // the client has some of it
+	resumable bool
+	state     []byte // the workers' resume deltas
+	lastToken time.Time
+	gaps      *metrics.Gaps // nil until there is output
+}
+
+// watch is what the router saw of one attempt.
+type watch struct {
+	resumes bool
+	first   time.Time // of its first output
+}
+
+// attempt runs the part on one worker and releases the lease. An error means
+// that the client has left.
+func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance.Lease) (*protocol.End, error) {
+	dispatched, seen := time.Now(), &watch{resumes: p.progress.relayed}
+	end, err := p.call(ctx, worker, lease, seen)
+	p.Queue.Release(func() {
+		p.running--
+		lease.Release(end)
+		if end == nil || end.Outcome != protocol.OutcomeCrashed {
+			p.expose(worker, -1)
+		}
+		if p.progress.relayed && p.weights == nil {
+			p.weights = &worker.WeightsVersion
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	p.record(worker, dispatched, end, seen)
+	// The end of a whole answer follows at once, and goes out with what is buffered.
+	if p.request.Part != nil || end.Outcome != protocol.OutcomeServed {
+		err = p.sink.Event(nil, false)
+	}
+	return end, err
+}
+
+// call returns a nil end with its error.
+func (p *part) call(ctx context.Context, worker *fleet.Worker, lease *balance.Lease, seen *watch) (*protocol.End, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	stream, err := worker.Conn.Open()
 	if err != nil {
-		return noWorker(), nil
+		return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable, "Worker %s is not linked: %v.", worker.Name, err)), nil
 	}
 	// Closing the stream is what cancels the engine's work.
 	defer stream.Close()
 	defer context.AfterFunc(ctx, stream.Close)()
-	sink.Dispatched(worker.Name)
+	p.sink.Dispatched(worker.Name)
 
-	request := job.Request
-	request.Work = lease.Work
+	request := p.request
+	request.Work, request.Resumes = lease.Work, seen.resumes
 	// If a send fails, Receive tells why: the worker may have answered early.
-	if stream.Send(protocol.KindRequest, protocol.Encode(&request)) == nil {
-		_ = stream.Send(protocol.KindBody, job.Body)
+	_ = stream.Send(protocol.KindRequest, protocol.Encode(&request))
+	_ = stream.Send(protocol.KindBody, p.body)
+	if request.Resumes {
+		_ = stream.Send(protocol.KindResume, p.progress.state)
 	}
+	end, err := p.relay(stream, worker, lease, seen)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return end, err
+}
 
-	for prefilled := false; ; {
-		kind, data, err := stream.Receive()
+// relay passes the worker's events to the sink until the end. Its error is the sink's.
+func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.Lease, seen *watch) (*protocol.End, error) {
+	lost := func(outcome protocol.Outcome, cause error) (*protocol.End, error) {
+		return protocol.EndWith(outcome, apierror.New(http.StatusBadGateway, "Worker %s was lost before the answer was finished: %v.", worker.Name, cause)), nil
+	}
+	for {
+		kind, message, err := stream.Receive()
 		if err != nil {
-			return workerLost(worker, err), ctx.Err()
+			return lost(protocol.OutcomeCrashed, err)
 		}
+		var event protocol.Event
 		switch kind {
-		case protocol.KindTokens, protocol.KindEvent:
-			if kind == protocol.KindTokens && !prefilled {
-				prefilled = true
-				lease.Prefilled()
-			}
-			err = sink.Event(data, stream.Buffered())
 		case protocol.KindEnd:
-			end, err := protocol.DecodeEnd(data)
-			if err != nil {
-				return workerLost(worker, err), nil
+			var end *protocol.End
+			if end, err = protocol.DecodeEnd(message); err == nil {
+				return end, nil
 			}
-			return end, nil
-		default:
-			err = sink.Event(nil, stream.Buffered())
+		case protocol.KindAccepted:
+			p.accepted()
+		case protocol.KindTokens:
+			p.noteOutput(lease, seen)
+			fallthrough
+		case protocol.KindEvent:
+			event, err = protocol.DecodeEvent(message)
+			p.progress.add(event)
 		}
 		if err != nil {
+			return lost(protocol.OutcomeFailed, err)
+		}
+		if err := p.sink.Event(event.Data, stream.Buffered()); err != nil {
 			return nil, err
 		}
 	}
 }
 
-func workerLost(worker *fleet.Worker, cause error) *protocol.End {
-	return protocol.EndWith(protocol.OutcomeFailed,
-		apierror.New(http.StatusBadGateway, "Worker %s was lost before the answer was finished: %v.", worker.Name, cause))
+func (p *part) noteOutput(lease *balance.Lease, seen *watch) {
+	now := time.Now()
+	if seen.first.IsZero() {
+		seen.first = now
+		p.Queue.Release(lease.Prefilled)
+	}
+	if p.progress.gaps == nil {
+		p.progress.gaps = p.Collector.NewGaps()
+	} else {
+		p.progress.gaps.Add(now.Sub(p.progress.lastToken))
+	}
+	p.progress.lastToken = now
+}
+
+func (s *progress) add(event protocol.Event) {
+	s.relayed = s.relayed || len(event.Data) > 0
+	if s.resumable = s.resumable && len(s.state)+len(event.Delta) <= maxResumeState; s.resumable {
+		s.state = append(s.state, event.Delta...)
+	} else {
+		s.state = nil
+	}
 }

@@ -1,38 +1,44 @@
-// Package dispatch runs a request on the fleet: it chooses a worker, relays the
-// answer, and records what happened.
+// Package dispatch runs a request on the fleet: it splits it into parts, finds
+// each a worker, relays the answer, and tries again when a worker fails.
 package dispatch
 
 import (
 	"context"
-	"net/http"
-	"slices"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"flotilla/metrics"
 	"flotilla/protocol"
-	"flotilla/protocol/apierror"
 	"flotilla/protocol/jsonedit"
 	"flotilla/router/internal/balance"
 	"flotilla/router/internal/fleet"
+	"flotilla/router/internal/queue"
+	"flotilla/router/internal/split"
 )
 
-// Job is a request that has been admitted.
+// Job is a request that has been read.
 type Job struct {
-	// Request lacks its Work, which each attempt fills in.
+	// Request lacks what each attempt fills in.
 	Request protocol.Request
 	Route   protocol.Route
 	Body    []byte
 	// Fields holds what routing reads: the body if it is JSON, and otherwise `model` and `stream`.
 	Fields *jsonedit.Object
-	// Model is empty for a job that only StoredResponse directs.
+	// Model is set by Run, except for a job that only StoredResponse directs.
 	Model string
 	// StoredResponse is the id of a response whose holder must serve the job.
 	StoredResponse string
-	Demand         balance.Demand
-	Arrival        time.Time
+	Streamed       bool
+	// Tenant and Priority order the job in the queue.
+	Tenant   string
+	Priority int
+	// Session names the conversation that the client says the job belongs to.
+	Session string
+	Arrival time.Time
 }
 
-// Sink takes a job's progress.
+// Sink takes a job's progress, from several goroutines if the job is split.
 type Sink interface {
 	// Dispatched is called when a worker has been chosen.
 	Dispatched(worker string)
@@ -45,95 +51,63 @@ type Sink interface {
 type Result struct {
 	End   *protocol.End
 	Stats metrics.Request
+	// Measured says that the answer is complete and has statistics.
+	Measured bool
+	Usage    *metrics.Usage // over all parts
+}
+
+// Config holds a Dispatcher's settings.
+type Config struct {
+	Fleet     *fleet.Fleet
+	Balancer  *balance.Balancer
+	Queue     *queue.Queue
+	Collector *metrics.Collector
+	Registry  prometheus.Registerer
+
+	// MaxAttempts bounds the failures of a part, and the crashes of a whole request.
+	MaxAttempts int
+	// MaxConcurrent bounds the engine calls of this router; 0 is no bound.
+	MaxConcurrent int
+	ResumeStreams bool
 }
 
 // Dispatcher is safe for concurrent use.
 type Dispatcher struct {
-	Fleet     *fleet.Fleet
-	Balancer  *balance.Balancer
-	Collector *metrics.Collector
+	Config
+	quarantine *quarantine
+	series     *series
+	running    int // engine calls; guarded by Queue's lock
+}
+
+// New returns a dispatcher.
+func New(config Config) *Dispatcher {
+	// One crash alone must not condemn every request that was running.
+	d := &Dispatcher{Config: config, quarantine: newQuarantine(max(config.MaxAttempts, 2))}
+	d.series = newSeries(config.Registry, d)
+	return d
 }
 
 // Run returns when the job has ended. Its error is the sink's or the context's,
 // and means that the client has left.
 func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, error) {
+	r := &run{Dispatcher: d, job: job, admitted: time.Now()}
 	result := Result{Stats: metrics.Request{Arrival: job.Arrival}}
-	admitted := time.Now()
-	// A worker that declines has not troubled its engine, so the next is asked.
-	var declined []string
-	var holder string
-	if job.StoredResponse != "" {
-		if holder, result.End = d.findHolder(ctx, job); holder == "" {
-			return result, ctx.Err()
-		}
+	if result.End = r.prepare(ctx); result.End != nil {
+		return result, ctx.Err()
 	}
-	for {
-		worker, lease := d.book(job, holder, declined)
-		if worker == nil {
-			if result.End == nil {
-				result.End = d.unserved(job)
-			}
-			return result, nil
-		}
-		now := time.Now()
-		end, err := attempt(ctx, job, worker, lease, sink)
-		lease.Release()
-		if err != nil {
-			return result, err
-		}
-		if result.End = end; end.Outcome == protocol.OutcomeDeclined {
-			declined = append(declined, worker.StartID)
-			continue
-		}
-		result.Stats.Calls = append(result.Stats.Calls, metrics.Call{
-			Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: now.Sub(admitted), Dispatched: now.Sub(job.Arrival), Report: end.Report,
-		})
-		if report := end.Report; report != nil {
-			d.Collector.Observe(metrics.Engine{Model: worker.BaseModel(), Worker: worker.Name}, report)
-			if report.Timing.Prefill != nil {
-				lease.Learn(*report.Timing.Prefill)
-			}
-		}
+	plan, refusal := split.New(job.Route.Dialect, job.Fields)
+	if refusal != nil {
+		result.End = protocol.EndWith(protocol.OutcomeRefused, refusal)
 		return result, nil
 	}
-}
-
-// book chooses a ready worker that has the job's route and fits its limit, or
-// returns nil. If holder is set, only that worker will do.
-func (d *Dispatcher) book(job *Job, holder string, except []string) (*fleet.Worker, *balance.Lease) {
-	view := d.Fleet.View()
-	candidates := view.Workers
-	if job.Model != "" {
-		model := view.Model(job.Model)
-		if model == nil {
-			return nil, nil
-		}
-		candidates = model.Ready
+	var err error
+	if plan == nil {
+		err = r.serveWhole(ctx, sink, &result)
+	} else {
+		err = r.serveParts(ctx, plan, sink, &result)
 	}
-	workers := make([]*fleet.Worker, 0, len(candidates))
-	accounts := make([]*balance.Account, 0, len(candidates))
-	for _, worker := range candidates {
-		if worker.State == protocol.StateReady && worker.MaxModelLen >= job.Request.Limit && worker.HasRoute(job.Route) &&
-			(holder == "" || worker.Name == holder) && !slices.Contains(except, worker.StartID) {
-			workers, accounts = append(workers, worker), append(accounts, worker.Account)
-		}
+	if err == nil && result.End.Outcome == protocol.OutcomeServed {
+		d.quarantine.acquit(job.Body)
 	}
-	if len(workers) == 0 {
-		return nil, nil
-	}
-	chosen, lease := d.Balancer.Book(accounts, job.Demand)
-	return workers[chosen], lease
-}
-
-// unserved is the end of a job that no worker can take now.
-func (d *Dispatcher) unserved(job *Job) *protocol.End {
-	if model := d.Fleet.View().Model(job.Model); model != nil && model.LacksRoute(job.Route) {
-		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
-			"No engine that serves the model `%s` has the route %s.", job.Model, job.Route.Path))
-	}
-	return noWorker()
-}
-
-func noWorker() *protocol.End {
-	return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable, "No worker is ready to serve this request. Try again shortly."))
+	return result, err
 }

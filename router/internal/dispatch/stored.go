@@ -9,7 +9,6 @@ import (
 
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
-	"flotilla/router/internal/balance"
 	"flotilla/router/internal/fleet"
 )
 
@@ -32,7 +31,7 @@ func (d *Dispatcher) findHolder(ctx context.Context, job *Job) (string, *protoco
 		}
 	}
 	return "", protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
-		"No worker holds the response `%.200s`. A stored response lasts only as long as the engine that made it.", id).About("response_id"))
+		"No worker holds the response `%.200s`. A stored response lasts only as long as the engine that made it.", id).About("response_id").Because(apierror.ReasonNotFound))
 }
 
 // search asks every engine that stores responses. It is for ids that a client or
@@ -40,7 +39,7 @@ func (d *Dispatcher) findHolder(ctx context.Context, job *Job) (string, *protoco
 func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Worker) string {
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	fetch := &Job{Request: protocol.Request{ID: job.Request.ID, Method: http.MethodGet, Path: "/v1/responses/" + job.StoredResponse}}
+	fetch := protocol.Encode(&protocol.Request{ID: job.Request.ID, Method: http.MethodGet, Path: "/v1/responses/" + job.StoredResponse})
 	found := make(chan string, len(workers))
 	var asking sync.WaitGroup
 	for _, worker := range workers {
@@ -48,9 +47,8 @@ func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Work
 			continue
 		}
 		asking.Go(func() {
-			_, lease := d.Balancer.Book([]*balance.Account{worker.Account}, balance.Demand{Sequences: 1})
-			defer lease.Release()
-			if end, err := attempt(ctx, fetch, worker, lease, discard{}); err == nil && end.Outcome == protocol.OutcomeServed {
+			end, err := worker.Ask(ctx, fleet.Message{Kind: protocol.KindRequest, Data: fetch}, fleet.Message{Kind: protocol.KindBody})
+			if err == nil && end.Outcome == protocol.OutcomeServed {
 				found <- worker.Name
 				cancel()
 			}
@@ -60,9 +58,3 @@ func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Work
 	close(found)
 	return <-found
 }
-
-// discard is a sink for calls of the router's own.
-type discard struct{}
-
-func (discard) Dispatched(string)        {}
-func (discard) Event([]byte, bool) error { return nil }

@@ -22,7 +22,7 @@ func logChanges(log *slog.Logger, last, next *View) {
 		case before.State == worker.State:
 		case worker.State == protocol.StateReady:
 			log.Info("worker is ready", "worker", worker.Name, "model", worker.BaseModel(), "max_model_len", worker.MaxModelLen)
-		case worker.State == protocol.StateUnhealthy, worker.State == StateExcluded:
+		case worker.State == protocol.StateUnhealthy, worker.State == protocol.StateExcluded:
 			log.Warn("worker is "+string(worker.State), "worker", worker.Name, "reason", worker.Reason)
 		default:
 			log.Info("worker changed state", "worker", worker.Name, "state", worker.State, "reason", worker.Reason)

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"flotilla/cluster"
 	"flotilla/protocol"
 	"flotilla/router/internal/balance"
@@ -29,9 +31,10 @@ type Config struct {
 	Balancer    *balance.Balancer
 	// OnView is given each view, in order, before requests can see it.
 	OnView func(*View)
-	// OnMalformed is told of each message that could not be read.
-	OnMalformed func()
-	Logger      *slog.Logger
+	// OnChange is called after a worker may have become free: on a new view, or a new load.
+	OnChange func()
+	Registry prometheus.Registerer
+	Logger   *slog.Logger
 }
 
 // Membership tells who is in the cluster.
@@ -42,8 +45,9 @@ type Membership interface {
 
 // Fleet is safe for concurrent use.
 type Fleet struct {
-	config Config
-	view   atomic.Pointer[View]
+	config   Config
+	counters counters
+	view     atomic.Pointer[View]
 
 	mu        sync.Mutex
 	peers     map[string]*peer // by start id
@@ -60,8 +64,9 @@ type peer struct {
 
 // New returns an empty fleet.
 func New(config Config) *Fleet {
-	f := &Fleet{config: config, peers: map[string]*peer{}}
+	f := &Fleet{config: config, counters: newCounters(config.Registry), peers: map[string]*peer{}}
 	f.view.Store(&View{})
+	config.Registry.MustRegister(gauges{f})
 	return f
 }
 
@@ -125,6 +130,7 @@ func (f *Fleet) update(change func()) {
 	next := last.next(listed(f.peers), f.config.Bounds, time.Now())
 	f.config.OnView(next)
 	f.view.Store(next)
+	f.config.OnChange()
 	logChanges(f.config.Logger, last, next)
 }
 

@@ -45,7 +45,11 @@ func (f *Fleet) keepLink(ctx context.Context, p *peer) {
 			return
 		}
 		f.update(func() {
-			if p.Conn = nil; p.State != protocol.StateDraining {
+			if p.Conn != nil && p.State != protocol.StateDraining {
+				f.counters.lost.Inc()
+			}
+			// A cordon still holds, and so the worker stays out of the limit.
+			if p.Conn = nil; p.State != protocol.StateDraining && p.State != protocol.StateExcluded {
 				p.State, p.Reason = protocol.StateUnhealthy, err.Error()
 			}
 		})
@@ -64,7 +68,7 @@ func (f *Fleet) dial(ctx context.Context, p *peer) (*link.Conn, error) {
 	}
 	mode := f.config.Compression
 	conn, err := link.Dial(ctx, addr, link.Config{
-		StartID: f.config.StartID, Window: replyWindow, MaxMessage: maxMessage, OnMalformed: f.config.OnMalformed,
+		StartID: f.config.StartID, Window: replyWindow, MaxMessage: maxMessage, OnMalformed: f.counters.malformed.Inc,
 		Compress: mode == CompressAlways || mode == CompressAuto && !addr.Addr().IsLoopback(),
 	})
 	switch {
@@ -97,16 +101,23 @@ func (f *Fleet) watch(p *peer, conn *link.Conn) error {
 		case protocol.KindStatus:
 			var status protocol.Status
 			if _, err = status.UnmarshalMsg(data); err == nil {
-				f.update(func() { p.Conn, p.Status = conn, status })
+				f.update(func() {
+					if status.State == protocol.StateReady && p.State != protocol.StateReady {
+						p.spells++
+						p.Account.Forgive()
+					}
+					p.Conn, p.Status = conn, status
+				})
 			}
 		case protocol.KindLoad:
 			var load protocol.Load
 			if _, err = load.UnmarshalMsg(data); err == nil {
 				p.Account.Report(load)
+				f.config.OnChange()
 			}
 		}
 		if err != nil {
-			f.config.OnMalformed()
+			f.counters.malformed.Inc()
 		}
 	}
 }

@@ -16,9 +16,6 @@ import (
 // known. Its clients get a 503 meanwhile, which they retry, rather than a 404.
 const departedModelLife = 10 * time.Minute
 
-// StateExcluded is the state of a worker that the router holds out of the fleet.
-const StateExcluded protocol.State = "excluded"
-
 // Worker is one life of a worker process, as seen at one moment.
 type Worker struct {
 	Name    string
@@ -28,7 +25,18 @@ type Worker struct {
 	protocol.Status
 	Conn    *link.Conn // nil while the link is down
 	Account *balance.Account
+
+	spells int // how often it has become ready
 }
+
+// Life names one spell of a worker's readiness, which a crash ends.
+type Life struct {
+	startID string
+	spell   int
+}
+
+// Life returns the worker's current spell.
+func (w *Worker) Life() Life { return Life{w.StartID, w.spells} }
 
 // BaseModel returns the name of the model that the worker has loaded, or "".
 func (w *Worker) BaseModel() string {
@@ -46,7 +54,7 @@ func (w *Worker) HasRoute(route protocol.Route) bool {
 // bindsLimit reports whether the worker counts towards the fleet limit. Health
 // plays no part: a flapping engine must not toggle 400s.
 func (w *Worker) bindsLimit() bool {
-	return w.MaxModelLen > 0 && w.State != protocol.StateDraining && w.State != StateExcluded
+	return w.MaxModelLen > 0 && w.State != protocol.StateDraining && w.State != protocol.StateExcluded
 }
 
 // Model is a name that clients can ask for.
@@ -61,13 +69,10 @@ type Model struct {
 	// Ready holds the workers that can take a request for it now.
 	Ready []*Worker
 
-	workers  []*Worker // those that count towards Limit
-	departed time.Time // when it lost its last worker; zero while it has one
-}
+	// Workers holds those that count towards Limit, ready or not.
+	Workers []*Worker
 
-// LacksRoute reports whether the model has workers, and none of them the route.
-func (m *Model) LacksRoute(route protocol.Route) bool {
-	return len(m.workers) > 0 && !slices.ContainsFunc(m.workers, func(w *Worker) bool { return w.HasRoute(route) })
+	departed time.Time // when it lost its last worker; zero while it has one
 }
 
 // View is the fleet at one moment. It is never changed once published.
@@ -79,25 +84,6 @@ type View struct {
 
 // Model returns the model with this name, or nil.
 func (v *View) Model(id string) *Model { return v.byID[id] }
-
-// OnlyModel returns the fleet's base model if there is just one, or nil.
-func (v *View) OnlyModel() *Model {
-	var only *Model
-	for _, worker := range v.Workers {
-		if !worker.bindsLimit() {
-			continue
-		}
-		if model := v.byID[worker.BaseModel()]; only == nil {
-			only = model
-		} else if model != only {
-			return nil
-		}
-	}
-	return only
-}
-
-// Serving reports whether some worker is counted for some model.
-func (v *View) Serving() bool { return slices.ContainsFunc(v.Workers, (*Worker).bindsLimit) }
 
 // Ready reports whether some worker can take a request.
 func (v *View) Ready() bool {
@@ -115,7 +101,7 @@ type Bounds struct {
 func (v *View) next(workers []*Worker, bounds Bounds, now time.Time) *View {
 	for _, worker := range workers {
 		if worker.bindsLimit() && worker.MaxModelLen < bounds.Min {
-			worker.State = StateExcluded
+			worker.State = protocol.StateExcluded
 			worker.Reason = fmt.Sprintf("its limit of %d is under the router's --min-model-len of %d", worker.MaxModelLen, bounds.Min)
 		}
 	}
@@ -137,7 +123,7 @@ func (v *View) next(workers []*Worker, bounds Bounds, now time.Time) *View {
 			continue
 		}
 		kept := *model
-		if kept.Ready, kept.workers = nil, nil; kept.departed.IsZero() {
+		if kept.Ready, kept.Workers = nil, nil; kept.departed.IsZero() {
 			kept.departed = now
 		}
 		// An unloaded adapter is simply gone, and an empty fleet forgets nothing.
@@ -175,7 +161,7 @@ func servedModels(workers []*Worker) map[string]*Model {
 			if model.Limit == 0 || binding.MaxModelLen < model.Limit {
 				model.Limit, model.LimitedBy = binding.MaxModelLen, binding.Name
 			}
-			if model.workers = append(model.workers, worker); worker.State == protocol.StateReady {
+			if model.Workers = append(model.Workers, worker); worker.State == protocol.StateReady {
 				model.Ready = append(model.Ready, worker)
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"flotilla/protocol"
-	"flotilla/protocol/apierror"
 	"flotilla/protocol/jsonedit"
 	"flotilla/protocol/sse"
 )
@@ -29,15 +28,11 @@ func (c *sglangCall) adapt(response *http.Response) (*http.Response, error) {
 		return nil, err
 	}
 	if reply, err := jsonedit.Parse(body); err == nil {
-		switch {
-		case !served:
-			body = sglangWrapError(reply)
-		case c.aborted(reply):
-			failure := sglangAbort()
-			return sglangReplace(response, failure.Status, failure.Body()), nil
-		default:
+		if served {
 			c.editReply(reply)
 			body = reply.Bytes()
+		} else {
+			body = sglangWrapError(reply)
 		}
 	}
 	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
@@ -72,21 +67,6 @@ func (c *sglangCall) restoreModel(reply *jsonedit.Object) {
 	if message := reply.Get("message"); message.Get("model") != "" { // the first event of /v1/messages
 		reply.Set("message", message.With("model", c.lora))
 	}
-}
-
-// aborted reports whether the engine gave the answer up, which it tells with
-// status 200 as if that were one more way to finish.
-func (c *sglangCall) aborted(reply *jsonedit.Object) bool {
-	for choice := range reply.Get("choices").Elements() {
-		if choice.Get("finish_reason").Text() == "abort" {
-			return true
-		}
-	}
-	return reply.Get("meta_info").Get("finish_reason").Get("type").Text() == "abort"
-}
-
-func sglangAbort() *apierror.Error {
-	return apierror.New(http.StatusServiceUnavailable, "The engine aborted the request before the answer was finished.")
 }
 
 // sglangWrapError gives a flat error OpenAI's shape.
@@ -128,15 +108,12 @@ func (s *sglangStream) Read(into []byte) (int, error) {
 
 // appendEvent appends what becomes of an event. Most pass without being parsed.
 func (c *sglangCall) appendEvent(stream []byte, event sse.Event) []byte {
-	if c.lora == "" && !bytes.Contains(event.Data, []byte(`"abort"`)) && !bytes.Contains(event.Data, []byte(`"spec_tokens_details"`)) {
+	if c.lora == "" && !bytes.Contains(event.Data, []byte(`"spec_tokens_details"`)) {
 		return event.Append(stream)
 	}
 	chunk, err := jsonedit.Parse(event.Data)
 	if err != nil {
 		return event.Append(stream)
-	}
-	if c.aborted(chunk) {
-		return sse.Event{Data: sglangAbort().Body()}.Append(stream)
 	}
 	c.restoreModel(chunk)
 	// The figures get a chunk of their own, since the one that held them is

@@ -141,21 +141,6 @@ func TestSGLangIsToldWhichLoRAAdapterToApply(t *testing.T) {
 	wantEqual(t, "/v1/responses", relayThrough(t, adapter, "/v1/responses", `{"model":"sql"}`).status, http.StatusBadRequest)
 }
 
-func TestSGLangsAbortCannotPassForAFinish(t *testing.T) {
-	r := replaySGLang(t)
-	adapter := r.detect()
-	for _, name := range []string{"chat-aborted", "generate-aborted"} {
-		exchange := r.exchange(name)
-		want := exchange.documents()
-		want[len(want)-2] = string(sglangAbort().Body())
-		wantEqual(t, name, relayThrough(t, adapter, exchange.Path, exchange.Request).documents, want)
-	}
-	r.choose("completion-plain", "choices", `[{"text":"a","finish_reason":"abort"}]`)
-	wantEqual(t, "status", relayThrough(t, adapter, "/v1/completions", `{}`).status, http.StatusServiceUnavailable)
-	r.choose("completion-plain", "choices", `[{"text":"abort","finish_reason":"stop"}]`)
-	wantEqual(t, "status of the mere word", relayThrough(t, adapter, "/v1/completions", `{}`).status, http.StatusOK)
-}
-
 func TestSGLangsFlatFailureKeepsItsMessage(t *testing.T) {
 	r := replaySGLang(t)
 	adapter := r.detect()

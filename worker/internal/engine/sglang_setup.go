@@ -60,6 +60,10 @@ func readSGLangSetup(ctx context.Context, client *Client, model sglangModel) (*s
 		Routes:           slices.DeleteFunc(routes, func(path string) bool { return !settings.serves(path, model) }),
 		KVCacheTokens:    settings.KVCacheTokens,
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: 16, protocol.DialectSGLangGenerate: 128},
+		// A chat stream refuses return_token_ids.
+		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectCompletion: true},
+		ContinuesFromIDs:  map[protocol.Dialect]bool{protocol.DialectCompletion: true},
+		ContinuesChatText: true,
 	}
 	if budget := settings.Preferred.MaxNewTokens; budget != nil {
 		traits.DefaultMaxTokens[protocol.DialectSGLangGenerate] = *budget // the other routes always pass their own

@@ -19,12 +19,17 @@ type vllm struct {
 
 func detectVLLM(ctx context.Context, client *Client, models modelList) (Adapter, error) {
 	v := &vllm{client: client, traits: Traits{
-		Name:             "vllm",
-		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: 16},
-		ClampsAtLimit:    true,
-		Truncates:        true,
+		Name:              "vllm",
+		DefaultMaxTokens:  map[protocol.Dialect]int{protocol.DialectCompletion: 16},
+		ClampsAtLimit:     true,
+		Truncates:         true,
+		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true},
+		ContinuesFromIDs:  map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true},
+		ContinuesChatText: true,
 	}}
 	if models[0].OwnedBy == "vllm-frontend-rs" {
+		// It ignores the ids of a chat, and would start the answer again.
+		delete(v.traits.ContinuesFromIDs, protocol.DialectChat)
 		v.traits.Name = "vllm-rust"
 	}
 	version, err := fetchJSON[struct{ Version string }](ctx, client, "/version", nil)

@@ -70,12 +70,13 @@ func (r Request) budgetField(options *jsonedit.Object) (field string) {
 }
 
 // budgetOf returns the most tokens that the options or the engine's default allow.
+// To SGLang's /generate, null means no budget rather than the default.
 func (r Request) budgetOf(options *jsonedit.Object) int {
 	value := options.Get(r.budgetField(options))
 	if tokens, ok := value.Int(); ok && tokens >= 0 {
 		return min(tokens, unbounded)
 	}
-	if tokens, has := r.Traits.DefaultMaxTokens[r.Dialect]; has && !value.IsSet() {
+	if tokens, has := r.Traits.DefaultMaxTokens[r.Dialect]; has && (value == "" || value == jsonedit.Null && r.Dialect != protocol.DialectSGLangGenerate) {
 		return tokens
 	}
 	return unbounded

@@ -116,9 +116,7 @@ func (p *Prober) publish() {
 		return
 	}
 	p.current.Store(&next)
-	for signal := range p.watchers {
-		signal.Raise()
-	}
+	p.raiseWatchers()
 	switch {
 	case same:
 	case next.State == protocol.StateReady:
@@ -129,5 +127,18 @@ func (p *Prober) publish() {
 		p.log.Info("waiting for the engine", "reason", next.Reason)
 	default:
 		p.log.Warn("engine is unhealthy", "reason", next.Reason)
+	}
+}
+
+// Announce raises the watchers' signals for a change that is not the engine's.
+func (p *Prober) Announce() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.raiseWatchers()
+}
+
+func (p *Prober) raiseWatchers() {
+	for signal := range p.watchers {
+		signal.Raise()
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"flotilla/protocol/sse"
 	"flotilla/worker/internal/engine"
 	"flotilla/worker/internal/limit"
+	"flotilla/worker/internal/resume"
 )
 
 // Call is one request on its way through the engine.
@@ -29,23 +30,44 @@ type Call struct {
 	Adapter     engine.Adapter
 	EngineLimit int
 
-	// Send passes an event on to the router. It waits while the client is behind.
-	Send func(kind protocol.Kind, event []byte) error
+	// Deltas holds the resume deltas of a request that Resumes.
+	Deltas []byte
+
+	// Send passes a message on to the router. It waits while the client is behind.
+	Send func(kind protocol.Kind, message []byte) error
+	// OnOutput is told whenever the engine has produced something.
+	OnOutput func()
 
 	body *jsonedit.Object // nil unless the body is a JSON object
 	raw  []byte
 	// wantsRunningUsage says that the client asked for usage on every chunk.
 	wantsRunningUsage bool
-	sent              time.Time // when the engine was called
-	relayed           bool      // the router has been sent an event
+	// recordsIDs says that the stream has token ids, and hidesIDs that only we asked for them.
+	recordsIDs, hidesIDs bool
+
+	sofar        *resume.State        // what the client has from earlier attempts, or nil
+	continuation *resume.Continuation // nil unless sofar holds output
+	ignoredIDs   bool
+
+	sent    time.Time // when the engine was called
+	relayed bool      // the router has been sent an event
+	message []byte    // scratch
 }
 
 // Run returns when the engine has finished, or ctx has ended.
 func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
+	end := c.run(ctx, body)
+	if (end.Outcome == protocol.OutcomeFailed || end.Status == http.StatusServiceUnavailable && end.Outcome == protocol.OutcomeBusy) && c.engineIsDown(ctx) {
+		end.Outcome = protocol.OutcomeCrashed
+	}
+	return end
+}
+
+func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 	if !c.Route.Dialect.Generates() && c.Route.Dialect != protocol.DialectTokenize {
 		c.raw = body
 		c.body, _ = jsonedit.Parse(body) // nil for an upload, or for no body
-		return c.exchange(ctx)
+		return c.exchange(ctx, c.body)
 	}
 	var err error
 	if c.body, err = jsonedit.Parse(body); err != nil {
@@ -54,11 +76,15 @@ func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
 	c.body.DropShadowed()
 	switch dialect := c.Route.Dialect; {
 	case dialect == protocol.DialectTokenize:
-		return c.exchange(ctx)
+		return c.exchange(ctx, c.body)
 	case dialect == protocol.DialectResponses:
 		c.nameResponse()
 	case dialect.Chunked() && c.body.Get("stream").Bool():
 		c.askForUsage()
+		c.askForIDs()
+	}
+	if c.Request.Resumes {
+		return c.continueAnswer(ctx)
 	}
 	return c.exchangeWithinLimit(ctx)
 }
@@ -71,9 +97,9 @@ func (c *Call) nameResponse() {
 	}
 }
 
-func (c *Call) send(kind protocol.Kind, event []byte) error {
-	c.relayed = true
-	return c.Send(kind, event)
+func (c *Call) send(kind protocol.Kind, event protocol.Event) error {
+	c.relayed, c.message = true, event.Append(c.message[:0])
+	return c.Send(kind, c.message)
 }
 
 // askForUsage makes the engine end its stream with usage, which the statistics need.
@@ -97,7 +123,7 @@ func (c *Call) limited() limit.Request {
 func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
 	var refusal *protocol.End
 	if c.limited().FitWithoutCounting() {
-		end := c.exchange(ctx)
+		end := c.exchange(ctx, c.body)
 		if end.Status != http.StatusBadRequest || c.relayed {
 			return end
 		}
@@ -114,35 +140,39 @@ func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
 	case refusal != nil && c.body.Value() == before:
 		return refusal
 	case err != nil:
-		return engineLost(err)
+		return c.failure(err)
 	}
-	return c.exchange(ctx)
+	return c.exchange(ctx, c.body)
 }
 
 // exchange sends the body to the engine and relays the answer.
-func (c *Call) exchange(ctx context.Context) *protocol.End {
+func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol.End {
 	c.sent = time.Now()
 	target := url.URL{Path: c.Request.Path, RawQuery: c.Request.Query}
-	response, err := c.Adapter.Send(ctx, engine.Request{Route: c.Route, Target: target.RequestURI(), Headers: c.Request.Headers, JSON: c.body, Raw: c.raw})
+	headers := append(slices.Clip(c.Request.Headers), protocol.Header{Name: "X-Request-Id", Value: c.Request.ID})
+	response, err := c.Adapter.Send(ctx, engine.Request{Route: c.Route, Target: target.RequestURI(), Headers: headers, JSON: c.withIDs(request), Raw: c.raw})
 	if err != nil {
-		return engineLost(err)
+		return c.failure(err)
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusOK && strings.HasPrefix(response.Header.Get("Content-Type"), sse.ContentType) {
-		if c.Route.Dialect.Chunked() {
-			return c.relayChunks(response.Body)
+		if c.Request.Part != nil {
+			_ = c.Send(protocol.KindAccepted, nil) // if it fails, so will the first event
 		}
-		return c.relayEvents(response.Body)
+		if c.Route.Dialect.Chunked() {
+			return c.relayChunks(ctx, response.Body)
+		}
+		return c.relayEvents(ctx, response.Body)
 	}
 	body, err := engine.ReadBody(response)
 	if err != nil {
-		return engineLost(err)
+		return c.failure(err)
 	}
 	end := &protocol.End{Outcome: protocol.OutcomeServed, Status: response.StatusCode, Headers: replyHeaders(response.Header), Body: body}
 	if response.StatusCode/100 != 2 {
 		return engineError(end)
 	}
-	return c.finishReply(end)
+	return c.finishReply(ctx, end)
 }
 
 func replyHeaders(header http.Header) (kept []protocol.Header) {

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -25,7 +26,7 @@ type eventStream struct {
 	end          protocol.End
 }
 
-func (c *Call) relayEvents(body io.ReadCloser) *protocol.End {
+func (c *Call) relayEvents(ctx context.Context, body io.ReadCloser) *protocol.End {
 	s := &eventStream{call: c, end: protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK}}
 	var wire []byte
 	for events := sse.NewReader(body, protocol.MaxReply); ; {
@@ -38,23 +39,30 @@ func (c *Call) relayEvents(body io.ReadCloser) *protocol.End {
 		case errors.Is(err, io.EOF):
 			return s.finish()
 		case err != nil:
-			return engineLost(err)
+			return c.failure(err)
 		}
 		kind := protocol.KindTokens
 		if data, err := jsonedit.Parse(event.Data); err == nil {
 			if data.Get("error").IsSet() || data.Get("type").Text() == "error" {
 				return errorEvent(data)
 			}
+			finishes := s.report.Sequences
 			if kind = s.read(event, data); s.end.Body != nil {
 				continue
+			}
+			if s.report.Sequences > finishes {
+				if err := c.checkFinish(ctx, s.report.FinishReason); err != nil {
+					return c.failure(err)
+				}
 			}
 		}
 		if kind == protocol.KindTokens {
 			s.times.mark()
+			c.OnOutput()
 		}
 		wire = event.Append(wire[:0])
-		if err := c.send(kind, wire); err != nil {
-			return engineLost(err)
+		if err := c.send(kind, protocol.Event{Data: wire}); err != nil {
+			return c.failure(err)
 		}
 	}
 }
@@ -90,8 +98,9 @@ func (s *eventStream) read(event sse.Event, data *jsonedit.Object) protocol.Kind
 			// Each sequence of a batch reports only its own usage.
 			if s.report.Sequences++; s.report.Sequences == 1 {
 				s.report.Usage = readUsage(dialect, data.Value())
+				s.call.Adapter.TakeFigures(data, &s.report)
 			} else {
-				s.report.Usage = nil
+				s.report = metrics.Report{Sequences: s.report.Sequences, FinishReason: finish}
 			}
 		}
 	}

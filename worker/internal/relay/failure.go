@@ -2,14 +2,23 @@ package relay
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"net"
 	"net/http"
+	"time"
 
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
 	"flotilla/protocol/jsonedit"
 	"flotilla/worker/internal/engine"
+	"flotilla/worker/internal/resume"
+)
+
+const (
+	healthTimeout = time.Second
+	// shutdownNotice is how long an engine that aborts its requests on SIGTERM may still look healthy.
+	shutdownNotice = 500 * time.Millisecond
 )
 
 // Decline ends a call that the engine never got.
@@ -23,9 +32,41 @@ func badReply(format string, args ...any) *protocol.End {
 
 func unfinished() *protocol.End { return badReply("its stream ended before the answer was finished") }
 
-// engineLost ends a call whose connection to the engine failed.
-func engineLost(err error) *protocol.End {
+// checkFinish returns an error for a finish reason that stands for a failure. An
+// abort is one if the engine is going down; otherwise an operator asked for it.
+func (c *Call) checkFinish(ctx context.Context, reason string) error {
 	switch {
+	case reason == "error":
+		return errors.New("it ended the answer with an error")
+	case reason != "abort":
+		return nil
+	}
+	if !c.engineIsDown(ctx) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(shutdownNotice):
+		}
+		if !c.engineIsDown(ctx) {
+			return nil
+		}
+	}
+	return errors.New("it aborted the answer as it went down")
+}
+
+// engineIsDown reports whether the engine says so, or is gone. One that is slow to answer is not down.
+func (c *Call) engineIsDown(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
+	defer cancel()
+	return c.Adapter.Health(ctx) != nil && ctx.Err() == nil
+}
+
+// failure ends a call that could not go on.
+func (c *Call) failure(err error) *protocol.End {
+	_, unsafe := errors.AsType[*resume.UnsafeError](err)
+	c.ignoredIDs = errors.Is(err, resume.ErrIDsIgnored)
+	switch {
+	case unsafe, c.ignoredIDs:
+		return cannotContinue(err)
 	case engine.IsUnreachable(err):
 		return Decline("its engine does not accept connections")
 	case errors.Is(err, engine.ErrKeyRefused):
@@ -41,17 +82,19 @@ func engineLost(err error) *protocol.End {
 // engineError classifies an engine's error reply. A 4xx passes unchanged, and
 // anything else is given OpenAI's shape if it lacks it.
 func engineError(end *protocol.End) *protocol.End {
-	if end.Status/100 == 4 {
-		end.Outcome = protocol.OutcomeRefused
-		return end
-	}
-	if end.Status/100 != 5 {
+	switch class := end.Status / 100; {
+	case class != 4 && class != 5:
 		return badReply("it answered with status %d", end.Status)
+	case end.Status == http.StatusTooManyRequests, end.Status == http.StatusServiceUnavailable:
+		end.Outcome = protocol.OutcomeBusy
+	case class == 4:
+		end.Outcome = protocol.OutcomeRefused
+	default:
+		end.Outcome = protocol.OutcomeFailed
 	}
-	if !jsonedit.Value(end.Body).Get("error").IsObject() {
-		return protocol.EndWith(protocol.OutcomeFailed, apierror.New(end.Status, "The engine failed: %.500s", bytes.TrimSpace(end.Body)))
+	if end.Status/100 == 5 && !jsonedit.Value(end.Body).Get("error").IsObject() {
+		return protocol.EndWith(end.Outcome, apierror.New(end.Status, "The engine failed: %.500s", bytes.TrimSpace(end.Body)))
 	}
-	end.Outcome = protocol.OutcomeFailed
 	return end
 }
 

@@ -47,7 +47,7 @@ func timeChat(t *testing.T, events ...timedEvent) (timing metrics.Timing) {
 		route, _, _ := protocol.FindRoute("/v1/chat/completions")
 		call := Call{
 			Request: &protocol.Request{Limit: 100}, Route: route, Received: time.Now(), Adapter: scriptedEngine{events: events}, EngineLimit: 100,
-			Send: func(protocol.Kind, []byte) error { return nil },
+			Send: func(protocol.Kind, []byte) error { return nil }, OnOutput: func() {},
 		}
 		end := call.Run(t.Context(), []byte(`{"stream":true}`))
 		if end.Outcome != protocol.OutcomeServed {

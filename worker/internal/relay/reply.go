@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"context"
 	"time"
 
 	"flotilla/metrics"
@@ -9,7 +10,7 @@ import (
 )
 
 // finishReply adapts a reply that was not streamed, and reads its figures.
-func (c *Call) finishReply(end *protocol.End) *protocol.End {
+func (c *Call) finishReply(ctx context.Context, end *protocol.End) *protocol.End {
 	dialect := c.Route.Dialect
 	if dialect == protocol.DialectOpaque || dialect == protocol.DialectAudio {
 		return end
@@ -35,6 +36,10 @@ func (c *Call) finishReply(end *protocol.End) *protocol.End {
 			end.Report.Sequences++
 			end.Report.FinishReason = choice.Get("finish_reason").Text()
 		}
+		if part := c.Request.Part; part != nil {
+			c.label(reply)
+			reply.Set("choices", jsonedit.Array(reply.Get("choices").First().With("index", jsonedit.Int(part.Index))))
+		}
 	case dialect.Generates():
 		// A response that runs in the background has nothing to report yet.
 		if finish := readFinish(dialect, reply.Value()); finish != "" {
@@ -42,6 +47,9 @@ func (c *Call) finishReply(end *protocol.End) *protocol.End {
 		}
 	}
 	if end.Report != nil && dialect.Generates() {
+		if err := c.checkFinish(ctx, end.Report.FinishReason); err != nil {
+			return c.failure(err)
+		}
 		c.Adapter.TakeFigures(reply, end.Report)
 		c.completeReport(end.Report, tokenTimes{}, time.Now())
 	}

@@ -1,0 +1,193 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"flotilla/worker/sim"
+)
+
+// flotilla runs a command to its end.
+func (r *router) flotilla(command string, args ...string) *process {
+	return start(r.t, command, append(args, "--admin-url", r.admin)...)
+}
+
+func TestNoStreamIsLostWithItsEngineOrWorker(t *testing.T) {
+	t.Parallel()
+	for name, fail := range map[string]func(*router, *engine){
+		"engine killed": func(_ *router, e *engine) { e.crash() },
+		"worker killed": func(_ *router, e *engine) { e.worker.kill() },
+		"worker frozen": func(_ *router, e *engine) { e.worker.signal(syscall.SIGSTOP) },
+		"drain deadline": func(r *router, e *engine) {
+			expect(r.t, "drain --wait", r.flotilla("drain", "doomed", "--wait").awaitExit(), 0)
+			expect(r.t, "the worker's exit code", e.worker.awaitExit(), 0)
+		},
+		"engine stalled": func(*router, *engine) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := startRouter(t)
+			flags := []string{"--drain-timeout", "10ms"}
+			if name == "engine stalled" {
+				flags = []string{"--stall-timeout", "2s"}
+			}
+			survivor := r.addEngine("survivor", sim.Config{Instant: true})
+			doomed := r.addEngine("doomed", sim.Config{Instant: true}, flags...)
+			request := func(i int) string {
+				return chat(fmt.Sprint("question ", i), []string{withUsage, `"stream":false`}[i%5/4])
+			}
+			doomed.inject(`{"hold_after_tokens":7}`)
+			expect(t, "cordon", r.flotilla("cordon", "survivor").awaitExit(), 0)
+			replies := make([]reply, 40)
+			var clients sync.WaitGroup
+			for i := range replies {
+				clients.Go(func() { replies[i] = r.post(chatPath, request(i)) })
+			}
+			await(t, func() error { return differs("some have begun", doomed.stat("received") > 40, true) })
+			expect(t, "uncordon", r.flotilla("uncordon", "survivor").awaitExit(), 0)
+			fail(r, doomed)
+			clients.Wait()
+			for i, got := range replies {
+				expect(t, "answer", answerOf(got), answerOf(post(t, survivor.url+chatPath, request(i))))
+			}
+			expect(t, "the failed worker is ready", r.worker("doomed").Get("state").Str == "ready", false)
+			r.awaitIdle()
+		})
+	}
+}
+
+func TestTheBudgetOfAttemptsIsExact(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--max-attempts", "2")
+	var calls [3]atomic.Int64
+	for i := range calls {
+		r.addEngine(fmt.Sprint("w", i), sim.Config{Instant: true}).override(chatPath, func(w http.ResponseWriter, request *http.Request) {
+			calls[i].Add(1)
+			answer(500, "application/json", `{"error":{"message":"broken"}}`)(w, request)
+		})
+	}
+	got := r.post(chatPath, chat(words(500)))
+	expect(t, "reply", fmt.Sprint(got.status, got.body), `500{"error":{"message":"broken"}}`)
+	expect(t, "calls", calls[0].Load()+calls[1].Load()+calls[2].Load(), 2)
+	expect(t, "most calls on one worker", max(calls[0].Load(), calls[1].Load(), calls[2].Load()), 1)
+}
+
+func TestARequestThatKillsEnginesIsQuarantined(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--max-attempts", "2")
+	var killed atomic.Int64
+	for i := range 4 {
+		e := r.addEngine(fmt.Sprint("w", i), sim.Config{Instant: true})
+		die := sync.OnceFunc(func() {
+			killed.Add(1)
+			e.crash()
+		})
+		e.override(completionPath, func(http.ResponseWriter, *http.Request) { die() })
+	}
+	for range 3 {
+		expect(t, "status", r.post(completionPath, completion(words(2000), `"n":3`)).status, http.StatusUnprocessableEntity)
+	}
+	expect(t, "engines killed", killed.Load(), 2)
+	r.post(chatPath, chat("another request")).ok(t)
+	expect(t, "refusals", r.scrape().sum("flotilla_refusals_total", `reason="quarantined"`), 3)
+}
+
+func TestAWorkerThatFailsQuicklyLosesItsTrafficAndWinsItBack(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	failing := r.addEngine("failing", sim.Config{Instant: true})
+	r.addEngine("sound", sim.Config{Instant: true})
+	failing.inject(`{"status":500}`)
+	requests := 0
+	await(t, func() error {
+		requests++
+		expect(t, "worker", r.post(chatPath, chat(fmt.Sprint(requests))).ok(t).worker(), "sound")
+		return differs("resting", r.worker("failing").Get("resting").Bool(), true)
+	})
+	failing.inject("{}")
+	await(t, func() error {
+		requests++
+		return differs("worker", r.post(chatPath, chat(fmt.Sprint(requests))).ok(t).worker(), "failing")
+	})
+}
+
+func TestACordonHoldsForEveryRouter(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	small := r.addEngine("small", sim.Config{Instant: true, MaxModelLen: 512})
+	small.inject(`{"hold_after_tokens":2}`)
+	running := openStream(t, r.api+chatPath, chat("hi", withUsage))
+	r.addEngine("large", sim.Config{Instant: true})
+	peer := r.startPeer()
+	peer.awaitState("small", "ready")
+	peer.awaitState("large", "ready")
+
+	cordon := peer.flotilla("cordon", "small", "--wait")
+	r.awaitState("small", "excluded")
+	expect(t, "limit", r.limit(), 4096)
+	for i := range 10 {
+		expect(t, "worker", r.post(chatPath, chat(fmt.Sprint(i))).worker(), "large")
+	}
+	expect(t, "--wait is still waiting", cordon.running(), true)
+	small.inject("{}")
+	expect(t, "attempts of the running stream", running.rest().get("metrics.routing.attempts").Int(), 1)
+	expect(t, "exit code", cordon.awaitExit(), 0)
+
+	expect(t, "from a web page", post(t, r.admin+"/workers/small/uncordon", "", "Sec-Fetch-Site", "cross-site").status, http.StatusForbidden)
+	expect(t, "exit code", r.flotilla("uncordon", "small").awaitExit(), 0)
+	peer.awaitState("small", "ready")
+	if unknown := r.flotilla("drain", "nobody"); unknown.awaitExit() == 0 || !strings.Contains(unknown.log(), "no worker named") {
+		t.Errorf("draining nobody: %s", unknown.log())
+	}
+}
+
+func TestARouterFailsReadinessBeforeItStopsServing(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--drain-delay", "1h", "--drain-timeout", "1h")
+	r.addEngine("a", sim.Config{Instant: true})
+	get(t, r.api+"/readiness").ok(t)
+	r.signal(syscall.SIGTERM)
+	await(t, func() error { return differs("/readiness", get(t, r.api+"/readiness").status, 503) })
+	get(t, r.api+"/liveness").ok(t)
+	r.post(chatPath, chat("hi")).ok(t)
+}
+
+func TestAWorkerRestartedTwentyTimesUnderLoadServesEachTime(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--max-attempts", "30")
+	e := startEngine(t, sim.Config{Speed: 3})
+	stop := make(chan struct{})
+	var clients sync.WaitGroup
+	for client := range 4 {
+		body := chat(fmt.Sprint("client ", client), withUsage)
+		want := answerOf(post(t, e.url+chatPath, body))
+		clients.Go(func() {
+			for !t.Failed() {
+				expect(t, "answer", answerOf(r.post(chatPath, body)), want)
+				select {
+				case <-stop:
+					return
+				default:
+				}
+			}
+		})
+	}
+	ports := [][]string{nil, {"--link-port", freePort(t), "--gossip-port", freePort(t)}}
+	for life := range 20 {
+		version := fmt.Sprint("life-", life)
+		worker := r.startWorker("a", append([]string{"--engine-url", e.url}, ports[life/2%2]...)...)
+		worker.awaitLog("engine is ready")
+		r.post(chatPath, chat(version, `"max_tokens":2`)).ok(t)
+		expect(t, "workers", get(t, r.admin+"/workers").get("workers.#").Int(), 1)
+		if life < 19 {
+			worker.kill()
+		}
+	}
+	close(stop)
+	clients.Wait()
+}

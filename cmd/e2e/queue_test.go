@@ -1,0 +1,56 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"flotilla/worker/sim"
+)
+
+func (r *router) awaitWaiting(count float64) {
+	r.t.Helper()
+	await(r.t, func() error { return differs("waiting", r.scrape().sum("flotilla_requests_waiting"), count) })
+}
+
+func TestWithoutWorkersARequestWaitsAndThenGets503(t *testing.T) {
+	t.Parallel()
+	got := startRouter(t, "--queue-timeout", "10ms").post(chatPath, chat("hi", `"model":"anything"`))
+	expect(t, "status", got.status, 503)
+	expect(t, "has Retry-After", got.header.Get("Retry-After") != "", true)
+
+	r := startRouter(t, "--queue-timeout", "1h", "--sse-keep-alive-interval", "1ms")
+	done := make(chan reply)
+	go func() { done <- r.post(chatPath, chat("hi", withUsage, `"model":"another"`)) }()
+	go func() { done <- r.post(chatPath, chat("hi", `"model":"flotilla-sim"`)) }()
+	r.awaitWaiting(2)
+	r.addEngine("a", sim.Config{Instant: true})
+	expect(t, "the statuses of a wrong and a right model", (<-done).status+(<-done).status, 404+200)
+}
+
+func TestCallsBeyondTheSlotsWaitAndBeyondTheQueueGet429(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--max-concurrent-requests", "4", "--queue-size", "7")
+	e := r.addEngine("a", sim.Config{Instant: true})
+	e.inject(`{"hold":true}`)
+	before := e.stat("received")
+	done := make(chan reply)
+	for i := range 10 {
+		go func() { done <- r.post(chatPath, chat(fmt.Sprint(i))) }()
+	}
+	r.awaitWaiting(6)
+	leave := begin(t, r.api+chatPath, chat("leaves while queued"))
+	r.awaitWaiting(7)
+
+	full := r.post(chatPath, chat("one too many"))
+	expect(t, "refusal", fmt.Sprint(full.status, " ", full.header.Get("Retry-After")), "429 1")
+	get(t, r.api+"/health").ok(t)
+	get(t, r.api+"/v1/models").ok(t)
+
+	leave()
+	r.awaitWaiting(6)
+	e.inject("{}")
+	for range 10 {
+		(<-done).ok(t)
+	}
+	expect(t, "calls at the engine", e.stat("received")-before, 10)
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"flotilla/cmd/internal/adminclient"
+	"flotilla/protocol"
+)
+
+// workerOrder names a worker and the router through which to reach it.
+type workerOrder struct {
+	Worker   string `arg:"" name:"name" help:"The worker's name, as /workers shows it."`
+	AdminURL string `name:"admin-url" default:"http://127.0.0.1:29000" help:"Admin port of any router of the fleet."`
+}
+
+func (o workerOrder) give(ctx context.Context, order protocol.Command, wait bool) error {
+	client := adminclient.New(o.AdminURL)
+	if err := client.Order(ctx, o.Worker, order); err != nil || !wait {
+		return err
+	}
+	if err := client.AwaitEmpty(ctx, o.Worker); err != nil {
+		return fmt.Errorf("the order was given, but the wait failed: %w", err)
+	}
+	return nil
+}
+
+type drainCmd struct {
+	workerOrder
+	Wait bool `help:"Return only when the worker has no requests left."`
+}
+
+func (c *drainCmd) Help() string {
+	return `The worker takes no new work, finishes or hands over what it has, and exits.
+
+Example:
+
+    flotilla drain gpu-3 --wait`
+}
+
+func (c *drainCmd) Run(ctx context.Context) error { return c.give(ctx, protocol.CommandDrain, c.Wait) }
+
+type cordonCmd struct {
+	workerOrder
+	Wait bool `help:"Return only when the worker has no requests left."`
+}
+
+func (c *cordonCmd) Help() string {
+	return `No router gives the worker new work. It finishes what it has, and its engine keeps running.
+
+Example:
+
+    flotilla cordon gpu-3 --wait`
+}
+
+func (c *cordonCmd) Run(ctx context.Context) error {
+	return c.give(ctx, protocol.CommandCordon, c.Wait)
+}
+
+type uncordonCmd struct {
+	workerOrder
+}
+
+func (c *uncordonCmd) Help() string {
+	return `Example:
+
+    flotilla uncordon gpu-3`
+}
+
+func (c *uncordonCmd) Run(ctx context.Context) error {
+	return c.give(ctx, protocol.CommandUncordon, false)
+}

@@ -1,0 +1,142 @@
+package metrics
+
+import (
+	"slices"
+	"time"
+)
+
+// Gaps counts the times between the outputs of one stream. It is not safe for
+// concurrent use.
+type Gaps struct {
+	bounds []float64
+	counts histogram
+}
+
+// NewGaps returns an empty count on the collector's bounds.
+func (c *Collector) NewGaps() *Gaps { return &Gaps{bounds: c.buckets.counted(interTokenLatency)} }
+
+// Add counts a gap.
+func (g *Gaps) Add(gap time.Duration) { g.counts.observe(g.bounds, gap.Seconds(), 1) }
+
+// observer adds to one worker's series.
+type observer struct {
+	*series
+	buckets Buckets
+}
+
+func (o observer) observe(id histogramID, value float64, times int) {
+	o.histograms[id].observe(o.buckets.counted(histograms[id].buckets), value, times)
+}
+
+func (o observer) count(id histogramID, value int) { o.observe(id, float64(value), 1) }
+
+func (o observer) time(id histogramID, value *time.Duration) {
+	if value != nil {
+		o.observe(id, value.Seconds(), 1)
+	}
+}
+
+// Observe counts the call that finished a sequence. firstToken and end run from
+// the request's arrival, and gaps is nil unless the call was streamed.
+func (c *Collector) Observe(engine Engine, call Call, firstToken *time.Duration, end time.Duration, gaps *Gaps) {
+	c.update(engine, func(o observer) {
+		report := call.Report
+		o.finished[max(0, slices.Index(finishReasons[:], report.FinishReason))] += uint64(report.Sequences)
+		o.observe(endToEndLatency, end.Seconds(), report.Sequences)
+		o.time(firstTokenLatency, firstToken)
+		o.observeUsage(report)
+		o.observeSpeculation(report.Speculation)
+		o.observeTiming(call, gaps)
+	})
+}
+
+// ObservePrompt counts a prompt whose n sequences have all finished.
+func (c *Collector) ObservePrompt(engine Engine, n, mostTokens int) {
+	c.update(engine, func(o observer) {
+		o.count(paramsN, n)
+		o.count(maxGenerationTokens, mostTokens)
+	})
+}
+
+func (c *Collector) update(engine Engine, change func(observer)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := c.series[engine]; s != nil {
+		change(observer{s, c.buckets})
+	}
+}
+
+func (o observer) observeUsage(report *Report) {
+	usage := report.Usage
+	if usage == nil {
+		return
+	}
+	o.counters[promptTotal] += uint64(usage.Prompt)
+	o.counters[generationTotal] += uint64(usage.Completion)
+	if usage.Cached != nil {
+		o.counters[promptCached] += uint64(*usage.Cached)
+		o.counters[cacheQueries] += uint64(usage.Prompt)
+		o.counters[cacheHits] += uint64(*usage.Cached)
+	}
+	// The usage of several sequences does not tell the length of each.
+	if report.Sequences != 1 {
+		return
+	}
+	o.count(promptTokens, usage.Prompt)
+	o.count(generationTokens, usage.Completion)
+	if report.MaxTokens > 0 {
+		o.count(paramsMaxTokens, report.MaxTokens)
+	}
+	if usage.Cached != nil {
+		o.count(prefillComputedTokens, max(0, usage.Prompt-*usage.Cached))
+	}
+}
+
+func (o observer) observeSpeculation(s *Speculation) {
+	if s == nil {
+		return
+	}
+	o.speculates = true
+	steps, _ := s.steps()
+	o.counters[draftSteps] += uint64(steps)
+	o.counters[draftTokens] += uint64(s.Drafted)
+	o.counters[acceptedTokens] += uint64(s.Accepted)
+	// A position was accepted in every step that accepted more drafts than its index.
+	var reached []int
+	for position := 0; position < min(len(s.Histogram)-1, maxPositions); position++ {
+		steps -= s.Histogram[position]
+		reached = append(reached, steps)
+	}
+	o.positions = addPadded(o.positions, reached)
+}
+
+func (o observer) observeTiming(call Call, gaps *Gaps) {
+	report, timing := call.Report, call.Report.Timing
+	if gaps != nil {
+		o.histograms[tokenGap].add(gaps.counts)
+	}
+	if timing.Queue != nil {
+		o.time(queueTime, new(call.Waited+*timing.Queue))
+	}
+	// The phases of a resumed sequence are those of its last part only.
+	if report.Carried > 0 {
+		return
+	}
+	o.time(decodeTime, timing.Decode)
+	// A worker's prefill time includes the engine's queue, so it is another figure.
+	if timing.Source == SourceEngine && timing.Prefill != nil {
+		o.time(prefillTime, timing.Prefill)
+		if timing.Decode != nil {
+			o.time(inferenceTime, new(*timing.Prefill+*timing.Decode))
+		}
+	}
+	if timing.Decode == nil || report.Usage == nil || report.Sequences != 1 {
+		return
+	}
+	laterTokens := report.Usage.Completion - 1
+	o.observe(timePerOutputToken, timing.Decode.Seconds()/float64(max(laterTokens, 1)), 1)
+	// Without a stream, the number of gaps and their sum are known, but not their spread.
+	if steps := laterTokens - valueOrZero(report.Speculation).Accepted; gaps == nil && steps > 0 {
+		o.observe(tokenGap, timing.Decode.Seconds()/float64(steps), steps)
+	}
+}

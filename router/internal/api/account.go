@@ -1,0 +1,90 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"flotilla/protocol"
+	"flotilla/protocol/spans"
+	"flotilla/router/internal/dispatch"
+)
+
+// tallies count finished requests.
+type tallies struct {
+	requests, refusals *prometheus.CounterVec
+}
+
+func newTallies(registry prometheus.Registerer) tallies {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	return tallies{
+		requests: counter("flotilla_requests_total", "Client requests to engine routes, by how they ended.", "route", "outcome"),
+		refusals: counter("flotilla_refusals_total", "Client requests that were refused, by reason.", "reason"),
+	}
+}
+
+// startSpan starts the request's span under the caller's, and makes it the worker's parent.
+func (s *Server) startSpan(r *http.Request, job *dispatch.Job) (context.Context, trace.Span) {
+	return spans.Start(r.Context(), s.Tracer, propagation.HeaderCarrier(r.Header), job.Route, &job.Request)
+}
+
+// account writes a finished request to the counters, the log and its span. Its
+// text goes to none of them. A result without an End is a client that left.
+func (s *Server) account(ctx context.Context, span trace.Span, job *dispatch.Job, result dispatch.Result) {
+	outcome, status := "cancelled", spans.StatusClientLeft
+	if end := result.End; end != nil {
+		switch status = end.Status; end.Outcome {
+		case protocol.OutcomeServed:
+			outcome = "served"
+		case protocol.OutcomeRefused, protocol.OutcomeDeclined:
+			outcome = "refused"
+			s.refusals.WithLabelValues(cmp.Or(end.Reason, "engine")).Inc()
+		default:
+			outcome = "failed"
+		}
+	}
+	s.requests.WithLabelValues(job.Route.Path, outcome).Inc()
+	if !span.IsRecording() && !s.Logger.Enabled(ctx, slog.LevelInfo) {
+		return
+	}
+
+	digest := result.Stats.Digest()
+	line := []slog.Attr{
+		slog.String("id", job.Request.ID), slog.String("route", job.Route.Path), slog.String("model", job.Model),
+		slog.String("outcome", outcome), slog.Int("status", status),
+		slog.String("worker", strings.Join(digest.Workers, ",")), slog.Int("attempts", result.Stats.Attempts),
+	}
+	if usage := result.Usage; usage != nil {
+		line = append(line, slog.Int("prompt_tokens", usage.Prompt), slog.Int("completion_tokens", usage.Completion))
+	}
+	line = appendMillis(line, "queue_ms", digest.Queue)
+	line = appendMillis(line, "first_token_ms", digest.FirstToken)
+	line = appendMillis(line, "duration_ms", new(time.Since(job.Arrival)))
+	if id := trace.SpanContextFromContext(ctx); id.IsValid() {
+		line = append(line, slog.String("trace_id", id.TraceID().String()))
+	}
+	s.Logger.LogAttrs(ctx, slog.LevelInfo, "request", line...)
+
+	span.SetAttributes(attribute.StringSlice("flotilla.workers", digest.Workers), attribute.Int("flotilla.attempts", result.Stats.Attempts))
+	spans.Finish(span, spans.Result{
+		Model: job.Model, Outcome: outcome, Status: status, Usage: result.Usage, Queue: digest.Queue, FirstToken: digest.FirstToken,
+	})
+}
+
+func appendMillis(line []slog.Attr, key string, duration *time.Duration) []slog.Attr {
+	if duration == nil {
+		return line
+	}
+	return append(line, slog.Float64(key, float64(duration.Microseconds())/1000))
+}

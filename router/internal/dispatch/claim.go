@@ -1,0 +1,124 @@
+package dispatch
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/router/internal/balance"
+	"flotilla/router/internal/fleet"
+	"flotilla/router/internal/queue"
+)
+
+// claimWorker waits until a worker is booked for the part. If there will be none,
+// it returns the part's end instead. last is the end of the previous attempt.
+func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fleet.Worker, lease *balance.Lease, end *protocol.End) {
+	busy := false
+	err := p.Queue.Wait(ctx, p.ticket(p.demand.PromptTokens, p.underway, func() queue.Claim {
+		view := p.Fleet.View()
+		candidates, hopeless := p.candidates(view)
+		if busy = len(candidates) > 0; !busy {
+			if end = p.verdict(view, hopeless, last); end != nil {
+				return queue.Settled
+			}
+			return queue.NotForMe
+		}
+		if worker, lease = p.book(candidates); worker != nil {
+			return queue.Settled
+		}
+		if model := view.Model(p.job.Model); model != nil && len(candidates) == len(model.Ready) {
+			return queue.LineFull
+		}
+		return queue.NotForMe
+	}))
+	p.underway = true
+	switch {
+	case err == nil:
+		return worker, lease, end
+	case last != nil && last.Outcome != protocol.OutcomeDeclined:
+		return nil, nil, last
+	}
+	return nil, nil, turnedAway(err, busy)
+}
+
+// book runs under the queue's lock. It returns nil if every candidate is full.
+func (p *part) book(candidates []*fleet.Worker) (*fleet.Worker, *balance.Lease) {
+	if p.MaxConcurrent > 0 && p.running >= p.MaxConcurrent {
+		return nil, nil
+	}
+	accounts := make([]*balance.Account, len(candidates))
+	for i, worker := range candidates {
+		accounts[i] = worker.Account
+	}
+	chosen, lease := p.Balancer.Book(accounts, p.demand)
+	if lease == nil {
+		return nil, nil
+	}
+	p.running++
+	p.expose(candidates[chosen], 1)
+	if p.request.Part != nil && p.weights == nil {
+		p.weights = &candidates[chosen].WeightsVersion
+	}
+	return candidates[chosen], lease
+}
+
+// candidates returns the workers that may take the part now: those not yet tried
+// if there are any. hopeless says that the fleet is up, and yet none of its
+// workers could take the part later either.
+func (p *part) candidates(view *fleet.View) (candidates []*fleet.Worker, hopeless bool) {
+	workers := view.Workers
+	if p.job.Model != "" {
+		model := view.Model(p.job.Model)
+		if model == nil {
+			return nil, false
+		}
+		workers = model.Workers
+	}
+	var again []*fleet.Worker
+	anyReady, anyFit := false, false
+	for _, worker := range workers {
+		ready := worker.State == protocol.StateReady
+		until, tried := p.tried[worker.StartID]
+		if anyReady = anyReady || ready; !p.fits(worker) || tried && until.IsZero() {
+			continue
+		}
+		switch anyFit = true; {
+		case !ready, p.tried != nil && !p.mayExpose(worker):
+		case !tried:
+			candidates = append(candidates, worker)
+		case time.Now().After(until):
+			again = append(again, worker)
+		}
+	}
+	if len(candidates) == 0 {
+		candidates = again
+	}
+	return candidates, anyReady && !anyFit
+}
+
+// fits reports whether the worker could serve the part, if it is ready.
+func (p *part) fits(worker *fleet.Worker) bool {
+	return worker.MaxModelLen >= p.request.Limit && worker.HasRoute(p.job.Route) &&
+		(p.holder == "" || worker.Name == p.holder) &&
+		(p.weights == nil || worker.WeightsVersion == *p.weights)
+}
+
+// verdict returns the end of a part that has no candidate, or nil if it should wait.
+func (p *part) verdict(view *fleet.View, hopeless bool, last *protocol.End) *protocol.End {
+	// An engine's own error is the answer unless another engine is there to ask.
+	if last != nil && (hopeless || p.isEnginesAnswer(last)) {
+		return last
+	}
+	if !hopeless {
+		return nil
+	}
+	if model := view.Model(p.job.Model); model != nil && !slices.ContainsFunc(model.Workers, func(w *fleet.Worker) bool { return w.HasRoute(p.job.Route) }) {
+		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
+			"No engine that serves the model `%s` has the route %s.", p.job.Model, p.job.Route.Path).Because(apierror.ReasonNotFound))
+	}
+	return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable,
+		"The workers that this request needs have left the fleet. Try again.").Because(apierror.ReasonNoWorker))
+}

@@ -1,0 +1,129 @@
+package dispatch
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"flotilla/metrics"
+	"flotilla/protocol"
+	"flotilla/protocol/jsonedit"
+	"flotilla/router/internal/balance"
+	"flotilla/router/internal/fleet"
+	"flotilla/router/internal/prompt"
+)
+
+// coolOff is how long a part keeps off a worker that could not take it, by when
+// the fleet's view shows whether the worker is still there.
+const coolOff = 250 * time.Millisecond
+
+// part is one engine request of a job, through all its attempts.
+type part struct {
+	*run
+	request  protocol.Request
+	body     []byte
+	demand   balance.Demand
+	sink     Sink
+	accepted func() // is told when an engine has accepted the part
+	underway bool   // the job has had a worker
+
+	progress progress
+	waited   time.Duration
+	failures int
+	tried    map[string]time.Time // by start id: until when to keep off it, or zero for good
+	calls    []metrics.Call
+	engine   metrics.Engine // that of the last call
+}
+
+func (r *run) newPart(fields *jsonedit.Object, body []byte, sink Sink) *part {
+	dialect := r.job.Route.Dialect
+	p := &part{run: r, request: r.job.Request, body: body, demand: prompt.Demand(dialect, fields), sink: sink, accepted: func() {}}
+	p.request.Resumable = r.ResumeStreams && r.job.Streamed && (dialect == protocol.DialectChat || dialect == protocol.DialectCompletion)
+	p.progress.resumable = p.request.Resumable
+	return p
+}
+
+// serve returns the part's end. An error means that the client has left.
+func (p *part) serve(ctx context.Context) (*protocol.End, error) {
+	var last *protocol.End
+	for since := p.admitted; ; since = time.Now() {
+		worker, lease, refusal := p.claimWorker(ctx, last)
+		if worker == nil {
+			return refusal, ctx.Err()
+		}
+		p.waited += time.Since(since)
+		end, err := p.attempt(ctx, worker, lease)
+		if err != nil {
+			return nil, err
+		}
+		retry := p.shouldRetry(worker, end)
+		if last = end; end.Outcome != protocol.OutcomeServed && p.quarantine.holds(p.job.Body) {
+			return quarantined(), nil
+		} else if !retry {
+			return end, nil
+		}
+	}
+}
+
+// shouldRetry books an attempt's outcome against the budgets, and decides whether
+// another is made.
+func (p *part) shouldRetry(worker *fleet.Worker, end *protocol.End) bool {
+	until := time.Now().Add(coolOff)
+	switch end.Outcome {
+	case protocol.OutcomeServed, protocol.OutcomeRefused:
+		return false
+	case protocol.OutcomeHandedOver:
+	case protocol.OutcomeDeclined:
+		if end.Status != http.StatusServiceUnavailable {
+			until = time.Time{} // its engine lacks the route
+		}
+	case protocol.OutcomeUnsafe:
+		until = time.Time{}
+	case protocol.OutcomeCrashed:
+		p.failures++
+		p.quarantine.accuse(p.job.Body, worker)
+	default:
+		if p.failures++; p.isEnginesAnswer(end) {
+			until = time.Time{}
+		}
+	}
+	if p.tried == nil {
+		p.tried = map[string]time.Time{}
+	}
+	p.tried[worker.StartID] = until
+	return p.failures < p.MaxAttempts && (!p.progress.relayed || p.progress.resumable)
+}
+
+// isEnginesAnswer reports whether asking the same engine again is pointless. It is
+// not after a broken connection, or to save an answer that has begun.
+func (p *part) isEnginesAnswer(end *protocol.End) bool {
+	return (end.Outcome == protocol.OutcomeFailed || end.Outcome == protocol.OutcomeBusy) && end.Status != http.StatusBadGateway && !p.progress.relayed
+}
+
+// record notes an attempt that an engine saw.
+func (p *part) record(worker *fleet.Worker, dispatched time.Time, end *protocol.End, seen *watch) {
+	p.series.attempts.WithLabelValues(attemptLabel(end.Outcome)).Inc()
+	if end.Outcome == protocol.OutcomeDeclined || end.Outcome == protocol.OutcomeUnsafe {
+		return
+	}
+	arrival := p.job.Arrival
+	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.waited, Dispatched: dispatched.Sub(arrival)}
+	if end.Outcome == protocol.OutcomeServed {
+		call.Report = end.Report
+	} else if !seen.first.IsZero() {
+		call.FirstOutput = new(seen.first.Sub(arrival))
+	}
+	p.calls = append(p.calls, call)
+	p.engine = metrics.Engine{Model: worker.BaseModel(), Worker: worker.Name}
+	if call.Report == nil {
+		return
+	}
+	if seen.resumes {
+		p.series.resumes.Inc()
+	}
+	var firstToken *time.Duration
+	for i := 0; i < len(p.calls) && firstToken == nil; i++ {
+		firstToken = p.calls[i].FirstToken()
+	}
+	p.Collector.Observe(p.engine, call, firstToken, time.Since(arrival), p.progress.gaps)
+}

@@ -1,0 +1,182 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"flotilla/metrics"
+	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/router/internal/balance"
+	"flotilla/router/internal/split"
+)
+
+const (
+	// maxPartsInFlight bounds what one request has running or queued at once.
+	maxPartsInFlight = 128
+	// maxGateWait is how long a stream's first event waits for the other parts to
+	// be accepted. Some engines say nothing while a request is in their queue.
+	maxGateWait = 2 * time.Second
+)
+
+// partError stops the other parts when one has not been served.
+type partError struct{ end *protocol.End }
+
+func (partError) Error() string { return "a part was not served" }
+
+// finishedPart is what is kept of a part until all have finished.
+type finishedPart struct {
+	end    *protocol.End
+	calls  []metrics.Call
+	engine metrics.Engine
+}
+
+// serveParts runs each sequence of a job as a part, and merges their ends.
+func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, result *Result) error {
+	finished := make([]finishedPart, plan.Parts())
+	families := make([]balance.Family, plan.Parts()/plan.N)
+	group, partsCtx := errgroup.WithContext(ctx)
+	group.SetLimit(maxPartsInFlight)
+	gate := newGate(partsCtx, sink, min(plan.Parts(), maxPartsInFlight))
+	var held atomic.Int64
+	for started, index := range longestFirst(plan) {
+		if partsCtx.Err() != nil {
+			break
+		}
+		group.Go(func() error {
+			fields := plan.Body(index)
+			p := r.newPart(fields, fields.Bytes(), gate)
+			p.joinSplit(index, &families[index/plan.N], started > 0, gate.accepter(started))
+			end, err := p.serve(partsCtx)
+			finished[index] = finishedPart{end, p.calls, p.engine}
+			switch {
+			case err != nil:
+				return err
+			case end.Outcome != protocol.OutcomeServed:
+				return partError{end}
+			case held.Add(int64(len(end.Body))) > protocol.MaxReply:
+				return partError{protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest,
+					"The reply is over the limit of %d bytes. Stream it, or send several requests.", protocol.MaxReply).Because(apierror.ReasonTooLarge))}
+			}
+			p.accepted()
+			return nil
+		})
+	}
+	err := group.Wait()
+	for _, part := range finished {
+		result.Stats.Calls = append(result.Stats.Calls, part.calls...)
+		result.Stats.Attempts = max(result.Stats.Attempts, len(part.calls))
+	}
+	if failure, ok := errors.AsType[partError](err); ok {
+		result.End = failure.end
+		return ctx.Err()
+	}
+	if err = cmp.Or(err, ctx.Err()); err == nil {
+		r.merge(plan, finished, result)
+	}
+	return err
+}
+
+// longestFirst orders the parts so that the prompt most likely to be refused is
+// tried before anything is sent, and the slowest starts soonest.
+func longestFirst(plan *split.Plan) []int {
+	order := make([]int, plan.Parts())
+	for i := range order {
+		order[i] = i
+	}
+	if len(plan.Prompts) > 1 {
+		slices.SortStableFunc(order, func(a, b int) int { return len(plan.Prompts[b/plan.N]) - len(plan.Prompts[a/plan.N]) })
+	}
+	return order
+}
+
+func (r *run) merge(plan *split.Plan, finished []finishedPart, result *Result) {
+	bodies := make([][]byte, len(finished))
+	result.Measured, result.Usage = true, &metrics.Usage{}
+	longest := 0
+	for i, part := range finished {
+		bodies[i] = part.end.Body
+		var usage *metrics.Usage
+		if part.end.Report != nil {
+			usage = part.end.Report.Usage
+		}
+		if result.Usage = addUsage(result.Usage, usage, i%plan.N == 0); result.Usage == nil {
+			continue
+		}
+		if longest = max(longest, usage.Completion); i%plan.N == plan.N-1 {
+			r.Collector.ObservePrompt(part.engine, plan.N, longest)
+			longest = 0
+		}
+	}
+	result.End = finished[0].end
+	result.End.Body = plan.Merge(bodies)
+}
+
+// joinSplit makes the part one sequence of a split job.
+func (p *part) joinSplit(index int, family *balance.Family, underway bool, accepted func()) {
+	job := p.job
+	prefix := "cmpl-"
+	if job.Route.Dialect == protocol.DialectChat {
+		prefix = "chatcmpl-"
+	}
+	p.request.Part = &protocol.Part{
+		ReplyID: prefix + cmp.Or(job.Fields.Get("request_id").Text(), job.Request.ID), Created: job.Arrival.Unix(), Index: index,
+	}
+	p.request.ID += "-" + strconv.Itoa(index)
+	p.demand.Family, p.underway, p.accepted = family, underway, accepted
+}
+
+// gate holds back a split stream until its first parts have all been accepted, so
+// that a refusal of any of them still gets its status.
+type gate struct {
+	Sink
+	ctx     context.Context
+	pending atomic.Int64
+	parts   int
+	opened  chan struct{}
+	open    func()
+}
+
+func newGate(ctx context.Context, sink Sink, parts int) *gate {
+	g := &gate{Sink: sink, ctx: ctx, parts: parts, opened: make(chan struct{})}
+	g.open = sync.OnceFunc(func() { close(g.opened) })
+	g.pending.Store(int64(parts))
+	return g
+}
+
+// accepter returns what the part that was started nth calls when it is accepted.
+func (g *gate) accepter(nth int) func() {
+	return sync.OnceFunc(func() {
+		if nth < g.parts && g.pending.Add(-1) == 0 {
+			g.open()
+		}
+	})
+}
+
+func (g *gate) Event(data []byte, more bool) error {
+	select {
+	case <-g.opened:
+		return g.Sink.Event(data, more)
+	default:
+	}
+	if len(data) == 0 {
+		return nil
+	}
+	select {
+	case <-g.ctx.Done():
+		return g.ctx.Err()
+	case <-time.After(maxGateWait):
+		g.open()
+	case <-g.opened:
+	}
+	return g.Sink.Event(data, more)
+}

@@ -1,0 +1,127 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"flotilla/metrics"
+	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/router/internal/fleet"
+	"flotilla/router/internal/queue"
+)
+
+// run is what the parts of one job share.
+type run struct {
+	*Dispatcher
+	job      *Job
+	admitted time.Time
+	holder   string // the only worker that can serve, if there is one
+
+	// Queue's lock guards the rest.
+
+	// weights is the version that the job is bound to once it has several parts or
+	// any output, or nil.
+	weights *string
+	// exposed counts the job's calls on each worker, and keeps those that crashed.
+	exposed map[fleet.Life]int
+}
+
+// mayExpose reports whether a retry may go to the worker. Parts retry side by
+// side, so each worker that runs one counts as if it had already crashed.
+func (r *run) mayExpose(worker *fleet.Worker) bool {
+	return r.exposed[worker.Life()] > 0 || len(r.exposed) < r.quarantine.budget
+}
+
+func (r *run) expose(worker *fleet.Worker, calls int) {
+	if r.exposed == nil {
+		r.exposed = map[fleet.Life]int{}
+	}
+	if r.exposed[worker.Life()] += calls; r.exposed[worker.Life()] == 0 {
+		delete(r.exposed, worker.Life())
+	}
+}
+
+// prepare fixes the job's model, limit and holder, or returns why it cannot be served.
+func (r *run) prepare(ctx context.Context) *protocol.End {
+	job := r.job
+	if r.quarantine.holds(job.Body) {
+		return quarantined()
+	}
+	if job.Route.Dialect != protocol.DialectStoredResponse {
+		// Any model may be about to arrive in an empty fleet, so the job waits for one.
+		var refusal *apierror.Error
+		err := r.Queue.Wait(ctx, r.ticket(0, false, func() queue.Claim {
+			model, err := r.Fleet.View().Resolve(job.Fields.Get("model"))
+			if model != nil {
+				job.Model, job.Request.Limit = model.ID, model.Limit
+			} else if refusal = err; err == nil {
+				return queue.NotForMe
+			}
+			return queue.Settled
+		}))
+		if err != nil {
+			return turnedAway(err, false)
+		}
+		if refusal != nil {
+			return protocol.EndWith(protocol.OutcomeRefused, refusal)
+		}
+	}
+	var end *protocol.End
+	if job.StoredResponse != "" {
+		r.holder, end = r.findHolder(ctx, job)
+	}
+	return end
+}
+
+func (r *run) ticket(cost int, underway bool, claim func() queue.Claim) queue.Ticket {
+	ticket := queue.Ticket{Line: r.job.Model, Tenant: r.job.Tenant, Priority: r.job.Priority, Cost: cost, Underway: underway, Claim: claim}
+	if !underway {
+		ticket.Bytes = len(r.job.Body)
+	}
+	return ticket
+}
+
+// serveWhole runs a job as one part.
+func (r *run) serveWhole(ctx context.Context, sink Sink, result *Result) error {
+	p := r.newPart(r.job.Fields, r.job.Body, sink)
+	end, err := p.serve(ctx)
+	result.End, result.Stats.Calls, result.Stats.Attempts = end, p.calls, len(p.calls)
+	if err != nil || end.Outcome != protocol.OutcomeServed || end.Report == nil {
+		return err
+	}
+	result.Measured, result.Usage = true, end.Report.Usage
+	if end.Report.Sequences == 1 && result.Usage != nil {
+		r.Collector.ObservePrompt(p.engine, 1, result.Usage.Completion)
+	}
+	return nil
+}
+
+// turnedAway is the end of a job whose wait in the queue failed.
+func turnedAway(err error, workersExist bool) *protocol.End {
+	refusal := apierror.New(http.StatusServiceUnavailable,
+		"No worker became ready for this request within the router's --queue-timeout. Try again shortly.").Because(apierror.ReasonNoWorker)
+	switch {
+	case errors.Is(err, queue.ErrFull):
+		refusal = apierror.New(http.StatusTooManyRequests,
+			"The fleet is busy, and the router's queue is at its --queue-size or --queue-bytes. Try again shortly.").Because(apierror.ReasonQueueFull)
+	case workersExist:
+		refusal = apierror.New(http.StatusServiceUnavailable,
+			"The fleet is busy: no worker had room within the router's --queue-timeout. Try again shortly.").Because(apierror.ReasonQueueTimeout)
+	}
+	return protocol.EndWith(protocol.OutcomeDeclined, refusal)
+}
+
+// addUsage adds a part's tokens to a sum that starts as zero. One unknown part
+// makes the sum nil.
+func addUsage(sum, part *metrics.Usage, withPrompt bool) *metrics.Usage {
+	if sum == nil || part == nil {
+		return nil
+	}
+	if sum.Completion += part.Completion; withPrompt {
+		sum.Prompt += part.Prompt
+	}
+	return sum
+}

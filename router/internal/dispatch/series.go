@@ -1,0 +1,63 @@
+package dispatch
+
+import (
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"flotilla/protocol"
+)
+
+var waitingDesc = prometheus.NewDesc("flotilla_requests_waiting",
+	"Requests in the router's queue: the demand that the fleet does not meet. The model is empty while the fleet has none.", []string{"model_name"}, nil)
+
+// series holds the dispatcher's own metrics.
+type series struct {
+	attempts   *prometheus.CounterVec
+	resumes    prometheus.Counter
+	dispatcher *Dispatcher
+}
+
+func newSeries(registry prometheus.Registerer, d *Dispatcher) *series {
+	s := &series{
+		dispatcher: d,
+		attempts: promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
+			Name: "flotilla_attempts_total", Help: "Calls to workers, by how they ended.",
+		}, []string{"outcome"}),
+		resumes: promauto.With(registry).NewCounter(prometheus.CounterOpts{
+			Name: "flotilla_resumed_streams_total", Help: "Cut streams that were finished by a later attempt.",
+		}),
+	}
+	for _, outcome := range knownOutcomes {
+		s.attempts.WithLabelValues(string(outcome))
+	}
+	registry.MustRegister(s)
+	return s
+}
+
+var knownOutcomes = []protocol.Outcome{
+	protocol.OutcomeServed, protocol.OutcomeRefused, protocol.OutcomeDeclined, protocol.OutcomeFailed,
+	protocol.OutcomeCrashed, protocol.OutcomeBusy, protocol.OutcomeHandedOver, protocol.OutcomeUnsafe,
+}
+
+func attemptLabel(outcome protocol.Outcome) string {
+	if !slices.Contains(knownOutcomes, outcome) {
+		outcome = protocol.OutcomeFailed
+	}
+	return string(outcome)
+}
+
+func (s *series) Describe(descs chan<- *prometheus.Desc) { descs <- waitingDesc }
+
+func (s *series) Collect(out chan<- prometheus.Metric) {
+	// An autoscaler needs a zero, not a missing series.
+	waiting := s.dispatcher.Queue.Waiting()
+	waiting[""] += 0
+	for _, model := range s.dispatcher.Fleet.View().Models {
+		waiting[model.ID] += 0
+	}
+	for model, count := range waiting {
+		out <- prometheus.MustNewConstMetric(waitingDesc, prometheus.GaugeValue, float64(count), model)
+	}
+}

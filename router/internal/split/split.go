@@ -1,0 +1,74 @@
+// Package split turns a request for several sequences into one request for each,
+// and their replies back into one.
+package split
+
+import (
+	"net/http"
+	"strconv"
+
+	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/protocol/jsonedit"
+)
+
+// MaxSequences is the most sequences that one request may ask for.
+const MaxSequences = 16384
+
+// Plan is the parts of a request. Part i is sample i%N of prompt i/N, and also
+// choice i of the reply, as in vLLM.
+type Plan struct {
+	N       int
+	Prompts []jsonedit.Value // of a completion; a chat has one prompt, which is not listed
+	body    *jsonedit.Object
+}
+
+// New returns the plan of a request, or nil for one that goes to an engine whole.
+func New(dialect protocol.Dialect, body *jsonedit.Object) (*Plan, *apierror.Error) {
+	if dialect != protocol.DialectChat && dialect != protocol.DialectCompletion {
+		return nil, nil
+	}
+	field, prompts := protocol.Prompts(dialect, body)
+	n, valid := body.Get("n").Int()
+	if !body.Get("n").IsSet() {
+		n, valid = 1, true
+	}
+	isList := len(prompts) > 0 && prompts[0] != body.Get(field)
+	if !valid || n < 1 || n == 1 && !isList || sequencesInteract(body) {
+		return nil, nil
+	}
+	if n > MaxSequences || n*max(len(prompts), 1) > MaxSequences {
+		return nil, apierror.New(http.StatusBadRequest, "`n` times the number of prompts is over the limit of %d sequences in one request. Send several requests.",
+			MaxSequences).About("n").Because(apierror.ReasonTooLarge)
+	}
+	return &Plan{N: n, Prompts: prompts, body: body}, nil
+}
+
+// sequencesInteract reports whether the engine needs to see all sequences together.
+func sequencesInteract(body *jsonedit.Object) bool {
+	bestOf, _ := body.Get("best_of").Int()
+	return body.Get("use_beam_search").Bool() || bestOf > 1 || body.Get("prompt_embeds").IsSet() || body.Get("kv_transfer_params").IsSet()
+}
+
+// Parts returns the number of parts.
+func (p *Plan) Parts() int { return p.N * max(len(p.Prompts), 1) }
+
+// Body returns the request for one part.
+func (p *Plan) Body(part int) *jsonedit.Object {
+	body := p.body.Clone()
+	body.Delete("n")
+	if len(p.Prompts) > 0 {
+		body.Set("prompt", p.Prompts[part/p.N])
+	}
+	// A seed has 64 bits, and -1 is none.
+	seed, err := strconv.ParseInt(string(body.Get("seed")), 10, 64)
+	if lenient, ok := body.Get("seed").Int(); err != nil && ok && lenient < 1<<53 {
+		seed, err = int64(lenient), nil
+	}
+	if sample := int64(part % p.N); err == nil && seed != -1 && sample > 0 {
+		body.Set("seed", jsonedit.Value(strconv.FormatInt(seed+sample, 10)))
+	}
+	// Engines may refuse two running requests of one id.
+	body.Delete("request_id")
+	body.Delete("rid")
+	return body
+}

@@ -1,0 +1,82 @@
+package resume
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+const (
+	// leadIn is how many prompt ids are decoded before the output, because some
+	// tokenizers drop a space at the start of a text.
+	leadIn = 4
+	// maxBackUp bounds the ids that are given up to reach the end of a character.
+	maxBackUp = 12
+	// anchorSize is how much of the sent text must be found at the end of the decoded one.
+	anchorSize = 24
+)
+
+// specialToken matches tokens that the engine leaves out of its text and /detokenize does not.
+var specialToken = regexp.MustCompile(`<[|｜][^>]*>|</s>|<[a-z_]*(eos|end)[a-z_]*>`)
+
+// lag is how the sent text stands to the generated ids. An engine holds back the
+// characters that may begin a stop string, and half a multi-byte character.
+type lag struct {
+	ids    []int  // those to keep: they end with a whole character
+	unsent string // their text that the client lacks
+}
+
+// findLag returns false if the ids cannot be lined up with the sent text.
+func (p *planner) findLag(ctx context.Context) (lag, bool) {
+	s := p.state
+	if len(s.context) == 0 {
+		return lag{}, false
+	}
+	lead := s.context[max(0, len(s.context)-leadIn):]
+	leadText, err := p.engine.Detokenize(ctx, idArray(lead))
+	if err != nil {
+		return lag{}, false
+	}
+	// vLLM repeats the whole prompt in its output if the ids end inside a character.
+	for keep := len(s.ids); keep >= max(0, len(s.ids)-maxBackUp); keep-- {
+		decoded, err := p.engine.Detokenize(ctx, idArray(slices.Concat(lead, s.ids[:keep])))
+		generated, follows := strings.CutPrefix(decoded, leadText)
+		if err != nil || !follows {
+			break
+		}
+		if !strings.HasSuffix(generated, string(utf8.RuneError)) {
+			unsent, found := p.unsentEnd(s.covered + generated)
+			return lag{s.ids[:keep], unsent}, found
+		}
+	}
+	return lag{}, false
+}
+
+// unsentEnd returns the end of the decoded text that the client has not been sent.
+func (p *planner) unsentEnd(decoded string) (string, bool) {
+	s := p.state
+	sent := string(s.reasoning) + string(s.text)
+	unsent, found := strings.CutPrefix(decoded, sent)
+	if !found {
+		// The engine left out markers or special tokens, so only the ends can be
+		// lined up, and they must fit in one way only.
+		if len(s.text) > 0 {
+			sent = string(s.text)
+		}
+		anchor, fits := sent[max(0, len(sent)-anchorSize):], 0
+		for end := max(0, len(decoded)-p.stops.longest*utf8.UTFMax); end <= len(decoded); end++ {
+			if strings.HasSuffix(decoded[:end], anchor) && p.stops.couldHoldBack(decoded[end:]) {
+				unsent, fits = decoded[end:], fits+1
+			}
+		}
+		found = fits == 1
+	}
+	if found && p.stops.starting(unsent) != "" {
+		return unsent, true
+	}
+	// A parser may have been holding the start of a tool call, or the end of the reasoning.
+	parsed := len(s.reasoning) > 0 && len(s.text) == 0 || !p.request.Body.Get("tools").IsEmpty()
+	return unsent, found && p.stops.couldHoldBack(unsent) && !specialToken.MatchString(unsent) && (!parsed || !strings.ContainsAny(unsent, "<[{"))
+}

@@ -1,0 +1,198 @@
+package resume
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"unicode"
+
+	"flotilla/protocol"
+	"flotilla/protocol/jsonedit"
+	"flotilla/worker/internal/limit"
+)
+
+// Engine is what a continuation asks of the engine that will run it.
+type Engine struct {
+	Count      limit.Counter
+	Detokenize func(ctx context.Context, ids jsonedit.Value) (string, error)
+}
+
+type planner struct {
+	request limit.Request // its Body becomes that of the continuation
+	engine  Engine
+	state   *State
+	stops   stopStrings
+	next    Continuation
+}
+
+// Plan works out how to continue an answer that is not Untouched, from its token
+// ids if byIDs allows and the engine takes them, and otherwise from its text. It
+// returns an *UnsafeError if neither is sure to give a sound answer.
+func Plan(ctx context.Context, request limit.Request, engine Engine, state *State, byIDs bool) (*Continuation, error) {
+	original := request
+	request.Body = request.Body.Clone()
+	p := &planner{request: request, engine: engine, state: state, stops: readStops(request.Body)}
+	p.next = Continuation{Body: request.Body, PromptTokens: state.promptTokens, Finish: state.finish, reasoningField: state.reasoningField}
+	p.next.inReasoning = len(state.reasoning) > 0 && len(state.text) == 0
+	if p.next.PromptTokens == 0 {
+		p.next.PromptTokens = len(state.context)
+	}
+	// An answer that was finished lacks only its usage, whatever it held.
+	if state.finish != "" && len(state.context) > 0 {
+		p.next.Carried = len(state.context) + len(state.ids) - p.next.PromptTokens
+		return &p.next, nil
+	}
+	if state.opaque != "" {
+		return nil, unsafe("the answer holds %s", state.opaque)
+	}
+	if field := Obstacle(request.Dialect, request.Body); field != "" {
+		return nil, unsafe("the request has `%s`", field)
+	}
+
+	lag, linedUp := p.findLag(ctx)
+	seesTokens := request.Body.Get("return_token_ids").Bool() || request.Body.Get("logprobs").Bool()
+	var err error
+	switch {
+	case !linedUp && len(state.context) > 0 && p.stops.holdsBack():
+		err = unsafe("text that the engine held back for a stop string is lost")
+	case seesTokens && len(lag.ids) < len(state.ids):
+		err = unsafe("tokens that were sent would be sent again")
+	case linedUp && byIDs && request.Traits.ContinuesFromIDs[request.Dialect]:
+		p.continueFromIDs(lag)
+	case request.Body.Get("return_token_ids").Bool():
+		err = unsafe("this engine cannot continue from the token ids that were sent")
+	default:
+		err = p.continueFromText(ctx, original, lag.unsent, seesTokens)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.next.unsent = lag.unsent
+	p.settleLength(original)
+	return &p.next, p.settleStops()
+}
+
+func (p *planner) continueFromIDs(lag lag) {
+	body, prompt := p.request.Body, slices.Concat(p.state.context, lag.ids)
+	body.Delete("truncate_prompt_tokens") // the ids are what was left
+	if p.request.Dialect == protocol.DialectChat {
+		body.Set("kv_transfer_params", jsonedit.Value("").With("prompt_token_ids", idArray(prompt)))
+		p.next.expected = prompt
+	} else {
+		body.Set("prompt", idArray(prompt))
+	}
+	p.next.Carried = len(prompt) - p.next.PromptTokens
+	p.next.covered = string(p.state.reasoning) + string(p.state.text) + lag.unsent
+}
+
+func (p *planner) continueFromText(ctx context.Context, original limit.Request, unsent string, seesTokens bool) (err error) {
+	body, text := p.request.Body, string(p.state.text)+unsent
+	switch {
+	case len(p.state.reasoning) > 0:
+		return unsafe("this engine cannot be given the reasoning so far")
+	case body.Get("truncate_prompt_tokens").IsSet():
+		return unsafe("the prompt would be truncated differently")
+	}
+	// Templates trim white space, and tokenizers join it to what follows. So it is
+	// left for the engine to generate again, and dropped from its output.
+	p.next.covered = text
+	if p.state.finish == "" {
+		p.next.covered = strings.TrimRightFunc(text, unicode.IsSpace)
+	}
+	if p.next.repeated = text[len(p.next.covered):]; seesTokens && p.next.repeated != "" {
+		return unsafe("tokens that were sent would be sent again")
+	}
+	if err := p.appendToPrompt(p.next.covered); err != nil {
+		return err
+	}
+	if p.next.PromptTokens == 0 {
+		if p.next.PromptTokens, err = p.engine.Count(ctx, original); err != nil {
+			return err
+		}
+	}
+	tokens, err := p.engine.Count(ctx, p.request)
+	p.next.Carried = max(0, min(tokens, p.request.Limit)-p.next.PromptTokens)
+	return err
+}
+
+func (p *planner) appendToPrompt(text string) error {
+	body := p.request.Body
+	switch prompt := body.Get("prompt"); {
+	case text == "":
+		return nil
+	case p.request.Dialect == protocol.DialectCompletion && prompt.IsString():
+		body.Set("prompt", joinStrings(prompt, text))
+		return nil
+	case p.request.Dialect == protocol.DialectCompletion:
+		return unsafe("the prompt is token ids, and the engine told none for the answer")
+	case !p.request.Traits.ContinuesChatText:
+		return unsafe("this engine is not known to continue a message")
+	}
+	messages := slices.Collect(body.Get("messages").Elements())
+	if len(messages) == 0 {
+		return unsafe("the request has no messages")
+	}
+	last := &messages[len(messages)-1]
+	switch content := last.Get("content"); {
+	case body.Get("continue_final_message").Bool() && content.IsString():
+		*last = last.With("content", joinStrings(content, text))
+	case body.Get("continue_final_message").Bool(), last.Get("role").Text() == "assistant", body.Get("add_generation_prompt") == jsonedit.False:
+		return unsafe("it is not certain which message the answer belongs to")
+	default:
+		messages = append(messages, jsonedit.Value(`{"role":"assistant"}`).With("content", jsonedit.String(text)))
+	}
+	body.Set("messages", jsonedit.Array(messages...))
+	body.Set("continue_final_message", jsonedit.True)
+	body.Set("add_generation_prompt", jsonedit.False)
+	return nil
+}
+
+// joinStrings leaves the bytes of the first as they are.
+func joinStrings(first jsonedit.Value, more string) jsonedit.Value {
+	return first[:len(first)-1] + jsonedit.String(more)[1:]
+}
+
+// settleLength gives the continuation what is left of the request's budget.
+func (p *planner) settleLength(original limit.Request) {
+	next := &p.next
+	next.MaxTokens = original.MaxTokens(next.PromptTokens)
+	left := next.MaxTokens - next.Carried
+	if left <= 0 && next.Finish == "" {
+		next.Finish = "length"
+	}
+	next.Body.Delete("max_completion_tokens")
+	next.Body.Delete("n_predict")
+	next.Body.Set("max_tokens", jsonedit.Int(left))
+	if next.minTokens, _ = next.Body.Get("min_tokens").Int(); next.minTokens > 0 {
+		next.Body.Set("min_tokens", jsonedit.Int(max(0, min(next.minTokens-next.Carried, left))))
+	}
+}
+
+// settleStops finds a stop string that has been reached, and takes the matching
+// over from the engine if one lies across the cut.
+func (p *planner) settleStops() error {
+	next, sent := &p.next, string(p.state.text)
+	if next.inReasoning {
+		sent = string(p.state.reasoning)
+	}
+	sent = sent[max(0, len(sent)-p.stops.longest):]
+	if p.state.finish == "" && next.Carried > next.minTokens {
+		reached := p.stops.starting(next.unsent)
+		if at := slices.IndexFunc(p.stops.strings, func(stop string) bool { return strings.HasSuffix(sent, stop) }); p.stops.included && at >= 0 {
+			reached = p.stops.strings[at]
+		}
+		if reached != "" {
+			next.Finish, next.stopString, next.unsent = "stop", reached, ""
+		}
+	}
+	if next.Finish != "" || p.stops.openEnd(sent+next.unsent) <= 0 {
+		return nil
+	}
+	if next.inReasoning {
+		return unsafe("a stop string may lie across the cut, inside the reasoning")
+	}
+	next.Body.Delete("stop")
+	next.stopper = &stopper{stopStrings: p.stops, tail: sent, sent: len(sent)}
+	next.unsent, _ = next.stopper.feed(next.unsent, false)
+	return nil
+}

@@ -41,6 +41,7 @@ test-llamacpp: libzmq ## Set up real llama.cpp on the CPU and test against it
 
 test-vllm: libzmq ## Set up real vLLM on the CPU and test against it (slow)
 	deploy/test-engines/vllm.sh setup
+	deploy/test-engines/prometheus.sh setup
 	go test -tags vllm -count=1 -timeout 40m -v -run VLLM ./cmd/e2e
 
 test-sglang: libzmq ## Set up real SGLang on the CPU and test against it (slow)

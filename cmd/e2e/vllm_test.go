@@ -40,9 +40,13 @@ func startVLLM(t *testing.T, variable, frontend string, flags ...string) string 
 	return "http://127.0.0.1:" + port
 }
 
+var pythonFlags = []string{
+	"--max-model-len", "4096", "--enable-prompt-tokens-details", "--enable-per-request-metrics",
+	"--per-request-spec-decode-metrics", "detailed", "--speculative-config", ngram,
+}
+
 func startPythonVLLM(t *testing.T) string {
-	return startVLLM(t, "VLLM_PYTHON_URL", "python", "--max-model-len", "4096", "--enable-prompt-tokens-details",
-		"--enable-per-request-metrics", "--per-request-spec-decode-metrics", "detailed", "--speculative-config", ngram)
+	return startVLLM(t, "VLLM_PYTHON_URL", "python", pythonFlags...)
 }
 
 func startRustVLLM(t *testing.T) string {

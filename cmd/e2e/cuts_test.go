@@ -1,0 +1,192 @@
+//go:build vllm || llamacpp
+
+package e2e
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/tidwall/gjson"
+)
+
+// cutCase is a request for the test model, and after how many events to cut it.
+type cutCase struct {
+	path, body  string
+	first, last int
+}
+
+func cutCases(tokens int) []cutCase {
+	const cities = "Write a numbered list of cities.\n"
+	// Each of these characters takes several tokens.
+	const rare = "龘鑫犇龘鑫犇龘鑫犇龘鑫犇龘"
+	base := fmt.Sprintf(`"temperature":0,"max_tokens":%d,%s`, tokens, withUsage)
+	return []cutCase{
+		{chatPath, chat(cities, base), 2, 13},
+		{chatPath, chat(cities, base, `"stop":["NEVER-SEEN","Rome, It"]`), 2, 10},
+		{completionPath, completion(rare, base), 1, 5},
+		{completionPath, completion(rare, base, `"stop":["NEVER"]`), 1, 5},
+		{completionPath, completion("The three primary colours are", base), 1, 5},
+	}
+}
+
+// valve stands between a worker and a real engine, and stops each stream after
+// the number of events in its X-Session-Id. That puts the cuts where a test wants them.
+type valve struct {
+	url     string
+	stopped atomic.Int64
+	// insideCharacter counts the streams whose last token was only part of a character.
+	insideCharacter atomic.Int64
+}
+
+func startValve(t *testing.T, engineURL string) *valve {
+	v := &valve{}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		response, err := send(r.Context(), r.Method, engineURL+r.URL.RequestURI(), string(body))
+		if err != nil {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		defer func() { _ = response.Body.Close() }()
+		w.Header().Set("Content-Type", response.Header.Get("Content-Type"))
+		w.WriteHeader(response.StatusCode)
+		events, err := strconv.Atoi(r.Header.Get("X-Session-Id"))
+		if err != nil {
+			_, _ = io.Copy(w, response.Body)
+			return
+		}
+		var ids []string
+		for lines := bufio.NewScanner(response.Body); events > 0 && lines.Scan(); {
+			if data, found := strings.CutPrefix(lines.Text(), "data: "); found {
+				events--
+				_, _ = fmt.Fprintf(w, "data: %s\n\n", data)
+				for _, id := range gjson.Get(data, "choices.0.token_ids").Array() {
+					ids = append(ids, id.Raw)
+				}
+			}
+		}
+		_ = http.NewResponseController(w).Flush()
+		_ = response.Body.Close()
+		if len(ids) > 0 && strings.HasSuffix(post(t, engineURL+"/detokenize", `{"tokens":[`+strings.Join(ids, ",")+`]}`).get("prompt").Str, "\uFFFD") {
+			v.insideCharacter.Add(1)
+		}
+		v.stopped.Add(1)
+		<-r.Context().Done()
+	}))
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	v.url = server.URL
+	return v
+}
+
+// cutTally counts cut streams and how they compare with uncut ones.
+type cutTally struct {
+	cuts, sameText, sameUsage int
+}
+
+func (c *cutTally) add(t *testing.T, got, uncut reply) {
+	t.Helper()
+	if got.get("error").Exists() || got.finish() == "" || got.get("metrics.routing.attempts").Int() < 2 {
+		t.Errorf("not resumed:\n%s", got.body)
+	}
+	c.cuts++
+	if got.text()+got.finish() == uncut.text()+uncut.finish() {
+		c.sameText++
+	} else {
+		t.Logf("resumed: %q\n  uncut: %q", got.text(), uncut.text())
+	}
+	if counts := "usage.[prompt_tokens,completion_tokens]"; got.get(counts).Raw == uncut.get(counts).Raw {
+		c.sameUsage++
+	}
+}
+
+// startCutFleet returns a router in which cut streams wait while the survivor is cordoned.
+func startCutFleet(t *testing.T, survivorURL string) *router {
+	r := startRouter(t, "--queue-timeout", "10m")
+	r.attach("survivor", survivorURL)
+	return r
+}
+
+func (r *router) order(command, worker string) {
+	r.t.Helper()
+	expect(r.t, command, post(r.t, r.admin+"/workers/"+worker+"/"+command, "").status, http.StatusNoContent)
+}
+
+// killWorkerAtEveryCut stops a stream at each cut point, and then kills their worker.
+func killWorkerAtEveryCut(t *testing.T, victimURL, survivorURL string) (tally cutTally) {
+	r, cases := startCutFleet(t, survivorURL), cutCases(24)
+	var uncut []reply
+	for _, c := range cases {
+		uncut = append(uncut, r.post(c.path, c.body).ok(t))
+	}
+	v := startValve(t, victimURL)
+	victim := r.attach("victim", v.url)
+	r.order("cordon", "survivor")
+
+	var clients sync.WaitGroup
+	var mu sync.Mutex
+	var streams int64
+	for i, c := range cases {
+		// The last three events are the finish, the usage and [DONE].
+		for events := c.first; events <= min(c.last, len(uncut[i].events())-3); events++ {
+			clients.Go(func() {
+				got := r.post(c.path, c.body, "X-Session-Id", strconv.Itoa(events))
+				mu.Lock()
+				defer mu.Unlock()
+				tally.add(t, got, uncut[i])
+			})
+			streams++
+			await(t, func() error { return differs("stopped streams", v.stopped.Load(), streams) })
+		}
+	}
+	victim.kill()
+	r.order("uncordon", "survivor")
+	clients.Wait()
+	t.Logf("%+v, of which %d are known to be inside a character", tally, v.insideCharacter.Load())
+	return tally
+}
+
+// killEngineInMidAnswer calls kill when each stream has its first output.
+func killEngineInMidAnswer(t *testing.T, victimURL, survivorURL string, cases []cutCase, kill func()) (tally cutTally) {
+	r := startCutFleet(t, survivorURL)
+	var uncut []reply
+	for _, c := range cases {
+		uncut = append(uncut, r.post(c.path, c.body).ok(t))
+	}
+	r.attach("victim", victimURL)
+	r.order("cordon", "survivor")
+	var streams []*stream
+	for _, c := range cases {
+		s := openStream(t, r.api+c.path, c.body)
+		s.until("data:")
+		s.until("data:")
+		streams = append(streams, s)
+	}
+	kill()
+	r.order("uncordon", "survivor")
+	for i, s := range streams {
+		tally.add(t, s.rest(), uncut[i])
+	}
+	t.Logf("%+v", tally)
+	return tally
+}
+
+// endlessCutCases are too long to finish while the others start.
+func endlessCutCases(tokens int) (cases []cutCase) {
+	for _, c := range cutCases(tokens) {
+		c.body = strings.Replace(c.body, `,"Rome, It"`, "", 1)
+		c.body = strings.Replace(c.body, `"temperature"`, fmt.Sprintf(`"min_tokens":%d,"ignore_eos":true,"temperature"`, tokens), 1)
+		cases = append(cases, c)
+	}
+	return cases
+}

@@ -1,0 +1,156 @@
+//go:build vllm
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+const prometheusScript = "../../deploy/test-engines/prometheus.sh"
+
+// TestVLLMPair runs two equal Python-frontend engines.
+func TestVLLMPair(t *testing.T) {
+	first, second := startPythonVLLM(t), startVLLM(t, "VLLM_SECOND_PYTHON_URL", "python", pythonFlags...)
+	awaitEngines(t, first, second)
+	r := startRouter(t)
+	r.attach("first", first)
+	r.attach("second", second)
+	engines := func() page { return scrape(t, first) + scrape(t, second) }
+	before := engines()
+
+	t.Run("a list is served by both", func(t *testing.T) {
+		body := `{"prompt":["The sky is","One, two,","` + repetitive + `","def add(a, b):","Paris is","Once upon a","2 + 2 =","Dear Sir,"],"temperature":0,"max_tokens":8`
+		want := outline(post(t, first+completionPath, body+"}").ok(t), 8)
+		before = engines()
+		for _, stream := range []string{`"stream":false`, withUsage} {
+			got := r.post(completionPath, body+","+stream+"}").ok(t)
+			expect(t, "answers", outline(got, 8), want)
+			m := got.get("metrics")
+			expect(t, "merged", m.Get("[routing.workers.#,routing.timing_source,request.num_generation_tokens]").Raw,
+				fmt.Sprintf(`[2,"engine",%d]`, got.get("usage.completion_tokens").Int()))
+			expect(t, "has merged speculation", m.Get("speculative_decoding.num_spec_steps").Int() > 0, true)
+		}
+	})
+
+	t.Run("the router counts what the engines count", func(t *testing.T) {
+		for range 2 {
+			for path, request := range generationRoutes {
+				r.post(path, request(words(300)+repetitive, `"temperature":0,"max_tokens":6`, withUsage)).ok(t)
+				r.post(path, request(repetitive, `"temperature":0,"max_tokens":12`)).ok(t)
+			}
+		}
+		routed := r.scrape()
+		equal := func(name string, labels ...string) {
+			await(t, func() error {
+				return differs(fmt.Sprint(name, labels), routed.sum(name, labels...), engines().sum(name, labels...)-before.sum(name, labels...))
+			})
+		}
+		for _, histogram := range tokenHistograms {
+			equal(histogram + "_sum")
+			for bound := range strings.FieldsSeq(routed.bounds(histogram, `engine="first"`)) {
+				equal(histogram+"_bucket", `le="`+bound+`"`)
+			}
+		}
+		for _, counter := range speculationCounters {
+			equal(counter)
+		}
+		for position := range 3 {
+			equal("vllm:spec_decode_num_accepted_tokens_per_pos_total", fmt.Sprintf(`position="%d"`, position))
+		}
+		for _, name := range []string{"prompt_tokens_total", "generation_tokens_total", "prefix_cache_queries_total", "prefix_cache_hits_total", "inter_token_latency_seconds_count"} {
+			equal("vllm:" + name)
+		}
+		equal("vllm:request_success_total", `finished_reason="length"`)
+		t.Logf("%v sequences, %v drafts, %v cache hits", routed.sum("vllm:request_success_total"),
+			routed.sum("vllm:spec_decode_num_drafts_total"), routed.sum("vllm:prefix_cache_hits_total"))
+	})
+
+	t.Run("Prometheus adds the router and an engine up", func(t *testing.T) {
+		query := startPrometheus(t, r.admin, first)
+		await(t, func() error {
+			return differs("targets that are up", query("sum(up)").get("data.result.0.value.1").Str, "2")
+		})
+		own, histograms := scrape(t, first), 0
+		for line := range strings.Lines(string(r.scrape())) {
+			if fields := strings.Fields(line); len(fields) == 4 && fields[3] == "histogram" && strings.HasPrefix(fields[2], "vllm:") {
+				histograms++
+				var got []string
+				for _, series := range query("count by (le) (" + fields[2] + "_bucket)").get("data.result").Array() {
+					got = append(got, series.Get("metric.le").Str)
+					expect(t, fields[2]+"'s series at one bound", series.Get("value.1").Str, "3")
+				}
+				expect(t, fields[2]+"'s bounds", fmt.Sprint(slices.Sorted(slices.Values(got))), fmt.Sprint(slices.Sorted(strings.FieldsSeq(own.bounds(fields[2])))))
+			}
+		}
+		expect(t, "histograms", histograms, 14)
+
+		check := exec.Command(prometheusScript, "promtool", "check", "metrics")
+		check.Stdin = strings.NewReader(string(r.scrape()))
+		findings, _ := check.CombinedOutput()
+		expect(t, "promtool ran", strings.Contains(string(findings), "vllm:"), true)
+		for line := range strings.Lines(string(findings)) {
+			if !strings.Contains(line, "metric names should not contain ':'") {
+				t.Errorf("promtool: %s", line)
+			}
+		}
+	})
+
+	t.Run("streams outlive a killed worker", func(t *testing.T) {
+		tally := killWorkerAtEveryCut(t, second, first)
+		expect(t, "cuts that gave the uncut text", tally.sameText, tally.cuts)
+		expect(t, "at least 30 cuts", tally.cuts >= 30, true)
+	})
+}
+
+// startPrometheus scrapes the targets, and returns a way to query it.
+func startPrometheus(t *testing.T, targets ...string) func(query string) reply {
+	dir, port := t.TempDir(), freePort(t)
+	config := "global: {scrape_interval: 2s}\nscrape_configs:\n- job_name: fleet\n  static_configs:\n  - targets: [" +
+		strings.ReplaceAll(`"`+strings.Join(targets, `","`)+`"`, "http://", "") + "]\n"
+	if err := os.WriteFile(filepath.Join(dir, "config.yml"), []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	startProgram(t, prometheusScript, "prometheus", "--config.file", filepath.Join(dir, "config.yml"), "--storage.tsdb.path", dir, "--web.listen-address", "127.0.0.1:"+port)
+	return func(query string) reply {
+		got, _ := call(t.Context(), http.MethodGet, "http://127.0.0.1:"+port+"/api/v1/query?query="+url.QueryEscape(query), "")
+		return got
+	}
+}
+
+func TestVLLMStreamsOutliveTheirEngine(t *testing.T) {
+	survivor := startPythonVLLM(t)
+	for name, kill := range map[string]func(server *process){
+		"engine core": func(server *process) {
+			for _, pid := range descendantsOf(server.cmd.Process.Pid) {
+				_ = syscall.Kill(pid, syscall.SIGKILL)
+			}
+		},
+		"API server": (*process).kill,
+	} {
+		t.Run(name, func(t *testing.T) {
+			port := freePort(t)
+			server := startProgram(t, vllmScript, append([]string{"python", "--port", port}, pythonFlags...)...)
+			t.Cleanup(func() { _ = syscall.Kill(-server.cmd.Process.Pid, syscall.SIGKILL) }) // an orphaned core
+			awaitEngines(t, survivor, "http://127.0.0.1:"+port)
+			tally := killEngineInMidAnswer(t, "http://127.0.0.1:"+port, survivor, endlessCutCases(48), func() { kill(server) })
+			expect(t, "cuts that gave the uncut text", tally.sameText, tally.cuts)
+		})
+	}
+}
+
+// The Rust frontend ignores a chat's token ids, so it continues from the text.
+func TestVLLMRustContinuesPythonsStreams(t *testing.T) {
+	python, rust := startPythonVLLM(t), startRustVLLM(t)
+	awaitEngines(t, python, rust)
+	tally := killWorkerAtEveryCut(t, python, rust)
+	expect(t, "cuts that gave the uncut text", tally.sameText, tally.cuts)
+}

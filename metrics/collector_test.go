@@ -1,0 +1,85 @@
+package metrics
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+func pageOf(collector *Collector, accept string) string {
+	registry := prometheus.NewPedanticRegistry()
+	registry.MustRegister(collector)
+	request, response := httptest.NewRequest(http.MethodGet, "/metrics", nil), httptest.NewRecorder()
+	request.Header.Set("Accept", accept)
+	Page(registry).ServeHTTP(response, request)
+	return response.Body.String()
+}
+
+func TestBoundsAreSpelledAsPythonSpellsThem(t *testing.T) {
+	collector := NewCollector(Buckets{})
+	collector.Track([]Engine{{Model: "m", Worker: `a,le="7"}`}}, map[string]int{"m": 1 << 20}, time.Now())
+	for _, accept := range []string{"text/plain", "application/openmetrics-text"} {
+		page := pageOf(collector, accept)
+		for _, want := range []string{`le="0.3"}`, `le="1.0"}`, `le="100000.0"}`, `le="1e+06"}`, `le="+Inf"}`, `engine="a,le=\"7\"}"`, "vllm:request_prompt_tokens_bucket{"} {
+			if !strings.Contains(page, want) {
+				t.Errorf("%s lacks %s", accept, want)
+			}
+		}
+		if strings.Contains(page, `le="1"`) {
+			t.Errorf("%s has a bare 1", accept)
+		}
+	}
+}
+
+func TestSeriesOutliveARestartAndExpireAfterADeparture(t *testing.T) {
+	collector, now := NewCollector(Buckets{}), time.Now()
+	engine, limits := Engine{Model: "m", Worker: "a"}, map[string]int{"m": 100}
+	collector.Track([]Engine{engine}, limits, now)
+	collector.Observe(engine, Call{Report: &Report{Sequences: 1, Usage: &Usage{Prompt: 7}}}, nil, time.Second, nil)
+	for _, step := range []struct {
+		after   time.Duration
+		engines []Engine
+		shown   bool
+	}{
+		{0, nil, true}, {departedSeriesLife, []Engine{engine}, true}, {time.Hour, []Engine{engine}, true},
+		{0, nil, true}, {departedSeriesLife + time.Second, nil, false},
+	} {
+		now = now.Add(step.after)
+		collector.Track(step.engines, limits, now)
+		if page := pageOf(collector, ""); strings.Contains(page, `vllm:prompt_tokens_total{engine="a",model_name="m"} 7`) != step.shown || !step.shown && page != "" {
+			t.Fatalf("after %v with %v:\n%s", step.after, step.engines, page)
+		}
+	}
+}
+
+func TestAWorkersPrefillTimeIsNotPassedOffAsTheEngines(t *testing.T) {
+	collector, engine := NewCollector(Buckets{}), Engine{Model: "m", Worker: "a"}
+	collector.Track([]Engine{engine}, nil, time.Now())
+	call := timedCall("a", 0, 0, time.Second, 2*time.Second, 5)
+	call.Report.Timing.Source, call.Report.Timing.Queue = SourceWorker, nil
+	collector.Observe(engine, call, call.FirstToken(), 3*time.Second, nil)
+	page := pageOf(collector, "")
+	for name, value := range map[string]string{
+		"request_prefill_time_seconds_count": "0", "request_queue_time_seconds_count": "0", "request_decode_time_seconds_sum": "2",
+		"time_to_first_token_seconds_sum": "1", "e2e_request_latency_seconds_sum": "3", "request_time_per_output_token_seconds_sum": "0.5",
+	} {
+		if want := "vllm:" + name + `{engine="a",model_name="m"} ` + value + "\n"; !strings.Contains(page, want) {
+			t.Errorf("the page lacks %s", want)
+		}
+	}
+}
+
+func TestBadBucketsAreRefusedWithTheReason(t *testing.T) {
+	for text, reason := range map[string]string{
+		`[1]`: "want JSON", `{"latency":[1]}`: "request_latency", `{"request_latency":[]}`: "0 bounds",
+		`{"request_latency":[2,1]}`: "increasing", `{"request_latency":[0]}`: "positive", `{"request_latency":["1"]}`: "want JSON",
+	} {
+		if _, err := ParseBuckets(text); err == nil || !strings.Contains(err.Error(), reason) {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+}

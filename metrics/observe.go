@@ -135,7 +135,8 @@ func (o observer) observeTiming(call Call, gaps *Gaps) {
 	}
 	laterTokens := report.Usage.Completion - 1
 	o.observe(timePerOutputToken, timing.Decode.Seconds()/float64(max(laterTokens, 1)), 1)
-	// Without a stream, the number of gaps and their sum are known, but not their spread.
+	// Without a stream only the sum of the gaps is known, so each step counts as their
+	// mean. Drafts that were accepted past max_tokens make that a step or so too few.
 	if steps := laterTokens - valueOrZero(report.Speculation).Accepted; gaps == nil && steps > 0 {
 		o.observe(tokenGap, timing.Decode.Seconds()/float64(steps), steps)
 	}

@@ -47,7 +47,7 @@ func TestSeveralRoutersAddUpToTheEngine(t *testing.T) {
 	expect(t, "links", one.sum("flotilla_link_up"), 1)
 	expect(t, "attempts", one.sum("flotilla_attempts_total", `outcome="served"`), 3)
 	for _, gauge := range []string{"vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"} {
-		expect(t, gauge, len(one.samples(gauge, `engine="a"`)), 1)
+		await(t, func() error { return differs(gauge, len(r.scrape().samples(gauge, `engine="a"`)), 1) })
 	}
 }
 

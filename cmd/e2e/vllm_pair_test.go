@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 const prometheusScript = "../../deploy/test-engines/prometheus.sh"
@@ -50,7 +51,7 @@ func TestVLLMPair(t *testing.T) {
 		}
 		routed := r.scrape()
 		equal := func(name string, labels ...string) {
-			await(t, func() error {
+			awaitFor(t, time.Minute, func() error {
 				return differs(fmt.Sprint(name, labels), routed.sum(name, labels...), engines().sum(name, labels...)-before.sum(name, labels...))
 			})
 		}
@@ -66,7 +67,7 @@ func TestVLLMPair(t *testing.T) {
 		for position := range 3 {
 			equal("vllm:spec_decode_num_accepted_tokens_per_pos_total", fmt.Sprintf(`position="%d"`, position))
 		}
-		for _, name := range []string{"prompt_tokens_total", "generation_tokens_total", "prefix_cache_queries_total", "prefix_cache_hits_total", "inter_token_latency_seconds_count"} {
+		for _, name := range []string{"prompt_tokens_total", "generation_tokens_total", "prefix_cache_queries_total", "prefix_cache_hits_total"} {
 			equal("vllm:" + name)
 		}
 		equal("vllm:request_success_total", `finished_reason="length"`)

@@ -21,7 +21,7 @@ setup() {
   mkdir -p "$root"
   cd "$root"
   apt-get download -qq prometheus
-  apt-get download -qq promtool || true # older releases have it in the first package
+  apt-get download -qq promtool 2>/dev/null || true # older releases have it in the first package
   for package in ./*.deb; do dpkg-deb --extract "$package" .; done
   rm ./*.deb
 }

@@ -47,8 +47,10 @@ func (p *planner) findLag(ctx context.Context) (lag, bool) {
 			break
 		}
 		if !strings.HasSuffix(generated, string(utf8.RuneError)) {
-			unsent, found := p.unsentEnd(s.covered + generated)
-			return lag{s.ids[:keep], unsent}, found
+			if unsent, found := p.unsentEnd(s.covered + generated); found {
+				return lag{s.ids[:keep], unsent}, true
+			}
+			break
 		}
 	}
 	return lag{}, false

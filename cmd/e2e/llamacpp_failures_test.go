@@ -1,0 +1,26 @@
+//go:build llamacpp
+
+package e2e
+
+import "testing"
+
+func TestLlamaCppResumes(t *testing.T) {
+	victim, survivor := startLlama(t, 256), startLlama(t, 256)
+	workerKilled := killWorkerAtEveryCut(t, victim.url, survivor.url)
+	engineKilled := killEngineInMidAnswer(t, victim.url, survivor.url, endlessCutCases(48)[:2], victim.kill)
+	for _, tally := range []cutTally{workerKilled, engineKilled} {
+		expect(t, "cuts that gave the uncut text", tally.sameText, tally.cuts)
+	}
+	expect(t, "at least 30 cuts", workerKilled.cuts >= 30, true)
+}
+
+func TestLlamaCppLaunchedByAWorker(t *testing.T) {
+	r := startRouter(t)
+	worker := r.startWorker("a", "--", llamaScript, "exact", "--ctx-size", "256", "--parallel", "1")
+	r.awaitState("a", "ready")
+	expect(t, "timing", r.post(chatPath, chat("hi", `"max_tokens":2`)).ok(t).get("metrics.routing.timing_source").Str, "engine")
+	// Only /metrics, which the worker switches on, tells the queue.
+	engineURL := worker.awaitLog("listening").Get("engine_url").Str
+	expect(t, "the engine has /metrics", len(scrape(t, engineURL).samples("llamacpp:requests_deferred")), 1)
+	worker.stop()
+}

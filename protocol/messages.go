@@ -7,7 +7,7 @@ import (
 )
 
 //go:generate go tool msgp -io=false -tests=false
-//msgp:limit arrays:65536 maps:256
+//msgp:limit arrays:1048576 maps:256
 
 // State is where a worker is in its life.
 //
@@ -63,6 +63,11 @@ type Load struct {
 	Requests int `msg:"requests,omitempty"`
 	// QueuedTokens is the prompt tokens of other routers that await their prefill.
 	QueuedTokens int `msg:"queued_tokens,omitempty"`
+	// ContextTokens is the prompt tokens, cached or not, of the sequences in Requests.
+	ContextTokens int `msg:"context_tokens,omitempty"`
+	// Limit is how many sequences the worker wants in flight from all routers
+	// together. Further ones are better off waiting in a router. 0 is no limit.
+	Limit int `msg:"limit,omitempty"`
 	// Engine is nil if the engine reports no load.
 	Engine *EngineLoad `msg:"engine,omitempty"`
 }
@@ -72,6 +77,14 @@ type EngineLoad struct {
 	Running int      `msg:"running"`
 	Waiting int      `msg:"waiting"`
 	KVUsage *float64 `msg:"kv_usage,omitempty"` // 0 to 1
+}
+
+// Cache tells a router what the engine holds in its prefix cache.
+type Cache struct {
+	// Capacity, in tokens, is set in a snapshot, which replaces all that came before.
+	Capacity int `msg:"capacity,omitempty"`
+	// Entries lists the blocks that were used, for prefix.Index.Apply.
+	Entries []byte `msg:"entries,omitempty"`
 }
 
 // Header is an HTTP header.
@@ -87,6 +100,8 @@ type Request struct {
 	Path    string   `msg:"path"`
 	Query   string   `msg:"query,omitempty"`
 	Headers []Header `msg:"headers,omitempty"`
+	// Model is the name that the router resolved, which seeds the prefix hashes.
+	Model string `msg:"model,omitempty"`
 	// Limit is the fleet limit that the request was admitted under.
 	Limit int `msg:"limit"`
 	// Work is what the router booked. The worker shows it to the other routers.
@@ -111,8 +126,10 @@ type Part struct {
 
 // Work is an estimate of the load that a request brings.
 type Work struct {
-	Sequences    int `msg:"sequences"`
-	PromptTokens int `msg:"prompt_tokens"`
+	Sequences int `msg:"sequences"`
+	// PromptTokens leaves out what the worker has cached, and ContextTokens does not.
+	PromptTokens  int `msg:"prompt_tokens"`
+	ContextTokens int `msg:"context_tokens,omitempty"`
 	// Prefill is when to take the prompt as prefilled if no first token will tell,
 	// and 0 for a stream.
 	Prefill time.Duration `msg:"prefill,omitempty"`
@@ -129,6 +146,9 @@ const (
 	OutcomeRefused Outcome = "refused"
 	// OutcomeDeclined means that the engine never got the request.
 	OutcomeDeclined Outcome = "declined"
+	// OutcomeFull is a worker that kept the request from its engine, whose queue
+	// is long enough. The request waits in the router again.
+	OutcomeFull Outcome = "full"
 	// OutcomeFailed is the engine's fault, or the worker's.
 	OutcomeFailed Outcome = "failed"
 	// OutcomeCrashed is a failure in which the engine or the worker went down. The
@@ -159,4 +179,6 @@ type End struct {
 	// Done says that the stream ends with [DONE].
 	Done   bool            `msg:"done,omitempty"`
 	Report *metrics.Report `msg:"report,omitempty"`
+	// Cached lists the blocks that the answer added to the cache, for prefix.Index.Apply.
+	Cached []byte `msg:"cached,omitempty"`
 }

@@ -10,16 +10,118 @@ import (
 
 // Size limits for msgp deserialization
 const (
-	z2c18a699limitArrays = 65536
+	z2c18a699limitArrays = 1048576
 	z2c18a699limitMaps   = 256
 )
+
+// MarshalMsg implements msgp.Marshaler
+func (z *Cache) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(2)
+	var zb0001Mask uint8 /* 2 bits */
+	_ = zb0001Mask
+	if z.Capacity == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x1
+	}
+	if z.Entries == nil {
+		zb0001Len--
+		zb0001Mask |= 0x2
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		if (zb0001Mask & 0x1) == 0 { // if not omitted
+			// string "capacity"
+			o = append(o, 0xa8, 0x63, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79)
+			o = msgp.AppendInt(o, z.Capacity)
+		}
+		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "entries"
+			o = append(o, 0xa7, 0x65, 0x6e, 0x74, 0x72, 0x69, 0x65, 0x73)
+			o = msgp.AppendBytes(o, z.Entries)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Cache) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if zb0001 > z2c18a699limitMaps {
+		err = msgp.ErrLimitExceeded
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "capacity":
+			z.Capacity, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Capacity")
+				return
+			}
+		case "entries":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadBytesHeader(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Entries")
+				return
+			}
+			if zb0002 > z2c18a699limitArrays {
+				err = msgp.ErrLimitExceeded
+				return
+			}
+			if z.Entries == nil || uint32(cap(z.Entries)) < zb0002 {
+				z.Entries = make([]byte, zb0002)
+			} else {
+				z.Entries = z.Entries[:zb0002]
+			}
+			if uint32(len(bts)) < zb0002 {
+				err = msgp.ErrShortBytes
+				return
+			}
+			copy(z.Entries, bts[:zb0002])
+			bts = bts[zb0002:]
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Cache) Msgsize() (s int) {
+	s = 1 + 9 + msgp.IntSize + 8 + msgp.BytesPrefixSize + len(z.Entries)
+	return
+}
 
 // MarshalMsg implements msgp.Marshaler
 func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(7)
-	var zb0001Mask uint8 /* 7 bits */
+	zb0001Len := uint32(8)
+	var zb0001Mask uint8 /* 8 bits */
 	_ = zb0001Mask
 	if z.Headers == nil {
 		zb0001Len--
@@ -40,6 +142,10 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Report == nil {
 		zb0001Len--
 		zb0001Mask |= 0x40
+	}
+	if z.Cached == nil {
+		zb0001Len--
+		zb0001Mask |= 0x80
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -93,6 +199,11 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 					return
 				}
 			}
+		}
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
+			// string "cached"
+			o = append(o, 0xa6, 0x63, 0x61, 0x63, 0x68, 0x65, 0x64)
+			o = msgp.AppendBytes(o, z.Cached)
 		}
 	}
 	return
@@ -227,6 +338,28 @@ func (z *End) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "cached":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadBytesHeader(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cached")
+				return
+			}
+			if zb0005 > z2c18a699limitArrays {
+				err = msgp.ErrLimitExceeded
+				return
+			}
+			if z.Cached == nil || uint32(cap(z.Cached)) < zb0005 {
+				z.Cached = make([]byte, zb0005)
+			} else {
+				z.Cached = z.Cached[:zb0005]
+			}
+			if uint32(len(bts)) < zb0005 {
+				err = msgp.ErrShortBytes
+				return
+			}
+			copy(z.Cached, bts[:zb0005])
+			bts = bts[zb0005:]
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -251,6 +384,7 @@ func (z *End) Msgsize() (s int) {
 	} else {
 		s += z.Report.Msgsize()
 	}
+	s += 7 + msgp.BytesPrefixSize + len(z.Cached)
 	return
 }
 
@@ -432,8 +566,8 @@ func (z Header) Msgsize() (s int) {
 func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(3)
-	var zb0001Mask uint8 /* 3 bits */
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
 	_ = zb0001Mask
 	if z.Requests == 0 {
 		zb0001Len--
@@ -443,9 +577,17 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x2
 	}
-	if z.Engine == nil {
+	if z.ContextTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x4
+	}
+	if z.Limit == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	if z.Engine == nil {
+		zb0001Len--
+		zb0001Mask |= 0x10
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -463,6 +605,16 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendInt(o, z.QueuedTokens)
 		}
 		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "context_tokens"
+			o = append(o, 0xae, 0x63, 0x6f, 0x6e, 0x74, 0x65, 0x78, 0x74, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
+			o = msgp.AppendInt(o, z.ContextTokens)
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "limit"
+			o = append(o, 0xa5, 0x6c, 0x69, 0x6d, 0x69, 0x74)
+			o = msgp.AppendInt(o, z.Limit)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "engine"
 			o = append(o, 0xa6, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65)
 			if z.Engine == nil {
@@ -513,6 +665,18 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "QueuedTokens")
 				return
 			}
+		case "context_tokens":
+			z.ContextTokens, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ContextTokens")
+				return
+			}
+		case "limit":
+			z.Limit, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Limit")
+				return
+			}
 		case "engine":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -544,7 +708,7 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Load) Msgsize() (s int) {
-	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 7
+	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 7
 	if z.Engine == nil {
 		s += msgp.NilSize
 	} else {
@@ -769,8 +933,8 @@ func (z Part) Msgsize() (s int) {
 func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(11)
-	var zb0001Mask uint16 /* 11 bits */
+	zb0001Len := uint32(12)
+	var zb0001Mask uint16 /* 12 bits */
 	_ = zb0001Mask
 	if z.Query == "" {
 		zb0001Len--
@@ -780,21 +944,25 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.WantsUsage == false {
+	if z.Model == "" {
 		zb0001Len--
-		zb0001Mask |= 0x80
+		zb0001Mask |= 0x20
 	}
-	if z.Part == nil {
+	if z.WantsUsage == false {
 		zb0001Len--
 		zb0001Mask |= 0x100
 	}
-	if z.Resumable == false {
+	if z.Part == nil {
 		zb0001Len--
 		zb0001Mask |= 0x200
 	}
-	if z.Resumes == false {
+	if z.Resumable == false {
 		zb0001Len--
 		zb0001Mask |= 0x400
+	}
+	if z.Resumes == false {
+		zb0001Len--
+		zb0001Mask |= 0x800
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -829,42 +997,27 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendString(o, z.Headers[za0001].Value)
 			}
 		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "model"
+			o = append(o, 0xa5, 0x6d, 0x6f, 0x64, 0x65, 0x6c)
+			o = msgp.AppendString(o, z.Model)
+		}
 		// string "limit"
 		o = append(o, 0xa5, 0x6c, 0x69, 0x6d, 0x69, 0x74)
 		o = msgp.AppendInt(o, z.Limit)
 		// string "work"
 		o = append(o, 0xa4, 0x77, 0x6f, 0x72, 0x6b)
-		// check for omitted fields
-		zb0003Len := uint32(3)
-		var zb0003Mask uint8 /* 3 bits */
-		_ = zb0003Mask
-		if z.Work.Prefill == 0 {
-			zb0003Len--
-			zb0003Mask |= 0x4
+		o, err = z.Work.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Work")
+			return
 		}
-		// variable map header, size zb0003Len
-		o = append(o, 0x80|uint8(zb0003Len))
-
-		// skip if no fields are to be emitted
-		if zb0003Len != 0 {
-			// string "sequences"
-			o = append(o, 0xa9, 0x73, 0x65, 0x71, 0x75, 0x65, 0x6e, 0x63, 0x65, 0x73)
-			o = msgp.AppendInt(o, z.Work.Sequences)
-			// string "prompt_tokens"
-			o = append(o, 0xad, 0x70, 0x72, 0x6f, 0x6d, 0x70, 0x74, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
-			o = msgp.AppendInt(o, z.Work.PromptTokens)
-			if (zb0003Mask & 0x4) == 0 { // if not omitted
-				// string "prefill"
-				o = append(o, 0xa7, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c)
-				o = msgp.AppendDuration(o, z.Work.Prefill)
-			}
-		}
-		if (zb0001Mask & 0x80) == 0 { // if not omitted
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
 			// string "wants_usage"
 			o = append(o, 0xab, 0x77, 0x61, 0x6e, 0x74, 0x73, 0x5f, 0x75, 0x73, 0x61, 0x67, 0x65)
 			o = msgp.AppendBool(o, z.WantsUsage)
 		}
-		if (zb0001Mask & 0x100) == 0 { // if not omitted
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
 			// string "part"
 			o = append(o, 0xa4, 0x70, 0x61, 0x72, 0x74)
 			if z.Part == nil {
@@ -882,12 +1035,12 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendInt(o, z.Part.Index)
 			}
 		}
-		if (zb0001Mask & 0x200) == 0 { // if not omitted
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
 			// string "resumable"
 			o = append(o, 0xa9, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x61, 0x62, 0x6c, 0x65)
 			o = msgp.AppendBool(o, z.Resumable)
 		}
-		if (zb0001Mask & 0x400) == 0 { // if not omitted
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
 			// string "resumes"
 			o = append(o, 0xa7, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x65, 0x73)
 			o = msgp.AppendBool(o, z.Resumes)
@@ -998,6 +1151,12 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "model":
+			z.Model, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Model")
+				return
+			}
 		case "limit":
 			z.Limit, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
@@ -1005,49 +1164,10 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "work":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+			bts, err = z.Work.UnmarshalMsg(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Work")
 				return
-			}
-			if zb0004 > z2c18a699limitMaps {
-				err = msgp.ErrLimitExceeded
-				return
-			}
-			for zb0004 > 0 {
-				zb0004--
-				field, bts, err = msgp.ReadMapKeyZC(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Work")
-					return
-				}
-				switch msgp.UnsafeString(field) {
-				case "sequences":
-					z.Work.Sequences, bts, err = msgp.ReadIntBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Work", "Sequences")
-						return
-					}
-				case "prompt_tokens":
-					z.Work.PromptTokens, bts, err = msgp.ReadIntBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Work", "PromptTokens")
-						return
-					}
-				case "prefill":
-					z.Work.Prefill, bts, err = msgp.ReadDurationBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Work", "Prefill")
-						return
-					}
-				default:
-					bts, err = msgp.Skip(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Work")
-						return
-					}
-				}
 			}
 		case "wants_usage":
 			z.WantsUsage, bts, err = msgp.ReadBoolBytes(bts)
@@ -1066,18 +1186,18 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				if z.Part == nil {
 					z.Part = new(Part)
 				}
-				var zb0005 uint32
-				zb0005, bts, err = msgp.ReadMapHeaderBytes(bts)
+				var zb0004 uint32
+				zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Part")
 					return
 				}
-				if zb0005 > z2c18a699limitMaps {
+				if zb0004 > z2c18a699limitMaps {
 					err = msgp.ErrLimitExceeded
 					return
 				}
-				for zb0005 > 0 {
-					zb0005--
+				for zb0004 > 0 {
+					zb0004--
 					field, bts, err = msgp.ReadMapKeyZC(bts)
 					if err != nil {
 						err = msgp.WrapError(err, "Part")
@@ -1141,7 +1261,7 @@ func (z *Request) Msgsize() (s int) {
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 6 + msgp.IntSize + 5 + 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 8 + msgp.DurationSize + 12 + msgp.BoolSize + 5
+	s += 6 + msgp.StringPrefixSize + len(z.Model) + 6 + msgp.IntSize + 5 + z.Work.Msgsize() + 12 + msgp.BoolSize + 5
 	if z.Part == nil {
 		s += msgp.NilSize
 	} else {
@@ -1436,15 +1556,19 @@ func (z *Status) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z Work) MarshalMsg(b []byte) (o []byte, err error) {
+func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(3)
-	var zb0001Mask uint8 /* 3 bits */
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
 	_ = zb0001Mask
-	if z.Prefill == 0 {
+	if z.ContextTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x4
+	}
+	if z.Prefill == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1458,6 +1582,11 @@ func (z Work) MarshalMsg(b []byte) (o []byte, err error) {
 		o = append(o, 0xad, 0x70, 0x72, 0x6f, 0x6d, 0x70, 0x74, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 		o = msgp.AppendInt(o, z.PromptTokens)
 		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "context_tokens"
+			o = append(o, 0xae, 0x63, 0x6f, 0x6e, 0x74, 0x65, 0x78, 0x74, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
+			o = msgp.AppendInt(o, z.ContextTokens)
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
 			// string "prefill"
 			o = append(o, 0xa7, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c)
 			o = msgp.AppendDuration(o, z.Prefill)
@@ -1500,6 +1629,12 @@ func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "PromptTokens")
 				return
 			}
+		case "context_tokens":
+			z.ContextTokens, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ContextTokens")
+				return
+			}
 		case "prefill":
 			z.Prefill, bts, err = msgp.ReadDurationBytes(bts)
 			if err != nil {
@@ -1519,7 +1654,7 @@ func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
 }
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Work) Msgsize() (s int) {
-	s = 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 8 + msgp.DurationSize
+func (z *Work) Msgsize() (s int) {
+	s = 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 8 + msgp.DurationSize
 	return
 }

@@ -2,7 +2,7 @@
 //
 // A router opens three kinds of stream on its link to a worker:
 //
-//	watch:  -> Watch          <- Status and Load, whenever they change
+//	watch:  -> Watch          <- Status, Load and Cache, whenever they change
 //	call:   -> Request, Body, perhaps Resume  <- Accepted, Event and Tokens if streamed, then End
 //	command: -> Command <- End
 //
@@ -38,6 +38,7 @@ const (
 	KindAccepted Kind = 9  // empty: the engine has begun its stream, so it will not refuse
 	KindResume   Kind = 10 // the resume deltas so far, joined
 	KindCommand  Kind = 11 // a Command, as text; the reply is an End
+	KindCache    Kind = 12
 )
 
 // Message is a structured message.

@@ -47,6 +47,7 @@ type Config struct {
 	KeepAliveInterval time.Duration
 	Buckets           metrics.Buckets
 
+	Policy                string // a value of --policy; "" is auto
 	MaxAttempts           int
 	ResumeStreams         bool
 	MaxConcurrentRequests int // 0 for no bound
@@ -125,7 +126,7 @@ func join(ctx context.Context, config Config, startID string, registry prometheu
 func newDispatcher(config Config, startID string, registry prometheus.Registerer) *dispatch.Dispatcher {
 	collector := metrics.NewCollector(config.Buckets)
 	registry.MustRegister(collector)
-	balancer := balance.New(rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
+	balancer := balance.New(balance.Policy(config.Policy), rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
 	waiting := queue.New(queue.Limits{Requests: config.QueueSize, Bytes: config.QueueBytes, Wait: config.QueueTimeout})
 	workers := fleet.New(fleet.Config{
 		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen},

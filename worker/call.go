@@ -21,11 +21,13 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 		route = protocol.Route{Method: request.Method, Path: request.Path, Unlisted: true}
 	}
 	ctx, span := spans.Start(ctx, w.config.Tracer, spans.Headers{Request: request}, route, request)
-	call := &relay.Call{Request: request, Route: route, Received: time.Now(), Worker: w.name}
-	seen := w.prober.Engine()
+	call := &relay.Call{Request: request, Route: route, Received: time.Now(), Worker: w.name, Router: stream.PeerID(), Cache: w.cache}
+	seen := w.followEngine()
 	var end *protocol.End
 	// The entry outlasts the end's sending, so a drain never closes the link before it.
-	if entry := w.ledger.Admit(stream.PeerID(), request.Work); entry == nil {
+	if entry, err := w.ledger.Admit(stream.PeerID(), request.Work); errors.Is(err, ledger.ErrFull) {
+		end = protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has no room: %v.", err))
+	} else if err != nil {
 		end = relay.Decline("it is draining")
 	} else {
 		defer entry.Release()
@@ -70,6 +72,7 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 		if watch.Output(); !prefilled {
 			prefilled = true
 			entry.Prefilled()
+			call.Prefilled()
 		}
 	}
 	call.Send = func(kind protocol.Kind, message []byte) error {

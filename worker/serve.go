@@ -8,6 +8,7 @@ import (
 	"flotilla/protocol"
 	"flotilla/protocol/link"
 	"flotilla/worker/internal/notify"
+	"flotilla/worker/internal/probe"
 )
 
 // serve handles a stream according to its first message.
@@ -37,6 +38,8 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 	changed := notify.NewSignal()
 	defer w.prober.Watch(changed)()
 	defer w.ledger.Watch(stream.PeerID(), changed)()
+	feed := w.cache.Feed(stream.PeerID(), changed)
+	defer feed.Close()
 	sent := map[protocol.Kind][]byte{}
 	update := func(kind protocol.Kind, message protocol.Message) error {
 		data := protocol.Encode(message)
@@ -47,8 +50,15 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 		return stream.Send(kind, data)
 	}
 	for draining := w.draining; ; {
+		// The status is read first and sent last, so that a router knows the cache and
+		// the load of a worker by the time it is ready.
+		status := w.status()
+		w.followEngine()
+		if news := feed.Next(); news != nil && stream.Send(protocol.KindCache, protocol.Encode(news)) != nil {
+			return
+		}
 		load := w.ledger.LoadFor(stream.PeerID())
-		if update(protocol.KindLoad, &load) != nil || update(protocol.KindStatus, w.status()) != nil {
+		if update(protocol.KindLoad, &load) != nil || update(protocol.KindStatus, status) != nil {
 			return
 		}
 		select {
@@ -59,6 +69,17 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 		case <-changed:
 		}
 	}
+}
+
+// followEngine returns the engine as last seen, and fits the cache and the ledger to it.
+func (w *worker) followEngine() *probe.Engine {
+	seen := w.prober.Engine()
+	if seen.Adapter != nil {
+		traits := seen.Adapter.Traits()
+		w.cache.Follow(seen.Starts, traits.KVCacheTokens)
+		w.ledger.SetSlots(traits.Slots)
+	}
+	return seen
 }
 
 func (w *worker) status() *protocol.Status {

@@ -12,6 +12,7 @@ import (
 	"flotilla/cluster"
 	"flotilla/protocol"
 	"flotilla/protocol/link"
+	"flotilla/worker/internal/cache"
 	"flotilla/worker/internal/ledger"
 	"flotilla/worker/internal/notify"
 	"flotilla/worker/internal/probe"
@@ -35,6 +36,7 @@ type worker struct {
 	name     string
 	prober   *probe.Prober
 	ledger   *ledger.Ledger
+	cache    *cache.Cache
 	draining chan struct{}
 	cordoned atomic.Bool
 	// dismissed is the station's, and is raised once toldToDrain is set.
@@ -49,7 +51,7 @@ type worker struct {
 
 func newWorker(config *Config, name string, prober *probe.Prober, dismissed notify.Signal) *worker {
 	w := &worker{
-		config: config, name: name, prober: prober, ledger: ledger.New(),
+		config: config, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
 		dismissed: dismissed, draining: make(chan struct{}), log: config.Logger.With("worker", name),
 	}
 	prober.ReportLoad(w.ledger.SetEngineLoad)

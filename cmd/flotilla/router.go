@@ -31,6 +31,8 @@ type routerCmd struct {
 	MaxPayloadSize       int64         `group:"Requests" default:"134217728" help:"Largest request body, in bytes."`
 	SSEKeepAliveInterval time.Duration `group:"Requests" name:"sse-keep-alive-interval" default:"15s" help:"Send a comment on a stream that has been silent this long; 0 never does."`
 
+	Policy string `group:"Routing" default:"auto" enum:"auto,cache_aware,least_prefill,least_load,power_of_two,round_robin,random,consistent_hash" help:"How a worker is chosen: ${enum}. cache_aware is another name for auto."`
+
 	MaxConcurrentRequests int           `group:"Queue" placeholder:"N" help:"Most engine calls that this router has running. Default: as many as the engines take."`
 	QueueSize             int           `group:"Queue" default:"10000" help:"Most requests that wait for a worker. Further ones get 429."`
 	QueueBytes            int64         `group:"Queue" default:"1073741824" help:"Most bytes of request bodies that wait."`
@@ -88,7 +90,7 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},
 		ForceIncludeUsage: c.EnableForceIncludeUsage, KeepAliveInterval: c.SSEKeepAliveInterval, DrainTimeout: c.DrainTimeout,
 		MaxConcurrentRequests: c.MaxConcurrentRequests, QueueSize: c.QueueSize, QueueBytes: c.QueueBytes, QueueTimeout: c.QueueTimeout,
-		MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay,
+		Policy: c.Policy, MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay,
 		Buckets: buckets, Tracer: tracer, Logger: log,
 	})
 }

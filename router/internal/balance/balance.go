@@ -8,190 +8,172 @@ import (
 	"sync"
 	"time"
 
-	"flotilla/protocol"
-)
-
-const (
-	// assumedPrefillRate, in tokens a second, stands until a worker's own is known.
-	assumedPrefillRate = 5000
-	// rateMemory is the weight that older prefills keep at each new one.
-	rateMemory = 0.9
+	"flotilla/protocol/prefix"
 )
 
 // Balancer picks and books in one step, so that a burst spreads out instead of
 // all seeing the same idle worker.
 type Balancer struct {
-	// mu guards these fields and every Account and Lease.
-	mu     sync.Mutex
-	random *rand.Rand
+	policy Policy
+
+	// mu guards these fields and every Account, Lease and Family.
+	mu       sync.Mutex
+	random   *rand.Rand
+	accounts uint64 // counts those ever made
+	picks    uint64
+	sessions sessions
+	// fleet is fitted to all workers' timings, and is what each one's own fit starts from.
+	fleet fit
 	// Scratch for Book: the options, and the candidate behind each.
 	options []option
 	behind  []int
 }
 
 // New returns a balancer that breaks ties with random.
-func New(random *rand.Rand) *Balancer { return &Balancer{random: random} }
-
-// Account is the load of one worker. It outlives changes of the fleet's view.
-type Account struct {
-	balancer *Balancer
-	requests int           // ours, in flight
-	booked   Load          // ours
-	reported protocol.Load // everyone else's
-	trust    trust
-	// Decaying sums over recent prefills.
-	prefillTokens, prefillSeconds float64
-}
-
-// NewAccount returns the account of an idle worker.
-func (b *Balancer) NewAccount() *Account { return &Account{balancer: b} }
-
-// Report records what the worker says of the load that others cause.
-func (a *Account) Report(load protocol.Load) {
-	a.balancer.mu.Lock()
-	defer a.balancer.mu.Unlock()
-	a.reported = load
-}
-
-// Forgive forgets the worker's failures, once it has recovered from their cause.
-func (a *Account) Forgive() {
-	a.balancer.mu.Lock()
-	defer a.balancer.mu.Unlock()
-	a.trust = trust{}
-}
-
-// Statement is an account at one moment.
-type Statement struct {
-	Requests int  // in flight from this router
-	Total    Load // from all routers
-	Engine   *protocol.EngineLoad
-	// Resting says that others are preferred, because its last calls failed.
-	Resting bool
-}
-
-// Statement reads the account.
-func (a *Account) Statement() Statement {
-	a.balancer.mu.Lock()
-	defer a.balancer.mu.Unlock()
-	return Statement{Requests: a.requests, Total: a.total(), Engine: a.reported.Engine, Resting: a.trust.resting(time.Now())}
-}
-
-func (a *Account) total() Load {
-	return Load{QueuedTokens: a.booked.QueuedTokens + a.reported.QueuedTokens, Sequences: a.booked.Sequences + a.reported.Requests}
-}
-
-func (a *Account) option(demand Demand) option {
-	o := option{load: a.total(), uncached: demand.PromptTokens}
-	if demand.Family != nil {
-		// The prompt is computed here anyway, and waiting for that is no worse than
-		// computing it elsewhere.
-		if first := demand.Family.first[a]; first != nil {
-			o.uncached = 0
-			o.load.QueuedTokens -= first.queued
-		}
-	}
-	return o
-}
-
-func (a *Account) predictPrefill(tokens int) time.Duration {
-	secondsPerToken := 1.0 / assumedPrefillRate
-	if a.prefillTokens > 0 {
-		secondsPerToken = a.prefillSeconds / a.prefillTokens
-	}
-	return max(time.Duration(float64(tokens)*secondsPerToken*float64(time.Second)), time.Millisecond)
+func New(policy Policy, random *rand.Rand) *Balancer {
+	return &Balancer{policy: policy, random: random, fleet: fit{speed: assumedSpeed}}
 }
 
 // Demand is what a request asks of a worker.
 type Demand struct {
-	Sequences    int
-	PromptTokens int
+	Sequences int
+	// Prompt is nil for a call that gives the engine nothing to compute. Such a call
+	// never waits for room.
+	Prompt *prefix.Chain
+	// Generates says that there is output, and that the prompt stays in the cache.
+	Generates bool
+	// MaxTokens bounds the output, unless it is 0.
+	MaxTokens int
 	// Streamed says that the first token will be seen.
 	Streamed bool
+	// Session is a hash of the client's name for the conversation, or 0.
+	Session uint64
 	// Family is shared by the samples of one prompt, or nil.
 	Family *Family
+}
+
+// Tokens estimates the prompt's length before a worker is known.
+func (d Demand) Tokens() int { return d.tokens(assumedTokensPerByte) }
+
+func (d Demand) tokens(perByte float64) int {
+	if d.Prompt == nil {
+		return 0
+	}
+	return max(d.Prompt.Counted+int(float64(d.Prompt.TextBytes())*perByte), 1)
+}
+
+func (d Demand) blocks() []uint64 {
+	if d.Prompt == nil || !d.Generates {
+		return nil
+	}
+	return d.Prompt.Blocks
 }
 
 // Family remembers where the samples of one prompt have gone. They stay together
 // unless spreading is cheaper than computing the prompt again.
 type Family struct {
-	// first has the lease of the first sample on each worker. Balancer.mu guards it.
+	// first has the lease of the first sample on each worker.
 	first map[*Account]*Lease
 }
 
-// Lease is a request's booking on a worker.
-type Lease struct {
-	// Work is the booking in the worker's terms.
-	Work protocol.Work
+// What Book returns in place of a candidate's index when the request has to wait.
+const (
+	// AllFull means that no candidate has room.
+	AllFull = -1
+	// WorthWaiting means that the request does better to wait for a full worker
+	// than to go to one that has room.
+	WorthWaiting = -2
+)
 
-	account *Account
-	queued  int
-	timer   *time.Timer
-}
-
-// Book chooses among the candidates, of which there is at least one, and books
-// the request there. The lease must be released exactly once. It is nil if no
-// candidate has room.
-func (b *Balancer) Book(candidates []*Account, demand Demand) (chosen int, lease *Lease) {
+// Book chooses among the candidates, of which there is at least one, for a request
+// that has waited so long, and books it there. The lease must be released exactly
+// once. It is nil if the request has to wait.
+func (b *Balancer) Book(candidates []*Account, demand Demand, waited time.Duration) (chosen int, lease *Lease) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
+	if !b.listOptions(candidates, demand, now) {
+		return AllFull, nil
+	}
+	r := b.describe(candidates, demand, now)
+	r.waited = waited
+	best := b.policy.choose(b.options, r, b.random.IntN)
+	if b.options[best].full {
+		return WorthWaiting, nil
+	}
+	chosen = b.behind[best]
+	account := candidates[chosen]
+	b.picks++
+	account.lastPick = b.picks
+	if demand.Session != 0 {
+		b.sessions.put(demand.Session, account.id)
+	}
+	return chosen, account.book(demand, r, b.options[best], now)
+}
+
+// listOptions leaves out resting workers unless all are, and reports whether any of the rest has room.
+func (b *Balancer) listOptions(candidates []*Account, demand Demand, now time.Time) (room bool) {
 	allResting := !slices.ContainsFunc(candidates, func(a *Account) bool { return !a.trust.resting(now) })
 	b.options, b.behind = b.options[:0], b.behind[:0]
-	for i, account := range candidates {
-		if allResting || !account.trust.resting(now) {
-			b.options, b.behind = append(b.options, account.option(demand)), append(b.behind, i)
+	for i, a := range candidates {
+		if allResting || !a.trust.resting(now) {
+			full := demand.Prompt != nil && a.full(now)
+			b.options = append(b.options, option{Load: a.total(), full: full, name: a.name, lastPick: a.lastPick})
+			b.behind, room = append(b.behind, i), room || !full
 		}
 	}
-	best := cheapest(b.options, b.random.IntN)
-	chosen, demand.PromptTokens = b.behind[best], b.options[best].uncached
+	return room
+}
 
-	account := candidates[chosen]
-	account.trust.noteSent(now)
-	account.requests++
-	account.booked.Sequences += demand.Sequences
-	account.booked.QueuedTokens += demand.PromptTokens
-	lease = &Lease{account: account, queued: demand.PromptTokens}
-	if family := demand.Family; family != nil && family.first[account] == nil {
-		if family.first == nil {
-			family.first = map[*Account]*Lease{}
+// describe completes the options for a request, and returns it in their terms.
+// What belongs to the model and its traffic, not to a worker, is pooled over the
+// candidates, so that its noise favours none of them.
+func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time) request {
+	var density, output ratio
+	var fitted speedPool
+	for _, i := range b.behind {
+		a := candidates[i]
+		density, output = density.plus(a.density), output.plus(a.output)
+		if a.fit.usable(now) {
+			fitted.add(&a.fit)
 		}
-		family.first[account] = lease
 	}
-	lease.Work = protocol.Work{Sequences: demand.Sequences, PromptTokens: demand.PromptTokens}
-	if !demand.Streamed {
-		lease.Work.Prefill = account.predictPrefill(account.total().QueuedTokens)
-		lease.timer = time.AfterFunc(lease.Work.Prefill, lease.Prefilled)
+	r := request{prompt: demand.tokens(density.or(assumedTokensPerByte)), key: demand.Session, timed: fitted.count > 0}
+	if demand.Generates {
+		if r.output = output.or(assumedOutput); demand.MaxTokens > 0 {
+			r.output = min(r.output, float64(demand.MaxTokens))
+		}
 	}
-	return chosen, lease
+	if r.key == 0 && demand.Prompt != nil {
+		r.key = demand.Prompt.Sum()
+	}
+
+	typical, home, blocks, held := fitted.mean(), b.sessions.get(demand.Session), demand.blocks(), 0
+	for n, i := range b.behind {
+		a, o := candidates[i], &b.options[n]
+		if o.speed, o.home = typical, a.id == home; a.fit.usable(now) {
+			o.speed = a.fit.speed
+		}
+		// Most workers hold the same of a prompt: nothing, or a common start.
+		var age float64
+		if held, age = a.index.Match(blocks, held); held > 0 {
+			o.cached = int(float64(r.prompt) * share(held, demand.Prompt) * a.recall.at(age))
+		}
+		if r.timed {
+			o.QueuedTokens -= a.progress(o.speed, now)
+		}
+		if demand.Family != nil {
+			// The prompt is computed here anyway, and waiting for that is no worse than
+			// computing it elsewhere.
+			if first := demand.Family.first[a]; first != nil {
+				o.cached, o.QueuedTokens = r.prompt, max(o.QueuedTokens-first.queued, 0)
+			}
+		}
+	}
+	return r
 }
 
-// Prefilled takes the request's prompt out of the worker's queue.
-func (l *Lease) Prefilled() {
-	l.account.balancer.mu.Lock()
-	defer l.account.balancer.mu.Unlock()
-	l.account.booked.QueuedTokens -= l.queued
-	l.queued = 0
-}
-
-// Release ends the booking, and learns from the call's end, which is nil if the
-// client left.
-func (l *Lease) Release(end *protocol.End) {
-	if l.timer != nil {
-		l.timer.Stop()
-	}
-	a := l.account
-	a.balancer.mu.Lock()
-	defer a.balancer.mu.Unlock()
-	a.requests--
-	a.booked.Sequences -= l.Work.Sequences
-	a.booked.QueuedTokens -= l.queued
-	l.queued = 0
-	if end == nil {
-		return
-	}
-	a.trust.noteOutcome(end.Outcome, time.Now())
-	if end.Report != nil && end.Report.Timing.Prefill != nil {
-		a.prefillTokens = a.prefillTokens*rateMemory + float64(l.Work.PromptTokens)
-		a.prefillSeconds = a.prefillSeconds*rateMemory + end.Report.Timing.Prefill.Seconds()
-	}
+// share returns the part of a prompt that its first blocks make up.
+func share(blocks int, prompt *prefix.Chain) float64 {
+	return float64(prefix.Span(blocks)) / float64(max(prompt.Bytes, 1))
 }

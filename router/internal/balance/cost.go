@@ -1,40 +1,112 @@
 package balance
 
-// Load is what a worker has in hand, from all routers.
-type Load struct {
-	// QueuedTokens is Q: the prompt tokens that await their prefill.
-	QueuedTokens int
-	// Sequences is B: the sequences in flight.
-	Sequences int
-}
+import (
+	"cmp"
+	"math"
+	"time"
+)
 
-// cost is (Q + U)(B + 1), the rule of the LMetric paper (arXiv 2603.15202), for
-// a request with U prompt tokens to compute. The first factor is the prefill that
-// the request waits for and the second the batch it joins, and their product
-// needs no weights.
-func cost(load Load, uncachedTokens int) float64 {
-	return float64(load.QueuedTokens+max(uncachedTokens, 1)) * float64(load.Sequences+1)
+const (
+	// waitWeight is how much more a second before the first token counts than one after it.
+	waitWeight = 4
+	// leastPrefill is what any prompt costs, in tokens: engines cache whole blocks only.
+	leastPrefill = 16
+	// longestHold bounds the wait for a full worker while another has room.
+	longestHold = 5 * time.Second
+)
+
+// request is a Demand in the terms of the cost.
+type request struct {
+	prompt int     // P
+	output float64 // E
+	key    uint64  // for consistent hashing
+	timed  bool    // the options' speeds are fitted
+	waited time.Duration
 }
 
 // option is a worker as a request sees it.
 type option struct {
-	load     Load
-	uncached int // U: the prompt tokens that this worker would have to compute
+	Load
+	speed  speed
+	cached int // P - U
+	full   bool
+	home   bool // it served the session last
+
+	name, lastPick uint64
+	cost           float64 // scratch for cheapest
 }
 
-// cheapest returns the index of the option with the lowest cost. Ties are broken
-// with random, which returns a number below its argument.
-func cheapest(options []option, random func(int) int) int {
-	best, ties := 0, 1
-	for i := 1; i < len(options); i++ {
-		switch c, lowest := cost(options[i].load, options[i].uncached), cost(options[best].load, options[best].uncached); {
-		case c < lowest:
-			best, ties = i, 1
-		case c == lowest:
-			if ties++; random(ties) == 0 {
-				best = i
-			}
+func (o *option) uncached(r request) float64 { return float64(max(r.prompt-o.cached, leastPrefill)) }
+
+// rule is a cost, and the factors within which two of its values count as equal.
+type rule struct {
+	cost func(*option, request) float64
+	// noise holds in general, and loyalty for a session's own worker.
+	noise, loyalty float64
+}
+
+var (
+	byTime    = rule{cost: timeCost, noise: 1.03, loyalty: 1.5}
+	byProduct = rule{cost: productCost, noise: 1, loyalty: 4}
+)
+
+// timeCost is the seconds that a request spends on a worker and adds to the others there:
+//
+//	[4 (Q + U) + U B] / R  +  E [t0 + c (K + P (B + 1)) + 2 B / R]
+//
+// The terms are its wait, the stall that its prefill causes, and its decode with
+// the drag that it adds. Each sequence computes a token in every step, which is
+// what the last term counts.
+func timeCost(o *option, r request) float64 {
+	q, u, b, k, p := float64(o.QueuedTokens), o.uncached(r), float64(o.Sequences), float64(o.ContextTokens), float64(r.prompt)
+	s := o.speed
+	return (waitWeight*(q+u)+u*b)*s.token + r.output*(s.step+s.context*(k+p*(b+1))+2*b*s.token)
+}
+
+// productCost is (Q + U)(B + 1), the rule of the LMetric paper (arXiv 2603.15202).
+// The first factor is the prefill that the request waits for and the second the
+// batch it joins, and their product needs no weights.
+func productCost(o *option, r request) float64 {
+	return (float64(o.QueuedTokens) + o.uncached(r)) * float64(o.Sequences+1)
+}
+
+// cheapest returns the index of the best option. That is a full one if the request
+// should wait for it.
+func (rule rule) cheapest(options []option, r request, random func(int) int) int {
+	lowest := math.Inf(1)
+	for i := range options {
+		o := &options[i]
+		if o.cost = rule.cost(o, r); !o.full {
+			lowest = min(lowest, o.cost)
+		}
+	}
+	best := least(options, random, func(o *option) bool {
+		return o.cost <= lowest*rule.noise || o.home && o.cost <= lowest*rule.loyalty
+	}, func(a, b *option) int {
+		return cmp.Or(compareBools(b.home, a.home), cmp.Compare(b.cached, a.cached), cmp.Compare(a.Sequences, b.Sequences))
+	})
+	for i := range options {
+		if options[i].full && worthWaiting(&options[i], &options[best], r) {
+			return i
 		}
 	}
 	return best
+}
+
+// worthWaiting reports whether a full worker is cheaper by its cache. Nothing tells
+// when it will have room, so the request waits until it has lost as much as
+// computing the prefix elsewhere would cost: at worst it pays twice.
+func worthWaiting(full, free *option, r request) bool {
+	saved := seconds(waitWeight * float64(full.cached-free.cached) * free.speed.token)
+	return full.cost < free.cost && r.waited < min(saved, longestHold)
+}
+
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
 }

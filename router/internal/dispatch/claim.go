@@ -16,8 +16,8 @@ import (
 // claimWorker waits until a worker is booked for the part. If there will be none,
 // it returns the part's end instead. last is the end of the previous attempt.
 func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fleet.Worker, lease *balance.Lease, end *protocol.End) {
-	busy := false
-	err := p.Queue.Wait(ctx, p.ticket(p.demand.PromptTokens, p.underway, func() queue.Claim {
+	busy, since := false, time.Now()
+	err := p.Queue.Wait(ctx, p.ticket(p.demand.Tokens(), p.underway, func() queue.Claim {
 		view := p.Fleet.View()
 		candidates, hopeless := p.candidates(view)
 		if busy = len(candidates) > 0; !busy {
@@ -26,10 +26,12 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 			}
 			return queue.NotForMe
 		}
-		if worker, lease = p.book(candidates); worker != nil {
+		var chosen int
+		if chosen, lease = p.book(candidates, p.waited+time.Since(since)); lease != nil {
+			worker = candidates[chosen]
 			return queue.Settled
 		}
-		if model := view.Model(p.job.Model); model != nil && len(candidates) == len(model.Ready) {
+		if model := view.Model(p.job.Model); chosen == balance.AllFull && model != nil && len(candidates) == len(model.Ready) {
 			return queue.LineFull
 		}
 		return queue.NotForMe
@@ -44,25 +46,25 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 	return nil, nil, turnedAway(err, busy)
 }
 
-// book runs under the queue's lock. It returns nil if every candidate is full.
-func (p *part) book(candidates []*fleet.Worker) (*fleet.Worker, *balance.Lease) {
+// book runs under the queue's lock. Its results are those of Balancer.Book.
+func (p *part) book(candidates []*fleet.Worker, waited time.Duration) (int, *balance.Lease) {
 	if p.MaxConcurrent > 0 && p.running >= p.MaxConcurrent {
-		return nil, nil
+		return balance.AllFull, nil
 	}
 	accounts := make([]*balance.Account, len(candidates))
 	for i, worker := range candidates {
 		accounts[i] = worker.Account
 	}
-	chosen, lease := p.Balancer.Book(accounts, p.demand)
+	chosen, lease := p.Balancer.Book(accounts, p.demand, waited)
 	if lease == nil {
-		return nil, nil
+		return chosen, nil
 	}
 	p.running++
 	p.expose(candidates[chosen], 1)
 	if p.request.Part != nil && p.weights == nil {
 		p.weights = &candidates[chosen].WeightsVersion
 	}
-	return candidates[chosen], lease
+	return chosen, lease
 }
 
 // candidates returns the workers that may take the part now: those not yet tried

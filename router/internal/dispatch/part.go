@@ -37,7 +37,8 @@ type part struct {
 
 func (r *run) newPart(fields *jsonedit.Object, body []byte, sink Sink) *part {
 	dialect := r.job.Route.Dialect
-	p := &part{run: r, request: r.job.Request, body: body, demand: prompt.Demand(dialect, fields), sink: sink, accepted: func() {}}
+	p := &part{run: r, request: r.job.Request, body: body, demand: prompt.Demand(r.job.Model, r.job.Session, dialect, fields), sink: sink, accepted: func() {}}
+	p.request.Model = r.job.Model
 	p.request.Resumable = r.ResumeStreams && r.job.Streamed && (dialect == protocol.DialectChat || dialect == protocol.DialectCompletion)
 	p.progress.resumable = p.request.Resumable
 	return p
@@ -55,6 +56,9 @@ func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 		end, err := p.attempt(ctx, worker, lease)
 		if err != nil {
 			return nil, err
+		}
+		if end.Outcome == protocol.OutcomeFull {
+			continue // no engine saw it, and the balancer now knows that the worker is full
 		}
 		retry := p.shouldRetry(worker, end)
 		if last = end; end.Outcome != protocol.OutcomeServed && p.quarantine.holds(p.job.Body) {
@@ -103,7 +107,7 @@ func (p *part) isEnginesAnswer(end *protocol.End) bool {
 // record notes an attempt that an engine saw.
 func (p *part) record(worker *fleet.Worker, dispatched time.Time, end *protocol.End, seen *watch) {
 	p.series.attempts.WithLabelValues(attemptLabel(end.Outcome)).Inc()
-	if end.Outcome == protocol.OutcomeDeclined || end.Outcome == protocol.OutcomeUnsafe {
+	if end.Outcome == protocol.OutcomeDeclined || end.Outcome == protocol.OutcomeFull || end.Outcome == protocol.OutcomeUnsafe {
 		return
 	}
 	arrival := p.job.Arrival

@@ -37,7 +37,7 @@ func newSeries(registry prometheus.Registerer, d *Dispatcher) *series {
 }
 
 var knownOutcomes = []protocol.Outcome{
-	protocol.OutcomeServed, protocol.OutcomeRefused, protocol.OutcomeDeclined, protocol.OutcomeFailed,
+	protocol.OutcomeServed, protocol.OutcomeRefused, protocol.OutcomeDeclined, protocol.OutcomeFull, protocol.OutcomeFailed,
 	protocol.OutcomeCrashed, protocol.OutcomeBusy, protocol.OutcomeHandedOver, protocol.OutcomeUnsafe,
 }
 

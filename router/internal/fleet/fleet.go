@@ -106,7 +106,7 @@ func (f *Fleet) discover(ctx context.Context, member cluster.Member, links *sync
 		f.discovery++
 		p = &peer{order: f.discovery, Worker: Worker{
 			Name: member.Name, StartID: member.StartID, Addr: member.LinkAddr,
-			Status: protocol.Status{State: protocol.StateStarting}, Account: f.config.Balancer.NewAccount(),
+			Status: protocol.Status{State: protocol.StateStarting}, Account: f.config.Balancer.NewAccount(member.Name),
 		}}
 		ctx, p.stop = context.WithCancel(ctx)
 		f.peers[member.StartID] = p

@@ -109,6 +109,11 @@ func (f *Fleet) watch(p *peer, conn *link.Conn) error {
 					p.Conn, p.Status = conn, status
 				})
 			}
+		case protocol.KindCache:
+			var cache protocol.Cache
+			if _, err = cache.UnmarshalMsg(data); err == nil {
+				p.Account.Learn(cache)
+			}
 		case protocol.KindLoad:
 			var load protocol.Load
 			if _, err = load.UnmarshalMsg(data); err == nil {

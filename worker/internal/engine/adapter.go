@@ -61,6 +61,8 @@ type Traits struct {
 	Ranks int
 	// KVCacheTokens is the cache size of one rank, or 0 if it is unknown.
 	KVCacheTokens int
+	// Slots is the most sequences that the engine runs at once, or 0 if it does not say.
+	Slots int
 	// DefaultMaxTokens is the output budget of a request that names none. Where it
 	// has no entry, the engine generates up to its limit.
 	DefaultMaxTokens map[protocol.Dialect]int

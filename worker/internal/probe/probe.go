@@ -22,6 +22,9 @@ type Engine struct {
 	// Adapter and Catalog are set from the first time the engine was ready.
 	Adapter engine.Adapter
 	Catalog engine.Catalog
+	// Starts counts the times that the engine was found anew after an absence, which
+	// its cache is not taken to survive.
+	Starts int
 }
 
 // Prober is safe for concurrent use.
@@ -114,6 +117,9 @@ func (p *Prober) publish() {
 	same := next.State == last.State && next.Reason == last.Reason && reflect.DeepEqual(next.Catalog, last.Catalog)
 	if same && next.Adapter == last.Adapter {
 		return
+	}
+	if next.Starts = last.Starts; next.Adapter != last.Adapter && last.State != protocol.StateReady {
+		next.Starts++
 	}
 	p.current.Store(&next)
 	p.raiseWatchers()

@@ -15,6 +15,7 @@ import (
 	"flotilla/protocol/apierror"
 	"flotilla/protocol/jsonedit"
 	"flotilla/protocol/sse"
+	"flotilla/worker/internal/cache"
 	"flotilla/worker/internal/engine"
 	"flotilla/worker/internal/limit"
 	"flotilla/worker/internal/resume"
@@ -29,6 +30,9 @@ type Call struct {
 	Worker      string
 	Adapter     engine.Adapter
 	EngineLimit int
+	// Cache, if set, learns the prompt and the answer on behalf of Router.
+	Cache  *cache.Cache
+	Router string
 
 	// Deltas holds the resume deltas of a request that Resumes.
 	Deltas []byte
@@ -40,6 +44,7 @@ type Call struct {
 
 	body *jsonedit.Object // nil unless the body is a JSON object
 	raw  []byte
+	turn *cache.Turn // nil unless the call generates and there is a Cache
 	// wantsRunningUsage says that the client asked for usage on every chunk.
 	wantsRunningUsage bool
 	// recordsIDs says that the stream has token ids, and hidesIDs that only we asked for them.
@@ -60,7 +65,17 @@ func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
 	if (end.Outcome == protocol.OutcomeFailed || end.Status == http.StatusServiceUnavailable && end.Outcome == protocol.OutcomeBusy) && c.engineIsDown(ctx) {
 		end.Outcome = protocol.OutcomeCrashed
 	}
+	if c.turn != nil && end.Report != nil {
+		end.Cached = c.turn.Finish(end.Report.Usage)
+	}
 	return end
+}
+
+// Prefilled tells the cache that the engine holds the prompt.
+func (c *Call) Prefilled() {
+	if c.turn != nil {
+		c.turn.Prefilled()
+	}
 }
 
 func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
@@ -74,6 +89,9 @@ func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest, "The request body is not a JSON object: %v.", err))
 	}
 	c.body.DropShadowed()
+	if c.Cache != nil && c.Route.Dialect.Generates() {
+		c.turn = c.Cache.Begin(c.Router, c.Request, c.Route.Dialect, c.body)
+	}
 	switch dialect := c.Route.Dialect; {
 	case dialect == protocol.DialectTokenize:
 		return c.exchange(ctx, c.body)

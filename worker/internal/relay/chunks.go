@@ -180,6 +180,9 @@ func (s *chunkStream) editChoice(ctx context.Context, c *choice) error {
 		}
 		c.store(call.Route.Dialect, piece)
 	}
+	if call.turn != nil {
+		call.turn.Answer.Choice(c)
+	}
 	if call.Request.Resumable {
 		s.out.delta = c.Piece.Append(s.out.delta)
 	}

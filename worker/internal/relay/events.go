@@ -69,6 +69,9 @@ func (c *Call) relayEvents(ctx context.Context, body io.ReadCloser) *protocol.En
 
 // read follows an event, and returns whether it holds output.
 func (s *eventStream) read(event sse.Event, data *jsonedit.Object) protocol.Kind {
+	if turn := s.call.turn; turn != nil {
+		turn.Answer.Event(data)
+	}
 	eventType := data.Get("type").Text()
 	switch dialect := s.call.Route.Dialect; dialect {
 	case protocol.DialectResponses:

@@ -50,6 +50,9 @@ func (c *Call) finishReply(ctx context.Context, end *protocol.End) *protocol.End
 		if err := c.checkFinish(ctx, end.Report.FinishReason); err != nil {
 			return c.failure(err)
 		}
+		if c.turn != nil {
+			c.turn.Answer.Reply(reply)
+		}
 		c.Adapter.TakeFigures(reply, end.Report)
 		c.completeReport(end.Report, tokenTimes{}, time.Now())
 	}

@@ -124,7 +124,7 @@ func TestProbesAndGossipNeverResetALiveCount(t *testing.T) {
 	begin(t, r.api+chatPath, chat(words(80), `"stream":true`))
 	await(t, func() error { return differs("the probed load", r.worker("a").Get("engine_running").Int(), 1) })
 	booked := r.worker("a").Get("[in_flight,sequences,queued_tokens]").Raw
-	expect(t, "the booking", booked, "[1,1,107]")
+	expect(t, "the booking", booked, "[1,1,101]")
 
 	r.addEngine("b", sim.Config{Instant: true})
 	e.inject(`{"hold":true,"health_status":503}`)

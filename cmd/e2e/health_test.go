@@ -36,7 +36,7 @@ const endlessAnswer = `"max_tokens":4000,"ignore_eos":true`
 
 func TestTheStatedLimitAndWeightsVersionAreReported(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
+	r := startRouter(t, "--policy", "round_robin")
 	r.addEngine("lower", sim.Config{Instant: true}, "--max-model-len", "100", "--weights-version", "step-7")
 	r.addEngine("higher", sim.Config{Instant: true}, "--max-model-len", "9000")
 	expect(t, "lower", r.worker("lower").Get("[max_model_len,weights_version]").Raw, `[100,"step-7"]`)

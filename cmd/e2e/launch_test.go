@@ -218,7 +218,7 @@ func TestEachGroupOfGPUsHasAnEngineAndAWorker(t *testing.T) {
 
 func TestEachRankIsAWorker(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
+	r := startRouter(t, "--policy", "round_robin")
 	s := writeScript(t, "run", `note sim $$; exec $SIM --port "$PORT" --data-parallel-size $((4 - $(grep -c . "${0%/*}/sim")))`)
 	worker := r.startWorker("a", "--", s.path)
 	for life, names := range [][]string{{"a-rank0", "a-rank1", "a-rank2"}, {"a-rank0", "a-rank1"}, {"a"}} {

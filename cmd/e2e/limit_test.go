@@ -9,6 +9,7 @@ import (
 )
 
 // onEveryWorker repeats a request until each of the named workers has answered it.
+// The router needs a policy that does not follow the cache.
 func onEveryWorker(r *router, path, body string, names ...string) (replies []reply) {
 	r.t.Helper()
 	seen := map[string]bool{}
@@ -25,7 +26,7 @@ func onEveryWorker(r *router, path, body string, names ...string) (replies []rep
 
 func TestTheLimitFollowsTheSmallestWorker(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
+	r := startRouter(t, "--policy", "round_robin")
 	large := r.addEngine("large", sim.Config{Instant: true, MaxModelLen: 16384})
 	expect(t, "limit", r.limit(), 16384)
 	small := r.addEngine("small", sim.Config{Instant: true, MaxModelLen: 512, Frontend: "rust"})
@@ -101,7 +102,7 @@ func checkLimitCases(r *router, cases map[string]string, workers ...string) {
 
 func TestTheOutcomeIsTheSameOnEveryWorker(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
+	r := startRouter(t, "--policy", "round_robin")
 	r.addEngine("python-256", sim.Config{Instant: true, MaxModelLen: 256})
 	r.addEngine("rust-256", sim.Config{Instant: true, MaxModelLen: 256, Frontend: "rust"})
 	r.addEngine("python-4096", sim.Config{Instant: true, MaxModelLen: 4096})

@@ -81,7 +81,7 @@ func TestLlamaCppFleet(t *testing.T) {
 	})
 
 	t.Run("the limit is the smaller engine's until it leaves", func(t *testing.T) {
-		r := startRouter(t)
+		r := startRouter(t, "--policy", "round_robin")
 		r.attach("large", large.url)
 		smallWorker := r.attach("small", small.url)
 		expect(t, "limit", r.limit(), limit)

@@ -34,7 +34,7 @@ func TestAPlainEngineServesUnderItsStatedLimit(t *testing.T) {
 
 func TestPlainEnginesHaveTheSameOutcomeAtTheLimit(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
+	r := startRouter(t, "--policy", "round_robin")
 	r.attach("small", startPlainEngine(t, 256).url, "--max-model-len", "256")
 	r.attach("large", startPlainEngine(t, 4096).url, "--max-model-len", "4096")
 	cases := limitCases(256)

@@ -58,7 +58,7 @@ func lastOfSGLang(got reply, path string) (last gjson.Result) {
 func TestSGLangFleet(t *testing.T) {
 	url := startSGLang(t)
 	fleet := func(t *testing.T, flags ...string) *router {
-		r := startRouter(t, flags...)
+		r := startRouter(t, append(flags, "--policy", "round_robin")...)
 		r.attach("sglang", url)
 		return r
 	}

@@ -68,7 +68,7 @@ func TestVLLMFleet(t *testing.T) {
 	python, rust := startPythonVLLM(t), startRustVLLM(t)
 	awaitEngines(t, python, rust)
 	both := func(t *testing.T, flags ...string) (r *router, small *process) {
-		r = startRouter(t, flags...)
+		r = startRouter(t, append(flags, "--policy", "round_robin")...)
 		r.attach("python", python)
 		return r, r.attach("rust", rust)
 	}
@@ -141,7 +141,7 @@ func TestVLLMFleet(t *testing.T) {
 	})
 
 	t.Run("bounds are spelled as the engine spells them", func(t *testing.T) {
-		r := startRouter(t)
+		r := startRouter(t, "--policy", "round_robin")
 		r.attach("python", python)
 		own := scrape(t, python)
 		for _, accept := range acceptedFormats {

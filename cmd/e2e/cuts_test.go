@@ -112,7 +112,7 @@ func (c *cutTally) add(t *testing.T, got, uncut reply) {
 
 // startCutFleet returns a router in which cut streams wait while the survivor is cordoned.
 func startCutFleet(t *testing.T, survivorURL string) *router {
-	r := startRouter(t, "--queue-timeout", "10m")
+	r := startRouter(t, "--queue-timeout", "10m", "--max-model-len", "256")
 	r.attach("survivor", survivorURL)
 	return r
 }

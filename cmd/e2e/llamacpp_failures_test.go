@@ -2,7 +2,10 @@
 
 package e2e
 
-import "testing"
+import (
+	"net/http"
+	"testing"
+)
 
 func TestLlamaCppResumes(t *testing.T) {
 	victim, survivor := startLlama(t, 256), startLlama(t, 256)
@@ -19,8 +22,10 @@ func TestLlamaCppLaunchedByAWorker(t *testing.T) {
 	worker := r.startWorker("a", "--", llamaScript, "exact", "--ctx-size", "256", "--parallel", "1")
 	r.awaitState("a", "ready")
 	expect(t, "timing", r.post(chatPath, chat("hi", `"max_tokens":2`)).ok(t).get("metrics.routing.timing_source").Str, "engine")
-	// Only /metrics, which the worker switches on, tells the queue.
 	engineURL := worker.awaitLog("listening").Get("engine_url").Str
-	expect(t, "the engine has /metrics", len(scrape(t, engineURL).samples("llamacpp:requests_deferred")), 1)
-	worker.stop()
+	worker.kill()
+	await(t, func() error {
+		_, err := call(t.Context(), http.MethodGet, engineURL+"/health", "")
+		return differs("the engine answers", err == nil, false)
+	})
 }

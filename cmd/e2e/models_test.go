@@ -38,7 +38,7 @@ func TestAnAdapterGoesToTheWorkersThatHaveLoadedIt(t *testing.T) {
 	request := chat("hi", `"model":"lora"`)
 	expect(t, "before it is loaded", r.post(chatPath, request).status, 404)
 
-	tuned.override(chatPath, answer(200, "application/json", `{"choices":[]}`))
+	tuned.override(chatPath, answer(200, "application/json", `{"choices":[{"index":0}]}`))
 	tuned.override("/v1/models", answer(200, "application/json",
 		`{"data":[{"id":"flotilla-sim","owned_by":"vllm","root":"flotilla-sim","max_model_len":4096},{"id":"lora","parent":"flotilla-sim","max_model_len":null}]}`))
 	await(t, func() error { return differs("status", r.post(chatPath, request).status, 200) })

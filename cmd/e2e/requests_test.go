@@ -65,7 +65,7 @@ func TestRequestsReachTheEngineAsSent(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t, "--link-compression", "always")
 	e := r.addEngine("a", sim.Config{Instant: true})
-	e.override(chatPath, answer(200, "application/json", `{"choices":[]}`))
+	e.override(chatPath, answer(200, "application/json", `{"choices":[{"index":0}]}`))
 	for name, body := range map[string]string{
 		"made-up fields": "{ \"zeta\": {\"x\": [1.50, 1e3, 12345678901234567890]},\n \"messages\": [], \"note\": \"\\u00e9 é <&>\" }\n",
 		"odd messages": `{"messages":[{"role":"tool","tool_call_id":"1","content":[{"type":"text","text":"x"}]},` +

@@ -43,7 +43,7 @@ setup() {
 serve() {
   export OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo VLLM_NO_USAGE_STATS=1
   export PATH=$env_dir/bin:$PATH VLLM_ENABLE_RESPONSES_API_STORE=1
-  exec vllm serve "$TEST_MODEL" --host 127.0.0.1 --enforce-eager --dtype float32 --kv-cache-memory-bytes 1073741824 "$@"
+  exec vllm serve "$TEST_MODEL" --host 127.0.0.1 --enforce-eager --dtype float32 --kv-cache-memory-bytes 1073741824 --enable-scale-out "$@"
 }
 
 case ${1:-} in

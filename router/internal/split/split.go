@@ -4,7 +4,10 @@ package split
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
+
+	"github.com/tidwall/gjson"
 
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
@@ -33,7 +36,7 @@ func New(dialect protocol.Dialect, body *jsonedit.Object) (*Plan, *apierror.Erro
 		n, valid = 1, true
 	}
 	isList := len(prompts) > 0 && prompts[0] != body.Get(field)
-	if !valid || n < 1 || n == 1 && !isList || sequencesInteract(body) {
+	if !valid || n < 1 || n == 1 && !isList || sequencesInteract(body) || isList && !isSoundList(body.Get(field), prompts) {
 		return nil, nil
 	}
 	if n > MaxSequences || n*max(len(prompts), 1) > MaxSequences {
@@ -41,6 +44,16 @@ func New(dialect protocol.Dialect, body *jsonedit.Object) (*Plan, *apierror.Erro
 			MaxSequences).About("n").Because(apierror.ReasonTooLarge)
 	}
 	return &Plan{N: n, Prompts: prompts, body: body}, nil
+}
+
+// isSoundList reports whether each element is one prompt, and nothing lies between
+// them. Any other list is left for the engine to refuse.
+func isSoundList(list jsonedit.Value, prompts []jsonedit.Value) bool {
+	return gjson.Valid(string(list)) && !slices.ContainsFunc(prompts, func(prompt jsonedit.Value) bool {
+		_, startsWithID := prompt.First().Int()
+		isIDs := startsWithID && !prompt.First().IsString()
+		return prompt.IsString() != prompts[0].IsString() || !prompt.IsString() && !isIDs
+	})
 }
 
 // sequencesInteract reports whether the engine needs to see all sequences together.

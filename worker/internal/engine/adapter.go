@@ -72,6 +72,8 @@ type Traits struct {
 	// NegativeBudgetIsEndless says that a negative max_tokens means no budget, where
 	// other engines refuse it.
 	NegativeBudgetIsEndless bool
+	// BudgetAliases are further fields with which a request can lower its budget.
+	BudgetAliases []string
 	// StreamsIDs has the dialects whose streams tell their token ids on return_token_ids.
 	StreamsIDs map[protocol.Dialect]bool
 	// ContinuesFromIDs has the dialects that take token ids as their prompt.

@@ -48,7 +48,10 @@ func detectLlamaCpp(ctx context.Context, client *Client) (Adapter, error) {
 	}
 	// ClampsAtLimit stays false: under --context-shift the server generates past
 	// its limit, and no route tells whether that is on.
-	l := &llamaCpp{client: client, slots: props.Slots, traits: Traits{Name: "llamacpp", Version: props.Build, Slots: props.Slots, NegativeBudgetIsEndless: true, ContinuesChatText: true}}
+	l := &llamaCpp{client: client, slots: props.Slots, traits: Traits{
+		Name: "llamacpp", Version: props.Build, Slots: props.Slots, NegativeBudgetIsEndless: true, ContinuesChatText: true,
+		BudgetAliases: llamaBudgetFields[protocol.DialectCompletion].own,
+	}}
 	l.gauge = &llamaGauge{read: func(ctx context.Context) (*Load, error) { return l.readLoad(ctx, props) }}
 	if l.traits.Routes, err = l.findRoutes(ctx); err != nil {
 		return nil, err

@@ -31,7 +31,8 @@ func TestLlamaCppDiscovery(t *testing.T) {
 	slices.Sort(traits.Routes)
 	want := Traits{
 		Name: "llamacpp", Version: "b1-3c585b3", NegativeBudgetIsEndless: true, ContinuesChatText: true,
-		Routes: []string{"/detokenize", "/tokenize", "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses"},
+		BudgetAliases: []string{"n_predict", "max_completion_tokens"},
+		Routes:        []string{"/detokenize", "/tokenize", "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses"},
 		DefaultMaxTokens: map[protocol.Dialect]int{
 			protocol.DialectChat: 7, protocol.DialectCompletion: 7, protocol.DialectResponses: 7, protocol.DialectMessages: 4096,
 		},

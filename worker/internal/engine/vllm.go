@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"flotilla/protocol"
@@ -39,6 +40,12 @@ func detectVLLM(ctx context.Context, client *Client, models modelList) (Adapter,
 	v.traits.Version = version.Version
 	if v.traits.Routes, err = findRoutes(ctx, client); err != nil {
 		return nil, err
+	}
+	// Without --enable-scale-out this route exists only to refuse.
+	const generate = "/inference/v1/generate"
+	_, err = client.fetch(ctx, generate, []byte("{}"))
+	if refusal, ok := errors.AsType[*StatusError](err); ok && refusal.Status == http.StatusForbidden {
+		v.traits.Routes = slices.DeleteFunc(v.traits.Routes, func(path string) bool { return path == generate })
 	}
 	if err := v.learnRanks(ctx); err != nil {
 		return nil, err

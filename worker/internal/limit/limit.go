@@ -82,7 +82,13 @@ func (r Request) Fit(ctx context.Context, count Counter) error {
 
 // MaxTokens returns the output budget that a prompt of this length ended up with.
 func (r Request) MaxTokens(promptTokens int) int {
-	return max(0, min(r.Budget(), r.Limit-promptTokens))
+	budget := r.Budget()
+	for _, alias := range r.Traits.BudgetAliases {
+		if tokens, ok := r.Body.Get(alias).Int(); ok && tokens >= 0 {
+			budget = min(budget, tokens)
+		}
+	}
+	return max(0, min(budget, r.Limit-promptTokens))
 }
 
 func (r Request) engineStopsAtLimit() bool {

@@ -52,7 +52,7 @@ type Call struct {
 
 	sofar        *resume.State        // what the client has from earlier attempts, or nil
 	continuation *resume.Continuation // nil unless sofar holds output
-	ignoredIDs   bool
+	wrongWay     bool
 
 	sent    time.Time // when the engine was called
 	relayed bool      // the router has been sent an event

@@ -41,8 +41,8 @@ func (c *Call) continueAnswer(ctx context.Context) (end *protocol.End) {
 	if c.sofar.Untouched() {
 		return c.exchangeWithinLimit(ctx)
 	}
-	for _, byIDs := range []bool{true, false} {
-		c.continuation, err = resume.Plan(ctx, c.limited(), resume.Engine{Count: c.count, Detokenize: c.detokenize}, c.sofar, byIDs)
+	for way := resume.ByIDs; way <= resume.ByWholeText; way++ {
+		c.continuation, err = resume.Plan(ctx, c.limited(), resume.Engine{Count: c.count, Detokenize: c.detokenize}, c.sofar, way)
 		switch {
 		case engine.IsRefusal(err):
 			return cannotContinue(err)
@@ -51,8 +51,8 @@ func (c *Call) continueAnswer(ctx context.Context) (end *protocol.End) {
 		case c.continuation.Finish != "":
 			return c.newChunkStream().closeAnswer(c.continuation.Closing(c.sofar))
 		}
-		c.ignoredIDs = false
-		if end = c.exchange(ctx, c.continuation.Body); !c.ignoredIDs {
+		c.wrongWay = false
+		if end = c.exchange(ctx, c.continuation.Body); !c.wrongWay {
 			break
 		}
 	}

@@ -47,13 +47,13 @@ func (c *Call) relayEvents(ctx context.Context, body io.ReadCloser) *protocol.En
 				return errorEvent(data)
 			}
 			finishes := s.report.Sequences
-			if kind = s.read(event, data); s.end.Body != nil {
-				continue
-			}
-			if s.report.Sequences > finishes {
+			if kind = s.read(event, data); s.report.Sequences > finishes {
 				if err := c.checkFinish(ctx, s.report.FinishReason); err != nil {
 					return c.failure(err)
 				}
+			}
+			if s.end.Body != nil {
+				continue
 			}
 		}
 		if kind == protocol.KindTokens {

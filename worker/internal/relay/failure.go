@@ -63,14 +63,12 @@ func (c *Call) engineIsDown(ctx context.Context) bool {
 // failure ends a call that could not go on.
 func (c *Call) failure(err error) *protocol.End {
 	_, unsafe := errors.AsType[*resume.UnsafeError](err)
-	c.ignoredIDs = errors.Is(err, resume.ErrIDsIgnored)
+	c.wrongWay = errors.Is(err, resume.ErrWrongWay)
 	switch {
-	case unsafe, c.ignoredIDs:
+	case unsafe, c.wrongWay:
 		return cannotContinue(err)
 	case engine.IsUnreachable(err):
 		return Decline("its engine does not accept connections")
-	case errors.Is(err, engine.ErrKeyRefused):
-		return Decline(err.Error())
 	}
 	// Clients have no use for the fleet's addresses.
 	if op, ok := errors.AsType[*net.OpError](err); ok {

@@ -23,7 +23,11 @@ func (c *Call) finishReply(ctx context.Context, end *protocol.End) *protocol.End
 		}
 		return badReply("its reply is not a JSON object: %v", err)
 	}
-	switch {
+	switch choices := reply.Get("choices").Len(); {
+	case dialect.Generates() && reply.Get("error").IsSet():
+		return errorEvent(reply)
+	case dialect.Chunked() && (choices == 0 || c.Request.Part != nil && choices > 1):
+		return badReply("its reply has %d choices", choices)
 	case dialect == protocol.DialectTokenize:
 		reply.Set("max_model_len", jsonedit.Int(c.Request.Limit))
 	case dialect == protocol.DialectPooling:

@@ -8,9 +8,10 @@ import (
 	"flotilla/protocol/jsonedit"
 )
 
-// ErrIDsIgnored means that the engine took the request for a new one. Nothing of
-// its stream may be relayed.
-var ErrIDsIgnored = errors.New("the engine ignored the token ids")
+// ErrWrongWay means that the engine's stream does not follow from what the client
+// has: it ignored the ids, or went on without the white space that was trimmed.
+// No output of it has been relayed, so the next Way can be tried.
+var ErrWrongWay = errors.New("the engine did not go on from where the answer stopped")
 
 // Continuation is a request that goes on where a cut answer stopped, and the
 // edits that join its stream to what the client has.
@@ -53,10 +54,10 @@ func (c *Continuation) Closing(state *State) (Piece, bool) {
 // Splice edits the next piece of the engine's stream. If it sets StopString, the
 // answer is over and the engine must be stopped.
 func (c *Continuation) Splice(piece *Piece) error {
-	hasText := piece.Text != "" || piece.Reasoning != ""
+	hasText := piece.Text != "" || piece.Reasoning != "" || piece.Opaque != ""
 	if c.expected != nil && (piece.PromptIDs.IsSet() || hasText || piece.Finish != "") {
 		if !sameIDs(piece.PromptIDs, c.expected) {
-			return ErrIDsIgnored
+			return ErrWrongWay
 		}
 		c.expected = nil
 	}
@@ -72,7 +73,9 @@ func (c *Continuation) Splice(piece *Piece) error {
 	if c.generated += tokens; !hasText && piece.Finish == "" {
 		return nil
 	}
-	c.dropRepeated(piece)
+	if err := c.dropRepeated(piece); err != nil || c.repeated != "" {
+		return err
+	}
 	if c.stopper != nil {
 		if piece.Text, piece.StopString = c.stopper.feed(piece.Text, c.Tokens() > c.minTokens); piece.StopString != "" {
 			piece.Finish = "stop"
@@ -84,14 +87,13 @@ func (c *Continuation) Splice(piece *Piece) error {
 	return nil
 }
 
-func (c *Continuation) dropRepeated(piece *Piece) {
-	for c.repeated != "" && piece.Text != "" {
-		if c.repeated[0] != piece.Text[0] {
-			c.repeated = ""
-			return
-		}
-		c.repeated, piece.Text = c.repeated[1:], piece.Text[1:]
+func (c *Continuation) dropRepeated(piece *Piece) error {
+	size := min(len(c.repeated), len(piece.Text))
+	if c.repeated[:size] != piece.Text[:size] || size < len(c.repeated) && (piece.Finish != "" || piece.Opaque != "") {
+		return ErrWrongWay
 	}
+	c.repeated, piece.Text = c.repeated[size:], piece.Text[size:]
+	return nil
 }
 
 func (c *Continuation) addUnsent(piece *Piece) {

@@ -36,6 +36,8 @@ func Obstacle(dialect protocol.Dialect, body *jsonedit.Object) string {
 	switch {
 	case n > 1 || len(prompts) > 1:
 		return "n"
+	case body.Get("include_reasoning").IsSet() && !body.Get("include_reasoning").Bool():
+		return "include_reasoning" // the engine then hides both the reasoning and the ids
 	case format != "" && format != "text":
 		return "response_format"
 	case toolChoice.IsObject() || toolChoice.Text() == "required":

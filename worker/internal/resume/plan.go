@@ -17,6 +17,20 @@ type Engine struct {
 	Detokenize func(ctx context.Context, ids jsonedit.Value) (string, error)
 }
 
+// Way is how a continuation gives the engine the answer so far. Each is tried
+// only if the engine's stream shows that the one before has not worked.
+type Way int
+
+// The ways, the most exact first.
+const (
+	// ByIDs sends the token ids, where there are some and the engine takes them.
+	ByIDs Way = iota
+	// ByTrimmedText leaves white space at the end for the engine to generate again,
+	// because templates trim it and tokenizers join it to what follows.
+	ByTrimmedText
+	ByWholeText
+)
+
 type planner struct {
 	request limit.Request // its Body becomes that of the continuation
 	engine  Engine
@@ -25,10 +39,9 @@ type planner struct {
 	next    Continuation
 }
 
-// Plan works out how to continue an answer that is not Untouched, from its token
-// ids if byIDs allows and the engine takes them, and otherwise from its text. It
-// returns an *UnsafeError if neither is sure to give a sound answer.
-func Plan(ctx context.Context, request limit.Request, engine Engine, state *State, byIDs bool) (*Continuation, error) {
+// Plan works out how to continue an answer that is not Untouched, in the given
+// way or a later one. It returns an *UnsafeError if none is sure to give a sound answer.
+func Plan(ctx context.Context, request limit.Request, engine Engine, state *State, way Way) (*Continuation, error) {
 	original := request
 	request.Body = request.Body.Clone()
 	p := &planner{request: request, engine: engine, state: state, stops: readStops(request.Body)}
@@ -57,12 +70,12 @@ func Plan(ctx context.Context, request limit.Request, engine Engine, state *Stat
 		err = unsafe("text that the engine held back for a stop string is lost")
 	case seesTokens && len(lag.ids) < len(state.ids):
 		err = unsafe("tokens that were sent would be sent again")
-	case linedUp && byIDs && request.Traits.ContinuesFromIDs[request.Dialect]:
+	case linedUp && way == ByIDs && request.Traits.ContinuesFromIDs[request.Dialect]:
 		p.continueFromIDs(lag)
 	case request.Body.Get("return_token_ids").Bool():
 		err = unsafe("this engine cannot continue from the token ids that were sent")
 	default:
-		err = p.continueFromText(ctx, original, lag.unsent, seesTokens)
+		err = p.continueFromText(ctx, original, lag.unsent, way != ByWholeText && !seesTokens && state.finish == "")
 	}
 	if err != nil {
 		return nil, err
@@ -85,7 +98,7 @@ func (p *planner) continueFromIDs(lag lag) {
 	p.next.covered = string(p.state.reasoning) + string(p.state.text) + lag.unsent
 }
 
-func (p *planner) continueFromText(ctx context.Context, original limit.Request, unsent string, seesTokens bool) (err error) {
+func (p *planner) continueFromText(ctx context.Context, original limit.Request, unsent string, trim bool) (err error) {
 	body, text := p.request.Body, string(p.state.text)+unsent
 	switch {
 	case len(p.state.reasoning) > 0:
@@ -93,15 +106,10 @@ func (p *planner) continueFromText(ctx context.Context, original limit.Request, 
 	case body.Get("truncate_prompt_tokens").IsSet():
 		return unsafe("the prompt would be truncated differently")
 	}
-	// Templates trim white space, and tokenizers join it to what follows. So it is
-	// left for the engine to generate again, and dropped from its output.
-	p.next.covered = text
-	if p.state.finish == "" {
+	if p.next.covered = text; trim {
 		p.next.covered = strings.TrimRightFunc(text, unicode.IsSpace)
 	}
-	if p.next.repeated = text[len(p.next.covered):]; seesTokens && p.next.repeated != "" {
-		return unsafe("tokens that were sent would be sent again")
-	}
+	p.next.repeated = text[len(p.next.covered):]
 	if err := p.appendToPrompt(p.next.covered); err != nil {
 		return err
 	}
@@ -161,7 +169,9 @@ func (p *planner) settleLength(original limit.Request) {
 		next.Finish = "length"
 	}
 	next.Body.Delete("max_completion_tokens")
-	next.Body.Delete("n_predict")
+	for _, alias := range p.request.Traits.BudgetAliases {
+		next.Body.Delete(alias)
+	}
 	next.Body.Set("max_tokens", jsonedit.Int(left))
 	if next.minTokens, _ = next.Body.Get("min_tokens").Int(); next.minTokens > 0 {
 		next.Body.Set("min_tokens", jsonedit.Int(max(0, min(next.minTokens-next.Carried, left))))

@@ -29,7 +29,7 @@ func plan(t *testing.T, fields string, fromIDs bool, pieces ...Piece) (*Continua
 		t.Fatal(err)
 	}
 	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Q"}],"max_tokens":20` + fields + `}`))
-	traits := engine.Traits{ContinuesChatText: true, ContinuesFromIDs: map[protocol.Dialect]bool{protocol.DialectChat: fromIDs}}
+	traits := engine.Traits{BudgetAliases: []string{"n_predict"}, ContinuesChatText: true, ContinuesFromIDs: map[protocol.Dialect]bool{protocol.DialectChat: fromIDs}}
 	return Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits}, Engine{
 		Count: func(_ context.Context, request limit.Request) (int, error) {
 			return len(strings.Fields(string(request.Body.Get("messages")))) + request.Body.Get("messages").Len() - 1, nil
@@ -41,7 +41,7 @@ func plan(t *testing.T, fields string, fromIDs bool, pieces ...Piece) (*Continua
 			}
 			return text, nil
 		},
-	}, state, true)
+	}, state, ByIDs)
 }
 
 func thought(text string, numbers ...int) Piece {
@@ -91,6 +91,7 @@ func TestWhatMightCorruptTheAnswerIsRefused(t *testing.T) {
 		"a marker among the held text":    {`,"stop":"a long stop string"`, true, thought("hm ", 1, 2, 4)},
 		"a special token among it":        {`,"stop":"a long stop string"`, true, Piece{Text: "It ", IDs: ids(5, 9)}},
 		"ids that the client has":         {`,"return_token_ids":true`, false, Piece{Text: "42", IDs: ids(7)}},
+		"reasoning that is hidden":        {`,"include_reasoning":false`, true, Piece{Text: "42"}},
 		"a forced tool":                   {`,"tool_choice":"required"`, true, Piece{Text: "42", IDs: ids(7)}},
 		"output of a kind that is opaque": {"", true, Piece{Opaque: "audio"}},
 	} {
@@ -108,6 +109,22 @@ func TestTheStartOfAToolCallIsGeneratedAgain(t *testing.T) {
 	piece := Piece{Text: " "}
 	if err := next.Splice(&piece); err != nil || piece.Text != "" || !strings.HasSuffix(string(next.Body.Get("messages")), `{"role":"assistant","content":"It"}]`) {
 		t.Errorf("continues with %s, then %+v, %v", next.Body.Bytes(), piece, err)
+	}
+}
+
+func TestAnEngineThatGoesOnWithoutTheTrimmedSpaceIsCaught(t *testing.T) {
+	for _, piece := range []Piece{{Text: "s sleep"}, {Finish: "stop"}} {
+		next, _ := plan(t, "", false, Piece{Text: "It ", IDs: ids(5)})
+		if err := next.Splice(&piece); !errors.Is(err, ErrWrongWay) {
+			t.Errorf("%+v: %v", piece, err)
+		}
+	}
+}
+
+func TestAnEnginesOwnNameForTheBudgetHoldsAcrossTheCut(t *testing.T) {
+	next, err := plan(t, `,"n_predict":5`, true, Piece{Text: "It is ", IDs: ids(5, 6)})
+	if err != nil || next.Body.Get("max_tokens") != "3" || next.Body.Get("n_predict") != "" {
+		t.Errorf("continues with %s, %v", next.Body.Bytes(), err)
 	}
 }
 

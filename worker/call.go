@@ -25,7 +25,11 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 	seen := w.followEngine()
 	var end *protocol.End
 	// The entry outlasts the end's sending, so a drain never closes the link before it.
-	if entry, err := w.ledger.Admit(stream.PeerID(), request.Work); errors.Is(err, ledger.ErrFull) {
+	if route.Dialect == protocol.DialectStoredResponse && seen.State == protocol.StateReady {
+		// Fetching or cancelling is no new work, so it passes a cordon, a drain and a full engine.
+		call.Adapter = seen.Adapter
+		end = w.run(ctx, stream, call, func() {})
+	} else if entry, err := w.ledger.Admit(stream.PeerID(), request.Work); errors.Is(err, ledger.ErrFull) {
 		end = protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has no room: %v.", err))
 	} else if err != nil {
 		end = relay.Decline("it is draining")
@@ -33,7 +37,7 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 		defer entry.Release()
 		if end = w.decline(seen, request); end == nil {
 			call.Adapter, call.EngineLimit = seen.Adapter, seen.Catalog.MaxModelLen
-			end = w.run(ctx, stream, call, entry)
+			end = w.run(ctx, stream, call, entry.Prefilled)
 		}
 	}
 	if end != nil {
@@ -56,7 +60,7 @@ func (w *worker) decline(seen *probe.Engine, request *protocol.Request) *protoco
 }
 
 // run relays the call. It returns nil if the client has left.
-func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call, entry *ledger.Entry) *protocol.End {
+func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call, onPrefilled func()) *protocol.End {
 	body, err := receive(stream, protocol.KindBody)
 	if err == nil && call.Request.Resumes {
 		body = append([]byte(nil), body...) // the next message may reuse its memory
@@ -71,7 +75,7 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 	call.OnOutput = func() {
 		if watch.Output(); !prefilled {
 			prefilled = true
-			entry.Prefilled()
+			onPrefilled()
 			call.Prefilled()
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/tidwall/gjson"
+
 	"flotilla/worker/sim"
 )
 
@@ -190,4 +192,62 @@ func TestAWorkerRestartedTwentyTimesUnderLoadServesEachTime(t *testing.T) {
 	}
 	close(stop)
 	clients.Wait()
+}
+
+func TestLosingSeveralWorkersAtOnceCondemnsNoRequest(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--policy", "round_robin", "--max-attempts", "3")
+	e := startEngine(t, sim.Config{Instant: true, DataParallelSize: 4})
+	machine := r.startWorker("box", "--engine-url", e.url)
+	for rank := range 4 {
+		r.awaitState(fmt.Sprint("box-rank", rank), "ready")
+	}
+	e.inject(`{"hold":true}`)
+	done := make(chan reply)
+	go func() { done <- r.post(completionPath, `{"prompt":["a","b","c","d","e","f","g","h"]}`) }()
+	e.awaitStat("running", 8)
+	machine.kill()
+	r.addEngine("spare", sim.Config{Instant: true})
+	expect(t, "choices", (<-done).ok(t).get("choices.#").Int(), 8)
+}
+
+func TestASplitRequestMovesToNewWeightsIfItsOwnLeave(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	old := r.addEngine("old", sim.Config{Instant: true}, "--weights-version", "1", "--drain-timeout", "0s")
+	old.inject(`{"hold":true}`)
+	done := make(chan reply)
+	go func() { done <- r.post(chatPath, chat("hi", `"n":2`)) }()
+	old.awaitStat("running", 2)
+	r.addEngine("new", sim.Config{Instant: true}, "--weights-version", "2")
+	old.worker.stop()
+	expect(t, "routing", (<-done).ok(t).get("metrics.routing.[workers,weights_version]").Raw, `[["new"],"2"]`)
+}
+
+func TestAFailureInsideA200IsNotServed(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	e := r.addEngineWith("a", routes{responsesPath: func(gjson.Result) http.HandlerFunc {
+		return typedEvents(`{"type":"response.failed","response":{"status":"failed"}}`)
+	}})
+	expect(t, "a failed response", r.post(responsesPath, `{"input":"hi","stream":true}`).status, 502)
+	for handler, status := range map[*http.HandlerFunc]int{
+		new(answer(200, "application/json", `{"error":{"message":"no"}}`)): 500,
+		new(answer(200, "application/json", `{"choices":[]}`)):             502,
+		new(answer(401, "application/json", `{}`)):                         502,
+	} {
+		e.override(chatPath, *handler)
+		expect(t, "status", r.post(chatPath, chat("hi", `"n":2`)).status, status)
+	}
+}
+
+func TestAStreamThatCannotContinueDoesNotWaitForTheDeadEngine(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--queue-timeout", "1h")
+	doomed := r.addEngine("doomed", sim.Config{Instant: true})
+	doomed.inject(`{"hold_after_tokens":3}`)
+	s := openStream(t, r.api+completionPath, completion("hi", withUsage, `"response_format":{"type":"json_object"}`))
+	r.addEngine("survivor", sim.Config{Instant: true})
+	doomed.crash()
+	expect(t, "the error names the field", strings.Contains(s.rest().get("error.message").Str, "response_format"), true)
 }

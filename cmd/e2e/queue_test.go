@@ -54,3 +54,11 @@ func TestCallsBeyondTheSlotsWaitAndBeyondTheQueueGet429(t *testing.T) {
 	}
 	expect(t, "calls at the engine", e.stat("received")-before, 10)
 }
+
+func TestAListDoesNotTimeOutBehindItsOwnParts(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--max-concurrent-requests", "1", "--queue-timeout", "200ms")
+	r.addEngine("a", sim.Config{})
+	// Each part takes at least 16 steps of 10 ms.
+	expect(t, "choices", r.post(completionPath, `{"prompt":["a","b","c","d","e","f"],"ignore_eos":true}`).ok(t).get("choices.#").Int(), 6)
+}

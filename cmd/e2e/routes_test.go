@@ -121,6 +121,9 @@ func TestAStoredResponseIsFoundThroughAnyRouter(t *testing.T) {
 			expect(t, "cancel", peer.post(responsesPath+"/"+id+"/cancel", "").ok(t).worker(), holder)
 			expect(t, "follow-up", peer.post(responsesPath, fmt.Sprintf(`{"input":"and","previous_response_id":%q}`, id)).ok(t).worker(), holder)
 		}
+		expect(t, "cordon", r.flotilla("cordon", holder).awaitExit(), 0)
+		expect(t, "a cancel under a cordon", r.post(responsesPath+"/"+id+"/cancel", "").ok(t).worker(), holder)
+		expect(t, "uncordon", r.flotilla("uncordon", holder).awaitExit(), 0)
 	}
 	expect(t, "an unknown response", get(t, peer.api+responsesPath+"/resp_unknown").status, 404)
 }

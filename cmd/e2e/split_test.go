@@ -123,3 +123,12 @@ func TestBeamSearchPassesWhole(t *testing.T) {
 	expect(t, "choices", r.post(completionPath, body).ok(t).get("choices.#").Int(), 3)
 	expect(t, "the body at the engine", e.lastRequest(completionPath).body, body)
 }
+
+func TestAMalformedListIsLeftForTheEngineToRefuse(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	r.addEngine("a", sim.Config{Instant: true})
+	for _, list := range []string{`["a" "b","c"]`, `["a",,"b"]`, `[["a","b"],"c"]`, `[["1","2"],["3"]]`} {
+		expect(t, list, r.post(completionPath, `{"prompt":`+list+`}`).status, 400)
+	}
+}

@@ -36,11 +36,21 @@ type watch struct {
 func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance.Lease) (*protocol.End, error) {
 	dispatched, seen := time.Now(), &watch{resumes: p.progress.relayed}
 	end, err := p.call(ctx, worker, lease, seen)
+	if err == nil && end.Outcome == protocol.OutcomeCrashed {
+		p.quarantine.accuse(&p.digest, dispatched)
+	}
 	p.Queue.Release(func() {
 		p.running--
 		lease.Release(end)
-		if end == nil || end.Outcome != protocol.OutcomeCrashed {
-			p.expose(worker, -1)
+		if p.tried != nil {
+			if p.retrying[worker.StartID]--; p.retrying[worker.StartID] == 0 {
+				delete(p.retrying, worker.StartID)
+			}
+		}
+		p.calling--
+		p.relayed = p.relayed || p.progress.relayed
+		if end != nil && end.Outcome == protocol.OutcomeServed {
+			p.moved = time.Now()
 		}
 		if p.progress.relayed && p.weights == nil {
 			p.weights = &worker.WeightsVersion

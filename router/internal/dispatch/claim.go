@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"time"
@@ -17,7 +18,11 @@ import (
 // it returns the part's end instead. last is the end of the previous attempt.
 func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fleet.Worker, lease *balance.Lease, end *protocol.End) {
 	busy, since := false, time.Now()
-	err := p.Queue.Wait(ctx, p.ticket(p.demand.Tokens(), p.underway, func() queue.Claim {
+	err := p.wait(ctx, func() queue.Claim {
+		if last != nil && p.quarantine.holds(&p.digest) {
+			end = quarantined()
+			return queue.Settled
+		}
 		view := p.Fleet.View()
 		candidates, hopeless := p.candidates(view)
 		if busy = len(candidates) > 0; !busy {
@@ -35,8 +40,7 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 			return queue.LineFull
 		}
 		return queue.NotForMe
-	}))
-	p.underway = true
+	})
 	switch {
 	case err == nil:
 		return worker, lease, end
@@ -44,6 +48,36 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 		return nil, nil, last
 	}
 	return nil, nil, turnedAway(err, busy)
+}
+
+// wait waits in the queue until the claim is settled.
+func (p *part) wait(ctx context.Context, claim func() queue.Claim) error {
+	for {
+		ticket := p.ticket(p.since, claim)
+		ticket.Cost, ticket.Admitted, ticket.Repeated = p.demand.Tokens(), p.underway, p.queued
+		if p.underway {
+			ticket.Bytes = 0
+		}
+		p.underway, p.queued = true, true
+		if err := p.Queue.Wait(ctx, ticket); !errors.Is(err, queue.ErrTimeout) || !p.mayWaitOn() {
+			return err
+		}
+	}
+}
+
+// mayWaitOn reports whether the part has time left. Waiting behind other parts of
+// the same job does not count.
+func (p *part) mayWaitOn() bool {
+	if p.request.Part != nil {
+		p.Queue.Release(func() {
+			if p.calling > 0 {
+				p.since = time.Now()
+			} else if p.moved.After(p.since) {
+				p.since = p.moved
+			}
+		})
+	}
+	return p.Queue.TimeLeft(p.since) > 0
 }
 
 // book runs under the queue's lock. Its results are those of Balancer.Book.
@@ -60,7 +94,10 @@ func (p *part) book(candidates []*fleet.Worker, waited time.Duration) (int, *bal
 		return chosen, nil
 	}
 	p.running++
-	p.expose(candidates[chosen], 1)
+	p.calling++
+	if p.tried != nil {
+		p.retrying[candidates[chosen].StartID]++
+	}
 	if p.request.Part != nil && p.weights == nil {
 		p.weights = &candidates[chosen].WeightsVersion
 	}
@@ -82,13 +119,13 @@ func (p *part) candidates(view *fleet.View) (candidates []*fleet.Worker, hopeles
 	var again []*fleet.Worker
 	anyReady, anyFit := false, false
 	for _, worker := range workers {
-		ready := worker.State == protocol.StateReady
+		ready := worker.State == protocol.StateReady || p.job.Route.Dialect == protocol.DialectStoredResponse && worker.KeepsResponses()
 		until, tried := p.tried[worker.StartID]
 		if anyReady = anyReady || ready; !p.fits(worker) || tried && until.IsZero() {
 			continue
 		}
 		switch anyFit = true; {
-		case !ready, p.tried != nil && !p.mayExpose(worker):
+		case !ready, p.tried != nil && !p.mayRetryOn(worker):
 		case !tried:
 			candidates = append(candidates, worker)
 		case time.Now().After(until):
@@ -111,7 +148,8 @@ func (p *part) fits(worker *fleet.Worker) bool {
 // verdict returns the end of a part that has no candidate, or nil if it should wait.
 func (p *part) verdict(view *fleet.View, hopeless bool, last *protocol.End) *protocol.End {
 	// An engine's own error is the answer unless another engine is there to ask.
-	if last != nil && (hopeless || p.isEnginesAnswer(last)) {
+	p.stranded = p.stranded || hopeless && p.weights != nil && (last == nil || !p.isEnginesAnswer(last))
+	if last != nil && (hopeless || last.Outcome == protocol.OutcomeUnsafe || p.isEnginesAnswer(last) && len(p.retrying) == 0) {
 		return last
 	}
 	if !hopeless {

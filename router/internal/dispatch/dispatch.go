@@ -90,7 +90,7 @@ func New(config Config) *Dispatcher {
 // Run returns when the job has ended. Its error is the sink's or the context's,
 // and means that the client has left.
 func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, error) {
-	r := &run{Dispatcher: d, job: job, admitted: time.Now()}
+	r := &run{Dispatcher: d, job: job, digest: digest{bytes: job.Body}, admitted: time.Now(), retrying: map[string]int{}}
 	result := Result{Stats: metrics.Request{Arrival: job.Arrival}}
 	if result.End = r.prepare(ctx); result.End != nil {
 		return result, ctx.Err()
@@ -103,11 +103,15 @@ func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, erro
 	var err error
 	if plan == nil {
 		err = r.serveWhole(ctx, sink, &result)
-	} else {
+	}
+	// Parts must share their weights. If those leave the fleet before the client has
+	// anything, all start again on others.
+	for round := 0; plan != nil && err == nil && (round == 0 || r.stranded && !r.relayed && round < d.MaxAttempts); round++ {
+		r.weights, r.stranded, r.admitted = nil, false, time.Now()
 		err = r.serveParts(ctx, plan, sink, &result)
 	}
 	if err == nil && result.End.Outcome == protocol.OutcomeServed {
-		d.quarantine.acquit(job.Body)
+		d.quarantine.acquit(&r.digest)
 	}
 	return result, err
 }

@@ -24,8 +24,10 @@ type part struct {
 	body     []byte
 	demand   balance.Demand
 	sink     Sink
-	accepted func() // is told when an engine has accepted the part
-	underway bool   // the job has had a worker
+	accepted func()    // is told when an engine has accepted the part
+	underway bool      // the job has been let into the queue
+	queued   bool      // this part has been
+	since    time.Time // when it began to wait for an engine
 
 	progress progress
 	waited   time.Duration
@@ -47,21 +49,33 @@ func (r *run) newPart(fields *jsonedit.Object, body []byte, sink Sink) *part {
 // serve returns the part's end. An error means that the client has left.
 func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 	var last *protocol.End
-	for since := p.admitted; ; since = time.Now() {
+	if p.since = p.admitted; p.underway {
+		p.since = time.Now()
+	}
+	for asked := p.admitted; ; asked = time.Now() {
 		worker, lease, refusal := p.claimWorker(ctx, last)
 		if worker == nil {
 			return refusal, ctx.Err()
 		}
-		p.waited += time.Since(since)
+		p.waited += time.Since(asked)
 		end, err := p.attempt(ctx, worker, lease)
 		if err != nil {
 			return nil, err
+		}
+		// Being turned back by workers is part of the wait, and ends with it.
+		if end.Outcome != protocol.OutcomeFull && end.Outcome != protocol.OutcomeDeclined {
+			p.since = time.Now()
+		} else if p.tried != nil && !p.mayWaitOn() {
+			return end, nil
 		}
 		if end.Outcome == protocol.OutcomeFull {
 			continue // no engine saw it, and the balancer now knows that the worker is full
 		}
 		retry := p.shouldRetry(worker, end)
-		if last = end; end.Outcome != protocol.OutcomeServed && p.quarantine.holds(p.job.Body) {
+		if last == nil || end.Outcome != protocol.OutcomeDeclined || last.Outcome == protocol.OutcomeDeclined {
+			last = end
+		}
+		if end.Outcome != protocol.OutcomeServed && p.quarantine.holds(&p.digest) {
 			return quarantined(), nil
 		} else if !retry {
 			return end, nil
@@ -82,10 +96,9 @@ func (p *part) shouldRetry(worker *fleet.Worker, end *protocol.End) bool {
 			until = time.Time{} // its engine lacks the route
 		}
 	case protocol.OutcomeUnsafe:
-		until = time.Time{}
+		p.failures, until = p.failures+1, time.Time{}
 	case protocol.OutcomeCrashed:
 		p.failures++
-		p.quarantine.accuse(p.job.Body, worker)
 	default:
 		if p.failures++; p.isEnginesAnswer(end) {
 			until = time.Time{}

@@ -23,6 +23,8 @@ import (
 const (
 	// maxPartsInFlight bounds what one request has running or queued at once.
 	maxPartsInFlight = 128
+	// maxPartBytes bounds their bodies, each of which is a copy.
+	maxPartBytes = 32 << 20
 	// maxGateWait is how long a stream's first event waits for the other parts to
 	// be accepted. Some engines say nothing while a request is in their queue.
 	maxGateWait = 2 * time.Second
@@ -45,10 +47,12 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 	finished := make([]finishedPart, plan.Parts())
 	families := make([]balance.Family, plan.Parts()/plan.N)
 	group, partsCtx := errgroup.WithContext(ctx)
-	group.SetLimit(maxPartsInFlight)
-	gate := newGate(partsCtx, sink, min(plan.Parts(), maxPartsInFlight))
+	order := longestFirst(plan)
+	atOnce := max(1, min(plan.Parts(), maxPartsInFlight, maxPartBytes/len(plan.Body(order[0]).Bytes())))
+	group.SetLimit(atOnce)
+	gate := newGate(partsCtx, sink, atOnce)
 	var held atomic.Int64
-	for started, index := range longestFirst(plan) {
+	for started, index := range order {
 		if partsCtx.Err() != nil {
 			break
 		}
@@ -72,6 +76,7 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 		})
 	}
 	err := group.Wait()
+	result.Stats.Calls = nil // those of an earlier round served nothing
 	for _, part := range finished {
 		result.Stats.Calls = append(result.Stats.Calls, part.calls...)
 		result.Stats.Attempts = max(result.Stats.Attempts, len(part.calls))
@@ -122,7 +127,7 @@ func (r *run) merge(plan *split.Plan, finished []finishedPart, result *Result) {
 }
 
 // joinSplit makes the part one sequence of a split job.
-func (p *part) joinSplit(index int, family *balance.Family, underway bool, accepted func()) {
+func (p *part) joinSplit(index int, family *balance.Family, admitted bool, accepted func()) {
 	job := p.job
 	prefix := "cmpl-"
 	if job.Route.Dialect == protocol.DialectChat {
@@ -132,7 +137,7 @@ func (p *part) joinSplit(index int, family *balance.Family, underway bool, accep
 		ReplyID: prefix + cmp.Or(job.Fields.Get("request_id").Text(), job.Request.ID), Created: job.Arrival.Unix(), Index: index,
 	}
 	p.request.ID += "-" + strconv.Itoa(index)
-	p.demand.Family, p.underway, p.accepted = family, underway, accepted
+	p.demand.Family, p.underway, p.accepted = family, admitted, accepted
 }
 
 // gate holds back a split stream until its first parts have all been accepted, so

@@ -3,7 +3,6 @@ package dispatch
 import (
 	"maps"
 	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,7 +11,6 @@ import (
 
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
-	"flotilla/router/internal/fleet"
 )
 
 const (
@@ -33,26 +31,42 @@ type quarantine struct {
 	suspects map[uint64]*suspect // by the hash of the body
 }
 
-type suspect struct {
-	crashes []fleet.Life // one crash counts once, however many of the body's calls it cut
-	expires time.Time
+// digest is a body, hashed when that is first needed.
+type digest struct {
+	bytes []byte
+	once  sync.Once
+	hash  uint64
 }
+
+func (d *digest) key() uint64 {
+	d.once.Do(func() { d.hash = xxhash.Sum64(d.bytes) })
+	return d.hash
+}
+
+type suspect struct {
+	crashes int
+	last    time.Time // of the last crash that counted
+}
+
+func (s *suspect) expired(now time.Time) bool { return now.Sub(s.last) > suspicionLife }
 
 func newQuarantine(budget int) *quarantine {
 	return &quarantine{budget: budget, suspects: map[uint64]*suspect{}}
 }
 
-// accuse notes that a worker went down under the body.
-func (q *quarantine) accuse(body []byte, worker *fleet.Worker) {
+// accuse notes that a worker went down under a call of the body. It counts only if
+// the call was made after the last crash that did: calls that ran side by side
+// were lost together, perhaps with a whole machine.
+func (q *quarantine) accuse(body *digest, dispatched time.Time) {
 	// A call without a body cannot be told from others.
-	if len(body) == 0 {
+	if len(body.bytes) == 0 {
 		return
 	}
-	key, now := xxhash.Sum64(body), time.Now()
+	key, now := body.key(), time.Now()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s := q.suspects[key]
-	if s == nil || now.After(s.expires) {
+	if s == nil || s.expired(now) {
 		if len(q.suspects) >= maxSuspects {
 			q.evict(now)
 		}
@@ -60,41 +74,40 @@ func (q *quarantine) accuse(body []byte, worker *fleet.Worker) {
 		q.suspects[key] = s
 		q.size.Store(int64(len(q.suspects)))
 	}
-	if len(s.crashes) < q.budget && !slices.Contains(s.crashes, worker.Life()) {
-		s.crashes = append(s.crashes, worker.Life())
+	if dispatched.After(s.last) {
+		s.crashes, s.last = s.crashes+1, now
 	}
-	s.expires = now.Add(suspicionLife)
 }
 
 // evict makes room, giving up the least suspect first.
 func (q *quarantine) evict(now time.Time) {
 	for crashes := 0; len(q.suspects) >= maxSuspects; crashes++ {
-		maps.DeleteFunc(q.suspects, func(_ uint64, s *suspect) bool { return len(s.crashes) <= crashes || now.After(s.expires) })
+		maps.DeleteFunc(q.suspects, func(_ uint64, s *suspect) bool { return s.crashes <= crashes || s.expired(now) })
 	}
 }
 
 // holds reports whether the body has spent its budget.
-func (q *quarantine) holds(body []byte) (held bool) {
+func (q *quarantine) holds(body *digest) (held bool) {
 	q.visit(body, func(s *suspect) bool {
-		held = len(s.crashes) >= q.budget
+		held = s.crashes >= q.budget
 		return true
 	})
 	return held
 }
 
 // acquit forgets a body that has been served.
-func (q *quarantine) acquit(body []byte) { q.visit(body, func(*suspect) bool { return false }) }
+func (q *quarantine) acquit(body *digest) { q.visit(body, func(*suspect) bool { return false }) }
 
 // visit shows keep the body's record, if it has a live one, and drops the record
 // unless keep returns true.
-func (q *quarantine) visit(body []byte, keep func(*suspect) bool) {
+func (q *quarantine) visit(body *digest, keep func(*suspect) bool) {
 	if q.size.Load() == 0 {
 		return
 	}
-	key := xxhash.Sum64(body)
+	key := body.key()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if s := q.suspects[key]; s != nil && (time.Now().After(s.expires) || !keep(s)) {
+	if s := q.suspects[key]; s != nil && (s.expired(time.Now()) || !keep(s)) {
 		delete(q.suspects, key)
 		q.size.Store(int64(len(q.suspects)))
 	}

@@ -17,6 +17,7 @@ import (
 type run struct {
 	*Dispatcher
 	job      *Job
+	digest   digest
 	admitted time.Time
 	holder   string // the only worker that can serve, if there is one
 
@@ -25,35 +26,30 @@ type run struct {
 	// weights is the version that the job is bound to once it has several parts or
 	// any output, or nil.
 	weights *string
-	// exposed counts the job's calls on each worker, and keeps those that crashed.
-	exposed map[fleet.Life]int
+	// retrying counts the parts that are on each worker for a further attempt.
+	retrying map[string]int
+	calling  int       // parts that have a worker
+	moved    time.Time // when a part last gave one back
+	relayed  bool      // the client has some of the answer
+	stranded bool      // no worker with the job's weights is left
 }
 
-// mayExpose reports whether a retry may go to the worker. Parts retry side by
-// side, so each worker that runs one counts as if it had already crashed.
-func (r *run) mayExpose(worker *fleet.Worker) bool {
-	return r.exposed[worker.Life()] > 0 || len(r.exposed) < r.quarantine.budget
-}
-
-func (r *run) expose(worker *fleet.Worker, calls int) {
-	if r.exposed == nil {
-		r.exposed = map[fleet.Life]int{}
-	}
-	if r.exposed[worker.Life()] += calls; r.exposed[worker.Life()] == 0 {
-		delete(r.exposed, worker.Life())
-	}
+// mayRetryOn reports whether a retry may go to the worker. Parts retry on one
+// worker at a time, so that together they bring down no more than one would.
+func (r *run) mayRetryOn(worker *fleet.Worker) bool {
+	return len(r.retrying) == 0 || r.retrying[worker.StartID] > 0
 }
 
 // prepare fixes the job's model, limit and holder, or returns why it cannot be served.
 func (r *run) prepare(ctx context.Context) *protocol.End {
 	job := r.job
-	if r.quarantine.holds(job.Body) {
+	if r.quarantine.holds(&r.digest) {
 		return quarantined()
 	}
 	if job.Route.Dialect != protocol.DialectStoredResponse {
 		// Any model may be about to arrive in an empty fleet, so the job waits for one.
 		var refusal *apierror.Error
-		err := r.Queue.Wait(ctx, r.ticket(0, false, func() queue.Claim {
+		err := r.Queue.Wait(ctx, r.ticket(r.admitted, func() queue.Claim {
 			model, err := r.Fleet.View().Resolve(job.Fields.Get("model"))
 			if model != nil {
 				job.Model, job.Request.Limit = model.ID, model.Limit
@@ -76,12 +72,8 @@ func (r *run) prepare(ctx context.Context) *protocol.End {
 	return end
 }
 
-func (r *run) ticket(cost int, underway bool, claim func() queue.Claim) queue.Ticket {
-	ticket := queue.Ticket{Line: r.job.Model, Tenant: r.job.Tenant, Priority: r.job.Priority, Cost: cost, Underway: underway, Claim: claim}
-	if !underway {
-		ticket.Bytes = len(r.job.Body)
-	}
-	return ticket
+func (r *run) ticket(since time.Time, claim func() queue.Claim) queue.Ticket {
+	return queue.Ticket{Line: r.job.Model, Tenant: r.job.Tenant, Priority: r.job.Priority, Bytes: len(r.job.Body), Since: since, Claim: claim}
 }
 
 // serveWhole runs a job as one part.

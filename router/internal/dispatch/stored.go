@@ -43,7 +43,7 @@ func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Work
 	found := make(chan string, len(workers))
 	var asking sync.WaitGroup
 	for _, worker := range workers {
-		if worker.State != protocol.StateReady || !slices.Contains(worker.Routes, fetchRoute) {
+		if !worker.KeepsResponses() || !slices.Contains(worker.Routes, fetchRoute) {
 			continue
 		}
 		asking.Go(func() {

@@ -103,7 +103,6 @@ func (f *Fleet) watch(p *peer, conn *link.Conn) error {
 			if _, err = status.UnmarshalMsg(data); err == nil {
 				f.update(func() {
 					if status.State == protocol.StateReady && p.State != protocol.StateReady {
-						p.spells++
 						p.Account.Forgive()
 					}
 					p.Conn, p.Status = conn, status

@@ -25,18 +25,13 @@ type Worker struct {
 	protocol.Status
 	Conn    *link.Conn // nil while the link is down
 	Account *balance.Account
-
-	spells int // how often it has become ready
 }
 
-// Life names one spell of a worker's readiness, which a crash ends.
-type Life struct {
-	startID string
-	spell   int
+// KeepsResponses reports whether the responses that its engine has stored can be
+// reached, which they can while it takes no new work too.
+func (w *Worker) KeepsResponses() bool {
+	return w.Conn != nil && w.State != protocol.StateStarting && w.State != protocol.StateUnhealthy
 }
-
-// Life returns the worker's current spell.
-func (w *Worker) Life() Life { return Life{w.StartID, w.spells} }
 
 // BaseModel returns the name of the model that the worker has loaded, or "".
 func (w *Worker) BaseModel() string {

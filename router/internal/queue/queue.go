@@ -45,9 +45,13 @@ type Ticket struct {
 	Priority int // lower goes first, as in vLLM
 	Cost     int // tokens of work, by which tenants take turns
 	Bytes    int
-	// Underway marks a request that was admitted earlier: a retry, or a further
-	// part. It is never turned away for lack of room.
-	Underway bool
+	// Since is when the wait began, which may be before an earlier ticket's.
+	Since time.Time
+	// Admitted marks a part of a request that is already being served. It is never
+	// turned away for lack of room.
+	Admitted bool
+	// Repeated marks work that has had its turn, and so goes to the front.
+	Repeated bool
 	// Claim tries to get the request a worker. It runs under the queue's lock.
 	Claim func() Claim
 }
@@ -67,7 +71,6 @@ const (
 
 type waiter struct {
 	Ticket
-	since time.Time
 	turn  int        // the tenant's virtual time at which it is due
 	ended chan error // gets one value, when the waiter is removed
 }
@@ -75,7 +78,7 @@ type waiter struct {
 // rank orders waiters before their turn does. Waiting only takes back a
 // disadvantage: it never lifts a flood above a newcomer of the best priority present.
 func (w *waiter) rank(now time.Time, best int) int {
-	return max(best, w.Priority-int(now.Sub(w.since)/agingStep))
+	return max(best, w.Priority-int(now.Sub(w.Since)/agingStep))
 }
 
 // Queue is safe for concurrent use.
@@ -99,7 +102,7 @@ func (q *Queue) Wait(ctx context.Context, ticket Ticket) error {
 	if w == nil {
 		return err
 	}
-	timeout := time.NewTimer(q.limits.Wait)
+	timeout := time.NewTimer(q.TimeLeft(ticket.Since))
 	defer timeout.Stop()
 	select {
 	case err := <-w.ended:
@@ -115,6 +118,9 @@ func (q *Queue) Wait(ctx context.Context, ticket Ticket) error {
 	return <-w.ended
 }
 
+// TimeLeft returns how much longer a wait that began at since may last.
+func (q *Queue) TimeLeft(since time.Time) time.Duration { return q.limits.Wait - time.Since(since) }
+
 // enter returns nil if the ticket need not, or may not, wait.
 func (q *Queue) enter(ticket Ticket) (*waiter, error) {
 	q.mu.Lock()
@@ -124,12 +130,14 @@ func (q *Queue) enter(ticket Ticket) (*waiter, error) {
 		return nil, nil
 	}
 	ticket.Priority = max(-maxPriority, min(ticket.Priority, maxPriority))
-	w := &waiter{Ticket: ticket, since: time.Now(), turn: q.clock, ended: make(chan error, 1)}
-	if !ticket.Underway {
+	w := &waiter{Ticket: ticket, turn: q.clock, ended: make(chan error, 1)}
+	if !ticket.Repeated {
 		w.turn = max(q.clock, q.turns[ticket.Tenant])
-		if !q.makeRoom(w) {
-			return nil, ErrFull
-		}
+	}
+	if !ticket.Admitted && !q.makeRoom(w) {
+		return nil, ErrFull
+	}
+	if !ticket.Repeated {
 		q.turns[ticket.Tenant] = w.turn + max(ticket.Cost, 1)
 	}
 	q.waiters, q.bytes = append(q.waiters, w), q.bytes+int64(ticket.Bytes)
@@ -148,7 +156,7 @@ func (q *Queue) makeRoom(newcomer *waiter) bool {
 	for len(q.waiters) >= q.limits.Requests || q.bytes+int64(newcomer.Bytes) > q.limits.Bytes {
 		last := newcomer
 		for _, w := range q.waiters {
-			if !w.Underway && cmp.Or(cmp.Compare(w.Priority, last.Priority), cmp.Compare(w.turn, last.turn)) > 0 {
+			if !w.Admitted && cmp.Or(cmp.Compare(w.Priority, last.Priority), cmp.Compare(w.turn, last.turn)) > 0 {
 				last = w
 			}
 		}

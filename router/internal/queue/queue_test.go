@@ -12,10 +12,11 @@ import (
 // desk is a queue in front of a number of slots. It notes who is served or turned away.
 type desk struct {
 	*Queue
-	ctx    context.Context
-	free   int
-	served string
-	failed chan string
+	ctx      context.Context
+	free     int
+	admitted bool // arrivals are parts of a request that is being served
+	served   string
+	failed   chan string
 }
 
 func inBubble(t *testing.T, limits Limits, test func(*desk)) {
@@ -28,7 +29,7 @@ func inBubble(t *testing.T, limits Limits, test func(*desk)) {
 func (d *desk) arrive(tenants string, priority, bytes int) {
 	for _, tenant := range strings.Split(tenants, "") {
 		go func() {
-			err := d.Wait(d.ctx, Ticket{Tenant: tenant, Priority: priority, Cost: 10, Bytes: bytes, Claim: func() Claim {
+			err := d.Wait(d.ctx, Ticket{Tenant: tenant, Priority: priority, Cost: 10, Since: time.Now(), Admitted: d.admitted, Bytes: bytes, Claim: func() Claim {
 				if d.free == 0 {
 					return LineFull
 				}
@@ -52,14 +53,18 @@ func (d *desk) serve(slots int) (served string) {
 var roomy = Limits{Requests: 1000, Bytes: 1000, Wait: time.Hour}
 
 func TestAFloodDoesNotHoldUpATrickle(t *testing.T) {
-	inBubble(t, roomy, func(d *desk) {
-		d.arrive(strings.Repeat("F", 100), 0, 0)
-		d.serve(10)
-		d.arrive("tt", 0, 0)
-		if got := d.serve(5); got != "tFtFF" {
-			t.Errorf("served %s", got)
-		}
-	})
+	for _, asOneList := range []bool{false, true} {
+		inBubble(t, roomy, func(d *desk) {
+			d.admitted = asOneList
+			d.arrive(strings.Repeat("F", 100), 0, 0)
+			d.serve(10)
+			d.admitted = false
+			d.arrive("tt", 0, 0)
+			if got := d.serve(5); got != "tFtFF" {
+				t.Errorf("served %s", got)
+			}
+		})
+	}
 }
 
 func TestPriorityGoesFirstButNothingWaitsForEver(t *testing.T) {

@@ -30,7 +30,7 @@ func TestLlamaCppDiscovery(t *testing.T) {
 	traits := r.adapter.Traits()
 	slices.Sort(traits.Routes)
 	want := Traits{
-		Name: "llamacpp", Version: "b1-3c585b3", NegativeBudgetIsEndless: true, ContinuesChatText: true,
+		Name: "llamacpp", Version: "b1-3c585b3", Slots: 2, NegativeBudgetIsEndless: true, ContinuesChatText: true,
 		BudgetAliases: []string{"n_predict", "max_completion_tokens"},
 		Routes:        []string{"/detokenize", "/tokenize", "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses"},
 		DefaultMaxTokens: map[protocol.Dialect]int{

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"math"
+	"runtime"
 	"slices"
 	"sort"
 )
@@ -36,7 +37,7 @@ type node struct {
 type Index struct {
 	capacity, tokens int
 	clock            uint64 // counts the tokens of every use
-	places           map[uint64]int32
+	places           table
 	// nodes[0] closes the ring: its older is the newest block, and its newer the oldest.
 	nodes []node
 	free  []int32
@@ -44,30 +45,46 @@ type Index struct {
 
 // NewIndex returns an empty index for a cache of so many tokens, or 0 if that is unknown.
 func NewIndex(capacity int) *Index {
-	return &Index{capacity: cmp.Or(max(capacity, 0), defaultCapacity), places: map[uint64]int32{}, nodes: make([]node, 1)}
+	return &Index{capacity: cmp.Or(max(capacity, 0), defaultCapacity), places: table{slots: make([]uint64, 2)}, nodes: make([]node, 1)}
 }
 
 // Capacity returns the tokens that Trim leaves.
 func (x *Index) Capacity() int { return x.capacity }
 
 // Len returns the number of blocks held.
-func (x *Index) Len() int { return len(x.places) }
+func (x *Index) Len() int { return x.places.used }
 
 // Match returns how many of a chain's blocks are held, and the age of the last of
 // them: the tokens used since, as a multiple of the capacity. It is quickest if
 // guess is the answer.
 func (x *Index) Match(blocks []uint64, guess int) (held int, age float64) {
-	lacks := func(i int) bool { return x.places[blocks[i]] == 0 }
+	lacks := func(i int) bool { return x.places.get(blocks[i]) == 0 }
 	if held = guess; held < len(blocks) && !lacks(held) {
 		held += 1 + sort.Search(len(blocks)-held-1, func(i int) bool { return lacks(guess + 1 + i) })
 	}
 	for held > 0 {
-		if place := x.places[blocks[held-1]]; place != 0 {
+		if place := x.places.get(blocks[held-1]); place != 0 {
 			return held, float64(x.clock-x.nodes[place].used) / float64(x.capacity)
 		}
 		held = sort.Search(held-1, lacks)
 	}
 	return 0, 0
+}
+
+// Prefetch makes a Match on each of many indexes quicker, and returns its guess. Most
+// hold the same of a chain, nothing or a common start, and their cache misses
+// overlap only in a loop that does not branch on what it reads.
+func Prefetch(indexes []*Index, blocks []uint64) (guess int) {
+	guess, _ = indexes[0].Match(blocks, 0)
+	var sum uint64
+	for _, hash := range blocks[max(guess-1, 0):min(guess+1, len(blocks))] {
+		key := keyOf(hash)
+		for _, x := range indexes {
+			sum += x.places.slots[key&uint64(len(x.places.slots)-1)]
+		}
+	}
+	runtime.KeepAlive(sum)
+	return guess
 }
 
 // Use makes a chain's blocks the newest. The index may then be over its capacity until Trim.
@@ -125,7 +142,7 @@ func (x *Index) Since(cursor uint64, except Source) (entries []byte, next uint64
 // Forget drops blocks that the engine did not compute after all.
 func (x *Index) Forget(blocks []uint64) {
 	for _, hash := range blocks {
-		if place := x.places[hash]; place != 0 {
+		if place := x.places.get(hash); place != 0 {
 			x.drop(place)
 		}
 	}
@@ -139,12 +156,12 @@ func (x *Index) Trim() {
 }
 
 func (x *Index) use(hash uint64, tokens uint32, source Source) {
-	place := x.places[hash]
+	place := x.places.get(hash)
 	if place != 0 {
 		x.unlink(place)
 	} else {
 		place = x.allocate()
-		x.places[hash] = place
+		x.places.add(hash, place)
 	}
 	x.clock, x.tokens = x.clock+uint64(tokens), x.tokens+int(tokens)
 	newest := x.nodes[0].older
@@ -153,7 +170,7 @@ func (x *Index) use(hash uint64, tokens uint32, source Source) {
 }
 
 func (x *Index) allocate() (place int32) {
-	if len(x.places) == MaxBlocks {
+	if x.places.used == MaxBlocks {
 		x.drop(x.nodes[0].newer)
 	}
 	if last := len(x.free) - 1; last >= 0 {
@@ -172,6 +189,6 @@ func (x *Index) unlink(place int32) {
 
 func (x *Index) drop(place int32) {
 	x.unlink(place)
-	delete(x.places, x.nodes[place].hash)
+	x.places.remove(x.nodes[place].hash)
 	x.free = append(x.free, place)
 }

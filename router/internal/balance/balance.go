@@ -24,9 +24,10 @@ type Balancer struct {
 	sessions sessions
 	// fleet is fitted to all workers' timings, and is what each one's own fit starts from.
 	fleet fit
-	// Scratch for Book: the options, and the candidate behind each.
+	// Scratch for Book: the options, and the candidate behind each and its index.
 	options []option
 	behind  []int
+	indexes []*prefix.Index
 }
 
 // New returns a balancer that breaks ties with random.
@@ -114,12 +115,12 @@ func (b *Balancer) Book(candidates []*Account, demand Demand, waited time.Durati
 // listOptions leaves out resting workers unless all are, and reports whether any of the rest has room.
 func (b *Balancer) listOptions(candidates []*Account, demand Demand, now time.Time) (room bool) {
 	allResting := !slices.ContainsFunc(candidates, func(a *Account) bool { return !a.trust.resting(now) })
-	b.options, b.behind = b.options[:0], b.behind[:0]
+	b.options, b.behind, b.indexes = b.options[:0], b.behind[:0], b.indexes[:0]
 	for i, a := range candidates {
 		if allResting || !a.trust.resting(now) {
 			full := demand.Prompt != nil && a.full(now)
 			b.options = append(b.options, option{Load: a.total(), full: full, name: a.name, lastPick: a.lastPick})
-			b.behind, room = append(b.behind, i), room || !full
+			b.behind, b.indexes, room = append(b.behind, i), append(b.indexes, a.index), room || !full
 		}
 	}
 	return room
@@ -131,11 +132,12 @@ func (b *Balancer) listOptions(candidates []*Account, demand Demand, now time.Ti
 func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time) request {
 	var density, output ratio
 	var fitted speedPool
-	for _, i := range b.behind {
+	for n, i := range b.behind {
 		a := candidates[i]
 		density, output = density.plus(a.density), output.plus(a.output)
 		if a.fit.usable(now) {
 			fitted.add(&a.fit)
+			b.options[n].speed = a.fit.speed
 		}
 	}
 	r := request{prompt: demand.tokens(density.or(assumedTokensPerByte)), key: demand.Session, timed: fitted.count > 0}
@@ -148,15 +150,14 @@ func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time)
 		r.key = demand.Prompt.Sum()
 	}
 
-	typical, home, blocks, held := fitted.mean(), b.sessions.get(demand.Session), demand.blocks(), 0
+	typical, home, blocks := fitted.mean(), b.sessions.get(demand.Session), demand.blocks()
+	guess := prefix.Prefetch(b.indexes, blocks)
 	for n, i := range b.behind {
 		a, o := candidates[i], &b.options[n]
-		if o.speed, o.home = typical, a.id == home; a.fit.usable(now) {
-			o.speed = a.fit.speed
+		if o.home = a.id == home; o.speed == (speed{}) {
+			o.speed = typical
 		}
-		// Most workers hold the same of a prompt: nothing, or a common start.
-		var age float64
-		if held, age = a.index.Match(blocks, held); held > 0 {
+		if held, age := a.index.Match(blocks, guess); held > 0 {
 			o.cached = int(float64(r.prompt) * share(held, demand.Prompt) * a.recall.at(age))
 		}
 		if r.timed {

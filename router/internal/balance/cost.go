@@ -38,6 +38,9 @@ type option struct {
 
 func (o *option) uncached(r request) float64 { return float64(max(r.prompt-o.cached, leastPrefill)) }
 
+// stepsAhead is the wait for the queued prefills, coarsely: a few tokens break no tie.
+func (o *option) stepsAhead() int { return int(float64(o.QueuedTokens) * o.speed.token / o.speed.step) }
+
 // rule is a cost, and the factors within which two of its values count as equal.
 type rule struct {
 	cost func(*option, request) float64
@@ -83,7 +86,8 @@ func (rule rule) cheapest(options []option, r request, random func(int) int) int
 	best := least(options, random, func(o *option) bool {
 		return o.cost <= lowest*rule.noise || o.home && o.cost <= lowest*rule.loyalty
 	}, func(a, b *option) int {
-		return cmp.Or(compareBools(b.home, a.home), cmp.Compare(b.cached, a.cached), cmp.Compare(a.Sequences, b.Sequences))
+		return cmp.Or(compareBools(b.home, a.home), cmp.Compare(b.cached, a.cached),
+			cmp.Compare(a.stepsAhead(), b.stepsAhead()), cmp.Compare(a.Sequences, b.Sequences))
 	})
 	for i := range options {
 		if options[i].full && worthWaiting(&options[i], &options[best], r) {

@@ -50,7 +50,7 @@ type fitting struct {
 
 var (
 	fleetFit  = fitting{memory: 0.998, pull: 0.1}
-	workerFit = fitting{memory: 0.99, pull: 2}
+	workerFit = fitting{memory: 0.99, pull: 4}
 )
 
 // fit finds a speed by least squares on relative errors. Steady traffic cannot tell

@@ -114,5 +114,9 @@ func (l *Lease) samples(timing metrics.Timing, usage *metrics.Usage) []sample {
 	if prefill.seconds, decode.seconds = timing.Prefill.Seconds(), timing.Decode.Seconds(); steps == 0 {
 		return []sample{prefill}
 	}
+	// A small prefill takes as long as the step that it shares with other prompts.
+	if parts := l.account.fit.speed.parts(prefill); prefill.tokens < float64(l.ahead) || parts[0] < parts[1]+parts[2] {
+		return []sample{decode}
+	}
 	return []sample{prefill, decode}
 }

@@ -1,0 +1,84 @@
+package balance
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// settings are the words of a scenario's line. One without a value is 1.
+type settings map[string]string
+
+func readSettings(line string) settings {
+	s := settings{}
+	for word := range strings.FieldsSeq(line) {
+		name, value, _ := strings.Cut(word, "=")
+		s[name] = cmp.Or(value, "1")
+	}
+	return s
+}
+
+func (s settings) number(name string) int {
+	n, _ := strconv.Atoi(s[name])
+	return n
+}
+
+func TestChoices(t *testing.T) {
+	file, err := os.ReadFile("testdata/choices.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, scenario := range strings.Split(strings.TrimSpace(string(file)), "\n\n")[1:] {
+		lines := strings.Split(scenario, "\n")
+		s, workers := readSettings(lines[1]), lines[2:]
+		r := request{
+			prompt: s.number("prompt"), output: float64(s.number("output")),
+			timed: s["unfitted"] == "", waited: time.Duration(s.number("waited")) * time.Millisecond,
+		}
+		var options []option
+		for _, line := range workers {
+			w := readSettings(line)
+			options = append(options, option{
+				Load: Load{w.number("Q"), w.number("B"), w.number("K")}, cached: w.number("cached"),
+				speed: gpu.slower(float64(max(w.number("slower"), 1))), full: w["full"] != "", home: w["home"] != "",
+			})
+		}
+		for seed := range uint64(20) {
+			if got := workers[Policy(s["policy"]).choose(options, r, rand.New(rand.NewPCG(seed, 0)).IntN)]; got[0] != '>' {
+				t.Errorf("%s: chose%s", lines[0], got)
+				break
+			}
+		}
+	}
+}
+
+func TestRoundRobinTakesTurns(t *testing.T) {
+	b, accounts := newFleet(RoundRobin, 3)
+	var picks []int
+	for range 9 {
+		chosen, _ := b.Book(accounts, stream(text("a", 1000)), 0)
+		picks = append(picks, chosen)
+	}
+	if !slices.Equal(picks, slices.Repeat(picks[:3], 3)) || !slices.Equal(slices.Sorted(slices.Values(picks[:3])), []int{0, 1, 2}) {
+		t.Errorf("picks: %v", picks)
+	}
+}
+
+func TestConsistentHashMovesOnlyTheSessionsOfAWorkerThatLeft(t *testing.T) {
+	first, all := newFleet(ConsistentHash, 5)
+	second, fewer := newFleet(ConsistentHash, 4)
+	for session := range uint64(200) {
+		one, other := stream("a"), stream(fmt.Sprint(session))
+		one.Session, other.Session = session+1, session+1
+		before, _ := first.Book(all, one, 0)
+		if after, _ := second.Book(fewer, other, 0); before != 4 && after != before {
+			t.Errorf("session %d moved from %d to %d", session, before, after)
+		}
+	}
+}

@@ -22,6 +22,8 @@ const (
 	// maxSilentBeats is counted in our own beats rather than in time, so a process
 	// that was itself paused does not blame its peers.
 	maxSilentBeats = 9
+	// MaxSilence is how long a peer may send nothing before its connection ends.
+	MaxSilence = maxSilentBeats * heartbeatInterval
 	// maxStreams bounds the open streams of one connection.
 	maxStreams = 1 << 16
 )
@@ -29,8 +31,8 @@ const (
 var (
 	// ErrClosed is the error of a connection or stream that this side closed.
 	ErrClosed = errors.New("link closed")
-
-	errSilent = fmt.Errorf("no sign of life for %v", maxSilentBeats*heartbeatInterval)
+	// ErrSilent is the error of a connection whose peer sent nothing for MaxSilence or more.
+	ErrSilent = fmt.Errorf("no sign of life for %v", MaxSilence)
 )
 
 // Config describes one end of a link.
@@ -158,7 +160,7 @@ func (c *Conn) flush(send func(peer string, batch []byte) error) error {
 // beat sends a heartbeat, or ends the connection if the peer has sent none.
 func (c *Conn) beat() {
 	if c.silentBeats.Add(1) > maxSilentBeats {
-		c.fail(errSilent)
+		c.fail(ErrSilent)
 		return
 	}
 	c.signal(framePing, nil)

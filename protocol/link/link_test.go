@@ -208,7 +208,7 @@ func TestSilenceIsCountedInOwnBeats(t *testing.T) {
 	for range maxSilentBeats + 1 {
 		conn.beat()
 	}
-	if !errors.Is(conn.Err(), errSilent) {
+	if !errors.Is(conn.Err(), ErrSilent) {
 		t.Errorf("got %v", conn.Err())
 	}
 }

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -27,17 +28,18 @@ type progress struct {
 
 // watch is what the router saw of one attempt.
 type watch struct {
-	resumes bool
-	first   time.Time // of its first output
+	dispatched time.Time
+	resumes    bool
+	first      time.Time // of its first output
 }
 
 // attempt runs the part on one worker and releases the lease. An error means
 // that the client has left.
 func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance.Lease) (*protocol.End, error) {
-	dispatched, seen := time.Now(), &watch{resumes: p.progress.relayed}
+	seen := &watch{dispatched: time.Now(), resumes: p.progress.relayed}
 	end, err := p.call(ctx, worker, lease, seen)
 	if err == nil && end.Outcome == protocol.OutcomeCrashed {
-		p.quarantine.accuse(&p.digest, dispatched)
+		p.quarantine.accuse(&p.digest, seen.dispatched)
 	}
 	p.Queue.Release(func() {
 		p.running--
@@ -59,7 +61,7 @@ func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance
 	if err != nil {
 		return nil, err
 	}
-	p.record(worker, dispatched, end, seen)
+	p.record(worker, end, seen)
 	// The end of a whole answer follows at once, and goes out with what is buffered.
 	if p.request.Part != nil || end.Outcome != protocol.OutcomeServed {
 		err = p.sink.Event(nil, false)
@@ -74,7 +76,7 @@ func (p *part) call(ctx context.Context, worker *fleet.Worker, lease *balance.Le
 	}
 	stream, err := worker.Conn.Open()
 	if err != nil {
-		return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable, "Worker %s is not linked: %v.", worker.Name, err)), nil
+		return notLinked(worker, err), nil
 	}
 	// Closing the stream is what cancels the engine's work.
 	defer stream.Close()
@@ -96,6 +98,10 @@ func (p *part) call(ctx context.Context, worker *fleet.Worker, lease *balance.Le
 	return end, err
 }
 
+func notLinked(worker *fleet.Worker, cause error) *protocol.End {
+	return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable, "Worker %s is not linked: %v.", worker.Name, cause))
+}
+
 // relay passes the worker's events to the sink until the end. Its error is the sink's.
 func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.Lease, seen *watch) (*protocol.End, error) {
 	lost := func(outcome protocol.Outcome, cause error) (*protocol.End, error) {
@@ -103,6 +109,11 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 	}
 	for {
 		kind, message, err := stream.Receive()
+		// A link that fell silent before the call was made says nothing about the call.
+		// In a partition many do at once, and trying each would spend the whole budget.
+		if errors.Is(err, link.ErrSilent) && time.Since(seen.dispatched) < link.MaxSilence {
+			return notLinked(worker, err), nil
+		}
 		if err != nil {
 			return lost(protocol.OutcomeCrashed, err)
 		}

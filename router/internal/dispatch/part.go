@@ -118,13 +118,13 @@ func (p *part) isEnginesAnswer(end *protocol.End) bool {
 }
 
 // record notes an attempt that an engine saw.
-func (p *part) record(worker *fleet.Worker, dispatched time.Time, end *protocol.End, seen *watch) {
+func (p *part) record(worker *fleet.Worker, end *protocol.End, seen *watch) {
 	p.series.attempts.WithLabelValues(attemptLabel(end.Outcome)).Inc()
 	if end.Outcome == protocol.OutcomeDeclined || end.Outcome == protocol.OutcomeFull || end.Outcome == protocol.OutcomeUnsafe {
 		return
 	}
 	arrival := p.job.Arrival
-	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.waited, Dispatched: dispatched.Sub(arrival)}
+	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.waited, Dispatched: seen.dispatched.Sub(arrival)}
 	if end.Outcome == protocol.OutcomeServed {
 		call.Report = end.Report
 	} else if !seen.first.IsZero() {

@@ -1,6 +1,10 @@
 DEPS := deploy/dependencies.sh
 # Tests behind these tags need real engines. They are linted all the same.
 ENGINE_TAGS := vllm,llamacpp,sglang
+# So are these, which need root or minutes.
+FLEET_TAGS := netns,times
+CHAOS_SEED ?= 1
+CHAOS_DURATION ?= 10m
 ENGINE ?= sim
 DEMO_FLAGS ?=
 TRACE ?=
@@ -10,7 +14,7 @@ LLAMACPP := deploy/test-engines/llamacpp.sh
 # libzmq is reached through cgo, which Go turns off when it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: help build test lint demo test-llamacpp test-vllm test-sglang bench-routing generate clean libzmq
+.PHONY: help build test chaos test-netns recovery-times lint demo test-llamacpp test-vllm test-sglang bench-routing generate clean libzmq
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,8 +26,18 @@ build: libzmq ## Build bin/flotilla and bin/flotilla-bench
 test: libzmq ## Run the tests under the race detector
 	go test -race -count=1 -timeout 10m ./...
 
+chaos: libzmq ## Run a storm of faults under load; CHAOS_SEED=1 CHAOS_DURATION=10m
+	go test -count=1 -timeout 0 -v -run '^TestAStorm' ./cmd/e2e -chaos.seed $(CHAOS_SEED) -chaos.duration $(CHAOS_DURATION)
+
+test-netns: libzmq ## Partition a fleet that is spread over network namespaces (Linux, as root)
+	@$(DEPS) ip
+	go test -tags netns -count=1 -timeout 10m -v -run AcrossNamespaces ./cmd/e2e
+
+recovery-times: libzmq ## Measure how soon failed workers are out and a restarted router is back
+	go test -tags times -count=1 -timeout 15m -v -run RecoveryTimes ./cmd/e2e
+
 lint: libzmq ## Check all Go, shell and Python code
-	deploy/lint.sh $(ENGINE_TAGS)
+	deploy/lint.sh $(ENGINE_TAGS),$(FLEET_TAGS)
 
 demo: build ## Serve a simulated fleet until Ctrl-C, or a real one with ENGINE=llamacpp
 ifeq ($(ENGINE),sim)

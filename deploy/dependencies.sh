@@ -2,7 +2,7 @@
 # Installs what is missing of the named dependencies, and says so. It prints
 # nothing when all are present.
 #
-#   deploy/dependencies.sh libzmq|shellcheck|python|make|git|go ...
+#   deploy/dependencies.sh libzmq|shellcheck|python|make|git|go|ip ...
 #
 # libzmq includes the C compiler and pkg-config that cgo needs to use it.
 set -euo pipefail
@@ -37,6 +37,8 @@ package() {
     apk:libzmq) echo zeromq-dev ;;
     apk:python | zypper:python) echo python3 ;;
     apk:pkg-config | brew:pkg-config | pacman:pkg-config) echo pkgconf ;;
+    dnf:ip) echo iproute ;;
+    *:ip) echo iproute2 ;;
     *:cc) echo gcc ;;
     *) echo "$2" ;;
   esac

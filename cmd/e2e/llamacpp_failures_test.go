@@ -8,7 +8,8 @@ import (
 )
 
 func TestLlamaCppResumes(t *testing.T) {
-	victim, survivor := startLlama(t, 256), startLlama(t, 256)
+	// The victim needs a slot for each stream that is held at its cut.
+	victim, survivor := startLlama(t, 256, "--parallel", "40", "--ctx-size", "10240"), startLlama(t, 256)
 	workerKilled := killWorkerAtEveryCut(t, victim.url, survivor.url)
 	engineKilled := killEngineInMidAnswer(t, victim.url, survivor.url, endlessCutCases(48)[:2], victim.kill)
 	for _, tally := range []cutTally{workerKilled, engineKilled} {

@@ -54,6 +54,7 @@ type Config struct {
 	QueueSize             int
 	QueueBytes            int64
 	QueueTimeout          time.Duration
+	NoWorkerTimeout       time.Duration
 	DrainDelay            time.Duration
 	DrainTimeout          time.Duration
 
@@ -137,6 +138,7 @@ func newDispatcher(config Config, startID string, registry prometheus.Registerer
 	return dispatch.New(dispatch.Config{
 		Fleet: workers, Balancer: balancer, Queue: waiting, Collector: collector, Registry: registry,
 		MaxAttempts: config.MaxAttempts, MaxConcurrent: config.MaxConcurrentRequests, ResumeStreams: config.ResumeStreams,
+		NoWorkerWait: config.NoWorkerTimeout,
 	})
 }
 

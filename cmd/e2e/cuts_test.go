@@ -112,7 +112,7 @@ func (c *cutTally) add(t *testing.T, got, uncut reply) {
 
 // startCutFleet returns a router in which cut streams wait while the survivor is cordoned.
 func startCutFleet(t *testing.T, survivorURL string) *router {
-	r := startRouter(t, "--queue-timeout", "10m", "--max-model-len", "256")
+	r := startRouter(t, "--no-worker-timeout", "10m", "--max-model-len", "256")
 	r.attach("survivor", survivorURL)
 	return r
 }
@@ -122,36 +122,31 @@ func (r *router) order(command, worker string) {
 	expect(r.t, command, post(r.t, r.admin+"/workers/"+worker+"/"+command, "").status, http.StatusNoContent)
 }
 
-// killWorkerAtEveryCut stops a stream at each cut point, and then kills their worker.
+// killWorkerAtEveryCut stops a stream at each cut point of a case, and then kills their worker.
 func killWorkerAtEveryCut(t *testing.T, victimURL, survivorURL string) (tally cutTally) {
-	r, cases := startCutFleet(t, survivorURL), cutCases(24)
-	var uncut []reply
-	for _, c := range cases {
-		uncut = append(uncut, r.post(c.path, c.body).ok(t))
-	}
-	v := startValve(t, victimURL)
-	victim := r.attach("victim", v.url)
-	r.order("cordon", "survivor")
-
-	var clients sync.WaitGroup
+	r, v := startCutFleet(t, survivorURL), startValve(t, victimURL)
 	var mu sync.Mutex
 	var streams int64
-	for i, c := range cases {
+	for i, c := range cutCases(20) {
+		uncut := r.post(c.path, c.body).ok(t)
+		victim := r.attach(fmt.Sprint("victim-", i), v.url)
+		r.order("cordon", "survivor")
+		var clients sync.WaitGroup
 		// The last three events are the finish, the usage and [DONE].
-		for events := c.first; events <= min(c.last, len(uncut[i].events())-3); events++ {
+		for events := c.first; events <= min(c.last, len(uncut.events())-3); events++ {
 			clients.Go(func() {
 				got := r.post(c.path, c.body, "X-Session-Id", strconv.Itoa(events))
 				mu.Lock()
 				defer mu.Unlock()
-				tally.add(t, got, uncut[i])
+				tally.add(t, got, uncut)
 			})
 			streams++
 			await(t, func() error { return differs("stopped streams", v.stopped.Load(), streams) })
 		}
+		victim.kill()
+		r.order("uncordon", "survivor")
+		clients.Wait()
 	}
-	victim.kill()
-	r.order("uncordon", "survivor")
-	clients.Wait()
 	t.Logf("%+v, of which %d are known to be inside a character", tally, v.insideCharacter.Load())
 	return tally
 }

@@ -243,7 +243,7 @@ func TestAFailureInsideA200IsNotServed(t *testing.T) {
 
 func TestAStreamThatCannotContinueDoesNotWaitForTheDeadEngine(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t, "--queue-timeout", "1h")
+	r := startRouter(t, "--no-worker-timeout", "1h")
 	doomed := r.addEngine("doomed", sim.Config{Instant: true})
 	doomed.inject(`{"hold_after_tokens":3}`)
 	s := openStream(t, r.api+completionPath, completion("hi", withUsage, `"response_format":{"type":"json_object"}`))

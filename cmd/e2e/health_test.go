@@ -139,7 +139,9 @@ func TestALaunchedEngineThatStallsOrStaysUnhealthyIsRestarted(t *testing.T) {
 	s := writeScript(t, "run", `note sim $$; exec $SIM --port "$PORT"`)
 	e := r.launch("a", "--stall-timeout", "1s", "--stop-timeout", "100ms", "--", s.path)
 	e.inject(`{"hold_after_tokens":2}`)
-	expectIn(t, r.post(chatPath, chat("hi", withUsage)).body, "the engine has stalled")
+	resumed := r.post(chatPath, chat("hi", withUsage))
+	expect(t, "the stream that stalled", resumed.finish()+resumed.get("metrics.routing.attempts").Raw, "stop2")
+	expectIn(t, e.worker.log(), "stalled")
 	e.worker.awaitLogCount("engine is ready", 2)
 
 	e.inject(`{"health_status":503}`)

@@ -9,7 +9,7 @@ import (
 
 func TestLlamaCppResumes(t *testing.T) {
 	// The victim needs a slot for each stream that is held at its cut.
-	victim, survivor := startLlama(t, 256, "--parallel", "40", "--ctx-size", "10240"), startLlama(t, 256)
+	victim, survivor := startLlama(t, 256, "--parallel", "12", "--ctx-size", "3072"), startLlama(t, 256)
 	workerKilled := killWorkerAtEveryCut(t, victim.url, survivor.url)
 	engineKilled := killEngineInMidAnswer(t, victim.url, survivor.url, endlessCutCases(48)[:2], victim.kill)
 	for _, tally := range []cutTally{workerKilled, engineKilled} {

@@ -14,11 +14,11 @@ func (r *router) awaitWaiting(count float64) {
 
 func TestWithoutWorkersARequestWaitsAndThenGets503(t *testing.T) {
 	t.Parallel()
-	got := startRouter(t, "--queue-timeout", "10ms").post(chatPath, chat("hi", `"model":"anything"`))
+	got := startRouter(t, "--no-worker-timeout", "10ms").post(chatPath, chat("hi", `"model":"anything"`))
 	expect(t, "status", got.status, 503)
 	expect(t, "has Retry-After", got.header.Get("Retry-After") != "", true)
 
-	r := startRouter(t, "--queue-timeout", "1h", "--sse-keep-alive-interval", "1ms")
+	r := startRouter(t, "--no-worker-timeout", "1h", "--sse-keep-alive-interval", "1ms")
 	done := make(chan reply)
 	go func() { done <- r.post(chatPath, chat("hi", withUsage, `"model":"another"`)) }()
 	go func() { done <- r.post(chatPath, chat("hi", `"model":"flotilla-sim"`)) }()
@@ -61,4 +61,15 @@ func TestAListDoesNotTimeOutBehindItsOwnParts(t *testing.T) {
 	r.addEngine("a", sim.Config{})
 	// Each part takes at least 16 steps of 10 ms.
 	expect(t, "choices", r.post(completionPath, `{"prompt":["a","b","c","d","e","f"],"ignore_eos":true}`).ok(t).get("choices.#").Int(), 6)
+}
+
+func TestOnlyTheQueueTimeoutEndsAWaitForABusyFleet(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--max-concurrent-requests", "1", "--no-worker-timeout", "1ms", "--queue-timeout", "500ms")
+	e := r.addEngine("a", sim.Config{Instant: true})
+	e.inject(`{"hold":true}`)
+	begin(t, r.api+chatPath, chat("first"))
+	e.awaitStat("running", 1)
+	expect(t, "status", r.post(chatPath, chat("second")).status, 503)
+	expect(t, "refusals", r.scrape().sum("flotilla_refusals_total", `reason="queue_timeout"`), 1)
 }

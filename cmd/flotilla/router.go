@@ -36,7 +36,8 @@ type routerCmd struct {
 	MaxConcurrentRequests int           `group:"Queue" placeholder:"N" help:"Most engine calls that this router has running. Default: as many as the engines take."`
 	QueueSize             int           `group:"Queue" default:"10000" help:"Most requests that wait for a worker. Further ones get 429."`
 	QueueBytes            int64         `group:"Queue" default:"1073741824" help:"Most bytes of request bodies that wait."`
-	QueueTimeout          time.Duration `group:"Queue" default:"30s" help:"How long a request waits for a worker before it gets 503."`
+	QueueTimeout          time.Duration `group:"Queue" default:"10m" help:"How long a request waits for room on a busy fleet before it gets 503."`
+	NoWorkerTimeout       time.Duration `group:"Queue" default:"30s" help:"How long a request waits while no worker is ready for it."`
 
 	MaxAttempts   int           `group:"Failures" default:"4" help:"Most attempts that may fail for one request."`
 	ResumeStreams bool          `group:"Failures" default:"true" negatable:"" help:"Continue a cut stream on another worker."`
@@ -64,7 +65,7 @@ func (c *routerCmd) Validate() error {
 		return errors.New("--max-model-len must be at least 2, which is one token of prompt and one of output")
 	case c.MaxAttempts < 1:
 		return errors.New("--max-attempts must be at least 1")
-	case min(c.QueueSize, c.MaxConcurrentRequests, c.MinModelLen) < 0 || c.QueueBytes < 0 || min(c.QueueTimeout, c.DrainDelay, c.DrainTimeout, c.SSEKeepAliveInterval) < 0:
+	case min(c.QueueSize, c.MaxConcurrentRequests, c.MinModelLen) < 0 || c.QueueBytes < 0 || min(c.QueueTimeout, c.NoWorkerTimeout, c.DrainDelay, c.DrainTimeout, c.SSEKeepAliveInterval) < 0:
 		return errors.New("a size or a time cannot be negative")
 	case c.MaxPayloadSize < 1 || c.MaxPayloadSize > 1<<30:
 		return errors.New("--max-payload-size must be between 1 and 1073741824 bytes")
@@ -90,7 +91,8 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},
 		ForceIncludeUsage: c.EnableForceIncludeUsage, KeepAliveInterval: c.SSEKeepAliveInterval, DrainTimeout: c.DrainTimeout,
 		MaxConcurrentRequests: c.MaxConcurrentRequests, QueueSize: c.QueueSize, QueueBytes: c.QueueBytes, QueueTimeout: c.QueueTimeout,
-		Policy: c.Policy, MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay,
+		NoWorkerTimeout: c.NoWorkerTimeout,
+		Policy:          c.Policy, MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay,
 		Buckets: buckets, Tracer: tracer, Logger: log,
 	})
 }

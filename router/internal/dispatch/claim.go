@@ -17,7 +17,7 @@ import (
 // claimWorker waits until a worker is booked for the part. If there will be none,
 // it returns the part's end instead. last is the end of the previous attempt.
 func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fleet.Worker, lease *balance.Lease, end *protocol.End) {
-	busy, since := false, time.Now()
+	busy, gaveUp, since := false, false, time.Now()
 	err := p.wait(ctx, func() queue.Claim {
 		if last != nil && p.quarantine.holds(&p.digest) {
 			end = quarantined()
@@ -29,6 +29,9 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 			if end = p.verdict(view, hopeless, last); end != nil {
 				return queue.Settled
 			}
+			if gaveUp = min(time.Since(p.since), time.Since(p.sawFull)) > p.NoWorkerWait; gaveUp {
+				return queue.Settled
+			}
 			return queue.NotForMe
 		}
 		var chosen int
@@ -36,13 +39,14 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 			worker = candidates[chosen]
 			return queue.Settled
 		}
+		p.sawFull = time.Now()
 		if model := view.Model(p.job.Model); chosen == balance.AllFull && model != nil && len(candidates) == len(model.Ready) {
 			return queue.LineFull
 		}
 		return queue.NotForMe
 	})
 	switch {
-	case err == nil:
+	case err == nil && !gaveUp:
 		return worker, lease, end
 	case last != nil && last.Outcome != protocol.OutcomeDeclined:
 		return nil, nil, last

@@ -68,6 +68,8 @@ type Config struct {
 	MaxAttempts int
 	// MaxConcurrent bounds the engine calls of this router; 0 is no bound.
 	MaxConcurrent int
+	// NoWorkerWait bounds a wait with no worker ready. The queue bounds every wait.
+	NoWorkerWait  time.Duration
 	ResumeStreams bool
 }
 

@@ -27,6 +27,7 @@ type part struct {
 	accepted func()    // is told when an engine has accepted the part
 	underway bool      // the job has been let into the queue
 	queued   bool      // this part has been
+	sawFull  time.Time // when it last found workers, but no room
 	since    time.Time // when it began to wait for an engine
 
 	progress progress

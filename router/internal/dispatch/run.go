@@ -53,16 +53,16 @@ func (r *run) prepare(ctx context.Context) *protocol.End {
 			model, err := r.Fleet.View().Resolve(job.Fields.Get("model"))
 			if model != nil {
 				job.Model, job.Request.Limit = model.ID, model.Limit
-			} else if refusal = err; err == nil {
+			} else if refusal = err; err == nil && time.Since(r.admitted) <= r.NoWorkerWait {
 				return queue.NotForMe
 			}
 			return queue.Settled
 		}))
-		if err != nil {
-			return turnedAway(err, false)
-		}
 		if refusal != nil {
 			return protocol.EndWith(protocol.OutcomeRefused, refusal)
+		}
+		if job.Model == "" {
+			return turnedAway(err, false)
 		}
 	}
 	var end *protocol.End
@@ -94,7 +94,7 @@ func (r *run) serveWhole(ctx context.Context, sink Sink, result *Result) error {
 // turnedAway is the end of a job whose wait in the queue failed.
 func turnedAway(err error, workersExist bool) *protocol.End {
 	refusal := apierror.New(http.StatusServiceUnavailable,
-		"No worker became ready for this request within the router's --queue-timeout. Try again shortly.").Because(apierror.ReasonNoWorker)
+		"No worker became ready for this request within the router's --no-worker-timeout. Try again shortly.").Because(apierror.ReasonNoWorker)
 	switch {
 	case errors.Is(err, queue.ErrFull):
 		refusal = apierror.New(http.StatusTooManyRequests,

@@ -23,8 +23,9 @@ build: libzmq ## Build bin/flotilla and bin/flotilla-bench
 	go build -o bin/ ./cmd/flotilla ./cmd/flotilla-bench
 
 # -count=1, because the test cache cannot see that an end-to-end test builds the binary.
+# Those tests mostly wait, so more of them run at once than a small machine has cores.
 test: libzmq ## Run the tests under the race detector
-	go test -race -count=1 -timeout 10m ./...
+	go test -race -count=1 -parallel 4 -timeout 15m ./...
 
 chaos: libzmq ## Run a storm of faults under load; CHAOS_SEED=1 CHAOS_DURATION=10m
 	go test -count=1 -timeout 0 -v -run '^TestAStorm' ./cmd/e2e -chaos.seed $(CHAOS_SEED) -chaos.duration $(CHAOS_DURATION)

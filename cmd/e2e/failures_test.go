@@ -251,3 +251,18 @@ func TestAStreamThatCannotContinueDoesNotWaitForTheDeadEngine(t *testing.T) {
 	doomed.crash()
 	expect(t, "the error names the field", strings.Contains(s.rest().get("error.message").Str, "response_format"), true)
 }
+
+func TestFrozenWorkersCondemnNoRequest(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--max-attempts", "2")
+	e := startEngine(t, sim.Config{Instant: true})
+	e.inject(`{"hold":true}`)
+	done := make(chan reply)
+	go func() { done <- r.post(chatPath, chat("hi")) }()
+	for i := range int64(2) {
+		worker := r.attach(fmt.Sprint("w", i), e.url)
+		e.awaitStat("running", i+1)
+		worker.signal(syscall.SIGSTOP)
+	}
+	expect(t, "status", (<-done).status, http.StatusBadGateway)
+}

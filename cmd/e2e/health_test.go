@@ -111,12 +111,32 @@ func TestAFailingHealthRouteIsOutweighedByProgress(t *testing.T) {
 	}
 }
 
+func TestAHangingHealthRouteIsOutweighedByProgress(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	e := r.addEngine("a", sim.Config{StepTime: 100 * time.Millisecond})
+	// Three probes must time out, which takes longer than httpClient waits.
+	response, err := http.Post(r.api+chatPath, "application/json", strings.NewReader(chat("hi", endlessAnswer, `"stream":true`)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	var probes atomic.Int64
+	e.override("/health", func(_ http.ResponseWriter, request *http.Request) {
+		probes.Add(1)
+		<-request.Context().Done()
+	})
+	awaitFor(t, 3*patience, func() error { return differs("a fourth probe has come", probes.Load() >= 4, true) })
+	e.expectNeverUnhealthy()
+	expect(t, "running", e.stat("running"), 1)
+}
+
 func TestAStalledEngineIsOutUntilItProducesAToken(t *testing.T) {
 	t.Parallel()
 	for _, streamed := range []string{`"stream":true`, `"stream":false`} {
 		t.Run(streamed, func(t *testing.T) {
 			t.Parallel()
-			r := startRouter(t)
+			r := startRouter(t, "--max-attempts", "1")
 			e := r.addEngine("a", sim.Config{Instant: true}, "--stall-timeout", "1s")
 			e.inject(`{"hold":true}`)
 			expectIn(t, r.post(chatPath, chat("hi", streamed)).body, "the engine has stalled")

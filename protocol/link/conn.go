@@ -31,6 +31,8 @@ const (
 var (
 	// ErrClosed is the error of a connection or stream that this side closed.
 	ErrClosed = errors.New("link closed")
+	// ErrGoodbye is wrapped by the error of a connection that the peer ended on purpose.
+	ErrGoodbye = errors.New("the peer closed the link")
 	// ErrSilent is the error of a connection whose peer sent nothing for MaxSilence or more.
 	ErrSilent = fmt.Errorf("no sign of life for %v", MaxSilence)
 )
@@ -160,6 +162,8 @@ func (c *Conn) flush(send func(peer string, batch []byte) error) error {
 // beat sends a heartbeat, or ends the connection if the peer has sent none.
 func (c *Conn) beat() {
 	if c.silentBeats.Add(1) > maxSilentBeats {
+		// A listener cannot hang up, and a peer that was only frozen should learn at once.
+		c.signal(frameGoodbye, []byte(ErrSilent.Error()))
 		c.fail(ErrSilent)
 		return
 	}

@@ -211,6 +211,14 @@ func TestSilenceIsCountedInOwnBeats(t *testing.T) {
 	if !errors.Is(conn.Err(), ErrSilent) {
 		t.Errorf("got %v", conn.Err())
 	}
+	thawed := greetedConn(nil)
+	_ = conn.flush(func(_ string, batch []byte) error {
+		thawed.receive(batch)
+		return nil
+	})
+	if !errors.Is(thawed.Err(), ErrGoodbye) {
+		t.Errorf("the peer that was given up on has %v", thawed.Err())
+	}
 }
 
 // FuzzFrames requires that no batch panics or makes a stream hold more than its window allows.

@@ -51,7 +51,7 @@ func (c *Conn) receiveFrame(f frame, raw []byte) (err error) {
 	stream := c.streams[f.stream]
 	switch {
 	case f.typ == frameGoodbye:
-		return fmt.Errorf("the peer closed the link: %.200q", f.payload)
+		return fmt.Errorf("%w: %.200q", ErrGoodbye, f.payload)
 	case f.typ == frameOpen:
 		return c.receiveOpen(f.stream)
 	case stream == nil:

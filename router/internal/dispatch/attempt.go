@@ -114,6 +114,10 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 		if errors.Is(err, link.ErrSilent) && time.Since(seen.dispatched) < link.MaxSilence {
 			return notLinked(worker, err), nil
 		}
+		// Silence on either side is the network's doing or the machine's, not the request's.
+		if errors.Is(err, link.ErrSilent) || errors.Is(err, link.ErrGoodbye) {
+			return lost(protocol.OutcomeFailed, err)
+		}
 		if err != nil {
 			return lost(protocol.OutcomeCrashed, err)
 		}

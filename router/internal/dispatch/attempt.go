@@ -109,13 +109,13 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 	}
 	for {
 		kind, message, err := stream.Receive()
-		// A link that fell silent before the call was made says nothing about the call.
-		// In a partition many do at once, and trying each would spend the whole budget.
-		if errors.Is(err, link.ErrSilent) && time.Since(seen.dispatched) < link.MaxSilence {
-			return notLinked(worker, err), nil
-		}
 		// Silence on either side is the network's doing or the machine's, not the request's.
 		if errors.Is(err, link.ErrSilent) || errors.Is(err, link.ErrGoodbye) {
+			// A link that was past saving when the call was made says nothing about the call.
+			// After a partition or a freeze many are, and trying each would spend the whole budget.
+			if seen.first.IsZero() && time.Since(seen.dispatched) < link.MaxSilence {
+				return notLinked(worker, err), nil
+			}
 			return lost(protocol.OutcomeFailed, err)
 		}
 		if err != nil {

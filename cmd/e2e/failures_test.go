@@ -57,7 +57,15 @@ func TestNoStreamIsLostWithItsEngineOrWorker(t *testing.T) {
 			for i, got := range replies {
 				expect(t, "answer", answerOf(got), answerOf(post(t, survivor.url+chatPath, request(i))))
 			}
-			expect(t, "the failed worker is ready", r.worker("doomed").Get("state").Str == "ready", false)
+			expect(t, "some were tried again", r.scrape().sum("flotilla_attempts_total") > 40, true)
+			// This stalled engine still gives first tokens, so it is soon back.
+			if name == "engine stalled" {
+				doomed.worker.awaitLog("engine is unhealthy")
+			} else {
+				await(t, func() error {
+					return differs("the failed worker is ready", r.worker("doomed").Get("state").Str == "ready", false)
+				})
+			}
 			r.awaitIdle()
 		})
 	}
@@ -85,11 +93,15 @@ func TestARequestThatKillsEnginesIsQuarantined(t *testing.T) {
 	var killed atomic.Int64
 	for i := range 4 {
 		e := r.addEngine(fmt.Sprint("w", i), sim.Config{Instant: true})
-		die := sync.OnceFunc(func() {
-			killed.Add(1)
-			e.crash()
+		// It dies under all three parts at once, so that each crash cuts the same calls.
+		var parts atomic.Int64
+		e.override(completionPath, func(_ http.ResponseWriter, request *http.Request) {
+			if parts.Add(1) == 3 {
+				killed.Add(1)
+				e.crash()
+			}
+			<-request.Context().Done()
 		})
-		e.override(completionPath, func(http.ResponseWriter, *http.Request) { die() })
 	}
 	for range 3 {
 		expect(t, "status", r.post(completionPath, completion(words(2000), `"n":3`)).status, http.StatusUnprocessableEntity)

@@ -115,18 +115,14 @@ func TestAHangingHealthRouteIsOutweighedByProgress(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t)
 	e := r.addEngine("a", sim.Config{StepTime: 100 * time.Millisecond})
-	// Three probes must time out, which takes longer than httpClient waits.
-	response, err := http.Post(r.api+chatPath, "application/json", strings.NewReader(chat("hi", endlessAnswer, `"stream":true`)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = response.Body.Close() }()
+	begin(t, r.api+chatPath, chat("hi", endlessAnswer, `"stream":true`))
+	e.awaitStat("running", 1)
 	var probes atomic.Int64
 	e.override("/health", func(_ http.ResponseWriter, request *http.Request) {
 		probes.Add(1)
 		<-request.Context().Done()
 	})
-	awaitFor(t, 3*patience, func() error { return differs("a fourth probe has come", probes.Load() >= 4, true) })
+	await(t, func() error { return differs("a fourth probe has come", probes.Load() >= 4, true) })
 	e.expectNeverUnhealthy()
 	expect(t, "running", e.stat("running"), 1)
 }

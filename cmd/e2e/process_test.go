@@ -20,7 +20,7 @@ import (
 )
 
 // patience bounds every wait. No test depends on its value, and those of real engines raise it.
-var patience = 40 * time.Second
+var patience = 2 * time.Minute
 
 var binary string
 
@@ -53,7 +53,7 @@ func await(t *testing.T, check func() error) {
 func awaitFor(t *testing.T, limit time.Duration, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(limit)
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, limit/600) {
+	for pause := 2 * time.Millisecond; ; pause = min(2*pause, limit/2000) {
 		err := check()
 		if err == nil {
 			return

@@ -52,7 +52,7 @@ func Encode(message Message) []byte {
 	return data
 }
 
-// Command is an operator's order to a worker. It holds for every router.
+// Command is an order to a worker. An operator's holds for every router.
 type Command string
 
 // The commands.
@@ -60,4 +60,7 @@ const (
 	CommandDrain    Command = "drain"
 	CommandCordon   Command = "cordon"
 	CommandUncordon Command = "uncordon"
+	// CommandCheck is a router's question whether the engine is still there. If it is
+	// not, the answer is OutcomeDeclined.
+	CommandCheck Command = "check"
 )

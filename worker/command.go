@@ -1,15 +1,23 @@
 package worker
 
 import (
+	"context"
 	"net/http"
 
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
+	"flotilla/worker/internal/relay"
 )
 
-// obey carries out an operator's order.
-func (w *worker) obey(command protocol.Command) *protocol.End {
+// obey carries out an order.
+func (w *worker) obey(ctx context.Context, command protocol.Command) *protocol.End {
+	done := &protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK}
 	switch command {
+	case protocol.CommandCheck:
+		if w.prober.DownNow(ctx) {
+			return relay.Decline("its engine is down")
+		}
+		return done
 	case protocol.CommandDrain:
 		w.toldToDrain.Store(true)
 		w.dismissed.Raise()
@@ -20,5 +28,5 @@ func (w *worker) obey(command protocol.Command) *protocol.End {
 		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest, "This worker does not know the order %.40q.", command))
 	}
 	w.log.Info("took an order", "order", command)
-	return &protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK}
+	return done
 }

@@ -21,7 +21,7 @@ func (w *worker) serve(ctx context.Context, stream *link.Stream) {
 	case protocol.KindWatch:
 		w.serveWatch(ctx, stream)
 	case protocol.KindCommand:
-		_ = stream.Send(protocol.KindEnd, w.obey(protocol.Command(data)).Encode()) // it fails only if nobody waits for it
+		_ = stream.Send(protocol.KindEnd, w.obey(ctx, protocol.Command(data)).Encode()) // it fails only if nobody waits for it
 	case protocol.KindRequest:
 		var request protocol.Request
 		if _, err := request.UnmarshalMsg(data); err != nil {

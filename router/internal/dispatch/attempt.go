@@ -71,8 +71,11 @@ func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance
 
 // call returns a nil end with its error.
 func (p *part) call(ctx context.Context, worker *fleet.Worker, lease *balance.Lease, seen *watch) (*protocol.End, error) {
+	absent := p.checkWorker(ctx, worker)
 	if err := ctx.Err(); err != nil {
 		return nil, err
+	} else if absent != nil {
+		return absent, nil
 	}
 	stream, err := worker.Conn.Open()
 	if err != nil {
@@ -96,6 +99,24 @@ func (p *part) call(ctx context.Context, worker *fleet.Worker, lease *balance.Le
 		return nil, ctx.Err()
 	}
 	return end, err
+}
+
+// checkWorker returns the end of a call that is not worth making, or nil.
+//
+// When a machine dies, its links and engines close over some milliseconds. A request
+// that has already met one of them would be blamed for each further one, so it goes
+// only to a worker that has just answered.
+func (p *part) checkWorker(ctx context.Context, worker *fleet.Worker) *protocol.End {
+	if p.failures == 0 && !p.quarantine.suspects(&p.digest) {
+		return nil
+	}
+	switch end, err := worker.Ask(ctx, fleet.Message{Kind: protocol.KindCommand, Data: []byte(protocol.CommandCheck)}); {
+	case err != nil:
+		return notLinked(worker, err)
+	case end.Outcome == protocol.OutcomeDeclined:
+		return end
+	}
+	return nil
 }
 
 func notLinked(worker *fleet.Worker, cause error) *protocol.End {

@@ -25,10 +25,10 @@ const (
 // budget. Most suspects are bystanders, and are acquitted when they are served.
 type quarantine struct {
 	budget int
-	size   atomic.Int64 // len(suspects), so that no body is hashed while there are none
+	size   atomic.Int64 // len(records), so that no body is hashed while there are none
 
-	mu       sync.Mutex
-	suspects map[uint64]*suspect // by the hash of the body
+	mu      sync.Mutex
+	records map[uint64]*suspect // by the hash of the body
 }
 
 // digest is a body, hashed when that is first needed.
@@ -51,7 +51,7 @@ type suspect struct {
 func (s *suspect) expired(now time.Time) bool { return now.Sub(s.last) > suspicionLife }
 
 func newQuarantine(budget int) *quarantine {
-	return &quarantine{budget: budget, suspects: map[uint64]*suspect{}}
+	return &quarantine{budget: budget, records: map[uint64]*suspect{}}
 }
 
 // accuse notes that a worker went down under a call of the body. It counts only if
@@ -65,14 +65,14 @@ func (q *quarantine) accuse(body *digest, dispatched time.Time) {
 	key, now := body.key(), time.Now()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	s := q.suspects[key]
+	s := q.records[key]
 	if s == nil || s.expired(now) {
-		if len(q.suspects) >= maxSuspects {
+		if len(q.records) >= maxSuspects {
 			q.evict(now)
 		}
 		s = &suspect{}
-		q.suspects[key] = s
-		q.size.Store(int64(len(q.suspects)))
+		q.records[key] = s
+		q.size.Store(int64(len(q.records)))
 	}
 	if dispatched.After(s.last) {
 		s.crashes, s.last = s.crashes+1, now
@@ -81,18 +81,23 @@ func (q *quarantine) accuse(body *digest, dispatched time.Time) {
 
 // evict makes room, giving up the least suspect first.
 func (q *quarantine) evict(now time.Time) {
-	for crashes := 0; len(q.suspects) >= maxSuspects; crashes++ {
-		maps.DeleteFunc(q.suspects, func(_ uint64, s *suspect) bool { return s.crashes <= crashes || s.expired(now) })
+	for crashes := 0; len(q.records) >= maxSuspects; crashes++ {
+		maps.DeleteFunc(q.records, func(_ uint64, s *suspect) bool { return s.crashes <= crashes || s.expired(now) })
 	}
 }
 
+// suspects reports whether anything has gone down under the body.
+func (q *quarantine) suspects(body *digest) bool { return q.crashes(body) > 0 }
+
 // holds reports whether the body has spent its budget.
-func (q *quarantine) holds(body *digest) (held bool) {
+func (q *quarantine) holds(body *digest) bool { return q.crashes(body) >= q.budget }
+
+func (q *quarantine) crashes(body *digest) (crashes int) {
 	q.visit(body, func(s *suspect) bool {
-		held = s.crashes >= q.budget
+		crashes = s.crashes
 		return true
 	})
-	return held
+	return crashes
 }
 
 // acquit forgets a body that has been served.
@@ -107,9 +112,9 @@ func (q *quarantine) visit(body *digest, keep func(*suspect) bool) {
 	key := body.key()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if s := q.suspects[key]; s != nil && (s.expired(time.Now()) || !keep(s)) {
-		delete(q.suspects, key)
-		q.size.Store(int64(len(q.suspects)))
+	if s := q.records[key]; s != nil && (s.expired(time.Now()) || !keep(s)) {
+		delete(q.records, key)
+		q.size.Store(int64(len(q.records)))
 	}
 }
 

@@ -102,6 +102,8 @@ type Request struct {
 	Headers []Header `msg:"headers,omitempty"`
 	// Model is the name that the router resolved, which seeds the prefix hashes.
 	Model string `msg:"model,omitempty"`
+	// Owner names the API key that alone may read a response that the request stores.
+	Owner string `msg:"owner,omitempty"`
 	// Limit is the fleet limit that the request was admitted under.
 	Limit int `msg:"limit"`
 	// Work is what the router booked. The worker shows it to the other routers.

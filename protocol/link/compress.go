@@ -36,7 +36,7 @@ func compress(data []byte) ([]byte, byte) {
 	return encoder().EncodeAll(data, make([]byte, 0, len(data)/2)), encodingZstd
 }
 
-func decode(data []byte, encoding byte, limit int) ([]byte, error) {
+func decode(data []byte, encoding byte, admit func(size uint64) error) ([]byte, error) {
 	if encoding == encodingPlain {
 		return data, nil
 	}
@@ -44,8 +44,8 @@ func decode(data []byte, encoding byte, limit int) ([]byte, error) {
 	if encoding != encodingZstd || header.Decode(data) != nil || !header.HasFCS {
 		return nil, errMalformed
 	}
-	if header.FrameContentSize > uint64(limit) {
-		return nil, fmt.Errorf("a message of %d bytes is over the link's limit of %d", header.FrameContentSize, limit)
+	if err := admit(header.FrameContentSize); err != nil {
+		return nil, err
 	}
 	plain, err := decoder().DecodeAll(data, make([]byte, 0, header.FrameContentSize))
 	if err != nil {

@@ -90,7 +90,7 @@ func TestOnlyWhatShrinksIsCompressed(t *testing.T) {
 	if encoding != encodingZstd || len(small) > len(text)/10 {
 		t.Errorf("text became %d bytes in encoding %d", len(small), encoding)
 	}
-	if _, err := decode(small, encoding, len(text)-1); err == nil {
+	if _, err := decode(small, encoding, (&Stream{conn: newConn(Config{MaxMessage: len(text) - 1}, nil)}).admit); err == nil {
 		t.Error("a message grew past the limit")
 	}
 }

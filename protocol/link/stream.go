@@ -15,6 +15,10 @@ const keptBuffer = 8 << 10
 // Stream is an ordered exchange of messages in both directions. One goroutine
 // may send while another receives; any may close it.
 type Stream struct {
+	// Reserve, if the reader sets it, is asked before memory is taken for a message
+	// of several frames. Its error is Receive's.
+	Reserve func(bytes int) error
+
 	conn *Conn
 	id   uint64
 
@@ -115,13 +119,12 @@ func (s *Stream) Receive() (protocol.Kind, []byte, error) {
 func (s *Stream) Buffered() bool { return len(s.unread) > 0 }
 
 func (s *Stream) assemble(encoding byte, sizeField []byte) ([]byte, error) {
-	limit := s.conn.config.MaxMessage
 	size, width := binary.Uvarint(sizeField)
 	if width <= 0 {
 		return nil, errMalformed
 	}
-	if size > uint64(limit) {
-		return nil, fmt.Errorf("a message of %d bytes is over the link's limit of %d", size, limit)
+	if err := s.admit(size); err != nil {
+		return nil, err
 	}
 	data := make([]byte, 0, size)
 	for len(data) < int(size) {
@@ -134,7 +137,18 @@ func (s *Stream) assemble(encoding byte, sizeField []byte) ([]byte, error) {
 		}
 		data = append(data, f.payload...)
 	}
-	return decode(data, encoding, limit)
+	return decode(data, encoding, s.admit)
+}
+
+// admit returns why no buffer of this size may be made.
+func (s *Stream) admit(size uint64) error {
+	if limit := s.conn.config.MaxMessage; size > uint64(limit) {
+		return fmt.Errorf("a message of %d bytes is over the link's limit of %d", size, limit)
+	}
+	if s.Reserve == nil {
+		return nil
+	}
+	return s.Reserve(int(size))
 }
 
 func (s *Stream) nextFrame() (f frame, err error) {

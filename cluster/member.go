@@ -8,6 +8,8 @@ import (
 	"math"
 	"net/netip"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/hashicorp/memberlist"
 )
@@ -33,6 +35,8 @@ type Member struct {
 	Protocol int
 	// LinkAddr is the ip:port of a worker's link. It is empty for a router.
 	LinkAddr string
+	// LinkKey is the public key of a worker's link. It is zero without a secret.
+	LinkKey [32]byte
 }
 
 // NewStartID returns a random id for this run of the process.
@@ -44,6 +48,11 @@ func NewStartID() string {
 // needs no new version, because readers ignore what they do not know.
 const recordVersion = 1
 
+const (
+	maxNameLength    = 300
+	maxStartIDLength = 64
+)
+
 // record is what a member gossips about itself. It holds no IP address: the
 // link shares the one that memberlist advertises.
 type record struct {
@@ -53,6 +62,7 @@ type record struct {
 	StartID  string `json:"start_id"`
 	Protocol int    `json:"protocol"`
 	LinkPort int    `json:"link_port,omitempty"`
+	LinkKey  []byte `json:"link_key,omitempty"`
 }
 
 func (r record) validate() error {
@@ -60,13 +70,22 @@ func (r record) validate() error {
 	case r.Version != recordVersion:
 		return fmt.Errorf("record version is %d, and this release reads %d", r.Version, recordVersion)
 	case r.Role != RoleRouter && r.Role != RoleWorker:
-		return fmt.Errorf("unknown role %q", r.Role)
-	case r.StartID == "":
-		return errors.New("no start id")
+		return fmt.Errorf("unknown role %.40q", r.Role)
+	case !isText(r.Name, maxNameLength):
+		return fmt.Errorf("--name %.40q is not 1 to %d bytes of printable UTF-8", r.Name, maxNameLength)
+	case !isText(r.StartID, maxStartIDLength):
+		return errors.New("the start id is missing, too long or not printable")
+	case len(r.LinkKey) != 0 && len(r.LinkKey) != len(Member{}.LinkKey):
+		return fmt.Errorf("the link key has %d bytes", len(r.LinkKey))
 	case r.Role == RoleWorker && (r.LinkPort < 1 || r.LinkPort > math.MaxUint16):
 		return fmt.Errorf("link port %d is out of range", r.LinkPort)
 	}
 	return nil
+}
+
+// isText reports whether s can go into a log line, a header and a metric label as it is.
+func isText(s string, maxLength int) bool {
+	return s != "" && len(s) <= maxLength && utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) })
 }
 
 // encode refuses a record that is too long, on which memberlist would panic.
@@ -99,6 +118,7 @@ func decodeMember(meta []byte, ip netip.Addr) (Member, error) {
 	m := Member{Name: r.Name, Role: r.Role, StartID: r.StartID, Protocol: r.Protocol}
 	if r.Role == RoleWorker {
 		m.LinkAddr = netip.AddrPortFrom(ip, uint16(r.LinkPort)).String()
+		copy(m.LinkKey[:], r.LinkKey)
 	}
 	return m, nil
 }

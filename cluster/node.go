@@ -33,9 +33,12 @@ type Config struct {
 	Protocol int
 	// LinkPort is the port of a worker's link, on the advertised address.
 	LinkPort int
+	// LinkKey is the public key of that link.
+	LinkKey [32]byte
 
 	// ClusterName keeps fleets apart: nodes with different names never meet.
 	ClusterName string
+	Security    Security
 	// Address comes from ResolveAddress.
 	Address Address
 	// Port is the gossip port, TCP and UDP. Zero picks a free one.
@@ -76,10 +79,7 @@ func Join(cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	meta, err := record{
-		Version: recordVersion, Name: cfg.Name, Role: cfg.Role,
-		StartID: cfg.StartID, Protocol: cfg.Protocol, LinkPort: cfg.LinkPort,
-	}.encode()
+	meta, err := cfg.record().encode()
 	if err != nil {
 		return nil, err
 	}
@@ -99,9 +99,11 @@ func Join(cfg Config) (*Node, error) {
 		log:    log,
 	}
 
+	keyring, followSecrets := newKeyring(cfg.Security.Secrets)
 	conf := gossipTimers()
 	conf.Name = name
 	conf.Label = cfg.ClusterName
+	conf.Keyring = keyring
 	conf.Transport = transport
 	conf.AdvertiseAddr, conf.AdvertisePort = n.addr.Addr().String(), int(n.addr.Port())
 	conf.Delegate = metaDelegate(meta)
@@ -126,6 +128,7 @@ func Join(cfg Config) (*Node, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { r.run(ctx) })
+	running.Go(func() { followSecrets(ctx) })
 	running.Go(func() { n.roster.logUnreadable(ctx, log) })
 	n.stopTasks = func() {
 		cancel()
@@ -145,7 +148,15 @@ func (cfg Config) validate() error {
 	case len(cfg.ClusterName) > memberlist.LabelMaxSize:
 		return fmt.Errorf("--cluster-name is longer than %d bytes", memberlist.LabelMaxSize)
 	}
-	return nil
+	return cfg.Security.Permit(cfg.Address)
+}
+
+func (cfg Config) record() record {
+	r := record{Version: recordVersion, Name: cfg.Name, Role: cfg.Role, StartID: cfg.StartID, Protocol: cfg.Protocol, LinkPort: cfg.LinkPort}
+	if cfg.LinkKey != [32]byte{} {
+		r.LinkKey = cfg.LinkKey[:]
+	}
+	return r
 }
 
 // gossipTimers drops a dead node in 3 to 5 s. They are twice as fast as

@@ -24,10 +24,10 @@ func TestRouterAndWorkersSeeEachOther(t *testing.T) {
 	a.awaitMembers(t, "b", "router")
 	b.awaitMembers(t, "a", "router")
 
-	if got, want := router.Members()[0], (Member{"a", RoleWorker, aCfg.StartID, 1, "127.0.0.1:5555"}); got != want {
+	if got, want := router.Members()[0], (Member{"a", RoleWorker, aCfg.StartID, 1, "127.0.0.1:5555", [32]byte{}}); got != want {
 		t.Errorf("the router sees %+v, want %+v", got, want)
 	}
-	if got, want := a.Members()[1], (Member{"router", RoleRouter, routerCfg.StartID, 1, ""}); got != want {
+	if got, want := a.Members()[1], (Member{"router", RoleRouter, routerCfg.StartID, 1, "", [32]byte{}}); got != want {
 		t.Errorf("the worker sees %+v, want %+v", got, want)
 	}
 }

@@ -36,6 +36,7 @@ type Config struct {
 	ClusterHost     string
 	AdvertiseHost   string
 	GossipPort      int
+	Security        cluster.Security
 	LinkCompression string // auto, always or never
 
 	MaxModelLen       int // 0 for no cap
@@ -120,7 +121,7 @@ func join(ctx context.Context, config Config, startID string, registry prometheu
 	}
 	return cluster.Join(cluster.Config{
 		Name: "router", Role: cluster.RoleRouter, StartID: startID, Protocol: protocol.Version, ClusterName: config.ClusterName,
-		Address: address, Port: config.GossipPort, Seeds: config.Seeds, Logger: config.Logger, Registerer: registry,
+		Address: address, Port: config.GossipPort, Seeds: config.Seeds, Security: config.Security, Logger: config.Logger, Registerer: registry,
 	})
 }
 
@@ -132,6 +133,7 @@ func newDispatcher(config Config, startID string, registry prometheus.Registerer
 	workers := fleet.New(fleet.Config{
 		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen},
 		Compression: fleet.Compression(config.LinkCompression), Balancer: balancer, Registry: registry, Logger: config.Logger,
+		LinkKeys: config.Security.LinkKeys(),
 		OnView:   func(view *fleet.View) { trackSeries(collector, view) },
 		OnChange: waiting.Wake,
 	})

@@ -8,6 +8,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"flotilla/cluster"
 	"flotilla/worker/internal/launch"
 )
 
@@ -33,6 +34,7 @@ type Config struct {
 	ClusterName   string
 	ClusterHost   string
 	AdvertiseHost string
+	Security      cluster.Security
 	// GossipPort and LinkPort are 0 for free ones. Each rank adds its number.
 	GossipPort int
 	LinkPort   int

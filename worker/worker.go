@@ -63,16 +63,19 @@ func (w *worker) join(address cluster.Address, rank int) (err error) {
 	if linkPort > math.MaxUint16 {
 		return fmt.Errorf("--link-port %d leaves no port for rank %d", w.config.LinkPort, rank)
 	}
+	if err := w.config.Security.Permit(address); err != nil {
+		return err
+	}
 	startID := cluster.NewStartID()
 	w.listener, err = link.Listen(netip.AddrPortFrom(address.Bind, uint16(linkPort)), link.Config{
-		StartID: startID, Window: requestWindow, MaxMessage: maxRequest,
+		StartID: startID, Window: requestWindow, MaxMessage: maxRequest, Keys: w.config.Security.LinkKeys(),
 	}, w.serve)
 	if err != nil {
 		return fmt.Errorf("%w; choose another --link-port or --cluster-host", err)
 	}
 	w.node, err = cluster.Join(cluster.Config{
 		Name: w.name, Role: cluster.RoleWorker, StartID: startID, Protocol: protocol.Version,
-		LinkPort: int(w.listener.Addr().Port()), ClusterName: w.config.ClusterName,
+		LinkPort: int(w.listener.Addr().Port()), LinkKey: w.listener.PublicKey(), ClusterName: w.config.ClusterName, Security: w.config.Security,
 		Address: address, Port: gossipPort, Seeds: w.config.Seeds, Linked: w.listener.Linked, Logger: w.log,
 	})
 	if err != nil {

@@ -24,6 +24,7 @@ type routerCmd struct {
 	AdvertiseHost   string   `group:"Fleet" help:"Address that others reach this router at, if not --cluster-host."`
 	GossipPort      uint16   `group:"Fleet" default:"7946" help:"Port of gossip, TCP and UDP."`
 	LinkCompression string   `group:"Fleet" default:"auto" enum:"auto,always,never" help:"When to compress large bodies on links: auto (except on loopback), always or never."`
+	secretFlags     `group:"Fleet"`
 
 	MaxModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Hold the fleet limit at or below this."`
 	MinModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Exclude workers whose limit is under this, so that they cannot shrink the fleet's."`
@@ -56,7 +57,7 @@ func (c *routerCmd) Help() string {
 
 Example:
 
-    flotilla router --host 0.0.0.0 --cluster-host 10.0.0.5`
+    flotilla router --host 0.0.0.0 --cluster-host 10.0.0.5 --cluster-secret-file /etc/flotilla/secret`
 }
 
 func (c *routerCmd) Validate() error {
@@ -78,6 +79,11 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return fmt.Errorf("--custom-histogram-buckets: %w", err)
 	}
+	security, stopWatching, err := c.security(log)
+	if err != nil {
+		return err
+	}
+	defer stopWatching()
 	tracer, stopTracing, err := c.Start(ctx, "flotilla-router", log)
 	if err != nil {
 		return err
@@ -86,7 +92,7 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
 	return router.Run(ctx, router.Config{
 		Host: c.Host, Port: int(c.Port), AdminHost: c.AdminHost, AdminPort: int(c.AdminPort),
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
-		GossipPort: int(c.GossipPort), LinkCompression: c.LinkCompression,
+		GossipPort: int(c.GossipPort), LinkCompression: c.LinkCompression, Security: security,
 		MaxModelLen: c.MaxModelLen, MinModelLen: c.MinModelLen, AllowRoutes: c.AllowRoute, MaxPayloadSize: c.MaxPayloadSize,
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},
 		ForceIncludeUsage: c.EnableForceIncludeUsage, KeepAliveInterval: c.SSEKeepAliveInterval, DrainTimeout: c.DrainTimeout,

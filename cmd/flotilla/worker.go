@@ -35,6 +35,7 @@ type workerCmd struct {
 	AdvertiseHost string   `group:"Fleet" help:"Address that routers reach this worker at, if not --cluster-host."`
 	GossipPort    uint16   `group:"Fleet" placeholder:"PORT" help:"Port of gossip, TCP and UDP. Default: a free one."`
 	LinkPort      uint16   `group:"Fleet" placeholder:"PORT" help:"Port that routers connect to. Default: a free one."`
+	secretFlags   `group:"Fleet"`
 }
 
 func (c *workerCmd) Help() string {
@@ -50,13 +51,18 @@ Examples:
 func (c *workerCmd) Validate() error { return c.config(nil).Validate() }
 
 func (c *workerCmd) Run(ctx context.Context, log *slog.Logger) error {
+	security, stopWatching, err := c.security(log)
+	if err != nil {
+		return err
+	}
+	defer stopWatching()
 	tracer, stopTracing, err := c.Start(ctx, "flotilla-worker", log)
 	if err != nil {
 		return err
 	}
 	defer stopTracing()
 	config := c.config(log)
-	config.Tracer = tracer
+	config.Tracer, config.Security = tracer, security
 	return worker.Run(ctx, *config)
 }
 

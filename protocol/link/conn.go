@@ -49,6 +49,14 @@ type Config struct {
 	Compress bool
 	// OnMalformed, if set, is told of each batch that could not be read. It must not block.
 	OnMalformed func()
+
+	// Keys, if set, encrypt the link with CURVE and keep out peers that hold none of them.
+	Keys Keys
+	// ListenerKey is the public key of the listener to dial. Only Dial with Keys reads it.
+	ListenerKey PublicKey
+	// OnRefused, if set, is told of each peer that is turned away for its handshake,
+	// its keys or its protocol version. It must not block.
+	OnRefused func(error)
 }
 
 // Conn is a connection that carries streams.
@@ -59,6 +67,7 @@ type Conn struct {
 	accept   func(*Stream) // takes the streams that the peer opens; nil on the dialling side
 	greeted  chan struct{} // closed once peer is set
 	peer     hello
+	guard    *guard // nil without keys
 
 	ctx         context.Context
 	cancel      context.CancelCauseFunc
@@ -71,6 +80,8 @@ type Conn struct {
 	lastID  uint64
 	batches [][]byte // frames to send
 	spare   []byte
+	// peerProofs are the latest that the peer sent, for guard.
+	peerProofs []byte
 }
 
 func newConn(config Config, schedule func(*Conn)) *Conn {
@@ -136,7 +147,7 @@ func (c *Conn) signal(typ frameType, payload []byte) {
 func (c *Conn) sayHello() {
 	c.signal(frameHello, hello{
 		Version: protocol.Version, OldestVersion: protocol.OldestVersion,
-		StartID: c.config.StartID, Window: c.config.Window, Compress: c.config.Compress,
+		StartID: c.config.StartID, Window: c.config.Window, Compress: c.config.Compress, Proofs: c.guard.proofs(),
 	}.encode())
 }
 
@@ -159,7 +170,8 @@ func (c *Conn) flush(send func(peer string, batch []byte) error) error {
 	return nil
 }
 
-// beat sends a heartbeat, or ends the connection if the peer has sent none.
+// beat sends a heartbeat, or ends the connection if the peer has sent none or its keys
+// are no longer accepted.
 func (c *Conn) beat() {
 	if c.silentBeats.Add(1) > maxSilentBeats {
 		// A listener cannot hang up, and a peer that was only frozen should learn at once.
@@ -167,5 +179,10 @@ func (c *Conn) beat() {
 		c.fail(ErrSilent)
 		return
 	}
-	c.signal(framePing, nil)
+	if !c.vouched() {
+		c.signal(frameGoodbye, []byte(ErrSecret.Error()))
+		c.turnAway(ErrSecret)
+		return
+	}
+	c.signal(framePing, c.guard.proofs())
 }

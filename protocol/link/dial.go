@@ -11,7 +11,7 @@ import (
 )
 
 // dialEvents each mean that the connection is gone or will not come.
-const dialEvents = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED
+const dialEvents = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED | handshakeFailures
 
 // Dial connects to a listener and waits for its hello.
 func Dial(ctx context.Context, addr netip.AddrPort, config Config) (*Conn, error) {
@@ -20,6 +20,10 @@ func Dial(ctx context.Context, addr netip.AddrPort, config Config) (*Conn, error
 		return nil, err
 	}
 	conn := newConn(config, socket.schedule)
+	if conn.guard, err = secureDialler(socket.zmq, config.Keys, config.ListenerKey); err != nil {
+		socket.close()
+		return nil, err
+	}
 	lost := make(chan zmq.Event, 1)
 	stopMonitor, err := socket.monitor(dialEvents, func(event zmq.Event) {
 		select {
@@ -72,13 +76,21 @@ func watchDialled(conn *Conn, socket *socket, lost <-chan zmq.Event) {
 			conn.beat()
 		case event := <-lost:
 			socket.do(func() {}) // deliver the peer's last words first
-			if event == zmq.EVENT_DISCONNECTED {
-				conn.fail(errors.New("connection lost"))
-			} else {
-				conn.fail(errors.New("connection refused"))
-			}
+			conn.fail(causeOf(event))
 		}
 	}
+}
+
+func causeOf(event zmq.Event) error {
+	switch event {
+	case zmq.EVENT_DISCONNECTED:
+		return errors.New("connection lost")
+	case zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+		return fmt.Errorf("%w: the dialler's first is not accepted", ErrSecret)
+	case zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL:
+		return errors.New("the handshake failed")
+	}
+	return errors.New("connection refused")
 }
 
 // Close ends a dialled connection and waits until its socket is released.

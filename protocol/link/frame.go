@@ -21,7 +21,7 @@ type frameType byte
 
 const (
 	frameHello    frameType = 1 // JSON of a hello; the first frame in each direction
-	framePing     frameType = 2
+	framePing     frameType = 2 // the sender's proofs of its keys, or nothing
 	frameGoodbye  frameType = 3 // the reason, as text; the last frame
 	frameOpen     frameType = 4
 	frameClose    frameType = 5

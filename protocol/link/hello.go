@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 
 	"flotilla/protocol"
 )
@@ -20,7 +21,12 @@ type hello struct {
 	Window int `json:"window"`
 	// Compress asks the receiver to compress large messages.
 	Compress bool `json:"compress,omitempty"`
+	// Proofs show which keys the sender holds.
+	Proofs []byte `json:"proofs,omitempty"`
 }
+
+// validStartID keeps a peer's start id fit for logs and labels.
+var validStartID = regexp.MustCompile(`^[[:graph:]]{1,64}$`)
 
 func (h hello) encode() []byte {
 	text, _ := json.Marshal(h) // strings and numbers always encode
@@ -36,5 +42,22 @@ func decodeHello(payload []byte) (hello, error) {
 		return hello{}, fmt.Errorf("%w: the peer speaks %d to %d and this process %d to %d; upgrade the older one, a release at a time",
 			ErrVersion, h.OldestVersion, h.Version, protocol.OldestVersion, protocol.Version)
 	}
+	if !validStartID.MatchString(h.StartID) {
+		return hello{}, errMalformed
+	}
 	return h, nil
+}
+
+// receiveHello takes the peer's first frame. The caller holds mu.
+func (c *Conn) receiveHello(payload []byte) error {
+	h, err := decodeHello(payload)
+	if err != nil {
+		return err
+	}
+	if !c.guard.accepts(h.Proofs) {
+		return ErrSecret
+	}
+	c.peer, c.peerProofs = h, h.Proofs
+	close(c.greeted)
+	return nil
 }

@@ -16,7 +16,9 @@ import (
 	"flotilla/protocol"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("flotilla/protocol/link.answerZAP"))
+}
 
 var loopback = netip.MustParseAddrPort("127.0.0.1:0")
 

@@ -30,6 +30,7 @@ type Listener struct {
 	config      Config
 	handler     Handler
 	socket      *socket
+	guard       *guard // nil without keys
 	addr        netip.AddrPort
 	stopMonitor func()
 	stop        chan struct{}
@@ -47,17 +48,20 @@ func Listen(addr netip.AddrPort, config Config, handler Handler) (*Listener, err
 		return nil, err
 	}
 	l := &Listener{config: config, handler: handler, socket: socket, stop: make(chan struct{}), conns: map[string]*Conn{}}
-	// The event does not say who left, but a send to that peer fails.
-	if l.stopMonitor, err = socket.monitor(zmq.EVENT_DISCONNECTED, func(zmq.Event) { l.pingAll() }); err != nil {
+	if l.stopMonitor, err = socket.monitor(zmq.EVENT_DISCONNECTED|handshakeFailures, l.notice); err != nil {
 		socket.close()
 		return nil, err
 	}
-	if err = l.bind(addr); err == nil {
+	if l.guard, err = secureListener(socket.zmq, config.Keys); err == nil {
+		err = l.bind(addr)
+	}
+	if err == nil {
 		err = socket.start(l.receive)
 	}
 	if err != nil {
 		l.stopMonitor()
 		socket.close()
+		l.guard.dismiss()
 		return nil, fmt.Errorf("listen on %s: %w", addr, err)
 	}
 	socket.startSending()
@@ -111,6 +115,7 @@ func (l *Listener) Close() {
 	l.beating.Wait()
 	l.stopMonitor()
 	l.socket.close()
+	l.guard.dismiss()
 	for _, conn := range l.liveConns() {
 		conn.fail(ErrClosed)
 	}
@@ -123,7 +128,7 @@ func (l *Listener) receive(identity string, batch []byte) {
 	// Frames from a peer that was given up on go unanswered, so it gives up too.
 	if conn == nil && len(batch) > 0 && frameType(batch[0]) == frameHello && len(l.conns) < maxPeers {
 		conn = newConn(l.config, l.socket.schedule)
-		conn.identity, conn.accept = identity, l.serve
+		conn.identity, conn.accept, conn.guard = identity, l.serve, l.guard
 		conn.sayHello()
 		l.conns[identity] = conn
 	}
@@ -149,6 +154,14 @@ func (l *Listener) liveConns() []*Conn {
 	defer l.mu.Unlock()
 	maps.DeleteFunc(l.conns, func(_ string, c *Conn) bool { return c.Err() != nil })
 	return slices.Collect(maps.Values(l.conns))
+}
+
+func (l *Listener) notice(event zmq.Event) {
+	if event == zmq.EVENT_DISCONNECTED {
+		l.pingAll() // the event does not say who left, but a send to that peer fails
+	} else if l.config.OnRefused != nil {
+		l.config.OnRefused(causeOf(event))
+	}
 }
 
 func (l *Listener) pingAll() {

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,7 +14,9 @@ import (
 // have lost a frame in it.
 func (c *Conn) receive(batch []byte) {
 	c.silentBeats.Store(0)
-	if err := c.receiveFrames(batch); err != nil {
+	if err := c.receiveFrames(batch); errors.Is(err, ErrSecret) || errors.Is(err, ErrVersion) {
+		c.turnAway(err)
+	} else if err != nil {
 		if errors.Is(err, errMalformed) && c.config.OnMalformed != nil {
 			c.config.OnMalformed()
 		}
@@ -37,21 +40,20 @@ func (c *Conn) receiveFrames(batch []byte) error {
 	return nil
 }
 
-func (c *Conn) receiveFrame(f frame, raw []byte) (err error) {
+func (c *Conn) receiveFrame(f frame, raw []byte) error {
 	if c.peer.Window == 0 {
 		if f.typ != frameHello {
 			return errMalformed
 		}
-		if c.peer, err = decodeHello(f.payload); err == nil {
-			close(c.greeted)
-		}
-		return err
+		return c.receiveHello(f.payload)
 	}
 	// Frames for a stream that this side has closed are still under way; they are dropped.
 	stream := c.streams[f.stream]
 	switch {
 	case f.typ == frameGoodbye:
 		return fmt.Errorf("%w: %.200q", ErrGoodbye, f.payload)
+	case f.typ == framePing && len(f.payload) > 0:
+		c.peerProofs = bytes.Clone(f.payload)
 	case f.typ == frameOpen:
 		return c.receiveOpen(f.stream)
 	case stream == nil:

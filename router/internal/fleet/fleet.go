@@ -16,6 +16,7 @@ import (
 
 	"flotilla/cluster"
 	"flotilla/protocol"
+	"flotilla/protocol/link"
 	"flotilla/router/internal/balance"
 )
 
@@ -28,7 +29,9 @@ type Config struct {
 	Bounds  Bounds
 	// Compression says when large messages to and from a worker are compressed.
 	Compression Compression
-	Balancer    *balance.Balancer
+	// LinkKeys is nil without a cluster secret.
+	LinkKeys link.Keys
+	Balancer *balance.Balancer
 	// OnView is given each view, in order, before requests can see it.
 	OnView func(*View)
 	// OnChange is called after a worker may have become free: on a new view, or a new load.
@@ -57,6 +60,7 @@ type Fleet struct {
 // peer is the changing state behind a Worker. Fleet.mu guards it.
 type peer struct {
 	Worker
+	linkKey  link.PublicKey
 	order    int  // a later life has a higher one
 	gossiped bool // gossip lists it
 	stop     context.CancelFunc
@@ -104,7 +108,7 @@ func (f *Fleet) discover(ctx context.Context, member cluster.Member, links *sync
 	p := f.peers[member.StartID]
 	if p == nil {
 		f.discovery++
-		p = &peer{order: f.discovery, Worker: Worker{
+		p = &peer{order: f.discovery, linkKey: member.LinkKey, Worker: Worker{
 			Name: member.Name, StartID: member.StartID, Addr: member.LinkAddr,
 			Status: protocol.Status{State: protocol.StateStarting}, Account: f.config.Balancer.NewAccount(member.Name),
 		}}

@@ -70,10 +70,13 @@ func (f *Fleet) dial(ctx context.Context, p *peer) (*link.Conn, error) {
 	conn, err := link.Dial(ctx, addr, link.Config{
 		StartID: f.config.StartID, Window: replyWindow, MaxMessage: maxMessage, OnMalformed: f.counters.malformed.Inc,
 		Compress: mode == CompressAlways || mode == CompressAuto && !addr.Addr().IsLoopback(),
+		Keys:     f.config.LinkKeys, ListenerKey: p.linkKey,
 	})
 	switch {
 	case errors.Is(err, link.ErrVersion):
 		return nil, err
+	case errors.Is(err, link.ErrSecret):
+		return nil, fmt.Errorf("%w; give the worker this router's first --cluster-secret", err)
 	case err != nil:
 		return nil, fmt.Errorf("no link to %s: %w; if the worker is running, check its --advertise-host and that its --link-port is open", addr, err)
 	case conn.PeerID() != p.StartID:

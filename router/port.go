@@ -2,12 +2,23 @@ package router
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"strconv"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	headerTimeout = 30 * time.Second
+	// maxUnsent is how much the kernel queues for a client that does not read.
+	// Its own bound is megabytes for each, which count against a container's memory.
+	maxUnsent = 64 << 10
 )
 
 // port is one of the router's HTTP listeners.
@@ -18,27 +29,51 @@ type port struct {
 }
 
 // listen binds the port. flags names what to change if that fails.
-func listen(host string, number int, flags string, log *slog.Logger) (*port, error) {
-	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(number)))
+func listen(ctx context.Context, config Config, host string, number int, flags string) (*port, error) {
+	binding := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
+		return socket.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) // connections inherit it, where it exists
+		})
+	}}
+	binding.SetMultipathTCP(false) // which older kernels have without that option
+	listener, err := binding.Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(number)))
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another %s", err, flags)
 	}
-	// A request has no total time limit, because an answer can take any time.
-	return &port{listener: listener, log: log, server: &http.Server{
-		ReadHeaderTimeout: 30 * time.Second,
+	// There is no WriteTimeout, because an answer can take any time.
+	server := &http.Server{
+		ReadHeaderTimeout: min(headerTimeout, config.ReadTimeout),
+		ReadTimeout:       config.ReadTimeout,
 		// Longer than a load balancer keeps an idle connection, so that it closes first.
 		IdleTimeout: 11 * time.Minute,
-		ErrorLog:    slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}}, nil
+		// The API refuses at half of this, and can then name the flag.
+		MaxHeaderBytes: 2 * config.MaxHeaderSize,
+		Protocols:      &http.Protocols{},
+		HTTP2:          &http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReadFrameSize: 64 << 10, WriteByteTimeout: config.WriteTimeout},
+		// What it logs is the doing of clients, such as a failed handshake, or a panic.
+		ErrorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	return &port{listener: listener, server: server, log: config.Logger}, nil
 }
 
 func (p *port) addr() string { return p.listener.Addr().String() }
 
-// serve starts serving. The channel gets the error that ends it.
-func (p *port) serve(handler http.Handler) <-chan error {
-	p.server.Handler = handler
+func (p *port) isLoopback() bool { return p.listener.Addr().(*net.TCPAddr).IP.IsLoopback() }
+
+// serve starts serving, with TLS unless secure is nil. The channel gets the error that ends it.
+func (p *port) serve(handler http.Handler, secure *tls.Config) <-chan error {
+	p.server.Handler, p.server.TLSConfig = handler, secure
 	ended := make(chan error, 1)
-	go func() { ended <- p.server.Serve(p.listener) }()
+	go func() {
+		if secure != nil {
+			ended <- p.server.ServeTLS(p.listener, "", "")
+		} else {
+			ended <- p.server.Serve(p.listener)
+		}
+	}()
 	return ended
 }
 

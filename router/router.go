@@ -18,6 +18,7 @@ import (
 	"flotilla/router/internal/admin"
 	"flotilla/router/internal/api"
 	"flotilla/router/internal/balance"
+	"flotilla/router/internal/budget"
 	"flotilla/router/internal/dispatch"
 	"flotilla/router/internal/fleet"
 	"flotilla/router/internal/queue"
@@ -31,6 +32,21 @@ type Config struct {
 	AdminHost string
 	AdminPort int
 
+	APIKeys        []string
+	APIKeyFile     string
+	AdminKeys      []string
+	CertFile       string // "" for no TLS
+	KeyFile        string
+	AllowedOrigins []string
+	Profiling      bool
+
+	MaxPayloadSize int64
+	MaxHeaderSize  int
+	MaxSequences   int
+	MaxHeldBytes   int64
+	ReadTimeout    time.Duration
+	WriteTimeout   time.Duration // 0 for none
+
 	Seeds           []string
 	ClusterName     string
 	ClusterHost     string
@@ -42,7 +58,6 @@ type Config struct {
 	MaxModelLen       int // 0 for no cap
 	MinModelLen       int
 	AllowRoutes       []string
-	MaxPayloadSize    int64
 	Shown             metrics.Shown
 	ForceIncludeUsage bool
 	KeepAliveInterval time.Duration
@@ -70,12 +85,16 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	apiPort, err := listen(config.Host, config.Port, "--host or --port", log)
+	credentials, err := loadCredentials(config)
+	if err != nil {
+		return err
+	}
+	apiPort, err := listen(ctx, config, config.Host, config.Port, "--host or --port")
 	if err != nil {
 		return err
 	}
 	defer apiPort.close()
-	adminPort, err := listen(config.AdminHost, config.AdminPort, "--admin-host or --admin-port", log)
+	adminPort, err := listen(ctx, config, config.AdminHost, config.AdminPort, "--admin-host or --admin-port")
 	if err != nil {
 		return err
 	}
@@ -95,18 +114,27 @@ func Run(ctx context.Context, config Config) error {
 	following, stopFollowing := context.WithCancel(context.WithoutCancel(ctx))
 	var follower sync.WaitGroup
 	follower.Go(func() { dispatcher.Fleet.Run(following, node) })
+	credentials.follow(following, &follower, log)
 	defer follower.Wait()
 	defer stopFollowing()
 
 	handler := api.New(api.Config{
 		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, Registry: registry, Logger: log, Tracer: config.Tracer,
-		AllowedRoutes: allowedRoutes, MaxPayloadSize: config.MaxPayloadSize, Shown: config.Shown,
+		Keys: credentials.apiKeys, Budget: budget.New(config.MaxHeldBytes), MaxPayloadSize: config.MaxPayloadSize,
+		MaxHeaderSize: config.MaxHeaderSize, ReadTimeout: config.ReadTimeout, WriteTimeout: config.WriteTimeout,
+		AllowedRoutes: allowedRoutes, Shown: config.Shown,
 		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
 	})
-	log.Info("listening", "api", apiPort.addr(), "admin", adminPort.addr(), "gossip", node.Addr())
+	adminHandler := admin.New(admin.Config{
+		Fleet: dispatcher.Fleet, Gatherer: registry, Keys: credentials.adminKeys, Loopback: adminPort.isLoopback(), Profiling: config.Profiling,
+	})
+	log.Info("listening", "api", apiPort.addr(), "admin", adminPort.addr(), "gossip", node.Addr(), "max_held_bytes", config.MaxHeldBytes)
+	if !apiPort.isLoopback() && len(credentials.apiKeys()) == 0 {
+		log.Warn("anyone who can reach the API may use it; --api-key closes it")
+	}
 	select {
-	case err = <-apiPort.serve(handler):
-	case err = <-adminPort.serve(admin.New(dispatcher.Fleet, registry)):
+	case err = <-apiPort.serve(api.AllowOrigins(config.AllowedOrigins, handler), credentials.tls()):
+	case err = <-adminPort.serve(adminHandler, nil):
 	case <-ctx.Done():
 		log.Info("draining")
 		apiPort.drain(config.DrainTimeout, func(ctx context.Context) { handler.Drain(ctx, config.DrainDelay) })
@@ -140,7 +168,7 @@ func newDispatcher(config Config, startID string, registry prometheus.Registerer
 	return dispatch.New(dispatch.Config{
 		Fleet: workers, Balancer: balancer, Queue: waiting, Collector: collector, Registry: registry,
 		MaxAttempts: config.MaxAttempts, MaxConcurrent: config.MaxConcurrentRequests, ResumeStreams: config.ResumeStreams,
-		NoWorkerWait: config.NoWorkerTimeout,
+		NoWorkerWait: config.NoWorkerTimeout, MaxSequences: config.MaxSequences,
 	})
 }
 

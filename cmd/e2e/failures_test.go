@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -277,4 +278,28 @@ func TestFrozenWorkersCondemnNoRequest(t *testing.T) {
 		worker.signal(syscall.SIGSTOP)
 	}
 	expect(t, "status", (<-done).status, http.StatusBadGateway)
+}
+
+// A waiter behind the first was never seen to have found the fleet full. So when the
+// workers went away for a moment, all its time in the queue counted as time without them.
+func TestTimeInAFullQueueIsNotTimeWithoutWorkers(t *testing.T) {
+	t.Parallel()
+	const noWorkerTimeout = 4 * time.Second
+	r := startRouter(t, "--max-concurrent-requests", "1", "--no-worker-timeout", noWorkerTimeout.String())
+	e := r.addEngine("a", sim.Config{Instant: true})
+	e.inject(`{"hold":true}`)
+	done := make(chan reply, 3)
+	for range cap(done) {
+		go func() { done <- r.post(chatPath, chat("hi")) }()
+	}
+	await(t, func() error { return differs("waiting", r.scrape().sum("flotilla_requests_waiting"), 2) })
+	queued := time.Now()
+	await(t, func() error { return differs("queued for long", time.Since(queued) > noWorkerTimeout, true) })
+	for _, order := range []string{"cordon", "uncordon"} {
+		expect(t, order, post(t, r.admin+"/workers/a/"+order, "").status, 204)
+	}
+	e.inject(`{}`)
+	for range cap(done) {
+		(<-done).ok(t)
+	}
 }

@@ -67,6 +67,26 @@ func call(ctx context.Context, method, url, body string, headers ...string) (rep
 	return reply{response.StatusCode, response.Header, string(text)}, err
 }
 
+// do makes a request that the others cannot.
+func do(t *testing.T, client *http.Client, request *http.Request) reply {
+	t.Helper()
+	response, err := client.Do(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	return readReply(t, response)
+}
+
+func readReply(t *testing.T, response *http.Response) reply {
+	t.Helper()
+	text, err := io.ReadAll(response.Body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return reply{response.StatusCode, response.Header, string(text)}
+}
+
 // post and get may be called from any goroutine.
 func post(t *testing.T, url, body string, headers ...string) reply {
 	t.Helper()

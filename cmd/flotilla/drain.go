@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -8,14 +9,24 @@ import (
 	"flotilla/protocol"
 )
 
+// adminFlags say how to reach a router's admin port.
+type adminFlags struct {
+	AdminURL string   `name:"admin-url" default:"http://127.0.0.1:29000" help:"Admin port of any router of the fleet."`
+	AdminKey []string `placeholder:"KEY" help:"That router's admin key. Of several, the first is used."`
+}
+
+func (f adminFlags) client() *adminclient.Client {
+	return adminclient.New(f.AdminURL, cmp.Or(f.AdminKey...))
+}
+
 // workerOrder names a worker and the router through which to reach it.
 type workerOrder struct {
-	Worker   string `arg:"" name:"name" help:"The worker's name, as /workers shows it."`
-	AdminURL string `name:"admin-url" default:"http://127.0.0.1:29000" help:"Admin port of any router of the fleet."`
+	Worker string `arg:"" name:"name" help:"The worker's name, as /workers shows it."`
+	adminFlags
 }
 
 func (o workerOrder) give(ctx context.Context, order protocol.Command, wait bool) error {
-	client := adminclient.New(o.AdminURL)
+	client := o.client()
 	if err := client.Order(ctx, o.Worker, order); err != nil || !wait {
 		return err
 	}

@@ -29,14 +29,16 @@ type routerCmd struct {
 	MaxModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Hold the fleet limit at or below this."`
 	MinModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Exclude workers whose limit is under this, so that they cannot shrink the fleet's."`
 	AllowRoute           []string      `group:"Requests" placeholder:"[GET:]PATH" help:"Relay this engine route too. Repeatable."`
-	MaxPayloadSize       int64         `group:"Requests" default:"134217728" help:"Largest request body, in bytes."`
 	SSEKeepAliveInterval time.Duration `group:"Requests" name:"sse-keep-alive-interval" default:"15s" help:"Send a comment on a stream that has been silent this long; 0 never does."`
+
+	accessFlags `group:"Access"`
+	limitFlags  `group:"Limits"`
 
 	Policy string `group:"Routing" default:"auto" enum:"auto,cache_aware,least_prefill,least_load,power_of_two,round_robin,random,consistent_hash" help:"How a worker is chosen: ${enum}. cache_aware is another name for auto."`
 
 	MaxConcurrentRequests int           `group:"Queue" placeholder:"N" help:"Most engine calls that this router has running. Default: as many as the engines take."`
 	QueueSize             int           `group:"Queue" default:"10000" help:"Most requests that wait for a worker. Further ones get 429."`
-	QueueBytes            int64         `group:"Queue" default:"1073741824" help:"Most bytes of request bodies that wait."`
+	QueueBytes            int64         `group:"Queue" placeholder:"BYTES" help:"Most memory that waiting requests hold. Default: 1 GiB, or half of --max-held-bytes if that is less."`
 	QueueTimeout          time.Duration `group:"Queue" default:"10m" help:"How long a request waits for room on a busy fleet before it gets 503."`
 	NoWorkerTimeout       time.Duration `group:"Queue" default:"30s" help:"How long a request waits while no worker is ready for it."`
 
@@ -68,10 +70,8 @@ func (c *routerCmd) Validate() error {
 		return errors.New("--max-attempts must be at least 1")
 	case min(c.QueueSize, c.MaxConcurrentRequests, c.MinModelLen) < 0 || c.QueueBytes < 0 || min(c.QueueTimeout, c.NoWorkerTimeout, c.DrainDelay, c.DrainTimeout, c.SSEKeepAliveInterval) < 0:
 		return errors.New("a size or a time cannot be negative")
-	case c.MaxPayloadSize < 1 || c.MaxPayloadSize > 1<<30:
-		return errors.New("--max-payload-size must be between 1 and 1073741824 bytes")
 	}
-	return nil
+	return c.validate()
 }
 
 func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
@@ -89,16 +89,21 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	defer stopTracing()
-	return router.Run(ctx, router.Config{
+	config := router.Config{
 		Host: c.Host, Port: int(c.Port), AdminHost: c.AdminHost, AdminPort: int(c.AdminPort),
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
 		GossipPort: int(c.GossipPort), LinkCompression: c.LinkCompression, Security: security,
-		MaxModelLen: c.MaxModelLen, MinModelLen: c.MinModelLen, AllowRoutes: c.AllowRoute, MaxPayloadSize: c.MaxPayloadSize,
+		MaxModelLen: c.MaxModelLen, MinModelLen: c.MinModelLen, AllowRoutes: c.AllowRoute,
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},
 		ForceIncludeUsage: c.EnableForceIncludeUsage, KeepAliveInterval: c.SSEKeepAliveInterval, DrainTimeout: c.DrainTimeout,
 		MaxConcurrentRequests: c.MaxConcurrentRequests, QueueSize: c.QueueSize, QueueBytes: c.QueueBytes, QueueTimeout: c.QueueTimeout,
 		NoWorkerTimeout: c.NoWorkerTimeout,
 		Policy:          c.Policy, MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay,
 		Buckets: buckets, Tracer: tracer, Logger: log,
-	})
+	}
+	c.limitFlags.apply(&config, log)
+	if err := c.accessFlags.apply(&config); err != nil {
+		return err
+	}
+	return router.Run(ctx, config)
 }

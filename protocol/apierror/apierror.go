@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -24,6 +25,9 @@ type Reason string
 const (
 	ReasonBadRequest    Reason = "bad_request"
 	ReasonTooLarge      Reason = "too_large"
+	ReasonTooSlow       Reason = "too_slow"
+	ReasonUnauthorized  Reason = "unauthorized"
+	ReasonMemoryFull    Reason = "memory_full"
 	ReasonPromptTooLong Reason = "prompt_too_long"
 	ReasonUnknownModel  Reason = "unknown_model"
 	ReasonNotFound      Reason = "not_found"
@@ -33,6 +37,20 @@ const (
 	ReasonQuarantined   Reason = "quarantined"
 	ReasonShuttingDown  Reason = "shutting_down"
 )
+
+var reasons = []Reason{
+	ReasonBadRequest, ReasonTooLarge, ReasonTooSlow, ReasonUnauthorized, ReasonMemoryFull, ReasonPromptTooLong, ReasonUnknownModel,
+	ReasonNotFound, ReasonNoWorker, ReasonQueueFull, ReasonQueueTimeout, ReasonQuarantined, ReasonShuttingDown,
+}
+
+// Label returns a reason that came over the wire as one of a fixed set. A refusal
+// without a reason of ours is the engine's.
+func Label(reason string) string {
+	if slices.Contains(reasons, Reason(reason)) {
+		return reason
+	}
+	return "engine"
+}
 
 // New returns an error with a formatted message.
 func New(status int, format string, args ...any) *Error {

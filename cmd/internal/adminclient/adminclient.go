@@ -24,15 +24,16 @@ const pollInterval = 100 * time.Millisecond
 // Client calls one router.
 type Client struct {
 	base string
+	key  string
 	http *http.Client
 }
 
-// New returns a client for the admin port at a URL, or at host:port.
-func New(base string) *Client {
+// New returns a client for the admin port at a URL, or at host:port. key may be "".
+func New(base, key string) *Client {
 	if !strings.Contains(base, "://") {
 		base = "http://" + base
 	}
-	return &Client{base: strings.TrimRight(base, "/"), http: &http.Client{Timeout: 15 * time.Second}}
+	return &Client{base: strings.TrimRight(base, "/"), key: strings.TrimSpace(key), http: &http.Client{Timeout: 15 * time.Second}}
 }
 
 // Order gives the named worker an order.
@@ -74,6 +75,9 @@ func (c *Client) call(ctx context.Context, method, path string) ([]byte, error) 
 	request, err := http.NewRequestWithContext(ctx, method, c.base+path, nil)
 	if err != nil {
 		return nil, fmt.Errorf("--admin-url: %w", err)
+	}
+	if c.key != "" {
+		request.Header.Set("Authorization", "Bearer "+c.key)
 	}
 	response, err := c.http.Do(request)
 	if err != nil {

@@ -1,8 +1,12 @@
 package shell
 
 import (
+	"io"
 	"log/slog"
 	"os"
+	"strconv"
+	"strings"
+	"unicode"
 
 	"github.com/lmittmann/tint"
 )
@@ -21,9 +25,27 @@ func newLogger(out *os.File, flags *Globals) (log *slog.Logger, isJSON bool) {
 	if flags.LogFormat == "json" || flags.LogFormat == "auto" && !terminal {
 		return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: level})), true
 	}
+	return newTextLogger(out, level, terminal && os.Getenv("NO_COLOR") == ""), false
+}
+
+func newTextLogger(out io.Writer, level slog.Level, colour bool) *slog.Logger {
 	return slog.New(tint.NewTextHandler(out, &tint.Options{
-		Level:      level,
-		TimeFormat: "15:04:05.000",
-		NoColor:    !terminal || os.Getenv("NO_COLOR") != "",
-	})), false
+		Level:       level,
+		ReplaceAttr: escapeControls,
+		TimeFormat:  "15:04:05.000",
+		NoColor:     !colour,
+	}))
+}
+
+// escapeControls keeps an engine's or a client's text from steering the terminal.
+// The handler takes an escape character, and even the text \x1b, for colours of ours.
+func escapeControls(_ []string, attr slog.Attr) slog.Attr {
+	const escape = `\x1b`
+	if kind := attr.Value.Kind(); kind == slog.KindString || kind == slog.KindAny {
+		if text := attr.Value.String(); strings.ContainsFunc(text, unicode.IsControl) || strings.Contains(text, escape) {
+			quoted := strconv.Quote(text)
+			attr.Value = slog.StringValue(strings.ReplaceAll(quoted[1:len(quoted)-1], escape, `\e`))
+		}
+	}
+	return attr
 }

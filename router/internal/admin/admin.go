@@ -4,73 +4,54 @@ package admin
 import (
 	"encoding/json"
 	"net/http"
+	"net/http/pprof"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"flotilla/metrics"
 	"flotilla/protocol"
+	"flotilla/protocol/apierror"
+	"flotilla/router/internal/access"
 	"flotilla/router/internal/fleet"
 )
 
+// Config holds the admin port's settings.
+type Config struct {
+	Fleet    *fleet.Fleet
+	Gatherer prometheus.Gatherer
+	// Keys open every route. Without any, those but /metrics are open only if Loopback.
+	Keys access.Keys
+	// Loopback says that the port is bound to an address that only this machine reaches.
+	Loopback  bool
+	Profiling bool
+}
+
 // New returns the admin port's handler.
-func New(workers *fleet.Fleet, gatherer prometheus.Gatherer) http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", metrics.Page(gatherer))
-	mux.HandleFunc("GET /workers", func(w http.ResponseWriter, _ *http.Request) {
-		list := workerList{Workers: []workerEntry{}}
-		for _, worker := range workers.View().Workers {
-			list.Workers = append(list.Workers, entryFor(worker))
-		}
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(list) // a client that has left needs no answer
-	})
+func New(config Config) http.Handler {
+	guarded := http.NewServeMux()
+	guarded.Handle("GET /workers", listWorkers(config.Fleet))
 	for _, order := range []protocol.Command{protocol.CommandDrain, protocol.CommandCordon, protocol.CommandUncordon} {
-		mux.Handle("POST /workers/{name}/"+string(order), command(workers, order))
+		guarded.Handle("POST /workers/{name}/"+string(order), command(config.Fleet, order))
 	}
-	// A web page that the operator happens to visit must not be able to give orders.
-	return http.NewCrossOriginProtection().Handler(mux)
+	if config.Profiling {
+		// Not pprof.Cmdline, which would show the keys that were given as flags.
+		guarded.HandleFunc("GET /debug/pprof/", pprof.Index)
+		guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		guarded.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", metrics.Page(config.Gatherer))
+	mux.Handle("/", guard(config, guarded))
+	return mux
 }
 
-type workerList struct {
-	Workers []workerEntry `json:"workers"`
+func writeJSON[Body any](w http.ResponseWriter, body Body) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(body) // a client that has left needs no answer
 }
 
-type workerEntry struct {
-	Name           string         `json:"name"`
-	State          protocol.State `json:"state"`
-	Reason         string         `json:"reason,omitempty"`
-	Resting        bool           `json:"resting,omitempty"`
-	Address        string         `json:"address"`
-	Engine         string         `json:"engine,omitempty"`
-	EngineVersion  string         `json:"engine_version,omitempty"`
-	Models         []string       `json:"models"`
-	MaxModelLen    *int           `json:"max_model_len"`
-	WeightsVersion string         `json:"weights_version,omitempty"`
-	Routes         []string       `json:"routes,omitempty"`
-	InFlight       int            `json:"in_flight"`
-	Sequences      int            `json:"sequences"`
-	QueuedTokens   int            `json:"queued_tokens"`
-	EngineRunning  *int           `json:"engine_running"`
-	EngineWaiting  *int           `json:"engine_waiting"`
-	KVCacheUsage   *float64       `json:"kv_cache_usage"`
-}
-
-func entryFor(worker *fleet.Worker) workerEntry {
-	account := worker.Account.Statement()
-	entry := workerEntry{
-		Name: worker.Name, State: worker.State, Reason: worker.Reason, Address: worker.Addr,
-		Engine: worker.Engine, EngineVersion: worker.EngineVersion, Models: []string{},
-		WeightsVersion: worker.WeightsVersion, Routes: worker.Routes,
-		Resting: account.Resting, InFlight: account.Requests, Sequences: account.Total.Sequences, QueuedTokens: account.Total.QueuedTokens,
-	}
-	for _, model := range worker.Models {
-		entry.Models = append(entry.Models, model.ID)
-	}
-	if worker.MaxModelLen > 0 {
-		entry.MaxModelLen = &worker.MaxModelLen
-	}
-	if load := account.Engine; load != nil {
-		entry.EngineRunning, entry.EngineWaiting, entry.KVCacheUsage = &load.Running, &load.Waiting, load.KVUsage
-	}
-	return entry
+func writeError(w http.ResponseWriter, refusal *apierror.Error) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(refusal.Status)
+	_, _ = w.Write(refusal.Body()) // a client that has left needs no answer
 }

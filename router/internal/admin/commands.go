@@ -37,9 +37,7 @@ func command(workers *fleet.Fleet, order protocol.Command) http.HandlerFunc {
 			w.WriteHeader(http.StatusNoContent)
 			return
 		}
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(refusal.Status)
-		_, _ = w.Write(refusal.Body()) // a client that has left needs no answer
+		writeError(w, refusal)
 	}
 }
 

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -15,7 +14,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"flotilla/protocol"
+	"flotilla/protocol/apierror"
 	"flotilla/protocol/spans"
+	"flotilla/router/internal/budget"
 	"flotilla/router/internal/dispatch"
 )
 
@@ -24,7 +25,10 @@ type tallies struct {
 	requests, refusals *prometheus.CounterVec
 }
 
-func newTallies(registry prometheus.Registerer) tallies {
+func newTallies(registry prometheus.Registerer, memory *budget.Budget) tallies {
+	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "flotilla_held_bytes", Help: "Memory that requests and replies hold in the router, which --max-held-bytes bounds.",
+	}, func() float64 { return float64(memory.Held()) })
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
@@ -49,7 +53,7 @@ func (s *Server) account(ctx context.Context, span trace.Span, job *dispatch.Job
 			outcome = "served"
 		case protocol.OutcomeRefused, protocol.OutcomeDeclined:
 			outcome = "refused"
-			s.refusals.WithLabelValues(cmp.Or(end.Reason, "engine")).Inc()
+			s.refusals.WithLabelValues(apierror.Label(end.Reason)).Inc()
 		default:
 			outcome = "failed"
 		}
@@ -64,6 +68,9 @@ func (s *Server) account(ctx context.Context, span trace.Span, job *dispatch.Job
 		slog.String("id", job.Request.ID), slog.String("route", job.Route.Path), slog.String("model", job.Model),
 		slog.String("outcome", outcome), slog.Int("status", status),
 		slog.String("worker", strings.Join(digest.Workers, ",")), slog.Int("attempts", result.Stats.Attempts),
+	}
+	if owner := job.Request.Owner; owner != "" {
+		line = append(line, slog.String("key_name", owner))
 	}
 	if usage := result.Usage; usage != nil {
 		line = append(line, slog.Int("prompt_tokens", usage.Prompt), slog.Int("completion_tokens", usage.Completion))

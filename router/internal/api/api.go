@@ -2,6 +2,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"log/slog"
 	"net/http"
@@ -14,6 +15,8 @@ import (
 	"flotilla/metrics"
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
+	"flotilla/router/internal/access"
+	"flotilla/router/internal/budget"
 	"flotilla/router/internal/dispatch"
 	"flotilla/router/internal/fleet"
 )
@@ -26,9 +29,16 @@ type Config struct {
 	Logger     *slog.Logger
 	Tracer     trace.Tracer // nil for no spans
 
+	// Keys returns the keys that open the API now. With none it is open to all.
+	Keys           func() access.Keys
+	Budget         *budget.Budget
+	MaxPayloadSize int64
+	MaxHeaderSize  int
+	ReadTimeout    time.Duration // which the port enforces
+	WriteTimeout   time.Duration // 0 for none
+
 	// AllowedRoutes are relayed beside the listed ones. ParseRoutes makes them.
 	AllowedRoutes     map[string]protocol.Route
-	MaxPayloadSize    int64
 	Shown             metrics.Shown
 	ForceIncludeUsage bool
 	KeepAliveInterval time.Duration // 0 for no keep-alive comments
@@ -44,7 +54,7 @@ type Server struct {
 
 // New returns the handler.
 func New(config Config) *Server {
-	s := &Server{Config: config, tallies: newTallies(config.Registry)}
+	s := &Server{Config: config, tallies: newTallies(config.Registry, config.Budget)}
 	s.own = map[string]http.HandlerFunc{
 		"/v1/models": s.listModels,
 		"/health":    s.health,
@@ -56,31 +66,46 @@ func New(config Config) *Server {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	id := requestID(r)
+	id, path := requestID(r), tidy(r.URL.Path)
 	w.Header().Set("X-Request-Id", id)
-	method, handler := s.route(r.URL.Path, id)
-	switch {
-	case handler == nil:
-		writeError(w, apierror.New(http.StatusNotFound, "There is no route %s here. Chat is at POST /v1/chat/completions.", r.URL.Path))
-	case r.Method != method && (method != http.MethodGet || r.Method != http.MethodHead):
-		w.Header().Set("Allow", method)
-		writeError(w, apierror.New(http.StatusMethodNotAllowed, "%s takes %s, not %s.", r.URL.Path, method, r.Method))
-	default:
-		handler(w, r)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	client := newClient(w, s.WriteTimeout)
+	defer client.extendDeadline() // for what the server writes after the handler
+	key, refusal := s.guard(w, r, path)
+	if refusal == nil {
+		refusal = s.serve(client, r, path, id, key)
+	}
+	if refusal != nil {
+		s.refusals.WithLabelValues(string(refusal.Reason)).Inc()
+		refuseEarly(w, r, func() { writeError(client, refusal) })
 	}
 }
 
-func (s *Server) route(path, id string) (method string, handler http.HandlerFunc) {
-	if handler := s.own[path]; handler != nil {
-		return http.MethodGet, handler
+// tidy drops a trailing slash and doubled ones, which come of joining a base URL and a path.
+func tidy(path string) string {
+	if strings.Contains(path, "//") {
+		path = "/" + strings.Join(strings.FieldsFunc(path, func(c rune) bool { return c == '/' }), "/")
 	}
-	if route, storedID, found := s.findRoute(path); found {
-		return route.Method, func(w http.ResponseWriter, r *http.Request) { s.relay(w, r, newJob(r, route, id, storedID)) }
+	return cmp.Or(strings.TrimSuffix(path, "/"), "/")
+}
+
+// serve passes the request to its route, or returns why it has none.
+func (s *Server) serve(w *client, r *http.Request, path, id string, key *access.Key) *apierror.Error {
+	method, handler := http.MethodGet, s.own[path]
+	if route, storedID, found := s.findRoute(path); found && handler == nil {
+		method, handler = route.Method, func(http.ResponseWriter, *http.Request) { s.relay(w, r, newJob(r, route, path, id, storedID), key) }
+	} else if strings.HasPrefix(path, "/v1/models/") {
+		handler = s.showModel
 	}
-	if model, found := strings.CutPrefix(path, "/v1/models/"); found {
-		return http.MethodGet, func(w http.ResponseWriter, _ *http.Request) { s.showModel(w, model) }
+	switch {
+	case handler == nil:
+		return apierror.New(http.StatusNotFound, "There is no route %.200s here. Chat is at POST /v1/chat/completions.", path).Because(apierror.ReasonNotFound)
+	case r.Method != method && (method != http.MethodGet || r.Method != http.MethodHead):
+		w.Header().Set("Allow", method)
+		return apierror.New(http.StatusMethodNotAllowed, "%.200s takes %s, not %.20s.", path, method, r.Method)
 	}
-	return "", nil
+	handler(w, r)
+	return nil
 }
 
 func (s *Server) health(w http.ResponseWriter, r *http.Request) {

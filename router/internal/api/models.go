@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"net/http"
+	"strings"
 
 	"flotilla/router/internal/fleet"
 )
@@ -41,11 +42,13 @@ func (s *Server) listModels(w http.ResponseWriter, _ *http.Request) {
 	writeJSON(w, list)
 }
 
-func (s *Server) showModel(w http.ResponseWriter, id string) {
+func (s *Server) showModel(w http.ResponseWriter, r *http.Request) {
+	// A model's name is often a directory, whose own slashes count.
+	_, exact, _ := strings.Cut(r.URL.Path, "/models/")
 	view := s.Fleet.View()
-	if model := view.Model(id); model != nil {
+	if model := cmp.Or(view.Model(exact), view.Model(strings.Trim(exact, "/"))); model != nil {
 		writeJSON(w, entryFor(model))
 	} else {
-		writeError(w, view.UnknownModel(id))
+		writeError(w, view.UnknownModel(exact))
 	}
 }

@@ -1,43 +1,65 @@
 package api
 
 import (
+	"context"
 	"net/http"
 
 	"flotilla/protocol"
 	"flotilla/protocol/jsonedit"
+	"flotilla/router/internal/access"
 	"flotilla/router/internal/dispatch"
 )
 
-// relay serves a request to an engine route.
-func (s *Server) relay(w http.ResponseWriter, r *http.Request, job *dispatch.Job) {
+// relay serves a request to an engine route. key is nil if the API is open.
+func (s *Server) relay(w *client, r *http.Request, job *dispatch.Job, key *access.Key) {
 	ctx, span := s.startSpan(r, job)
 	reply := &reply{w: w, dialect: job.Route.Dialect}
-	var result dispatch.Result
-	var left error
+	job.Hold = s.Budget.Open(min(r.ContentLength, s.MaxPayloadSize))
+	if key != nil {
+		job.Tenant, job.Request.Owner = key.Tenant(), key.Name
+	}
 	refusal := s.enter()
-	defer s.leave()
 	if refusal == nil {
-		refusal = s.admit(w, r, job)
+		job.Body, refusal = s.readBody(w.ResponseWriter, r, job.Hold)
 	}
 	if refusal != nil {
-		result.End = protocol.EndWith(protocol.OutcomeRefused, refusal)
-	} else {
-		if job.Streamed {
-			reply.keepAliveInterval = s.KeepAliveInterval
-		}
-		result, left = s.Dispatcher.Run(ctx, job, reply)
-		reply.stopKeepAlive()
+		// Waiting for the rest of the body holds neither memory nor a drain.
+		job.Hold.Release()
+		end := protocol.EndWith(protocol.OutcomeRefused, refusal)
+		s.account(ctx, span, job, dispatch.Result{End: end})
+		refuseEarly(w.ResponseWriter, r, func() {
+			reply.finish(end)
+			s.leave()
+		})
+		return
 	}
+	defer s.leave()
+	defer job.Hold.Release()
+
+	result := s.run(ctx, r, job, key, reply)
+	// A client that has its answer finds it counted.
+	s.account(ctx, span, job, result)
+	if result.End != nil {
+		reply.finish(result.End)
+	}
+}
+
+// run returns a result without an End if the client has left.
+func (s *Server) run(ctx context.Context, r *http.Request, job *dispatch.Job, key *access.Key, reply *reply) dispatch.Result {
+	if refusal := s.admit(r, job, key); refusal != nil {
+		return dispatch.Result{End: protocol.EndWith(protocol.OutcomeRefused, refusal)}
+	}
+	if job.Streamed {
+		reply.keepAliveInterval = s.KeepAliveInterval
+	}
+	result, left := s.Dispatcher.Run(ctx, job, reply)
+	reply.stopKeepAlive()
 	if left != nil {
 		result.End = nil
 	} else if dialect := job.Route.Dialect; result.Measured && (dialect.Chunked() || dialect == protocol.DialectResponses) {
 		result.End.Body = withMetrics(result.End.Body, result.Stats.JSON(s.Shown))
 	}
-	// A client that has its answer finds it counted.
-	s.account(ctx, span, job, result)
-	if left == nil {
-		reply.finish(result.End)
-	}
+	return result
 }
 
 // withMetrics adds the `metrics` object, if there is one, beside the usage of a

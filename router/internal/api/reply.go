@@ -3,6 +3,7 @@ package api
 import (
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,7 +20,7 @@ type reply struct {
 
 	// mu keeps the keep-alive timer off the connection while an event is written.
 	mu        sync.Mutex
-	w         http.ResponseWriter
+	w         *client
 	committed bool // the status of a stream is out
 	written   bool // an event was written since the last keep-alive
 	keepAlive *time.Timer
@@ -56,10 +57,11 @@ func (r *reply) write(data []byte, flush bool) error {
 		header.Set("Cache-Control", "no-cache")
 		header.Set("X-Accel-Buffering", "no")
 	}
-	if _, err := r.w.Write(data); err != nil || !flush {
-		return err
+	if flush {
+		return r.w.writeAndFlush(data)
 	}
-	return http.NewResponseController(r.w).Flush()
+	_, err := r.w.Write(data)
+	return err
 }
 
 // sendKeepAlive keeps proxies from closing a silent stream.
@@ -115,6 +117,10 @@ func writeWhole(w http.ResponseWriter, status int, headers []protocol.Header, bo
 	}
 	for _, header := range headers {
 		w.Header().Set(header.Name, header.Value)
+	}
+	// An engine's reply may be HTML that quotes the request.
+	if !strings.HasPrefix(w.Header().Get("Content-Type"), "application/json") {
+		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
 	}
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)

@@ -11,6 +11,7 @@ import (
 	"flotilla/protocol/apierror"
 	"flotilla/protocol/link"
 	"flotilla/router/internal/balance"
+	"flotilla/router/internal/budget"
 	"flotilla/router/internal/fleet"
 )
 
@@ -128,8 +129,22 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 	lost := func(outcome protocol.Outcome, cause error) (*protocol.End, error) {
 		return protocol.EndWith(outcome, apierror.New(http.StatusBadGateway, "Worker %s was lost before the answer was finished: %v.", worker.Name, cause)), nil
 	}
+	reserved := 0 // for the message in hand
+	stream.Reserve = func(bytes int) error {
+		if refusal := p.job.Hold.GrowReply(bytes); refusal != nil {
+			return refusal
+		}
+		reserved += bytes
+		return nil
+	}
+	defer func() { p.job.Hold.Shrink(reserved) }()
 	for {
+		p.job.Hold.Shrink(reserved)
+		reserved = 0
 		kind, message, err := stream.Receive()
+		if refusal, noRoom := errors.AsType[*apierror.Error](err); noRoom {
+			return protocol.EndWith(protocol.OutcomeRefused, refusal), nil
+		}
 		// Silence on either side is the network's doing or the machine's, not the request's.
 		if errors.Is(err, link.ErrSilent) || errors.Is(err, link.ErrGoodbye) {
 			// A link that was past saving when the call was made says nothing about the call.
@@ -147,6 +162,7 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 		case protocol.KindEnd:
 			var end *protocol.End
 			if end, err = protocol.DecodeEnd(message); err == nil {
+				reserved -= min(reserved, len(message)) // the reply is kept until the client has it
 				return end, nil
 			}
 		case protocol.KindAccepted:
@@ -156,7 +172,7 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 			fallthrough
 		case protocol.KindEvent:
 			event, err = protocol.DecodeEvent(message)
-			p.progress.add(event)
+			p.progress.add(event, p.job.Hold)
 		}
 		if err != nil {
 			return lost(protocol.OutcomeFailed, err)
@@ -181,11 +197,23 @@ func (p *part) noteOutput(lease *balance.Lease, seen *watch) {
 	p.progress.lastToken = now
 }
 
-func (s *progress) add(event protocol.Event) {
+// add notes an event. A stream whose resume state has no room goes on without one.
+func (s *progress) add(event protocol.Event, hold *budget.Hold) {
 	s.relayed = s.relayed || len(event.Data) > 0
-	if s.resumable = s.resumable && len(s.state)+len(event.Delta) <= maxResumeState; s.resumable {
-		s.state = append(s.state, event.Delta...)
-	} else {
-		s.state = nil
+	if size := len(s.state) + len(event.Delta); s.resumable && size > cap(s.state) {
+		room := min(max(size+size/2, 1<<10), maxResumeState)
+		if s.resumable = size <= room && hold.GrowReply(room-cap(s.state)) == nil; !s.resumable {
+			s.drop(hold)
+			return
+		}
+		s.state = append(make([]byte, 0, room), s.state...)
 	}
+	if s.resumable {
+		s.state = append(s.state, event.Delta...)
+	}
+}
+
+func (s *progress) drop(hold *budget.Hold) {
+	hold.Shrink(cap(s.state))
+	s.state = nil
 }

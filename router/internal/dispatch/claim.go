@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -29,7 +30,7 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 			if end = p.verdict(view, hopeless, last); end != nil {
 				return queue.Settled
 			}
-			if gaveUp = min(time.Since(p.since), time.Since(p.sawFull)) > p.NoWorkerWait; gaveUp {
+			if gaveUp = min(time.Since(p.since), time.Since(p.sawFull), time.Since(p.lineFull[p.job.Model])) > p.NoWorkerWait; gaveUp {
 				return queue.Settled
 			}
 			return queue.NotForMe
@@ -41,6 +42,7 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 		}
 		p.sawFull = time.Now()
 		if model := view.Model(p.job.Model); chosen == balance.AllFull && model != nil && len(candidates) == len(model.Ready) {
+			p.noteLineFull(p.job.Model, p.sawFull)
 			return queue.LineFull
 		}
 		return queue.NotForMe
@@ -52,6 +54,15 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 		return nil, nil, last
 	}
 	return nil, nil, turnedAway(err, busy)
+}
+
+// noteLineFull speaks for the waiters behind the first, whose claims are not tried
+// while their line is full. It runs under the queue's lock.
+func (d *Dispatcher) noteLineFull(model string, now time.Time) {
+	if _, known := d.lineFull[model]; !known {
+		maps.DeleteFunc(d.lineFull, func(_ string, at time.Time) bool { return now.Sub(at) > d.NoWorkerWait })
+	}
+	d.lineFull[model] = now
 }
 
 // wait waits in the queue until the claim is settled.

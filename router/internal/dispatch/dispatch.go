@@ -12,6 +12,7 @@ import (
 	"flotilla/protocol"
 	"flotilla/protocol/jsonedit"
 	"flotilla/router/internal/balance"
+	"flotilla/router/internal/budget"
 	"flotilla/router/internal/fleet"
 	"flotilla/router/internal/queue"
 	"flotilla/router/internal/split"
@@ -23,6 +24,9 @@ type Job struct {
 	Request protocol.Request
 	Route   protocol.Route
 	Body    []byte
+	IsJSON  bool
+	// Hold has room for the body, and is grown for whatever else the job keeps.
+	Hold *budget.Hold
 	// Fields holds what routing reads: the body if it is JSON, and otherwise `model` and `stream`.
 	Fields *jsonedit.Object
 	// Model is set by Run, except for a job that only StoredResponse directs.
@@ -66,6 +70,8 @@ type Config struct {
 
 	// MaxAttempts bounds the failures of a part, and the crashes of a whole request.
 	MaxAttempts int
+	// MaxSequences bounds the prompts times the samples of one request.
+	MaxSequences int
 	// MaxConcurrent bounds the engine calls of this router; 0 is no bound.
 	MaxConcurrent int
 	// NoWorkerWait bounds a wait with no worker ready. The queue bounds every wait.
@@ -78,13 +84,16 @@ type Dispatcher struct {
 	Config
 	quarantine *quarantine
 	series     *series
-	running    int // engine calls; guarded by Queue's lock
+
+	// Queue's lock guards the rest.
+	running  int                  // engine calls
+	lineFull map[string]time.Time // by model: when its workers last had no room for anyone
 }
 
 // New returns a dispatcher.
 func New(config Config) *Dispatcher {
 	// One crash alone must not condemn every request that was running.
-	d := &Dispatcher{Config: config, quarantine: newQuarantine(max(config.MaxAttempts, 2))}
+	d := &Dispatcher{Config: config, quarantine: newQuarantine(max(config.MaxAttempts, 2)), lineFull: map[string]time.Time{}}
 	d.series = newSeries(config.Registry, d)
 	return d
 }
@@ -94,13 +103,13 @@ func New(config Config) *Dispatcher {
 func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, error) {
 	r := &run{Dispatcher: d, job: job, digest: digest{bytes: job.Body}, admitted: time.Now(), retrying: map[string]int{}}
 	result := Result{Stats: metrics.Request{Arrival: job.Arrival}}
-	if result.End = r.prepare(ctx); result.End != nil {
-		return result, ctx.Err()
-	}
-	plan, refusal := split.New(job.Route.Dialect, job.Fields)
+	plan, refusal := split.New(job.Route.Dialect, job.Fields, d.MaxSequences)
 	if refusal != nil {
 		result.End = protocol.EndWith(protocol.OutcomeRefused, refusal)
 		return result, nil
+	}
+	if result.End = r.prepare(ctx); result.End != nil {
+		return result, ctx.Err()
 	}
 	var err error
 	if plan == nil {

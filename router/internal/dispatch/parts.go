@@ -25,6 +25,9 @@ const (
 	maxPartsInFlight = 128
 	// maxPartBytes bounds their bodies, each of which is a copy.
 	maxPartBytes = 32 << 20
+	// runningPartBytes and finishedPartBytes are about what a part takes beside its body and its reply.
+	runningPartBytes  = 8 << 10
+	finishedPartBytes = 512
 	// maxGateWait is how long a stream's first event waits for the other parts to
 	// be accepted. Some engines say nothing while a request is in their queue.
 	maxGateWait = 2 * time.Second
@@ -44,11 +47,16 @@ type finishedPart struct {
 
 // serveParts runs each sequence of a job as a part, and merges their ends.
 func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, result *Result) error {
+	order := longestFirst(plan)
+	atOnce, room, refusal := r.makeRoom(plan, len(plan.Body(order[0]).Bytes()))
+	if refusal != nil {
+		result.End = protocol.EndWith(protocol.OutcomeRefused, refusal)
+		return nil
+	}
+	defer r.job.Hold.Shrink(room)
 	finished := make([]finishedPart, plan.Parts())
 	families := make([]balance.Family, plan.Parts()/plan.N)
 	group, partsCtx := errgroup.WithContext(ctx)
-	order := longestFirst(plan)
-	atOnce := max(1, min(plan.Parts(), maxPartsInFlight, maxPartBytes/len(plan.Body(order[0]).Bytes())))
 	group.SetLimit(atOnce)
 	gate := newGate(partsCtx, sink, atOnce)
 	var held atomic.Int64
@@ -71,6 +79,10 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 				return partError{protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest,
 					"The reply is over the limit of %d bytes. Stream it, or send several requests.", protocol.MaxReply).Because(apierror.ReasonTooLarge))}
 			}
+			// The reply is kept until all have come, and then copied.
+			if refusal := r.job.Hold.GrowReply(len(end.Body)); refusal != nil {
+				return partError{protocol.EndWith(protocol.OutcomeRefused, refusal)}
+			}
 			p.accepted()
 			return nil
 		})
@@ -89,6 +101,17 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 		r.merge(plan, finished, result)
 	}
 	return err
+}
+
+// makeRoom returns how many parts may run at once, and the memory that it took for
+// them. When memory is short, fewer run.
+func (r *run) makeRoom(plan *split.Plan, bodySize int) (atOnce, room int, refusal *apierror.Error) {
+	for atOnce = max(1, min(plan.Parts(), maxPartsInFlight, maxPartBytes/bodySize)); ; atOnce /= 2 {
+		room = atOnce*(bodySize+runningPartBytes) + plan.Parts()*finishedPartBytes
+		if refusal = r.job.Hold.Grow(room); refusal == nil || atOnce == 1 {
+			return atOnce, room, refusal
+		}
+	}
 }
 
 // longestFirst orders the parts so that the prompt most likely to be refused is

@@ -73,7 +73,7 @@ func (r *run) prepare(ctx context.Context) *protocol.End {
 }
 
 func (r *run) ticket(since time.Time, claim func() queue.Claim) queue.Ticket {
-	return queue.Ticket{Line: r.job.Model, Tenant: r.job.Tenant, Priority: r.job.Priority, Bytes: len(r.job.Body), Since: since, Claim: claim}
+	return queue.Ticket{Line: r.job.Model, Tenant: r.job.Tenant, Priority: r.job.Priority, Bytes: r.job.Hold.Bytes(), Since: since, Claim: claim}
 }
 
 // serveWhole runs a job as one part.

@@ -14,9 +14,6 @@ import (
 	"flotilla/protocol/jsonedit"
 )
 
-// MaxSequences is the most sequences that one request may ask for.
-const MaxSequences = 16384
-
 // Plan is the parts of a request. Part i is sample i%N of prompt i/N, and also
 // choice i of the reply, as in vLLM.
 type Plan struct {
@@ -26,22 +23,29 @@ type Plan struct {
 }
 
 // New returns the plan of a request, or nil for one that goes to an engine whole.
-func New(dialect protocol.Dialect, body *jsonedit.Object) (*Plan, *apierror.Error) {
-	if dialect != protocol.DialectChat && dialect != protocol.DialectCompletion {
+// Either way it may have at most maxSequences.
+func New(dialect protocol.Dialect, body *jsonedit.Object, maxSequences int) (*Plan, *apierror.Error) {
+	if !dialect.Generates() {
 		return nil, nil
 	}
-	field, prompts := protocol.Prompts(dialect, body)
 	n, valid := body.Get("n").Int()
 	if !body.Get("n").IsSet() {
 		n, valid = 1, true
 	}
+	bestOf, _ := body.Get("best_of").Int()
+	nested, _ := body.Get("sampling_params").Get("n").Int()
+	if max(n, bestOf, nested, 1) > maxSequences/max(protocol.CountPrompts(dialect, body), 1) {
+		return nil, apierror.New(http.StatusBadRequest,
+			"`n` times the number of prompts is over the limit of %d sequences in one request, which the router's --max-sequences sets. Send several requests.",
+			maxSequences).About("n").Because(apierror.ReasonTooLarge)
+	}
+	if dialect != protocol.DialectChat && dialect != protocol.DialectCompletion {
+		return nil, nil
+	}
+	field, prompts := protocol.Prompts(dialect, body)
 	isList := len(prompts) > 0 && prompts[0] != body.Get(field)
 	if !valid || n < 1 || n == 1 && !isList || sequencesInteract(body) || isList && !isSoundList(body.Get(field), prompts) {
 		return nil, nil
-	}
-	if n > MaxSequences || n*max(len(prompts), 1) > MaxSequences {
-		return nil, apierror.New(http.StatusBadRequest, "`n` times the number of prompts is over the limit of %d sequences in one request. Send several requests.",
-			MaxSequences).About("n").Because(apierror.ReasonTooLarge)
 	}
 	return &Plan{N: n, Prompts: prompts, body: body}, nil
 }

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
+	"flotilla/router"
+)
+
+const (
+	// heapShare is the part of a container's memory that Go gets. The rest is for
+	// ZeroMQ and the kernel's socket buffers.
+	heapShare = 0.75
+
+	defaultHeldBytes  = 2 << 30
+	defaultQueueBytes = 1 << 30
+)
+
+// limitFlags bound what a client can cost a router.
+type limitFlags struct {
+	MaxPayloadSize int64         `default:"134217728" placeholder:"BYTES" help:"Largest request body, also after decompression. Default: 128 MiB."`
+	MaxHeaderSize  int           `default:"32768" placeholder:"BYTES" help:"Most bytes of a request's URL and headers. Default: 32 KiB."`
+	MaxSequences   int           `default:"16384" help:"Most prompts times n in one request."`
+	MaxHeldBytes   int64         `placeholder:"BYTES" help:"Most memory that all requests and replies hold together. Default: 2 GiB, or 3/8 of a container's limit if that is less."`
+	ReadTimeout    time.Duration `default:"5m" help:"How long a client may take to send a request."`
+	WriteTimeout   time.Duration `default:"5m" help:"How long a client may leave its answer unread; 0 is for ever."`
+}
+
+func (f *limitFlags) validate() error {
+	switch {
+	case f.MaxPayloadSize < 1 || f.MaxPayloadSize > 1<<30:
+		return errors.New("--max-payload-size must be between 1 and 1073741824 bytes")
+	case f.MaxHeaderSize < 1<<10 || f.MaxHeaderSize > 1<<24:
+		return errors.New("--max-header-size must be between 1024 and 16777216 bytes")
+	case f.MaxSequences < 1 || f.MaxSequences > 1<<20:
+		return errors.New("--max-sequences must be between 1 and 1048576")
+	case f.MaxHeldBytes != 0 && f.MaxHeldBytes < 1<<20:
+		return errors.New("--max-held-bytes must be at least 1048576 bytes")
+	case f.ReadTimeout <= 0:
+		return errors.New("--read-timeout must be more than 0, such as 5m")
+	case f.WriteTimeout < 0:
+		return errors.New("--write-timeout cannot be negative")
+	}
+	return nil
+}
+
+// apply also fits the garbage collector to the container, unless GOMEMLIMIT is set.
+func (f *limitFlags) apply(config *router.Config, log *slog.Logger) {
+	if _, err := memlimit.Set(memlimit.WithRatio(heapShare), memlimit.WithProvider(memlimit.FromCgroup)); err != nil {
+		log.Debug("found no memory limit", "error", err)
+	}
+	// The other half is for garbage, and for buffers that are not counted.
+	config.MaxHeldBytes = cmp.Or(f.MaxHeldBytes, min(defaultHeldBytes, debug.SetMemoryLimit(-1)/2))
+	// The queue must fill first, since it turns requests away fairly.
+	config.QueueBytes = cmp.Or(config.QueueBytes, min(defaultQueueBytes, config.MaxHeldBytes/2))
+	config.MaxPayloadSize, config.MaxHeaderSize, config.MaxSequences = f.MaxPayloadSize, f.MaxHeaderSize, f.MaxSequences
+	config.ReadTimeout, config.WriteTimeout = f.ReadTimeout, f.WriteTimeout
+}

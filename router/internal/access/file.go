@@ -1,0 +1,135 @@
+package access
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+var plainName = regexp.MustCompile(`^[\pL\pN][\pL\pN ._@/+-]{0,99}$`)
+
+// ParseFile reads named keys, in YAML:
+//
+//	alice: KEY
+//	batch: {key: [OLD, NEW], best-priority: 5, cache-salt: SALT}
+//
+// An error starts with the line, and quotes nothing, since any text may be a misplaced key.
+func ParseFile(content []byte) (Keys, error) {
+	var document yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(content))
+	switch err := decoder.Decode(&document); {
+	case errors.Is(err, io.EOF), err == nil && document.Content[0].ShortTag() == "!!null":
+		return nil, errors.New(`1: there are no keys; write a line "NAME: KEY" for each`)
+	case err != nil:
+		line := 1
+		_, _ = fmt.Sscanf(err.Error(), "yaml: line %d", &line) // not every error has one
+		return nil, fmt.Errorf(`%d: this is not YAML; write "NAME: KEY", with the key in quotes if it has punctuation`, line)
+	}
+	if next := new(yaml.Node); !errors.Is(decoder.Decode(next), io.EOF) && (len(next.Content) == 0 || next.Content[0].ShortTag() != "!!null") {
+		return nil, faultAt(next, `a second YAML document starts here; remove the "---"`)
+	}
+	root := document.Content[0]
+	if root.Kind != yaml.MappingNode || len(root.Content) == 0 {
+		return nil, faultAt(root, `expected "NAME: KEY" lines, with a space after each colon`)
+	}
+
+	var keys Keys
+	names, secrets := map[string]int{}, map[string]int{}
+	for i := 0; i < len(root.Content); i += 2 {
+		name := root.Content[i]
+		if !plainName.MatchString(name.Value) {
+			return nil, faultAt(name, "a name is up to 100 letters, digits, spaces and ._@/+-")
+		}
+		if line, repeated := names[name.Value]; repeated {
+			return nil, faultAt(name, "this name is already on line %d; to give it several keys, list them: [OLD, NEW]", line)
+		}
+		names[name.Value] = name.Line
+		holder, err := parseHolder(name, root.Content[i+1])
+		if err != nil {
+			return nil, err
+		}
+		for _, key := range holder {
+			if line, repeated := secrets[string(key.digest[:])]; repeated {
+				return nil, faultAt(name, "this key is already on line %d; give each name its own", line)
+			}
+			secrets[string(key.digest[:])] = name.Line
+		}
+		keys = append(keys, holder...)
+	}
+	return keys, nil
+}
+
+// parseHolder returns the keys of one name.
+func parseHolder(name, node *yaml.Node) (keys Keys, err error) {
+	terms, secrets := Key{Name: name.Value}, node
+	if node.Kind == yaml.MappingNode {
+		if secrets, err = parseTerms(&terms, node); err != nil {
+			return nil, err
+		}
+	}
+	list := []*yaml.Node{secrets}
+	if secrets != nil && secrets.Kind == yaml.SequenceNode {
+		list = secrets.Content
+	}
+	if secrets == nil || len(list) == 0 {
+		return nil, faultAt(name, `this name has no key; add "key: KEY"`)
+	}
+	for _, secret := range list {
+		key := terms
+		if err := key.setSecret(text(secret)); err != nil {
+			return nil, faultAt(secret, "%v", err)
+		}
+		keys = append(keys, &key)
+	}
+	return keys, nil
+}
+
+// parseTerms fills in the terms, and returns the value of `key` if there is one.
+func parseTerms(terms *Key, node *yaml.Node) (secrets *yaml.Node, err error) {
+	seen := map[string]bool{}
+	for i := 0; i < len(node.Content); i += 2 {
+		field, value := node.Content[i], node.Content[i+1]
+		setting := strings.ReplaceAll(strings.ToLower(field.Value), "_", "-")
+		if seen[setting] {
+			return nil, faultAt(field, "this setting is given twice")
+		}
+		switch seen[setting] = true; setting {
+		case "key":
+			secrets = value
+		case "best-priority":
+			priority, err := strconv.Atoi(text(value))
+			if err != nil {
+				return nil, faultAt(value, "best-priority must be a whole number; lower goes first")
+			}
+			terms.BestPriority = &priority
+		case "cache-salt":
+			if terms.CacheSalt = text(value); terms.CacheSalt == "" || value.ShortTag() == "!!bool" {
+				return nil, faultAt(value, "cache-salt must be a text that others cannot guess; make one with: openssl rand -hex 24")
+			}
+		default:
+			return nil, faultAt(field, "unknown setting; the valid ones are key, best-priority and cache-salt")
+		}
+	}
+	return secrets, nil
+}
+
+// text returns a scalar as it was written, and "" for anything else.
+func text(node *yaml.Node) string {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	if node.Kind != yaml.ScalarNode || node.ShortTag() == "!!null" {
+		return ""
+	}
+	return strings.TrimSpace(node.Value)
+}
+
+func faultAt(node *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("%d: %s", max(node.Line, 1), fmt.Sprintf(format, args...))
+}

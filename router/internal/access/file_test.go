@@ -1,0 +1,60 @@
+package access
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestAFileIsReadAsPeopleWriteIt(t *testing.T) {
+	const file = "\uFEFF# keys\r\nalice: 0012\r\n\r\nnight batch:\r\n  Key: [old, 'n:e#w']\r\n  best_priority: +5\r\n  cache-salt: 1.10\r\n"
+	keys, err := ParseFile([]byte(file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if key := keys.Match("0012"); key == nil || key.Name != "alice" || key.BestPriority != nil || key.CacheSalt != "" {
+		t.Errorf("alice is %+v", key)
+	}
+	for _, secret := range []string{"old", "n:e#w"} {
+		if key := keys.Match(secret); key == nil || key.Tenant() != "night batch" || *key.BestPriority != 5 || key.CacheSalt != "1.10" {
+			t.Errorf("%s is %+v", secret, key)
+		}
+	}
+	for _, secret := range []string{"", "12", "alice", "ol", "OLD"} {
+		if keys.Match(secret) != nil {
+			t.Errorf("%q is taken for a key", secret)
+		}
+	}
+}
+
+func TestAFaultNamesItsLineAndNoKey(t *testing.T) {
+	for file, want := range map[string]string{
+		"":                                 "1: there are no keys",
+		"{}":                               `1: expected "NAME: KEY"`,
+		"SECRET\nSECRET2":                  `1: expected "NAME: KEY"`,
+		"a: x\nb: *SECRET":                 "this is not YAML",
+		"a: x\nSECRET:":                    "2: a key is empty",
+		"a: x\nb: SECRET word":             "2: a key has a space",
+		"a: SECRET\nb: SECRET":             "2: this key is already on line 1",
+		"a: SECRET\na: y":                  "2: this name is already on line 1",
+		"a: x\n---\nb: SECRET":             "2: a second YAML document",
+		"a:\n  cache-salt: SECRET":         "1: this name has no key",
+		"a:\n  key: x\n  SECRET: 1":        "3: unknown setting",
+		"a:\n  key: x\n  key: SECRET":      "3: this setting is given twice",
+		"a:\n  key: x\n  cache-salt: true": "3: cache-salt must be",
+		"a: {key: x, best-priority: high}": "1: best-priority must be",
+	} {
+		if _, err := ParseFile([]byte(file)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") {
+			t.Errorf("%q: %v, want %q", file, err, want)
+		}
+	}
+}
+
+func FuzzParseFile(f *testing.F) {
+	f.Add([]byte("a: x\nb: {key: [y, z], best-priority: 1, cache-salt: &s s}\nc: *s\n---\n"))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		// A file that gave no keys would open the API to all.
+		if keys, err := ParseFile(content); err == nil && (len(keys) == 0 || keys.Match("") != nil) {
+			t.Errorf("%q lets in a caller without a key", content)
+		}
+	})
+}

@@ -1,0 +1,80 @@
+// Package access tells who a caller is by the key that it presents.
+package access
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+)
+
+// Key is a key's holder and terms. The key itself is not kept.
+type Key struct {
+	// Name is "" for a key that was given as a flag.
+	Name string
+	// BestPriority, if set, is the lowest priority value that the holder gets.
+	BestPriority *int
+	// CacheSalt, if set, replaces that of each request.
+	CacheSalt string
+
+	digest [sha256.Size]byte
+}
+
+// Tenant tells the key's holder apart from others in the queue.
+func (k *Key) Tenant() string {
+	if k.Name != "" {
+		return k.Name
+	}
+	return string(k.digest[:])
+}
+
+// Keys is the keys that open one door.
+type Keys []*Key
+
+// Unnamed returns keys without names or terms.
+func Unnamed(secrets ...string) (Keys, error) {
+	keys := make(Keys, len(secrets))
+	for i, secret := range secrets {
+		keys[i] = &Key{}
+		if err := keys[i].setSecret(secret); err != nil {
+			return nil, err
+		}
+	}
+	return keys, nil
+}
+
+func (k *Key) setSecret(secret string) error {
+	secret = strings.TrimSpace(secret)
+	if secret == "" {
+		return errors.New("a key is empty; make one with: openssl rand -hex 24")
+	}
+	if at := strings.IndexFunc(secret, func(c rune) bool { return c <= ' ' || c > '~' }); at >= 0 {
+		return fmt.Errorf("a key has a space or a character outside ASCII at position %d, and clients could not send it", at+1)
+	}
+	k.digest = sha256.Sum256([]byte(secret))
+	return nil
+}
+
+// Find returns the key that the request presents as a bearer token or in X-Api-Key,
+// or nil. Either may be the right one, since some clients put a filler in the other.
+func (keys Keys) Find(r *http.Request) *Key {
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		if key := keys.Match(token); key != nil {
+			return key
+		}
+	}
+	return keys.Match(r.Header.Get("X-Api-Key"))
+}
+
+// Match returns the key with this secret, or nil, in a time that says nothing of any key.
+func (keys Keys) Match(secret string) (found *Key) {
+	digest := sha256.Sum256([]byte(strings.TrimSpace(secret)))
+	for _, key := range keys {
+		if subtle.ConstantTimeCompare(key.digest[:], digest[:]) == 1 {
+			found = key
+		}
+	}
+	return found
+}

@@ -1,0 +1,55 @@
+package api
+
+import (
+	"net/http"
+	"time"
+)
+
+// maxWrite is the most that must reach a client within one timeout.
+const maxWrite = 64 << 10
+
+// client is a ResponseWriter that gives up on a client that has stopped reading.
+// An answer has no total time limit, so each write has a deadline of its own.
+type client struct {
+	http.ResponseWriter
+	control *http.ResponseController
+	timeout time.Duration // 0 for none
+}
+
+func newClient(w http.ResponseWriter, timeout time.Duration) *client {
+	return &client{ResponseWriter: w, control: http.NewResponseController(w), timeout: timeout}
+}
+
+func (c *client) Write(data []byte) (written int, err error) {
+	defer c.clearDeadline()
+	for more := true; more; more = err == nil && written < len(data) {
+		c.extendDeadline()
+		var piece int
+		piece, err = c.ResponseWriter.Write(data[written:min(written+maxWrite, len(data))])
+		written += piece
+	}
+	return written, err
+}
+
+// writeAndFlush takes one event of a stream.
+func (c *client) writeAndFlush(data []byte) error {
+	if _, err := c.Write(data); err != nil {
+		return err
+	}
+	c.extendDeadline()
+	defer c.clearDeadline()
+	return c.control.Flush()
+}
+
+func (c *client) extendDeadline() {
+	if c.timeout > 0 {
+		_ = c.control.SetWriteDeadline(time.Now().Add(c.timeout)) // it fails only if writes do too
+	}
+}
+
+// clearDeadline is for HTTP/2, which ends a stream at its deadline even between writes.
+func (c *client) clearDeadline() {
+	if c.timeout > 0 {
+		_ = c.control.SetWriteDeadline(time.Time{})
+	}
+}

@@ -1,0 +1,81 @@
+package api
+
+import (
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/rs/cors"
+
+	"flotilla/protocol/apierror"
+	"flotilla/router/internal/access"
+)
+
+// lingerTime is how long the rest of a refused body is waited for.
+const lingerTime = 10 * time.Second
+
+// probePaths need no key, since an orchestrator's probes have none.
+var probePaths = map[string]bool{"/health": true, "/readiness": true, "/liveness": true}
+
+// guard returns the caller's key, which is nil if none is needed, or why the caller may not enter.
+func (s *Server) guard(w http.ResponseWriter, r *http.Request, path string) (*access.Key, *apierror.Error) {
+	if headerSize(r) > s.MaxHeaderSize {
+		return nil, apierror.New(http.StatusRequestHeaderFieldsTooLarge,
+			"The request's headers are over the limit of %d bytes, which the router's --max-header-size sets.", s.MaxHeaderSize).Because(apierror.ReasonTooLarge)
+	}
+	if r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != "" {
+		return nil, apierror.New(http.StatusForbidden, "Web pages may not call this router. Name their origins with its --allowed-origins.").Because(apierror.ReasonUnauthorized)
+	}
+	keys := s.Keys()
+	if len(keys) == 0 || probePaths[path] {
+		return nil, nil
+	}
+	if key := keys.Find(r); key != nil {
+		return key, nil
+	}
+	w.Header().Set("WWW-Authenticate", "Bearer")
+	return nil, apierror.New(http.StatusUnauthorized,
+		`The API key is missing or wrong. Send it as "Authorization: Bearer KEY" or "x-api-key: KEY".`).Because(apierror.ReasonUnauthorized)
+}
+
+func headerSize(r *http.Request) int {
+	size := len(r.RequestURI)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += len(name) + len(value) + len(": \r\n")
+		}
+	}
+	return size
+}
+
+// refuseEarly answers a request whose body has not been read to its end.
+//
+// Closing a connection with unread bytes resets it, and a client that sends its whole
+// body before it reads would get that instead of the answer. So the rest is discarded.
+func refuseEarly(w http.ResponseWriter, r *http.Request, answer func()) {
+	if r.ProtoMajor > 1 || r.ContentLength == 0 {
+		answer()
+		return
+	}
+	control := http.NewResponseController(w)
+	w.Header().Set("Connection", "close")
+	_ = control.EnableFullDuplex() // else the answer would wait for part of the body
+	answer()
+	if control.Flush() == nil && control.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
+		_, _ = io.Copy(io.Discard, r.Body) // it ends when the client hangs up
+	}
+}
+
+// AllowOrigins lets web pages of these origins call the API. A * in one stands for any text.
+func AllowOrigins(origins []string, handler http.Handler) http.Handler {
+	if len(origins) == 0 {
+		return handler
+	}
+	return cors.New(cors.Options{
+		AllowedOrigins: origins,
+		AllowedMethods: []string{http.MethodGet, http.MethodHead, http.MethodPost},
+		AllowedHeaders: []string{"*"},
+		ExposedHeaders: []string{"X-Request-Id", "X-Flotilla-Worker", "Retry-After"},
+		MaxAge:         600,
+	}).Handler(handler)
+}

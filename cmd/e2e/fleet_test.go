@@ -31,6 +31,11 @@ func startRouter(t *testing.T, flags ...string) *router {
 func startRouterOf(t *testing.T, cluster string, flags ...string) *router {
 	t.Helper()
 	p := start(t, "router", append([]string{"--port", "0", "--admin-port", "0", "--gossip-port", "0", "--cluster-name", cluster}, flags...)...)
+	return awaitRouter(p, cluster)
+}
+
+func awaitRouter(p *process, cluster string) *router {
+	p.t.Helper()
 	line := p.awaitLog("listening")
 	return &router{p, "http://" + line.Get("api").Str, "http://" + line.Get("admin").Str, line.Get("gossip").Str, cluster}
 }

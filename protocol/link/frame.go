@@ -34,6 +34,8 @@ const (
 const (
 	// maxFragment is the most message data that one frame carries.
 	maxFragment = 32 << 10
+	// maxLoan is how far a large message may run ahead of its reader, beyond the window.
+	maxLoan = 512 << 10
 	// batchSize is the size at which a batch is closed. Any batch counts as a sign
 	// of life, so a backlog cannot look like silence.
 	batchSize = 128 << 10

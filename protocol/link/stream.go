@@ -127,7 +127,13 @@ func (s *Stream) assemble(encoding byte, sizeField []byte) ([]byte, error) {
 		return nil, err
 	}
 	data := make([]byte, 0, size)
-	for len(data) < int(size) {
+	for lent := 0; len(data) < int(size); {
+		// The message has its memory, so it need not come a window at a time.
+		if int(size) > s.conn.config.Window && lent < min(int(size), len(data)+maxLoan/2) {
+			loan := min(int(size), len(data)+maxLoan) - lent
+			s.lend(loan)
+			lent += loan
+		}
 		f, err := s.nextFrame()
 		if err != nil {
 			return nil, err
@@ -138,6 +144,16 @@ func (s *Stream) assemble(encoding byte, sizeField []byte) ([]byte, error) {
 		data = append(data, f.payload...)
 	}
 	return decode(data, encoding, s.admit)
+}
+
+// lend gives the peer credit ahead of the bytes that earn it.
+func (s *Stream) lend(bytes int) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if s.err == nil {
+		s.conn.queue(frameCredit, s.id, binary.AppendUvarint(nil, uint64(bytes)), nil)
+		s.unacknowledged -= bytes
+	}
 }
 
 // admit returns why no buffer of this size may be made.

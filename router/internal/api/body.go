@@ -21,7 +21,7 @@ const (
 	// flateMemory and zstdMemory are about what the decoders take.
 	flateMemory = 64 << 10
 	zstdWindow  = 8 << 20 // the most that HTTP allows (RFC 9659)
-	zstdMemory  = 2 * zstdWindow
+	zstdMemory  = zstdWindow + 2<<20
 )
 
 // readBody returns the body, decompressed, with its room taken from the hold.

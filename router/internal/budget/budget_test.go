@@ -22,17 +22,22 @@ func fill(t *testing.T, b *Budget, size int) (holds []*Hold) {
 	}
 }
 
-func TestLargeRequestsLeaveRoomForSmallOnesAndAllForReplies(t *testing.T) {
+func TestLargeRequestsLeaveRoomForRepliesAndBothForSmallOnes(t *testing.T) {
 	b := New(192 * mib)
-	large, small := fill(t, b, 10*mib), fill(t, b, PerRequest)
-	if len(large) != 14 || len(small) != 892 {
-		t.Errorf("%d large and %d small requests fit", len(large), len(small))
+	large := fill(t, b, 10*mib)
+	replies := 0
+	for large[replies].GrowReply(10*mib) == nil {
+		replies++
 	}
-	if refusal := small[0].GrowReply(24 * mib); refusal != nil {
-		t.Errorf("a reply was refused: %v", refusal)
+	small := fill(t, b, PerRequest)
+	if len(large) != 14 || replies != 2 || len(small) != 632 {
+		t.Errorf("%d large requests, %d large replies and %d small requests fit", len(large), replies, len(small))
 	}
-	if small[1].GrowReply(mib) == nil {
-		t.Errorf("%d bytes are held", b.Held())
+	if refusal := small[0].GrowReply(mib); refusal != nil {
+		t.Errorf("the reply to a small request was refused: %v", refusal)
+	}
+	if b.Open(10*mib).Grow(1) == nil {
+		t.Error("a large request was let in only to be refused later")
 	}
 	for _, hold := range append(large, small...) {
 		hold.Release()
@@ -52,5 +57,19 @@ func TestWhatCanNeverFitIsNotToldToTryAgain(t *testing.T) {
 	}
 	if refusal := b.Open(0).GrowReply(200 * mib); refusal == nil || refusal.Status != http.StatusRequestEntityTooLarge {
 		t.Errorf("a reply got %v", refusal)
+	}
+}
+
+func TestWhatRequestsCanDoWithoutNeverKeepsOthersOut(t *testing.T) {
+	b := New(192 * mib)
+	hold, taken := b.Open(0), 0
+	for hold.GrowSpare(mib) {
+		taken += mib
+	}
+	if small := fill(t, b, PerRequest); taken != 96*mib || len(small) != 2680 {
+		t.Errorf("%d spare bytes left room for %d small requests", taken, len(small))
+	}
+	if hold.ShrinkSpare(taken); !hold.GrowSpare(mib) {
+		t.Error("room that was given back cannot be taken again")
 	}
 }

@@ -6,26 +6,12 @@ import (
 	"net/http"
 	"time"
 
-	"flotilla/metrics"
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
 	"flotilla/protocol/link"
 	"flotilla/router/internal/balance"
-	"flotilla/router/internal/budget"
 	"flotilla/router/internal/fleet"
 )
-
-// maxResumeState bounds what is kept of a stream in order to resume it.
-const maxResumeState = 16 << 20
-
-// progress is how far a part's stream has come, over all attempts.
-type progress struct {
-	relayed   bool // the client has some of it
-	resumable bool
-	state     []byte // the workers' resume deltas
-	lastToken time.Time
-	gaps      *metrics.Gaps // nil until there is output
-}
 
 // watch is what the router saw of one attempt.
 type watch struct {
@@ -172,7 +158,7 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 			fallthrough
 		case protocol.KindEvent:
 			event, err = protocol.DecodeEvent(message)
-			p.progress.add(event, p.job.Hold)
+			p.noteEvent(event)
 		}
 		if err != nil {
 			return lost(protocol.OutcomeFailed, err)
@@ -195,25 +181,4 @@ func (p *part) noteOutput(lease *balance.Lease, seen *watch) {
 		p.progress.gaps.Add(now.Sub(p.progress.lastToken))
 	}
 	p.progress.lastToken = now
-}
-
-// add notes an event. A stream whose resume state has no room goes on without one.
-func (s *progress) add(event protocol.Event, hold *budget.Hold) {
-	s.relayed = s.relayed || len(event.Data) > 0
-	if size := len(s.state) + len(event.Delta); s.resumable && size > cap(s.state) {
-		room := min(max(size+size/2, 1<<10), maxResumeState)
-		if s.resumable = size <= room && hold.GrowReply(room-cap(s.state)) == nil; !s.resumable {
-			s.drop(hold)
-			return
-		}
-		s.state = append(make([]byte, 0, room), s.state...)
-	}
-	if s.resumable {
-		s.state = append(s.state, event.Delta...)
-	}
-}
-
-func (s *progress) drop(hold *budget.Hold) {
-	hold.Shrink(cap(s.state))
-	s.state = nil
 }

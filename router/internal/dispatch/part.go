@@ -49,7 +49,7 @@ func (r *run) newPart(fields *jsonedit.Object, body []byte, sink Sink) *part {
 
 // serve returns the part's end. An error means that the client has left.
 func (p *part) serve(ctx context.Context) (*protocol.End, error) {
-	defer p.progress.drop(p.job.Hold)
+	defer p.dropResumeState()
 	var last *protocol.End
 	if p.since = p.admitted; p.underway {
 		p.since = time.Now()

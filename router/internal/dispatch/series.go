@@ -14,14 +14,18 @@ var waitingDesc = prometheus.NewDesc("flotilla_requests_waiting",
 
 // series holds the dispatcher's own metrics.
 type series struct {
-	attempts   *prometheus.CounterVec
-	resumes    prometheus.Counter
-	dispatcher *Dispatcher
+	unresumable prometheus.Counter
+	attempts    *prometheus.CounterVec
+	resumes     prometheus.Counter
+	dispatcher  *Dispatcher
 }
 
 func newSeries(registry prometheus.Registerer, d *Dispatcher) *series {
 	s := &series{
 		dispatcher: d,
+		unresumable: promauto.With(registry).NewCounter(prometheus.CounterOpts{
+			Name: "flotilla_resume_states_dropped_total", Help: "Streams that went on without the means to resume them, for lack of memory.",
+		}),
 		attempts: promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
 			Name: "flotilla_attempts_total", Help: "Calls to workers, by how they ended.",
 		}, []string{"outcome"}),

@@ -14,8 +14,8 @@ import (
 const (
 	firstRedial = 50 * time.Millisecond
 	lastRedial  = time.Second
-	// replyWindow is about what a client that stops reading costs the router.
-	replyWindow = 64 << 10
+	// replyWindow is about half of what a client that stops reading costs the router.
+	replyWindow = 16 << 10
 	// maxMessage leaves room for the statistics beside the largest reply.
 	maxMessage = protocol.MaxReply + 16<<20
 )

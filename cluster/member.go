@@ -8,8 +8,6 @@ import (
 	"math"
 	"net/netip"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/hashicorp/memberlist"
 )
@@ -81,11 +79,6 @@ func (r record) validate() error {
 		return fmt.Errorf("link port %d is out of range", r.LinkPort)
 	}
 	return nil
-}
-
-// isText reports whether s can go into a log line, a header and a metric label as it is.
-func isText(s string, maxLength int) bool {
-	return s != "" && len(s) <= maxLength && utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) })
 }
 
 // encode refuses a record that is too long, on which memberlist would panic.

@@ -53,7 +53,7 @@ type Config struct {
 
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
-	// Registerer may be nil.
+	// Registerer may be nil. Nodes that share one share their counters.
 	Registerer prometheus.Registerer
 }
 
@@ -84,18 +84,21 @@ func Join(cfg Config) (*Node, error) {
 		return nil, err
 	}
 
-	gossipLog := newGossipLog(log)
-	transport, err := listen(cfg.Address.Bind, cfg.Port, gossipLog)
+	counters := newCounters()
+	if err := counters.register(cfg.Registerer); err != nil {
+		return nil, err
+	}
+	gossipLog := newGossipLog(log, counters.dropped)
+	transport, err := listen(cfg, gossipLog)
 	if err != nil {
 		return nil, err
 	}
-	counters := newCounters()
 	// Peers refuse a known name at a new address for up to a minute, so every
 	// start gossips under a new one.
 	name := fmt.Sprintf("%.64s-%s", cfg.Name, NewStartID())
 	n := &Node{
 		addr:   netip.AddrPortFrom(cfg.Address.Advertise.Unmap(), uint16(transport.GetAutoBindPort())),
-		roster: newRoster(name, counters.badRecords),
+		roster: newRoster(name, cfg.Security, counters.badRecords),
 		log:    log,
 	}
 
@@ -111,9 +114,6 @@ func Join(cfg Config) (*Node, error) {
 	conf.Logger = gossipLog
 	if n.list, err = memberlist.Create(conf); err != nil {
 		return nil, errors.Join(fmt.Errorf("start gossip: %w", err), transport.Shutdown())
-	}
-	if err := counters.register(cfg.Registerer); err != nil {
-		return nil, errors.Join(err, n.list.Shutdown())
 	}
 
 	r := &rejoiner{

@@ -2,11 +2,11 @@ package cluster
 
 import (
 	"context"
-	"io"
 	"log/slog"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,6 +17,8 @@ const (
 	// A seed's name is looked up every round while none of its addresses
 	// answers, and every settledLookupInterval otherwise, to spare the DNS server.
 	settledLookupInterval = 5 * time.Second
+	// maxUnlinkedRounds is long enough for a router to have dialled several times.
+	maxUnlinkedRounds = 20
 )
 
 type lookupFunc func(ctx context.Context, host string) ([]netip.Addr, error)
@@ -35,6 +37,8 @@ type rejoiner struct {
 	states  []*seedState
 	tasks   sync.WaitGroup
 	results chan func() // run by the owning goroutine
+
+	unlinkedRounds int
 }
 
 type seedState struct {
@@ -44,7 +48,7 @@ type seedState struct {
 	lookingUp bool
 	lookedUp  time.Time
 	reached   bool
-	warned    string // the advice logged during this outage
+	warned    []string // the advice logged during this outage
 }
 
 // run returns when ctx has ended and so have its look-ups and joins.
@@ -65,6 +69,7 @@ func (r *rejoiner) run(ctx context.Context) {
 		case <-rounds.C:
 			r.startLookups(ctx)
 			r.startJoins(ctx)
+			r.reportUnlinked()
 		case apply := <-r.results:
 			apply()
 		}
@@ -137,8 +142,8 @@ func (r *rejoiner) startJoins(ctx context.Context) {
 	}
 }
 
-// report logs once when a seed stops answering, again only if the remedy
-// changes, and once when it answers.
+// report logs once when a seed stops answering, again only for a new
+// remedy, and once when it answers.
 func (r *rejoiner) report(s *seedState) {
 	cause, advice := s.lookupErr, "cannot look up a seed and will keep trying; check the name in --join"
 	for _, addr := range s.addrs {
@@ -156,9 +161,9 @@ func (r *rejoiner) report(s *seedState) {
 		return
 	}
 	s.reached = false
-	if s.warned != advice {
-		s.warned = advice
-		r.log.Warn(advice, "seed", s.String(), "error", cause)
+	if !slices.Contains(s.warned, advice) {
+		s.warned = append(s.warned, advice)
+		r.log.Warn(advice, "seed", s.String(), "error", printable(cause.Error()))
 	}
 }
 
@@ -166,7 +171,7 @@ func (r *rejoiner) reportReached(s *seedState, addr netip.AddrPort) {
 	if s.reached {
 		return
 	}
-	s.reached, s.warned = true, ""
+	s.reached, s.warned = true, nil
 	switch {
 	case addr == r.plan.self:
 	case r.plan.self.Addr().IsLoopback() && !addr.Addr().IsLoopback() && !isLocal(addr.Addr()):
@@ -176,10 +181,15 @@ func (r *rejoiner) reportReached(s *seedState, addr netip.AddrPort) {
 	}
 }
 
-func joinAdvice(err error) string {
-	// A node of another cluster hangs up without a word.
-	if mentions(err, io.EOF) || mentions(err, syscall.ECONNRESET) || mentions(err, syscall.EPIPE) {
-		return "a seed hung up and will be tried again; check that --cluster-name is the same on both sides and that --join names the router's --gossip-port"
+// reportUnlinked tells a worker, once, that routers know it and none has ever linked.
+func (r *rejoiner) reportUnlinked() {
+	if r.plan.linked == nil || len(r.plan.routers) == 0 || r.unlinkedRounds >= maxUnlinkedRounds {
+		return
 	}
-	return "cannot reach a seed and will keep trying; start the router, or check --join against its --cluster-host and --gossip-port"
+	if slices.Contains(slices.Collect(maps.Values(r.plan.routers)), true) {
+		r.unlinkedRounds = maxUnlinkedRounds
+	} else if r.unlinkedRounds++; r.unlinkedRounds == maxUnlinkedRounds {
+		r.log.Warn("joined the fleet but no router has linked; check that routers can reach this worker's --advertise-host and --link-port, and their logs",
+			"advertise", r.plan.self.Addr().String())
+	}
 }

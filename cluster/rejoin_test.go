@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 )
 
 func TestSeedNameIsLookedUpAgainAndEveryAddressJoined(t *testing.T) {
@@ -39,4 +40,18 @@ func TestSeedNameIsLookedUpAgainAndEveryAddressJoined(t *testing.T) {
 			t.Errorf("want one warning and one success, got:\n%s", log)
 		}
 	})
+}
+
+func TestAWorkerThatNoRouterLinksToIsToldOnce(t *testing.T) {
+	for linked, want := range map[bool]int{false: 1, true: 0} {
+		var logs logBuffer
+		r := &rejoiner{plan: newPlan(at(1), func(string) bool { return linked }), log: logs.logger()}
+		r.plan.observe(time.Now(), []peer{{Member: Member{Role: RoleRouter, StartID: "r"}, gossip: at(2)}})
+		for range 3 * maxUnlinkedRounds {
+			r.reportUnlinked()
+		}
+		if got := strings.Count(logs.String(), "--advertise-host"); got != want {
+			t.Errorf("linked is %v and the log is:\n%s", linked, &logs)
+		}
+	}
 }

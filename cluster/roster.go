@@ -25,6 +25,7 @@ type peer struct {
 // none waits or calls back.
 type roster struct {
 	self       string // our memberlist name
+	security   Security
 	badRecords prometheus.Counter
 	changed    chan struct{}
 	unreadable chan error // for logUnreadable, because writing a log line can block
@@ -33,9 +34,10 @@ type roster struct {
 	peers map[string]peer // by memberlist name
 }
 
-func newRoster(self string, badRecords prometheus.Counter) *roster {
+func newRoster(self string, security Security, badRecords prometheus.Counter) *roster {
 	return &roster{
 		self:       self,
+		security:   security,
 		badRecords: badRecords,
 		changed:    make(chan struct{}, 1),
 		unreadable: make(chan error, 1),
@@ -52,10 +54,13 @@ func (r *roster) NotifyUpdate(n *memberlist.Node) {
 	ip, _ := netip.AddrFromSlice(n.Addr) // decodeMember refuses the zero address
 	ip = ip.Unmap()
 	member, err := decodeMember(n.Meta, ip)
+	if err == nil && !r.security.allows(ip) {
+		err = fmt.Errorf("it is beyond loopback and %w: set --cluster-secret or --insecure", errConfined)
+	}
 	if err != nil {
 		r.badRecords.Inc()
 		select {
-		case r.unreadable <- fmt.Errorf("node %s at %s: %w", n.Name, n.Address(), err):
+		case r.unreadable <- fmt.Errorf("node %.100s at %s: %w", n.Name, n.Address(), err):
 		default:
 		}
 		r.NotifyLeave(n)
@@ -89,7 +94,7 @@ func (r *roster) logUnreadable(ctx context.Context, log *slog.Logger) {
 	for {
 		select {
 		case err := <-r.unreadable:
-			log.Warn("ignoring a node whose gossip record is unreadable; check that it runs a compatible Flotilla", "error", err)
+			log.Warn("ignoring a node whose gossip record is unusable; check that it runs a compatible Flotilla", "error", printable(err.Error()))
 		case <-ctx.Done():
 			return
 		}

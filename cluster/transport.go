@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -22,21 +23,41 @@ const (
 )
 
 // transport is memberlist's own, with outgoing connections that can be cut:
-// otherwise a silent seed would hold up Close for the whole TCP timeout.
+// otherwise a silent seed would hold up Close for the whole TCP timeout. All
+// that it receives passes through a screen.
 type transport struct {
 	*memberlist.NetTransport
-	open   context.Context
-	hangUp context.CancelFunc // ends outgoing connections, present and future
+	security   Security
+	screen     *screen
+	stopScreen func()
+	open       context.Context
+	hangUp     context.CancelFunc // ends outgoing connections, present and future
 }
 
-func listen(bind netip.Addr, port int, logger *log.Logger) (*transport, error) {
+func listen(cfg Config, logger *log.Logger) (*transport, error) {
+	inner, err := bindPorts(cfg.Address.Bind, cfg.Port, logger)
+	if err != nil {
+		return nil, err
+	}
+	t := &transport{NetTransport: inner, security: cfg.Security, screen: newScreen(cfg.ClusterName, cfg.Security.Secrets != nil)}
+	t.open, t.hangUp = context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(context.Background())
+	var screening sync.WaitGroup
+	screening.Go(func() { t.screen.run(ctx, inner) })
+	t.stopScreen = func() {
+		cancel()
+		screening.Wait()
+	}
+	return t, nil
+}
+
+func bindPorts(bind netip.Addr, port int, logger *log.Logger) (*memberlist.NetTransport, error) {
 	conf := &memberlist.NetTransportConfig{BindAddrs: []string{bind.String()}, BindPort: port, Logger: logger}
 	for try := 1; ; try++ {
 		inner, err := memberlist.NewNetTransport(conf)
 		switch {
 		case err == nil:
-			open, hangUp := context.WithCancel(context.Background())
-			return &transport{NetTransport: inner, open: open, hangUp: hangUp}, nil
+			return inner, nil
 		case mentions(err, syscall.EADDRINUSE) && port == 0 && try < freePortTries:
 			continue
 		case mentions(err, syscall.EADDRINUSE):
@@ -54,17 +75,24 @@ func mentions(err, cause error) bool {
 	return strings.Contains(err.Error(), cause.Error())
 }
 
+func (t *transport) PacketCh() <-chan *memberlist.Packet { return t.screen.packets }
+func (t *transport) StreamCh() <-chan net.Conn           { return t.screen.streams }
+
 func (t *transport) DialAddressTimeout(addr memberlist.Address, timeout time.Duration) (net.Conn, error) {
+	if to, _ := netip.ParseAddrPort(addr.Addr); !t.security.allows(to.Addr()) {
+		return nil, errConfined
+	}
 	dialer := net.Dialer{Timeout: min(timeout, dialTimeout)}
 	conn, err := dialer.DialContext(t.open, "tcp", addr.Addr)
 	if err != nil {
 		return nil, err
 	}
-	return watchedConn{Conn: conn, unwatch: context.AfterFunc(t.open, func() { _ = conn.Close() })}, nil
+	return watchedConn{Conn: t.screen.outgoing(conn), unwatch: context.AfterFunc(t.open, func() { _ = conn.Close() })}, nil
 }
 
 func (t *transport) Shutdown() error {
 	t.hangUp()
+	defer t.stopScreen() // last, because the listeners wait for what they have taken to be passed on
 	return t.NetTransport.Shutdown()
 }
 

@@ -46,6 +46,8 @@ type Config struct {
 	DrainTimeout time.Duration
 	Tracer       trace.Tracer // nil for no spans
 	Logger       *slog.Logger
+
+	guardLog *guardLog // set by Run
 }
 
 // Validate finds the settings that contradict each other.

@@ -30,6 +30,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	config.EngineLog = cmp.Or[io.Writer](config.EngineLog, os.Stderr)
+	config.guardLog = newGuardLog(config.Logger)
 	stations, err := newStations(&config)
 	if err != nil {
 		return err

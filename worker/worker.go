@@ -69,6 +69,7 @@ func (w *worker) join(address cluster.Address, rank int) (err error) {
 	startID := cluster.NewStartID()
 	w.listener, err = link.Listen(netip.AddrPortFrom(address.Bind, uint16(linkPort)), link.Config{
 		StartID: startID, Window: requestWindow, MaxMessage: maxRequest, Keys: w.config.Security.LinkKeys(),
+		OnMalformed: w.config.guardLog.malformed.Inc, OnRefused: w.config.guardLog.refuse,
 	}, w.serve)
 	if err != nil {
 		return fmt.Errorf("%w; choose another --link-port or --cluster-host", err)
@@ -76,7 +77,8 @@ func (w *worker) join(address cluster.Address, rank int) (err error) {
 	w.node, err = cluster.Join(cluster.Config{
 		Name: w.name, Role: cluster.RoleWorker, StartID: startID, Protocol: protocol.Version,
 		LinkPort: int(w.listener.Addr().Port()), LinkKey: w.listener.PublicKey(), ClusterName: w.config.ClusterName, Security: w.config.Security,
-		Address: address, Port: gossipPort, Seeds: w.config.Seeds, Linked: w.listener.Linked, Logger: w.log,
+		Address: address, Port: gossipPort, Seeds: w.config.Seeds, Linked: w.listener.Linked,
+		Logger: w.log, Registerer: w.config.guardLog.registry,
 	})
 	if err != nil {
 		w.listener.Close()

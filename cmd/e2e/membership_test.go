@@ -1,11 +1,19 @@
 package e2e
 
 import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
 	"net"
+	"net/netip"
 	"strings"
 	"syscall"
 	"testing"
 
+	"flotilla/cluster"
+	"flotilla/protocol"
+	"flotilla/protocol/link"
 	"flotilla/worker/sim"
 )
 
@@ -82,13 +90,106 @@ func TestAPortInUseNamesItsFlag(t *testing.T) {
 	r := startRouter(t)
 	_, taken, _ := net.SplitHostPort(r.gossip)
 	for flag, p := range map[string]*process{
-		"--port":        start(t, "router", "--port", taken),
-		"--admin-port":  start(t, "router", "--port", "0", "--admin-port", taken),
-		"--gossip-port": start(t, "router", "--port", "0", "--admin-port", "0", "--gossip-port", taken),
-		"--link-port":   r.startWorker("a", "--engine-url", r.api, "--link-port", taken),
+		"--port":               start(t, "router", "--port", taken),
+		"--admin-port":         start(t, "router", "--port", "0", "--admin-port", taken),
+		"--gossip-port":        start(t, "router", "--port", "0", "--admin-port", "0", "--gossip-port", taken),
+		"change --gossip-port": r.startWorker("b", "--engine-url", r.api, "--gossip-port", taken),
+		"--link-port":          r.startWorker("a", "--engine-url", r.api, "--link-port", taken),
 	} {
-		if p.awaitExit() == 0 || !strings.Contains(p.log(), flag) {
+		if p.awaitExit() == 0 || strings.Count(p.log(), flag) != 1 {
 			t.Errorf("with %s in use: %s", flag, p.log())
 		}
 	}
+}
+
+// fakeWorker announces a worker whose link port is served by the test.
+func fakeWorker(t *testing.T, r *router, serve func(net.Conn)) {
+	t.Helper()
+	port, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = port.Close() })
+	go func() {
+		for conn, err := port.Accept(); err == nil; conn, err = port.Accept() {
+			go func() {
+				defer func() { _ = conn.Close() }()
+				serve(conn)
+			}()
+		}
+	}()
+	joinAs(t, r, cluster.Config{Name: "fake", Role: cluster.RoleWorker, StartID: "fake", LinkPort: port.Addr().(*net.TCPAddr).Port})
+}
+
+func TestAnAddressThatTakesNoLinkNamesItsFlagsOnce(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	dialled := make(chan struct{}, 100)
+	fakeWorker(t, r, func(net.Conn) { dialled <- struct{}{} })
+	await(t, func() error { return differs("dialled three times", len(dialled) >= 3, true) })
+	r.awaitOneLine("--advertise-host")
+	expect(t, "the reason is listed", strings.Contains(r.worker("fake").Get("reason").Str, "--link-port"), true)
+}
+
+func TestAWrongAdvertisedAddressNamesItsFlag(t *testing.T) {
+	t.Parallel()
+	// No other test uses these two hosts, so the ports stay closed on one and free on the other.
+	flags := []string{"--cluster-host", "127.255.0.1", "--advertise-host", "127.255.0.2"}
+	var ports []net.Listener
+	for _, flag := range []string{"--gossip-port", "--link-port"} {
+		port, err := net.Listen("tcp", "127.255.0.2:0")
+		if err != nil {
+			t.Skipf("this machine has only one loopback address: %v", err)
+		}
+		ports, flags = append(ports, port), append(flags, flag, fmt.Sprint(port.Addr().(*net.TCPAddr).Port))
+	}
+	for _, port := range ports {
+		_ = port.Close()
+	}
+	r := startRouter(t)
+	r.startWorker("a", append(flags, "--engine-url", startEngine(t, sim.Config{Instant: true}).url)...)
+	r.awaitOneLine("--advertise-host")
+}
+
+// alteredWorker announces a worker whose hello has a text replaced by another as long.
+func alteredWorker(t *testing.T, r *router, text, replacement string) {
+	t.Helper()
+	listener, err := link.Listen(netip.MustParseAddrPort("127.0.0.1:0"), link.Config{StartID: "fake", Window: 1 << 10}, func(context.Context, *link.Stream) {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(listener.Close)
+	fakeWorker(t, r, func(router net.Conn) {
+		worker, err := net.Dial("tcp", listener.Addr().String())
+		if err != nil {
+			return
+		}
+		go func() {
+			_, _ = io.Copy(worker, router)
+			_ = worker.Close()
+		}()
+		// The hello is small and written at once, so it comes in one read.
+		buffer := make([]byte, 64<<10)
+		for n, err := worker.Read(buffer); err == nil; n, err = worker.Read(buffer) {
+			_, _ = router.Write(bytes.Replace(buffer[:n], []byte(text), []byte(replacement), 1))
+		}
+	})
+}
+
+func TestAnotherProtocolVersionSaysWhatToUpgrade(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	alteredWorker(t, r, fmt.Sprint(`"oldest_version":`, protocol.OldestVersion), `"oldest_version":9`)
+	r.awaitOneLine("upgrade the older one")
+}
+
+func TestAMalformedFrameIsCountedAndHarmsNoOtherLink(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	r.addEngine("a", sim.Config{Instant: true})
+	alteredWorker(t, r, `{"version"`, `}"version"`)
+	await(t, func() error {
+		return differs("counted", r.scrape().sum("flotilla_link_malformed_messages_total") > 0, true)
+	})
+	expect(t, "the worker", r.post(chatPath, chat("hi")).ok(t).worker(), "a")
 }

@@ -3,6 +3,9 @@ package link
 import (
 	"context"
 	"errors"
+	"io"
+	"net"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -181,6 +184,35 @@ func TestAnOversizedMessageEndsOnlyItsOwnConnection(t *testing.T) {
 	}
 	<-ctx.Done()
 	wantEcho(t, open(t, conn))
+}
+
+func TestAStrangerCannotMakeAListenerHoldMuch(t *testing.T) {
+	listener, _ := listenWith(t, newRing('a').get)
+	greeting := func(mechanism string) string {
+		return "\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x00" + mechanism + strings.Repeat("\x00", 52-len(mechanism))
+	}
+	// A part of 255 bytes that promises more, in ZMTP 3.
+	part := "\x01\xff" + strings.Repeat("x", 255)
+	for name, c := range map[string]struct{ opening, repeated string }{
+		"a handshake of a gigabyte":          {greeting("CURVE") + "\x06\x00\x00\x00\x00\x40\x00\x00\x00", "x"},
+		"endless parts in place of CURVE's":  {greeting("CURVE"), part},
+		"endless parts after a plain hello":  {greeting("NULL") + "\x04\x1c\x05READY\x0bSocket-Type\x00\x00\x00\x06DEALER", part},
+		"endless parts in the oldest format": {"\x01\x00", "\xfe\x01" + strings.Repeat("x", 253)},
+	} {
+		conn, err := net.Dial("tcp", listener.Addr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = io.WriteString(conn, c.opening)
+		// This is far more than the kernel buffers.
+		chunk := []byte(strings.Repeat(c.repeated, 1<<20/len(c.repeated)))
+		for i := 0; i < 128 && err == nil; i++ {
+			_, err = conn.Write(chunk)
+		}
+		if _ = conn.Close(); err == nil {
+			t.Errorf("the listener took %s", name)
+		}
+	}
 }
 
 func TestAHelloWhoseStartIDIsNotAWordIsMalformed(t *testing.T) {

@@ -17,9 +17,10 @@ func logChanges(log *slog.Logger, last, next *View) {
 		before := gone[worker.StartID]
 		delete(gone, worker.StartID)
 		switch {
+		case worker.reported:
 		case before == nil:
 			log.Info("worker joined", "worker", worker.Name, "link", worker.Addr)
-		case before.State == worker.State:
+		case before.State == worker.State && (before.mismatched || !worker.mismatched):
 		case worker.State == protocol.StateReady:
 			log.Info("worker is ready", "worker", worker.Name, "model", worker.BaseModel(), "max_model_len", worker.MaxModelLen)
 		case worker.State == protocol.StateUnhealthy, worker.State == protocol.StateExcluded:
@@ -29,7 +30,9 @@ func logChanges(log *slog.Logger, last, next *View) {
 		}
 	}
 	for _, worker := range gone {
-		log.Info("worker left", "worker", worker.Name)
+		if !worker.reported {
+			log.Info("worker left", "worker", worker.Name)
+		}
 	}
 	for _, model := range next.Models {
 		setBy := cmp.Or(model.LimitedBy, "--max-model-len")

@@ -20,8 +20,11 @@ import (
 	"flotilla/router/internal/balance"
 )
 
-// expiryInterval is how often a quiet fleet publishes, so that what has departed expires.
-const expiryInterval = 30 * time.Second
+const (
+	// expiryInterval is how often a quiet fleet publishes, so that what has departed expires.
+	expiryInterval = 30 * time.Second
+	maxUnreached   = 4096
+)
 
 // Config holds a Fleet's settings.
 type Config struct {
@@ -55,20 +58,24 @@ type Fleet struct {
 	mu        sync.Mutex
 	peers     map[string]*peer // by start id
 	discovery int              // counts the peers ever found
+	// unreached tells, by start id, who was dropped without ever having linked. A worker
+	// that advertises a wrong address comes and goes in gossip for as long as it runs.
+	unreached map[string]bool
 }
 
 // peer is the changing state behind a Worker. Fleet.mu guards it.
 type peer struct {
 	Worker
-	linkKey  link.PublicKey
-	order    int  // a later life has a higher one
-	gossiped bool // gossip lists it
-	stop     context.CancelFunc
+	linkKey    link.PublicKey
+	order      int // a later life has a higher one
+	everLinked bool
+	gossiped   bool // gossip lists it
+	stop       context.CancelFunc
 }
 
 // New returns an empty fleet.
 func New(config Config) *Fleet {
-	f := &Fleet{config: config, counters: newCounters(config.Registry), peers: map[string]*peer{}}
+	f := &Fleet{config: config, counters: newCounters(config.Registry), peers: map[string]*peer{}, unreached: map[string]bool{}}
 	f.view.Store(&View{})
 	config.Registry.MustRegister(gauges{f})
 	return f
@@ -109,7 +116,7 @@ func (f *Fleet) discover(ctx context.Context, member cluster.Member, links *sync
 	if p == nil {
 		f.discovery++
 		p = &peer{order: f.discovery, linkKey: member.LinkKey, Worker: Worker{
-			Name: member.Name, StartID: member.StartID, Addr: member.LinkAddr,
+			Name: member.Name, StartID: member.StartID, Addr: member.LinkAddr, reported: f.unreached[member.StartID],
 			Status: protocol.Status{State: protocol.StateStarting}, Account: f.config.Balancer.NewAccount(member.Name),
 		}}
 		ctx, p.stop = context.WithCancel(ctx)
@@ -124,10 +131,9 @@ func (f *Fleet) update(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()
-	for id, p := range f.peers {
+	for _, p := range f.peers {
 		if p.Conn == nil && !p.gossiped {
-			p.stop()
-			delete(f.peers, id)
+			f.drop(p)
 		}
 	}
 	last := f.View()
@@ -136,6 +142,15 @@ func (f *Fleet) update(change func()) {
 	f.view.Store(next)
 	f.config.OnChange()
 	logChanges(f.config.Logger, last, next)
+}
+
+func (f *Fleet) drop(p *peer) {
+	p.stop()
+	delete(f.peers, p.StartID)
+	if len(f.unreached) >= maxUnreached {
+		clear(f.unreached)
+	}
+	f.unreached[p.StartID] = !p.everLinked && (p.reported || p.State == protocol.StateUnhealthy)
 }
 
 // listed returns the workers to show. Gossip remembers a dead process for some

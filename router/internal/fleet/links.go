@@ -51,6 +51,7 @@ func (f *Fleet) keepLink(ctx context.Context, p *peer) {
 			// A cordon still holds, and so the worker stays out of the limit.
 			if p.Conn = nil; p.State != protocol.StateDraining && p.State != protocol.StateExcluded {
 				p.State, p.Reason = protocol.StateUnhealthy, err.Error()
+				p.mismatched = p.mismatched || errors.Is(err, link.ErrVersion) || errors.Is(err, link.ErrSecret)
 			}
 		})
 		select {
@@ -103,12 +104,13 @@ func (f *Fleet) watch(p *peer, conn *link.Conn) error {
 		switch kind {
 		case protocol.KindStatus:
 			var status protocol.Status
-			if _, err = status.UnmarshalMsg(data); err == nil {
+			if status, err = readStatus(data); err == nil {
 				f.update(func() {
 					if status.State == protocol.StateReady && p.State != protocol.StateReady {
 						p.Account.Forgive()
 					}
-					p.Conn, p.Status = conn, status
+					p.Conn, p.Status, p.everLinked = conn, status, true
+					p.reported, p.mismatched = false, false
 				})
 			}
 		case protocol.KindCache:

@@ -25,6 +25,12 @@ type Worker struct {
 	protocol.Status
 	Conn    *link.Conn // nil while the link is down
 	Account *balance.Account
+
+	// reported says that the log has told of this life already, and that it still has not linked.
+	reported bool
+	// mismatched says that a link has failed for its version or secret since the last that
+	// worked. That has a remedy of its own, so it is logged even of an unhealthy worker.
+	mismatched bool
 }
 
 // KeepsResponses reports whether the responses that its engine has stored can be

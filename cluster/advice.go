@@ -1,0 +1,27 @@
+package cluster
+
+import (
+	"io"
+	"strings"
+	"syscall"
+)
+
+// joinAdvice says what to do about a join that failed.
+func joinAdvice(err error) string {
+	// A seed's refusal is encrypted as the seed would have it, so these are our own
+	// node's errors on reading it. memberlist has only their text to tell them by.
+	switch text := err.Error(); {
+	case strings.Contains(text, "no installed keys could decrypt"):
+		return "a seed has another cluster secret and will be tried again; each side's first --cluster-secret must be among the other's"
+	case strings.Contains(text, "encryption is not configured"):
+		return "a seed requires a cluster secret and will be tried again; give this process the fleet's --cluster-secret or --cluster-secret-file"
+	case strings.Contains(text, "remote state is not encrypted"):
+		return "a seed has no cluster secret and will be tried again; give it the same --cluster-secret as this process"
+	case mentions(err, errConfined):
+		return "will not join a seed beyond loopback without a cluster secret; set --cluster-secret and --cluster-host, or pass --insecure on a network that you trust"
+	case mentions(err, io.EOF) || mentions(err, syscall.ECONNRESET) || mentions(err, syscall.EPIPE):
+		// A node of another cluster hangs up without a word.
+		return "a seed hung up and will be tried again; check that --cluster-name and --cluster-secret are the same on both sides and that --join names the router's --gossip-port"
+	}
+	return "cannot reach a seed and will keep trying; start the router, or check --join against its --cluster-host and --gossip-port"
+}

@@ -19,7 +19,7 @@ func TestAFleetAcrossNamespacesSurvivesPartitions(t *testing.T) {
 		return
 	}
 	n := startNetwork(t)
-	secret := []string{"--cluster-secret", rand.Text()}
+	secret, adminKey := []string{"--cluster-secret", rand.Text()}, rand.Text()
 	// Each side has a router and two workers. All join the first router.
 	var sides [2][]netHost
 	var routers [2]*stormRouter
@@ -27,10 +27,10 @@ func TestAFleetAcrossNamespacesSurvivesPartitions(t *testing.T) {
 		h := n.addHost(fmt.Sprint("r", i))
 		sides[i] = append(sides[i], h)
 		seed := []string{"--join", sides[0][0].addr}
-		p := n.start(h, "router", slices.Concat(secret, []string{"--host", "0.0.0.0", "--admin-host", "0.0.0.0", "--cluster-host", "0.0.0.0"}, seed[:2*i])...)
+		p := n.start(h, "router", slices.Concat(secret, []string{"--host", "0.0.0.0", "--admin-host", "0.0.0.0", "--admin-key", adminKey, "--cluster-host", "0.0.0.0"}, seed[:2*i])...)
 		gossip := p.awaitLog("listening").Get("gossip").Str
 		expect(t, "the advertised address", gossip, h.addr+":7946")
-		routers[i] = &stormRouter{router: &router{process: p, api: "http://" + h.addr + ":30000", admin: "http://" + h.addr + ":29000", gossip: gossip}}
+		routers[i] = &stormRouter{router: &router{process: p, api: "http://" + h.addr + ":30000", admin: "http://operator:" + adminKey + "@" + h.addr + ":29000", gossip: gossip}}
 		for j := range 2 {
 			h := n.addHost(fmt.Sprint("w", 2*i+j))
 			sides[i] = append(sides[i], h)

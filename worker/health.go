@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
 	"flotilla/protocol"
 )
 
@@ -28,6 +30,7 @@ func serveHealth(config *Config, stations []*station, draining <-chan struct{}) 
 		}
 		fmt.Fprintln(w, state)
 	})
+	mux.Handle("GET /metrics", promhttp.HandlerFor(config.guardLog.registry, promhttp.HandlerOpts{}))
 	server := &http.Server{
 		Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),

@@ -25,6 +25,7 @@ func (w *worker) serve(ctx context.Context, stream *link.Stream) {
 	case protocol.KindRequest:
 		var request protocol.Request
 		if _, err := request.UnmarshalMsg(data); err != nil {
+			w.config.guardLog.malformed.Inc()
 			w.log.Warn("dropped a malformed request", "error", err)
 			return
 		}

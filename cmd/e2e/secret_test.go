@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -306,4 +307,16 @@ func TestRotatingByRollingRestartsLosesNothing(t *testing.T) {
 	}
 	finish()
 	t.Log(load.report())
+}
+
+func TestAWorkerCountsWhatItTurnsAway(t *testing.T) {
+	t.Parallel()
+	r, port := startRouter(t, "--cluster-secret", oldSecret), freePort(t)
+	listening := r.addEngine("a", sim.Config{Instant: true}, "--cluster-secret", oldSecret, "--health-port", port).worker.awaitLog("listening")
+	for address, counter := range map[string]string{"link": "flotilla_link_refused_peers_total", "gossip": "flotilla_cluster_dropped_messages_total"} {
+		await(t, func() error {
+			_, _ = call(t.Context(), http.MethodGet, "http://"+listening.Get(address).Str, "") // the wrong protocol
+			return differs(counter+" has counted", scrape(t, "http://127.0.0.1:"+port).sum(counter) > 0, true)
+		})
+	}
 }

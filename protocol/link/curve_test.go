@@ -222,3 +222,13 @@ func TestAHelloWhoseStartIDIsNotAWordIsMalformed(t *testing.T) {
 		}
 	}
 }
+
+func TestAMalformedMessageIsReported(t *testing.T) {
+	var stream *Stream
+	conn, reports := greetedConn(func(s *Stream) { stream = s }), 0
+	conn.config.OnMalformed = func() { reports++ }
+	conn.receive(appendFrame(appendFrame(nil, frameOpen, 1, nil, nil), frameFragment, 1, nil, []byte("of nothing")))
+	if _, _, err := stream.Receive(); err == nil || reports != 1 {
+		t.Errorf("got %v and %d reports", err, reports)
+	}
+}

@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -101,6 +102,14 @@ func (s *Stream) sendFrame(typ frameType, head, data []byte) error {
 // Once the messages that arrived are used up, it returns io.EOF if the peer
 // closed the stream, and otherwise the reason for its end.
 func (s *Stream) Receive() (protocol.Kind, []byte, error) {
+	kind, data, err := s.nextMessage()
+	if report := s.conn.config.OnMalformed; errors.Is(err, errMalformed) && report != nil && s.conn.Err() == nil {
+		report() // what ended the connection has been reported already
+	}
+	return kind, data, err
+}
+
+func (s *Stream) nextMessage() (protocol.Kind, []byte, error) {
 	f, err := s.nextFrame()
 	switch {
 	case err != nil:

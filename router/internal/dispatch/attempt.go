@@ -132,7 +132,7 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 			return protocol.EndWith(protocol.OutcomeRefused, refusal), nil
 		}
 		// Silence on either side is the network's doing or the machine's, not the request's.
-		if errors.Is(err, link.ErrSilent) || errors.Is(err, link.ErrGoodbye) {
+		if errors.Is(err, link.ErrSilent) || errors.Is(err, link.ErrGoodbye) || errors.Is(err, link.ErrSecret) {
 			// A link that was past saving when the call was made says nothing about the call.
 			// After a partition or a freeze many are, and trying each would spend the whole budget.
 			if seen.first.IsZero() && time.Since(seen.dispatched) < link.MaxSilence {

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-const interval = time.Second
+const interval = 400 * time.Millisecond
 
 // Files is a value and its source. It goes by content rather than by times or
 // notifications, which miss a swapped symbolic link and a network file system.
@@ -19,13 +19,17 @@ type Files[T any] struct {
 	paths   []string
 	parse   func(contents [][]byte) (*T, error)
 	current atomic.Pointer[T]
-	seen    [][]byte // the contents last parsed, well or not
+	read    [][]byte // the contents last read
+	parsed  [][]byte // and last parsed, well or not
 }
 
 // Open reads the files once. parse gets their contents in the order of paths.
 func Open[T any](parse func(contents [][]byte) (*T, error), paths ...string) (*Files[T], error) {
 	f := &Files[T]{paths: paths, parse: parse}
-	_, err := f.refresh()
+	var err error
+	if f.read, err = f.readAll(); err == nil {
+		err = f.take(f.read)
+	}
 	return f, err
 }
 
@@ -34,6 +38,11 @@ func (f *Files[T]) Current() *T { return f.current.Load() }
 
 // Follow reads the files again whenever they change, until ctx ends.
 func (f *Files[T]) Follow(ctx context.Context, log *slog.Logger) {
+	for _, path := range f.paths {
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+			return // a pipe can be read only once
+		}
+	}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for lastFault := ""; ; {
@@ -54,20 +63,31 @@ func (f *Files[T]) Follow(ctx context.Context, log *slog.Logger) {
 	}
 }
 
+// refresh takes only what it has read twice running, and so no file that is half written.
 func (f *Files[T]) refresh() (changed bool, err error) {
-	contents := make([][]byte, len(f.paths))
+	contents, err := f.readAll()
+	settled := slices.EqualFunc(contents, f.read, bytes.Equal)
+	if f.read = contents; err != nil || !settled || slices.EqualFunc(contents, f.parsed, bytes.Equal) {
+		return false, err
+	}
+	return true, f.take(contents)
+}
+
+func (f *Files[T]) readAll() (contents [][]byte, err error) {
+	contents = make([][]byte, len(f.paths))
 	for i, path := range f.paths {
 		if contents[i], err = os.ReadFile(path); err != nil {
-			return false, err
+			return nil, err
 		}
 	}
-	if f.seen != nil && slices.EqualFunc(contents, f.seen, bytes.Equal) {
-		return false, nil
-	}
-	f.seen = contents
+	return contents, nil
+}
+
+func (f *Files[T]) take(contents [][]byte) error {
+	f.parsed = contents
 	value, err := f.parse(contents)
 	if err == nil {
 		f.current.Store(value)
 	}
-	return err == nil, err
+	return err
 }

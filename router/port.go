@@ -59,6 +59,13 @@ func listen(ctx context.Context, config Config, host string, number int, flags s
 	return &port{listener: listener, server: server, log: config.Logger}, nil
 }
 
+// forOperators frees the port from the settings that are meant for the API's clients.
+func (p *port) forOperators() *port {
+	p.server.ReadHeaderTimeout, p.server.ReadTimeout, p.server.MaxHeaderBytes = headerTimeout, headerTimeout, 64<<10
+	p.server.Protocols = nil // and so HTTP/1, with one request for each connection
+	return p
+}
+
 func (p *port) addr() string { return p.listener.Addr().String() }
 
 func (p *port) isLoopback() bool { return p.listener.Addr().(*net.TCPAddr).IP.IsLoopback() }

@@ -134,7 +134,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	select {
 	case err = <-apiPort.serve(api.AllowOrigins(config.AllowedOrigins, handler), credentials.tls()):
-	case err = <-adminPort.serve(adminHandler, nil):
+	case err = <-adminPort.forOperators().serve(adminHandler, nil):
 	case <-ctx.Done():
 		log.Info("draining")
 		apiPort.drain(config.DrainTimeout, func(ctx context.Context) { handler.Drain(ctx, config.DrainDelay) })

@@ -23,7 +23,9 @@ func TestTheAdminKeyGuardsAllButMetrics(t *testing.T) {
 	get(t, r.admin+"/metrics").ok(t)
 	get(t, r.admin+"/debug/pprof/heap", bearer("admin-hush")...).ok(t)
 	expect(t, "the command line", get(t, r.admin+"/debug/pprof/cmdline", bearer("admin-hush")...).status, 404)
-	get(t, r.admin+"/workers", "Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte("anyone:admin-hush"))).ok(t)
+	password := "Basic " + base64.StdEncoding.EncodeToString([]byte("anyone:admin-hush"))
+	get(t, r.admin+"/workers", "Authorization", password).ok(t)
+	get(t, r.admin+"/debug/pprof/heap", "Authorization", password).refused(t, 401, "Bearer")
 
 	without := r.flotilla("drain", "a")
 	expect(t, "a drain without the key", without.awaitExit(), 1)

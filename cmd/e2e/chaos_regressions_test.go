@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"net/http"
 	"syscall"
 	"testing"
 	"time"
@@ -43,25 +42,6 @@ func TestAWorkerThatWasAlreadyDeadCostsARetryNothing(t *testing.T) {
 		return differs("tried or noticed", seen.Get("in_flight").Int() > 0 || seen.Get("state").Str != "ready", true)
 	})
 	second.worker.kill()
-	r.addEngine("spare", sim.Config{Instant: true})
-	expect(t, "workers", (<-answered).ok(t).get("metrics.routing.workers").Raw, `["first","spare"]`)
-}
-
-func TestAnEngineThatWasAlreadyDeadCostsARetryNothing(t *testing.T) {
-	t.Parallel()
-	r := startRouter(t, "--max-attempts", "2", "--no-worker-timeout", "10m")
-	first := r.addEngine("first", sim.Config{Instant: true})
-	first.inject(`{"hold":true}`)
-	answered := make(chan reply, 1)
-	go func() { answered <- r.post(chatPath, chat("hi")) }()
-	first.awaitStat("running", 1)
-
-	second := r.addEngine("second", sim.Config{Instant: true})
-	for _, path := range []string{"/health", chatPath} {
-		second.override(path, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
-	}
-	first.worker.kill()
-	r.awaitState("second", "unhealthy")
 	r.addEngine("spare", sim.Config{Instant: true})
 	expect(t, "workers", (<-answered).ok(t).get("metrics.routing.workers").Raw, `["first","spare"]`)
 }

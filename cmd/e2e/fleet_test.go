@@ -4,7 +4,10 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net"
+	"os"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/openai/openai-go/v3"
@@ -105,16 +108,26 @@ func openAI(baseURL string) *openai.Client {
 	return new(openai.NewClient(option.WithBaseURL(baseURL+"/v1"), option.WithAPIKey("unused"), option.WithMaxRetries(0), option.WithHTTPClient(httpClient)))
 }
 
-// freePort returns a port that was free a moment ago.
+// portsTaken spreads the test processes of one machine over the range.
+var portsTaken = func() *atomic.Int64 {
+	taken := &atomic.Int64{}
+	taken.Store(int64(os.Getpid()) * 500)
+	return taken
+}()
+
+// freePort returns a port that no other test gets. It is below those that the system
+// hands out by itself, so it stays free until it is used.
 func freePort(t *testing.T) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
+	for range 1000 {
+		port := strconv.FormatInt(12000+portsTaken.Add(1)%16000, 10)
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			_ = listener.Close()
+			return port
+		}
 	}
-	defer func() { _ = listener.Close() }()
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	return port
+	t.Fatal("no port is free")
+	return ""
 }
 
 // page is a scrape of /metrics.

@@ -107,7 +107,7 @@ func TestANamedKeyIsHeldToItsTerms(t *testing.T) {
 		`"priority":-3,"cache_salt":"other"`: `10 ["pepper",10]`,
 		`"priority":12,"cache_salt":null`:    `12 ["pepper",12]`,
 		`"priority":-1.5`:                    `10 ["pepper",10]`,
-		`"priority":-3,"pri\u006frity":0,"cache_s\u0061lt":"other","cache_salt":"pepper"`: `10 ["pepper",0]`,
+		`"priority":-3,"pri\u006frity":0,"cache_s\u0061lt":"other","cache_salt":"pepper"`: `10 ["pepper",10]`,
 	} {
 		r.post(chatPath, chat("hi", fields), bearer("slow")...).ok(t)
 		seen := e.lastRequest(chatPath)

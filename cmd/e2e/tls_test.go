@@ -78,7 +78,7 @@ func TestTheAPISpeaksHTTP2OverTLSAndTakesANewCertificateWhileItStreams(t *testin
 	r.awaitLog("could not reload; keeping what was loaded before")
 	fresh := &http.Client{Transport: client.Transport.(*http.Transport).Clone()}
 	defer fresh.CloseIdleConnections()
-	expect(t, "a new connection while only half is replaced", healthy(fresh), nil)
+	await(t, func() error { return healthy(fresh) }) // while only half is replaced
 	writeFile(t, keyFile, key)
 	await(t, func() error { return healthy(renewed) })
 

@@ -13,7 +13,7 @@ import (
 
 // accessFlags say who may use a router's HTTP ports.
 type accessFlags struct {
-	APIKey         []string `name:"api-key" placeholder:"KEY" help:"Key that clients must send. Repeatable."`
+	APIKey         []string `name:"api-key" placeholder:"KEY" help:"Key that clients must send. Repeatable; commas separate keys too."`
 	APIKeyFile     string   `name:"api-key-file" placeholder:"FILE" help:"YAML file of named keys, a line \"NAME: KEY\" for each. Read again when it changes."`
 	AdminKey       []string `placeholder:"KEY" help:"Key of the admin port, needed if that is open beyond loopback. Repeatable."`
 	SSLCertfile    string   `name:"ssl-certfile" placeholder:"FILE" help:"Serve the API over TLS with this certificate chain. Read again when it changes."`

@@ -115,11 +115,20 @@ func (o *Object) Set(key string, value Value) {
 // DropShadowed removes the members that a later one of the same key overrides.
 // Some engines take the last of them and some refuse the request.
 func (o *Object) DropShadowed() {
-	for i := len(o.members) - 2; i >= 0; i-- {
-		if key := o.members[i].key; slices.ContainsFunc(o.members[i+1:], func(m member) bool { return m.key == key }) {
-			o.members, o.text = slices.Delete(o.members, i, i+1), ""
+	last := map[string]int{}
+	for i, m := range o.members {
+		last[m.key] = i
+	}
+	if len(last) == len(o.members) {
+		return
+	}
+	kept := o.members[:0]
+	for i, m := range o.members {
+		if last[m.key] == i {
+			kept = append(kept, m)
 		}
 	}
+	o.members, o.text = kept, ""
 }
 
 // Delete removes the named member.

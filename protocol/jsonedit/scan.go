@@ -11,6 +11,10 @@ import (
 // ours and the engines', within their stacks.
 const MaxDepth = 256
 
+// maxEscapedKey is the longest key whose escapes are resolved, which takes a copy. No
+// spelling of a key that anything reads is as long.
+const maxEscapedKey = 4 << 10
+
 var (
 	errUnfinished = errors.New("it ends in the middle of a value")
 	errTooDeep    = fmt.Errorf("it nests deeper than the limit of %d levels", MaxDepth)
@@ -163,6 +167,9 @@ func scanMember(text string, start int) (member, int, error) {
 	if err != nil {
 		return member{}, 0, err
 	}
-	key := Value(text[keyStart:keyEnd]).Text()
+	key := text[keyStart+1 : keyEnd-1]
+	if len(key) <= maxEscapedKey {
+		key = Value(text[keyStart:keyEnd]).Text()
+	}
 	return member{key: key, head: text[start:valueStart], value: Value(text[valueStart:end])}, end, nil
 }

@@ -36,10 +36,11 @@ func guard(config Config, next http.Handler) http.Handler {
 	})
 }
 
-// hasKey also takes the key as a password, which is how a browser can give it.
+// hasKey also takes the key as a password, which is how a browser can give it. Not for
+// a profile: that is a GET with an effect, and a page can hide that a GET is its own.
 func hasKey(config Config, r *http.Request) bool {
 	_, password, _ := r.BasicAuth()
-	return config.Keys.Find(r) != nil || config.Keys.Match(password) != nil
+	return config.Keys.Find(r) != nil || config.Keys.Match(password) != nil && !strings.HasPrefix(r.URL.Path, "/debug/")
 }
 
 // fromAnotherSite reports whether a browser makes the call for a page that is not

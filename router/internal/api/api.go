@@ -3,10 +3,12 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -47,7 +49,8 @@ type Config struct {
 // Server is the API's handler.
 type Server struct {
 	Config
-	own map[string]http.HandlerFunc // the GET routes that the router answers itself
+	own          map[string]http.HandlerFunc // the GET routes that the router answers itself
+	briefStreams atomic.Int32
 	tallies
 	door
 }
@@ -55,6 +58,7 @@ type Server struct {
 // New returns the handler.
 func New(config Config) *Server {
 	s := &Server{Config: config, tallies: newTallies(config.Registry, config.Budget)}
+	s.drained, s.endDrain = context.WithCancel(context.Background())
 	s.own = map[string]http.HandlerFunc{
 		"/v1/models": s.listModels,
 		"/health":    s.health,
@@ -70,14 +74,14 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Request-Id", id)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	client := newClient(w, s.WriteTimeout)
-	defer client.extendDeadline() // for what the server writes after the handler
+	defer client.finish(r)
 	key, refusal := s.guard(w, r, path)
 	if refusal == nil {
 		refusal = s.serve(client, r, path, id, key)
 	}
 	if refusal != nil {
 		s.refusals.WithLabelValues(string(refusal.Reason)).Inc()
-		refuseEarly(w, r, func() { writeError(client, refusal) })
+		s.answerBriefly(client, r, func() { writeError(client, refusal) })
 	}
 }
 
@@ -92,19 +96,24 @@ func tidy(path string) string {
 // serve passes the request to its route, or returns why it has none.
 func (s *Server) serve(w *client, r *http.Request, path, id string, key *access.Key) *apierror.Error {
 	method, handler := http.MethodGet, s.own[path]
-	if route, storedID, found := s.findRoute(path); found && handler == nil {
-		method, handler = route.Method, func(http.ResponseWriter, *http.Request) { s.relay(w, r, newJob(r, route, path, id, storedID), key) }
+	route, storedID, relayed := s.findRoute(path)
+	if relayed = relayed && handler == nil; relayed {
+		method = route.Method
 	} else if strings.HasPrefix(path, "/v1/models/") {
 		handler = s.showModel
 	}
 	switch {
-	case handler == nil:
+	case handler == nil && !relayed:
 		return apierror.New(http.StatusNotFound, "There is no route %.200s here. Chat is at POST /v1/chat/completions.", path).Because(apierror.ReasonNotFound)
 	case r.Method != method && (method != http.MethodGet || r.Method != http.MethodHead):
 		w.Header().Set("Allow", method)
 		return apierror.New(http.StatusMethodNotAllowed, "%.200s takes %s, not %.20s.", path, method, r.Method)
 	}
-	handler(w, r)
+	if relayed {
+		s.relay(w, r, newJob(r, route, path, id, storedID), key)
+	} else {
+		s.answerBriefly(w, r, func() { handler(w, r) })
+	}
 	return nil
 }
 

@@ -26,7 +26,7 @@ const (
 
 // readBody returns the body, decompressed, with its room taken from the hold.
 func (s *Server) readBody(w http.ResponseWriter, r *http.Request, hold *budget.Hold) ([]byte, *apierror.Error) {
-	if refusal := hold.Grow(budget.PerRequest); refusal != nil {
+	if refusal := hold.Grow(budget.PerRequest + headerSize(r)); refusal != nil {
 		return nil, refusal
 	}
 	var body []byte
@@ -90,7 +90,7 @@ func newDecoder(source io.Reader, encoding string) (io.ReadCloser, error) {
 }
 
 // readAll reads a body of the given length, which is negative if it is unknown.
-// Memory is taken as the bytes come, so a slow or false sender holds little.
+// Memory is taken as the bytes come, so a slow or false sender holds four times what it has sent, at most.
 func (s *Server) readAll(source io.Reader, length int64, hold *budget.Hold) ([]byte, error) {
 	// One byte more than there can be, so that the end is seen without growing again.
 	most := int(s.MaxPayloadSize) + 1
@@ -119,11 +119,11 @@ func (s *Server) readAll(source io.Reader, length int64, hold *budget.Hold) ([]b
 }
 
 // nextSize returns the size of the buffer that follows a full one. Sizes are fractions
-// of the last, so that the copy into it is small: a sixteenth if it is certain to be needed.
+// of the last, so that the copy into it is small: a quarter if it is certain to be needed.
 func nextSize(full, last int, certain bool) int {
 	step := 2
 	if certain {
-		step = 16
+		step = 4
 	}
 	size := last
 	for size > firstBuffer && size/step > full {

@@ -41,6 +41,14 @@ func (c *client) writeAndFlush(data []byte) error {
 	return c.control.Flush()
 }
 
+// finish bounds what the server writes after the handler. On an HTTP/2 stream that has
+// ended, a deadline would keep the stream and its connection in memory until it is due.
+func (c *client) finish(r *http.Request) {
+	if r.ProtoMajor == 1 || r.Context().Err() == nil {
+		c.extendDeadline()
+	}
+}
+
 func (c *client) extendDeadline() {
 	if c.timeout > 0 {
 		_ = c.control.SetWriteDeadline(time.Now().Add(c.timeout)) // it fails only if writes do too

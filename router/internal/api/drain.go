@@ -14,6 +14,9 @@ const probeMemory = time.Minute
 
 // door counts the requests inside, and closes for a drain.
 type door struct {
+	drained  context.Context // ends when Drain returns
+	endDrain context.CancelFunc
+
 	mu        sync.Mutex
 	inside    int
 	lastProbe time.Time
@@ -63,6 +66,7 @@ func (d *door) probed(byBalancer bool) bool {
 // finished or ctx has ended. If something has been polling /readiness, new
 // requests are still served for delay, until it has noticed.
 func (d *door) Drain(ctx context.Context, delay time.Duration) {
+	defer d.endDrain()
 	d.mu.Lock()
 	if d.draining = true; time.Since(d.lastProbe) > probeMemory {
 		delay = 0

@@ -1,18 +1,13 @@
 package api
 
 import (
-	"io"
 	"net/http"
-	"time"
 
 	"github.com/rs/cors"
 
 	"flotilla/protocol/apierror"
 	"flotilla/router/internal/access"
 )
-
-// lingerTime is how long the rest of a refused body is waited for.
-const lingerTime = 10 * time.Second
 
 // probePaths need no key, since an orchestrator's probes have none.
 var probePaths = map[string]bool{"/health": true, "/readiness": true, "/liveness": true}
@@ -46,24 +41,6 @@ func headerSize(r *http.Request) int {
 		}
 	}
 	return size
-}
-
-// refuseEarly answers a request whose body has not been read to its end.
-//
-// Closing a connection with unread bytes resets it, and a client that sends its whole
-// body before it reads would get that instead of the answer. So the rest is discarded.
-func refuseEarly(w http.ResponseWriter, r *http.Request, answer func()) {
-	if r.ProtoMajor > 1 || r.ContentLength == 0 {
-		answer()
-		return
-	}
-	control := http.NewResponseController(w)
-	w.Header().Set("Connection", "close")
-	_ = control.EnableFullDuplex() // else the answer would wait for part of the body
-	answer()
-	if control.Flush() == nil && control.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
-		_, _ = io.Copy(io.Discard, r.Body) // it ends when the client hangs up
-	}
 }
 
 // AllowOrigins lets web pages of these origins call the API. A * in one stands for any text.

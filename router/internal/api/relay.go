@@ -23,14 +23,11 @@ func (s *Server) relay(w *client, r *http.Request, job *dispatch.Job, key *acces
 		job.Body, refusal = s.readBody(w.ResponseWriter, r, job.Hold)
 	}
 	if refusal != nil {
-		// Waiting for the rest of the body holds neither memory nor a drain.
 		job.Hold.Release()
+		s.leave()
 		end := protocol.EndWith(protocol.OutcomeRefused, refusal)
 		s.account(ctx, span, job, dispatch.Result{End: end})
-		refuseEarly(w.ResponseWriter, r, func() {
-			reply.finish(end)
-			s.leave()
-		})
+		s.answerBriefly(w, r, func() { reply.finish(end) })
 		return
 	}
 	defer s.leave()

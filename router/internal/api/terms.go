@@ -32,13 +32,14 @@ func applyTerms(job *dispatch.Job, key *access.Key) *apierror.Error {
 }
 
 // capPriority caps what the router's queue and the engine's scheduler read. The body
-// gets no priority that it did not have, since an engine without priorities may refuse one.
+// gets a priority that it did not have only where neither the header nor its absence
+// would do, since an engine without priorities may refuse one.
 func capPriority(job *dispatch.Job, best int) {
 	job.Priority = max(job.Priority, best)
 	job.Request.Headers = append(
 		slices.DeleteFunc(job.Request.Headers, func(h protocol.Header) bool { return h.Name == priorityHeader }),
 		protocol.Header{Name: priorityHeader, Value: strconv.Itoa(job.Priority)})
-	if asked := job.Fields.Get("priority"); asked.IsSet() && asked != "0" {
+	if job.Fields.Get("priority").IsSet() || job.Route.Dialect == protocol.DialectVLLMGenerate {
 		job.Fields.Set("priority", jsonedit.Int(job.Priority))
 	}
 }

@@ -10,27 +10,30 @@ import (
 	"flotilla/protocol"
 )
 
+// version and commit are set by the linker, from deploy/package/version.sh.
+var version, commit string
+
 type versionCmd struct{}
 
 func (*versionCmd) Help() string {
-	return "Prints the release, the commit it was built from, and the newest link protocol that it speaks."
+	return "Prints the release, the commit it was built from, and the newest link protocol that it speaks.\n\nExample:\n\n    flotilla version"
 }
 
 func (*versionCmd) Run(context.Context, *slog.Logger) error {
-	version, commit := buildVersion()
-	_, err := fmt.Printf("flotilla %s\ncommit   %s\nprotocol %d\n", version, commit, protocol.Version)
+	release, revision := buildVersion()
+	_, err := fmt.Printf("flotilla %s\ncommit   %s\nprotocol %d\n", release, revision, protocol.Version)
 	return err
 }
 
-// buildVersion returns what the Go tool stamped from the Git tag and commit.
-func buildVersion() (version, commit string) {
+// buildVersion falls back on what the Go tool stamps into a build without make.
+func buildVersion() (release, revision string) {
 	if info, ok := debug.ReadBuildInfo(); ok {
-		version = info.Main.Version
+		release = info.Main.Version
 		for _, setting := range info.Settings {
 			if setting.Key == "vcs.revision" {
-				commit = setting.Value
+				revision = setting.Value
 			}
 		}
 	}
-	return cmp.Or(version, "unknown"), cmp.Or(commit, "unknown")
+	return cmp.Or(version, release, "unknown"), cmp.Or(commit, revision, "unknown")
 }

@@ -1,0 +1,141 @@
+# promtool test rules alerts_test.yaml. In each case flotilla-well must stay quiet.
+rule_files: [alerts.yaml]
+
+tests:
+  - name: one router of two stops
+    interval: 1m
+    input_series:
+      - {series: 'up{job="flotilla", instance="a"}', values: 1 0x9}
+      - {series: 'up{job="flotilla", instance="b"}', values: 1x10}
+      - {series: 'up{job="other", instance="c"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: FlotillaRouterDown}
+      - {eval_time: 9m, alertname: FlotillaFleetDown}
+      - eval_time: 3m
+        alertname: FlotillaRouterDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: flotilla, instance: a}
+            exp_annotations: {summary: Router a of flotilla cannot be scraped.}
+
+  - name: the only router leaves service discovery
+    interval: 1m
+    input_series:
+      - {series: 'up{job="flotilla", instance="a"}', values: 1 1 stale}
+      - {series: 'up{job="flotilla-well", instance="b"}', values: 1x70}
+    alert_rule_test:
+      - {eval_time: 65m, alertname: FlotillaFleetDown}
+      - eval_time: 5m
+        alertname: FlotillaFleetDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: flotilla}
+            exp_annotations: {summary: No router of flotilla answers.}
+
+  - name: no worker is ready, which is well only in a fleet that has scaled to zero
+    interval: 1m
+    input_series:
+      - {series: 'flotilla_workers{job="flotilla", state="ready", instance="a"}', values: 0x15}
+      - {series: 'flotilla_workers{job="flotilla", state="unhealthy", instance="a"}', values: 2x15}
+      - {series: 'flotilla_workers{job="flotilla", state="unhealthy", instance="b"}', values: 2x15}
+      - {series: 'flotilla_workers{job="flotilla-empty", state="ready"}', values: 0x15}
+      - {series: 'flotilla_refusals_total{job="flotilla-empty", reason="no_worker"}', values: 0+1x15}
+      - {series: 'flotilla_workers{job="flotilla-well", state="ready"}', values: 0x15}
+      - {series: 'flotilla_workers{job="flotilla-well", state="unhealthy"}', values: 0x15}
+      - {series: 'flotilla_workers{job="flotilla-well", state="starting"}', values: 1x15}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: FlotillaWorkersUnhealthy}
+      - eval_time: 4m
+        alertname: FlotillaNoWorkers
+        exp_alerts:
+          - exp_labels: {severity: critical, job: flotilla}
+            exp_annotations: {summary: No worker of flotilla is ready. /workers on the admin port gives the reasons.}
+          - exp_labels: {severity: critical, job: flotilla-empty}
+            exp_annotations: {summary: No worker of flotilla-empty is ready. /workers on the admin port gives the reasons.}
+      - eval_time: 10m
+        alertname: FlotillaWorkersUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: warning, job: flotilla}
+            exp_annotations: {summary: "Unhealthy workers in flotilla: 2. /workers on the admin port gives the reasons."}
+
+  - name: requests fail, and clients' own mistakes do not count
+    interval: 1m
+    input_series:
+      - {series: 'flotilla_requests_total{job="flotilla", outcome="served"}', values: 0+90x10}
+      - {series: 'flotilla_requests_total{job="flotilla", outcome="failed"}', values: 0+10x10}
+      - {series: 'flotilla_requests_total{job="flotilla-well", outcome="refused"}', values: 0+500x10}
+      - {series: 'flotilla_requests_total{job="flotilla-well", outcome="failed"}', values: 0+1x10}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: FlotillaRequestsFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, job: flotilla}
+            exp_annotations: {summary: 10% of the requests to flotilla fail.}
+
+  - name: a fleet is too small, and one burst is not that
+    interval: 1m
+    input_series:
+      - {series: 'flotilla_refusals_total{job="flotilla", reason="queue_full"}', values: 0+5x20}
+      - {series: 'flotilla_requests_waiting{job="flotilla", model_name="m"}', values: 40x20}
+      - {series: 'flotilla_requests_waiting{job="flotilla", model_name=""}', values: 0x20}
+      - {series: 'flotilla_refusals_total{job="flotilla-well", reason="queue_full"}', values: 0x7 50x12}
+      - {series: 'flotilla_refusals_total{job="flotilla-well", reason="bad_request"}', values: 0+5x20}
+      - {series: 'flotilla_requests_waiting{job="flotilla-well", model_name="m"}', values: 40x7 0 40x12}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: FlotillaTurningRequestsAway
+        exp_alerts:
+          - exp_labels: {severity: critical, job: flotilla}
+            exp_annotations: {summary: flotilla has no room for its requests. Add workers.}
+      - eval_time: 16m
+        alertname: FlotillaQueueStanding
+        exp_alerts:
+          - exp_labels: {severity: warning, job: flotilla, model_name: m}
+            exp_annotations: {summary: Requests for m have been queueing in flotilla for 15 minutes. Add workers.}
+
+  - name: first tokens are slow
+    interval: 1m
+    input_series:
+      - {series: 'vllm:time_to_first_token_seconds_bucket{job="flotilla", model_name="m", le="10.0"}', values: 0+90x15}
+      - {series: 'vllm:time_to_first_token_seconds_bucket{job="flotilla", model_name="m", le="20.0"}', values: 0+100x15}
+      - {series: 'vllm:time_to_first_token_seconds_bucket{job="flotilla", model_name="m", le="+Inf"}', values: 0+100x15}
+      - {series: 'vllm:time_to_first_token_seconds_bucket{job="flotilla-well", model_name="m", le="10.0"}', values: 0+99x15}
+      - {series: 'vllm:time_to_first_token_seconds_bucket{job="flotilla-well", model_name="m", le="20.0"}', values: 0+100x15}
+      - {series: 'vllm:time_to_first_token_seconds_bucket{job="flotilla-well", model_name="m", le="+Inf"}', values: 0+100x15}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: FlotillaSlowFirstToken
+        exp_alerts:
+          - exp_labels: {severity: warning, job: flotilla, model_name: m}
+            exp_annotations: {summary: One request in 20 for m in flotilla waits over 10 s for its first token.}
+
+  - name: a small worker joins
+    interval: 1m
+    input_series:
+      - {series: 'flotilla_max_model_len{job="flotilla", model_name="m"}', values: 32768x2 4096x70}
+      - {series: 'flotilla_max_model_len{job="flotilla-well", model_name="m"}', values: 4096x2 32768x70}
+    alert_rule_test:
+      - {eval_time: 70m, alertname: FlotillaLimitDropped}
+      - eval_time: 5m
+        alertname: FlotillaLimitDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: flotilla, model_name: m}
+            exp_annotations: {summary: A worker has lowered the limit of m in flotilla to 4096 tokens. --min-model-len keeps such workers out.}
+
+  - name: failures go on, and the loss of one machine is not that
+    interval: 1m
+    input_series:
+      - {series: 'flotilla_attempts_total{job="flotilla", outcome="crashed"}', values: 0+1x30}
+      - {series: 'flotilla_link_losses_total{job="flotilla", instance="a"}', values: 0+1x30}
+      - {series: 'flotilla_attempts_total{job="flotilla-well", outcome="crashed"}', values: 0x20 200x10}
+      - {series: 'flotilla_attempts_total{job="flotilla-well", outcome="full"}', values: 0+9x30}
+      - {series: 'flotilla_link_losses_total{job="flotilla-well", instance="b"}', values: 0x20 8x10}
+    alert_rule_test:
+      - eval_time: 24m
+        alertname: FlotillaEnginesCrashing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: flotilla}
+            exp_annotations: {summary: Calls to the engines of flotilla have kept failing for 15 minutes. See the workers' logs.}
+      - eval_time: 24m
+        alertname: FlotillaLinksFlapping
+        exp_alerts:
+          - exp_labels: {severity: warning, job: flotilla, instance: a}
+            exp_annotations: {summary: "Router a of flotilla keeps losing workers. Check the network, and that both have CPU to spare."}

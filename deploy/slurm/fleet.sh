@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# A fleet for the length of one job: a router on its first node, and a worker for each task.
+#
+#   sbatch deploy/slurm/fleet.sh vllm serve Qwen/Qwen3-8B
+#   sbatch --ntasks 4 --gpus-per-task 2 deploy/slurm/fleet.sh vllm serve Qwen/Qwen3-32B -tp 2
+#
+# flotilla and the engine must be on every node's PATH. While the job runs, flotilla-JOB.env
+# has its URL and keys. Where jobs share nodes, give each its own FLOTILLA_PORT,
+# FLOTILLA_ADMIN_PORT and GOSSIP_PORT. ROUTER_HOST chooses among the first node's addresses.
+#
+#SBATCH --job-name=flotilla
+#SBATCH --ntasks=8
+#SBATCH --gpus-per-task=1
+#SBATCH --cpus-per-task=8
+#SBATCH --time=4:00:00
+#SBATCH --signal=B:TERM@120
+set -euo pipefail
+: "${SLURM_JOB_ID:?submit this with sbatch}" "${1:?give the command that starts the engine}"
+
+# Not the node's name, which on the node itself often means loopback.
+host=${ROUTER_HOST:-$(hostname -I | awk '{ print $1 }')}
+gossip_port=${GOSSIP_PORT:-7946}
+api_key=$(openssl rand -hex 32)
+admin_key=$(openssl rand -hex 32)
+# In the environment, since the other users of a node can read flags.
+FLOTILLA_CLUSTER_SECRET=$(openssl rand -hex 32)
+export FLOTILLA_CLUSTER_SECRET FLOTILLA_CLUSTER_NAME=slurm-$SLURM_JOB_ID
+
+FLOTILLA_API_KEY=$api_key FLOTILLA_ADMIN_KEY=$admin_key flotilla router --host "$host" --admin-host "$host" \
+  --cluster-host "$host" --gossip-port "$gossip_port" --drain-timeout 50s &
+router=$!
+# The fleet outlives any one task.
+srun --kill-on-bad-exit=0 --wait=0 --label flotilla worker --join "$host:$gossip_port" -- "$@" &
+workers=$!
+
+contact=flotilla-$SLURM_JOB_ID.env
+# The router goes first and finishes its requests, because SIGTERM makes srun kill its tasks outright.
+stop() {
+  rm -f "$contact"
+  for pid in "$router" "$workers"; do
+    if kill "$pid" 2>/dev/null; then wait "$pid" || true; fi
+  done
+}
+trap stop EXIT
+trap 'exit 0' TERM
+
+(
+  umask 077
+  cat >"$contact" <<END
+export OPENAI_BASE_URL=http://$host:${FLOTILLA_PORT:-30000}/v1
+export OPENAI_API_KEY=$api_key
+export FLOTILLA_ADMIN_URL=http://$host:${FLOTILLA_ADMIN_PORT:-29000}
+export FLOTILLA_ADMIN_KEY=$admin_key
+END
+)
+
+# Without its router, or without any worker, the job would only hold GPUs.
+wait -n

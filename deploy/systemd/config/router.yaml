@@ -1,0 +1,14 @@
+# Each flag of `flotilla router --help` is a key here.
+cluster-secret-file: /etc/flotilla/secret
+
+# To take workers from other machines:
+#cluster-host: 0.0.0.0
+
+# To serve other machines. Put FLOTILLA_API_KEY=KEY in /etc/flotilla/router.env first, with mode 600.
+#host: 0.0.0.0
+
+# Other routers of this fleet:
+#join: [10.0.0.6]
+
+# To keep out workers that would shrink the fleet's limit:
+#min-model-len: 8192

@@ -1,8 +1,10 @@
 DEPS := deploy/dependencies.sh
 # Tests behind these tags need real engines. They are linted all the same.
 ENGINE_TAGS := vllm,llamacpp,sglang
-# So are these, which need root or minutes.
-FLEET_TAGS := netns,times
+# So are these, which need root, minutes or other programs.
+FLEET_TAGS := netns,times,memory,browser,deploy,clients
+PREFIX ?= /usr/local
+DESTDIR ?=
 CHAOS_SEED ?= 1
 CHAOS_DURATION ?= 10m
 ENGINE ?= sim
@@ -14,13 +16,29 @@ LLAMACPP := deploy/test-engines/llamacpp.sh
 # libzmq is reached through cgo, which Go turns off when it finds no C compiler.
 export CGO_ENABLED := 1
 
-.PHONY: help build test chaos test-netns recovery-times lint demo test-llamacpp test-vllm test-sglang bench-routing generate clean libzmq
+.PHONY: help build install static package test fuzz test-memory test-deploy test-package test-clients
+.PHONY: chaos test-netns recovery-times lint demo test-llamacpp test-vllm test-sglang bench-routing generate clean libzmq
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: libzmq ## Build bin/flotilla and bin/flotilla-bench
-	go build -o bin/ ./cmd/flotilla ./cmd/flotilla-bench
+	set -- $$(deploy/package/version.sh) && go build -ldflags "-X main.version=$$1 -X main.commit=$$2" -o bin/ ./cmd/flotilla ./cmd/flotilla-bench
+
+# sudo has neither the user's Go nor its cache, so under it this installs what the user has built.
+install: $(if $(SUDO_USER),,build) ## Install under PREFIX=/usr/local, itself under DESTDIR
+	@test -x bin/flotilla || { echo 'Run "make build" first, without sudo.' >&2; exit 1; }
+	deploy/package/install.sh bin/flotilla "$(PREFIX:~/%=$(HOME)/%)" "$(DESTDIR)"
+
+static: ## Build bin/static/flotilla, which needs no library (Debian or Ubuntu)
+	deploy/package/build.sh static bin/static/flotilla
+	deploy/package/notices.sh bin/static/flotilla >bin/static/NOTICES
+
+package: static ## Build a .deb and a tarball in dist/ (Debian or Ubuntu)
+	@command -v dpkg-shlibdeps >/dev/null || $(DEPS) dpkg-dev
+	deploy/package/build.sh dynamic bin/dynamic/flotilla
+	deploy/package/notices.sh bin/dynamic/flotilla >bin/dynamic/NOTICES
+	deploy/package/package.sh
 
 # -count=1, because the test cache cannot see that an end-to-end test builds the binary.
 # Those tests mostly wait, so more of them run at once than a small machine has cores.
@@ -33,6 +51,22 @@ chaos: libzmq ## Run a storm of faults under load; CHAOS_SEED=1 CHAOS_DURATION=1
 test-netns: libzmq ## Partition a fleet that is spread over network namespaces (Linux, as root)
 	@$(DEPS) ip
 	go test -tags netns -count=1 -timeout 10m -v -run AcrossNamespaces ./cmd/e2e
+
+test-memory: libzmq ## Hold a router to 512 MiB under floods, and measure how its cost grows (Linux, as root)
+	go test -tags memory -count=1 -timeout 15m -v -run Memory ./cmd/e2e
+
+fuzz: libzmq ## Run every fuzz target, each for FUZZ_TIME=3m
+	deploy/fuzz.sh
+
+test-deploy: static ## Check the chart, Compose, Slurm, the alerts and the dashboard (Debian or Ubuntu, as root)
+	@$(DEPS) ip openssl
+	deploy/test-engines/kubernetes.sh setup
+	deploy/test-engines/prometheus.sh setup
+	go test -tags deploy,netns -count=1 -timeout 15m -v -run '^TestDeploy' ./cmd/e2e
+
+test-package: package ## Install the .deb, the tarball and a clone, and run them and the units (Debian or Ubuntu, as root)
+	@$(DEPS) ip git
+	go test -tags deploy,netns -count=1 -timeout 15m -v -run '^TestPackage' ./cmd/e2e
 
 recovery-times: libzmq ## Measure how soon failed workers are out and a restarted router is back
 	go test -tags times -count=1 -timeout 15m -v -run RecoveryTimes ./cmd/e2e
@@ -63,6 +97,11 @@ test-sglang: libzmq ## Set up real SGLang on the CPU and test against it (slow)
 	deploy/test-engines/sglang.sh setup
 	go test -tags sglang -count=1 -timeout 40m -v -run SGLang ./cmd/e2e
 
+test-clients: libzmq ## Run vllm bench serve and Python's openai through a router, on real llama.cpp
+	$(LLAMACPP) setup
+	deploy/test-engines/vllm.sh setup
+	go test -tags clients,llamacpp -count=1 -timeout 20m -v -run PublicClients ./cmd/e2e
+
 bench-routing: build ## Compare routers over simulated engines (30 minutes); TRACE=FILE adds a Mooncake trace
 	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
 
@@ -70,7 +109,7 @@ generate: ## Regenerate generated code
 	go generate ./...
 
 clean: ## Remove what was built
-	rm -rf bin
+	rm -rf bin dist
 
 libzmq:
 	@$(DEPS) libzmq

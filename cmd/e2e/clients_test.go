@@ -1,0 +1,50 @@
+//go:build clients && llamacpp
+
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/tidwall/gjson"
+)
+
+func TestPublicClientsNeedOnlyTheURL(t *testing.T) {
+	// The load tool finds the tokenizer by the model's name.
+	const model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	r := startRouter(t)
+	for _, name := range []string{"a", "b"} {
+		r.startWorker(name, "--", llamaScript, "exact", "--alias", model, "--parallel", "2", "--ctx-size", "1024", "--port", freePort(t))
+	}
+	r.awaitState("a", "ready")
+	r.awaitState("b", "ready")
+	run := func(t *testing.T, args ...string) {
+		client := exec.CommandContext(t.Context(), "../../deploy/test-engines/clients.sh", args...)
+		client.Env = append(os.Environ(), "OPENAI_BASE_URL="+r.api+"/v1", "OPENAI_API_KEY=unused")
+		output, err := client.CombinedOutput()
+		if t.Logf("%s", output); err != nil {
+			t.Fatal(err)
+		}
+	}
+
+	t.Run("openai", func(t *testing.T) { run(t, "openai") })
+
+	for backend, path := range map[string]string{"openai": completionPath, "openai-chat": chatPath} {
+		t.Run("vllm bench serve "+backend, func(t *testing.T) {
+			dir, before := t.TempDir(), r.scrape()
+			run(t, "bench", "--base-url", r.api, "--backend", backend, "--endpoint", path, "--dataset-name", "random",
+				"--num-prompts", "12", "--random-input-len", "32", "--random-output-len", "16", "--ignore-eos", "--max-concurrency", "4",
+				"--disable-tqdm", "--save-result", "--result-dir", dir, "--result-filename", "result.json")
+			result, err := os.ReadFile(dir + "/result.json")
+			if err != nil {
+				t.Fatal(err)
+			}
+			// The tool exits with 0 even if every request fails.
+			expect(t, "completed, failed and tokens", gjson.GetBytes(result, "[completed,failed,total_output_tokens]").Raw, "[12,0,192]")
+			for _, worker := range []string{`engine="a"`, `engine="b"`} {
+				expect(t, worker+" served", r.scrape().sum("vllm:generation_tokens_total", worker) > before.sum("vllm:generation_tokens_total", worker), true)
+			}
+		})
+	}
+}

@@ -45,6 +45,60 @@ type Status struct {
 	Routes []string `msg:"routes,omitempty"`
 	// KVCacheTokens is the size of the engine's cache, or 0 if it is unknown.
 	KVCacheTokens int `msg:"kv_cache_tokens,omitempty"`
+	// EngineID is shared by the ranks of one engine, and by no other worker.
+	EngineID string `msg:"engine_id,omitempty"`
+	// EngineURL is where the worker reaches its engine, without any password.
+	EngineURL string `msg:"engine_url,omitempty"`
+	// Paused leaves State as it is: the worker is as good as full, and requests wait for it.
+	Paused Pause `msg:"paused,omitempty"`
+	// Revision rises with each change to Paused and each time the engine's cache is emptied.
+	Revision int `msg:"revision,omitempty"`
+}
+
+// Pause says why a healthy engine does no work. It is empty for one that does.
+type Pause string
+
+// The kinds of pause.
+const (
+	Paused Pause = "paused"
+	Asleep Pause = "asleep" // it has given up memory too
+)
+
+// Control is a call that steers an engine. Its body follows as a message of its own.
+type Control struct {
+	Action Action `msg:"action"`
+	// Options are encoded as the query of a URL.
+	Options string `msg:"options,omitempty"`
+}
+
+// Action is what a Control asks of an engine.
+type Action string
+
+// ControlOutcome says what came of a Control.
+type ControlOutcome string
+
+// The outcomes of a Control.
+const (
+	ControlDone        ControlOutcome = "done"
+	ControlFailed      ControlOutcome = "failed"
+	ControlUnsupported ControlOutcome = "unsupported"
+)
+
+// ControlResult answers a Control.
+type ControlResult struct {
+	Outcome ControlOutcome `msg:"outcome"`
+	Error   string         `msg:"error,omitempty"`
+	// Calls are those that the worker made to its engine, in order.
+	Calls []EngineCall `msg:"calls,omitempty"`
+	// Revision is the least that a Status has once it shows the effect.
+	Revision int `msg:"revision,omitempty"`
+}
+
+// EngineCall is a call that an engine answered.
+type EngineCall struct {
+	Path   string `msg:"path"`
+	Status int    `msg:"status"`
+	Reply  []byte `msg:"reply,omitempty"`
 }
 
 // Model is a name that clients can ask for.

@@ -15,6 +15,34 @@ const (
 )
 
 // MarshalMsg implements msgp.Marshaler
+func (z Action) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendString(o, string(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Action) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 string
+		zb0001, bts, err = msgp.ReadStringBytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = Action(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Action) Msgsize() (s int) {
+	s = msgp.StringPrefixSize + len(string(z))
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Cache) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
@@ -113,6 +141,335 @@ func (z *Cache) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Cache) Msgsize() (s int) {
 	s = 1 + 9 + msgp.IntSize + 8 + msgp.BytesPrefixSize + len(z.Entries)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z Control) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(2)
+	var zb0001Mask uint8 /* 2 bits */
+	_ = zb0001Mask
+	if z.Options == "" {
+		zb0001Len--
+		zb0001Mask |= 0x2
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "action"
+		o = append(o, 0xa6, 0x61, 0x63, 0x74, 0x69, 0x6f, 0x6e)
+		o = msgp.AppendString(o, string(z.Action))
+		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "options"
+			o = append(o, 0xa7, 0x6f, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x73)
+			o = msgp.AppendString(o, z.Options)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Control) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if zb0001 > z2c18a699limitMaps {
+		err = msgp.ErrLimitExceeded
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "action":
+			{
+				var zb0002 string
+				zb0002, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Action")
+					return
+				}
+				z.Action = Action(zb0002)
+			}
+		case "options":
+			z.Options, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Options")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Control) Msgsize() (s int) {
+	s = 1 + 7 + msgp.StringPrefixSize + len(string(z.Action)) + 8 + msgp.StringPrefixSize + len(z.Options)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z ControlOutcome) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendString(o, string(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ControlOutcome) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 string
+		zb0001, bts, err = msgp.ReadStringBytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = ControlOutcome(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z ControlOutcome) Msgsize() (s int) {
+	s = msgp.StringPrefixSize + len(string(z))
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *ControlResult) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
+	_ = zb0001Mask
+	if z.Error == "" {
+		zb0001Len--
+		zb0001Mask |= 0x2
+	}
+	if z.Calls == nil {
+		zb0001Len--
+		zb0001Mask |= 0x4
+	}
+	if z.Revision == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "outcome"
+		o = append(o, 0xa7, 0x6f, 0x75, 0x74, 0x63, 0x6f, 0x6d, 0x65)
+		o = msgp.AppendString(o, string(z.Outcome))
+		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "error"
+			o = append(o, 0xa5, 0x65, 0x72, 0x72, 0x6f, 0x72)
+			o = msgp.AppendString(o, z.Error)
+		}
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "calls"
+			o = append(o, 0xa5, 0x63, 0x61, 0x6c, 0x6c, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Calls)))
+			for za0001 := range z.Calls {
+				// check for omitted fields
+				zb0002Len := uint32(3)
+				var zb0002Mask uint8 /* 3 bits */
+				_ = zb0002Mask
+				if z.Calls[za0001].Reply == nil {
+					zb0002Len--
+					zb0002Mask |= 0x4
+				}
+				// variable map header, size zb0002Len
+				o = append(o, 0x80|uint8(zb0002Len))
+
+				// skip if no fields are to be emitted
+				if zb0002Len != 0 {
+					// string "path"
+					o = append(o, 0xa4, 0x70, 0x61, 0x74, 0x68)
+					o = msgp.AppendString(o, z.Calls[za0001].Path)
+					// string "status"
+					o = append(o, 0xa6, 0x73, 0x74, 0x61, 0x74, 0x75, 0x73)
+					o = msgp.AppendInt(o, z.Calls[za0001].Status)
+					if (zb0002Mask & 0x4) == 0 { // if not omitted
+						// string "reply"
+						o = append(o, 0xa5, 0x72, 0x65, 0x70, 0x6c, 0x79)
+						o = msgp.AppendBytes(o, z.Calls[za0001].Reply)
+					}
+				}
+			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "revision"
+			o = append(o, 0xa8, 0x72, 0x65, 0x76, 0x69, 0x73, 0x69, 0x6f, 0x6e)
+			o = msgp.AppendInt(o, z.Revision)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ControlResult) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if zb0001 > z2c18a699limitMaps {
+		err = msgp.ErrLimitExceeded
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "outcome":
+			{
+				var zb0002 string
+				zb0002, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Outcome")
+					return
+				}
+				z.Outcome = ControlOutcome(zb0002)
+			}
+		case "error":
+			z.Error, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Error")
+				return
+			}
+		case "calls":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Calls")
+				return
+			}
+			if zb0003 > z2c18a699limitArrays {
+				err = msgp.ErrLimitExceeded
+				return
+			}
+			if cap(z.Calls) >= int(zb0003) {
+				z.Calls = (z.Calls)[:zb0003]
+			} else {
+				z.Calls = make([]EngineCall, zb0003)
+			}
+			for za0001 := range z.Calls {
+				var zb0004 uint32
+				zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Calls", za0001)
+					return
+				}
+				if zb0004 > z2c18a699limitMaps {
+					err = msgp.ErrLimitExceeded
+					return
+				}
+				for zb0004 > 0 {
+					zb0004--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Calls", za0001)
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "path":
+						z.Calls[za0001].Path, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Calls", za0001, "Path")
+							return
+						}
+					case "status":
+						z.Calls[za0001].Status, bts, err = msgp.ReadIntBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Calls", za0001, "Status")
+							return
+						}
+					case "reply":
+						var zb0005 uint32
+						zb0005, bts, err = msgp.ReadBytesHeader(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Calls", za0001, "Reply")
+							return
+						}
+						if zb0005 > z2c18a699limitArrays {
+							err = msgp.ErrLimitExceeded
+							return
+						}
+						if z.Calls[za0001].Reply == nil || uint32(cap(z.Calls[za0001].Reply)) < zb0005 {
+							z.Calls[za0001].Reply = make([]byte, zb0005)
+						} else {
+							z.Calls[za0001].Reply = z.Calls[za0001].Reply[:zb0005]
+						}
+						if uint32(len(bts)) < zb0005 {
+							err = msgp.ErrShortBytes
+							return
+						}
+						copy(z.Calls[za0001].Reply, bts[:zb0005])
+						bts = bts[zb0005:]
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Calls", za0001)
+							return
+						}
+					}
+				}
+			}
+		case "revision":
+			z.Revision, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Revision")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *ControlResult) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(string(z.Outcome)) + 6 + msgp.StringPrefixSize + len(z.Error) + 6 + msgp.ArrayHeaderSize
+	for za0001 := range z.Calls {
+		s += 1 + 5 + msgp.StringPrefixSize + len(z.Calls[za0001].Path) + 7 + msgp.IntSize + 6 + msgp.BytesPrefixSize + len(z.Calls[za0001].Reply)
+	}
+	s += 9 + msgp.IntSize
 	return
 }
 
@@ -385,6 +742,111 @@ func (z *End) Msgsize() (s int) {
 		s += z.Report.Msgsize()
 	}
 	s += 7 + msgp.BytesPrefixSize + len(z.Cached)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *EngineCall) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(3)
+	var zb0001Mask uint8 /* 3 bits */
+	_ = zb0001Mask
+	if z.Reply == nil {
+		zb0001Len--
+		zb0001Mask |= 0x4
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "path"
+		o = append(o, 0xa4, 0x70, 0x61, 0x74, 0x68)
+		o = msgp.AppendString(o, z.Path)
+		// string "status"
+		o = append(o, 0xa6, 0x73, 0x74, 0x61, 0x74, 0x75, 0x73)
+		o = msgp.AppendInt(o, z.Status)
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "reply"
+			o = append(o, 0xa5, 0x72, 0x65, 0x70, 0x6c, 0x79)
+			o = msgp.AppendBytes(o, z.Reply)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *EngineCall) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if zb0001 > z2c18a699limitMaps {
+		err = msgp.ErrLimitExceeded
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "path":
+			z.Path, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Path")
+				return
+			}
+		case "status":
+			z.Status, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Status")
+				return
+			}
+		case "reply":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadBytesHeader(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Reply")
+				return
+			}
+			if zb0002 > z2c18a699limitArrays {
+				err = msgp.ErrLimitExceeded
+				return
+			}
+			if z.Reply == nil || uint32(cap(z.Reply)) < zb0002 {
+				z.Reply = make([]byte, zb0002)
+			} else {
+				z.Reply = z.Reply[:zb0002]
+			}
+			if uint32(len(bts)) < zb0002 {
+				err = msgp.ErrShortBytes
+				return
+			}
+			copy(z.Reply, bts[:zb0002])
+			bts = bts[zb0002:]
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *EngineCall) Msgsize() (s int) {
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Path) + 7 + msgp.IntSize + 6 + msgp.BytesPrefixSize + len(z.Reply)
 	return
 }
 
@@ -930,6 +1392,34 @@ func (z Part) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z Pause) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendString(o, string(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Pause) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 string
+		zb0001, bts, err = msgp.ReadStringBytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = Pause(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Pause) Msgsize() (s int) {
+	s = msgp.StringPrefixSize + len(string(z))
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
@@ -1318,8 +1808,8 @@ func (z State) Msgsize() (s int) {
 func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(10)
-	var zb0001Mask uint16 /* 10 bits */
+	zb0001Len := uint32(14)
+	var zb0001Mask uint16 /* 14 bits */
 	_ = zb0001Mask
 	if z.Cordoned == false {
 		zb0001Len--
@@ -1356,6 +1846,22 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.KVCacheTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x200
+	}
+	if z.EngineID == "" {
+		zb0001Len--
+		zb0001Mask |= 0x400
+	}
+	if z.EngineURL == "" {
+		zb0001Len--
+		zb0001Mask |= 0x800
+	}
+	if z.Paused == "" {
+		zb0001Len--
+		zb0001Mask |= 0x1000
+	}
+	if z.Revision == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x2000
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1419,6 +1925,26 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "kv_cache_tokens"
 			o = append(o, 0xaf, 0x6b, 0x76, 0x5f, 0x63, 0x61, 0x63, 0x68, 0x65, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.KVCacheTokens)
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "engine_id"
+			o = append(o, 0xa9, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x69, 0x64)
+			o = msgp.AppendString(o, z.EngineID)
+		}
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
+			// string "engine_url"
+			o = append(o, 0xaa, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x75, 0x72, 0x6c)
+			o = msgp.AppendString(o, z.EngineURL)
+		}
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+			// string "paused"
+			o = append(o, 0xa6, 0x70, 0x61, 0x75, 0x73, 0x65, 0x64)
+			o = msgp.AppendString(o, string(z.Paused))
+		}
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+			// string "revision"
+			o = append(o, 0xa8, 0x72, 0x65, 0x76, 0x69, 0x73, 0x69, 0x6f, 0x6e)
+			o = msgp.AppendInt(o, z.Revision)
 		}
 	}
 	return
@@ -1544,6 +2070,34 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "KVCacheTokens")
 				return
 			}
+		case "engine_id":
+			z.EngineID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "EngineID")
+				return
+			}
+		case "engine_url":
+			z.EngineURL, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "EngineURL")
+				return
+			}
+		case "paused":
+			{
+				var zb0005 string
+				zb0005, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Paused")
+					return
+				}
+				z.Paused = Pause(zb0005)
+			}
+		case "revision":
+			z.Revision, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Revision")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1566,7 +2120,7 @@ func (z *Status) Msgsize() (s int) {
 	for za0002 := range z.Routes {
 		s += msgp.StringPrefixSize + len(z.Routes[za0002])
 	}
-	s += 16 + msgp.IntSize
+	s += 16 + msgp.IntSize + 10 + msgp.StringPrefixSize + len(z.EngineID) + 11 + msgp.StringPrefixSize + len(z.EngineURL) + 7 + msgp.StringPrefixSize + len(string(z.Paused)) + 9 + msgp.IntSize
 	return
 }
 

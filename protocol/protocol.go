@@ -4,7 +4,7 @@
 //
 //	watch:  -> Watch          <- Status, Load and Cache, whenever they change
 //	call:   -> Request, Body, perhaps Resume  <- Accepted, Event and Tokens if streamed, then End
-//	command: -> Command <- End
+//	command: -> Command, and after CommandControl also Control and Body  <- End
 //
 // Closing a call's stream cancels it. Structured messages are MessagePack maps.
 // A receiver skips the keys and the kinds that it does not know, so adding one
@@ -39,6 +39,7 @@ const (
 	KindResume   Kind = 10 // the resume deltas so far, joined
 	KindCommand  Kind = 11 // a Command, as text; the reply is an End
 	KindCache    Kind = 12
+	KindControl  Kind = 13
 )
 
 // Message is a structured message.
@@ -63,4 +64,7 @@ const (
 	// CommandCheck is a router's question whether the engine is still there. If it is
 	// not, the answer is OutcomeDeclined.
 	CommandCheck Command = "check"
+	// CommandControl is a call for the engine. The Body of its End is a ControlResult,
+	// unless the worker is too old to know the command and refuses it.
+	CommandControl Command = "control"
 )

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -39,6 +40,11 @@ func Run(name, description string, grammar Grammar) int {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
+	args, notices, err := rewrite(grammar, args)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %s\n", name, strings.ReplaceAll(err.Error(), "\n", "\n"+name+": "))
+		return exitUsage
+	}
 	command, err := parse(grammar, args, kong.Name(name), kong.Description(description))
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\nRun %q for usage.\n", name, err, helpCommand(name, err))
@@ -47,6 +53,9 @@ func Run(name, description string, grammar Grammar) int {
 
 	log, isJSON := newLogger(os.Stderr, grammar.globals())
 	slog.SetDefault(log)
+	for _, notice := range notices {
+		log.Warn(notice)
+	}
 	ctx := untilSignal()
 	command.BindTo(ctx, (*context.Context)(nil))
 	switch err := command.Run(log); {

@@ -1,0 +1,81 @@
+package peerflags
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// Each file lists the flags of one router's argument parser, with their number of values.
+func TestEveryFlagOfBothRoutersIsInTheTable(t *testing.T) {
+	for _, router := range []string{"vllm-router", "sglang-router"} {
+		list, err := os.ReadFile(filepath.Join("testdata", router+".txt"))
+		if err != nil || len(list) == 0 {
+			t.Fatal("no list of flags:", err)
+		}
+		for entry := range strings.Lines(string(list)) {
+			name, values, _ := strings.Cut(strings.TrimSpace(entry), " ")
+			rule, known := rules[strings.TrimPrefix(name, "--")]
+			if want := map[string]arity{"0": none, "1": one, "many": many}[values]; !known || rule.arity != want {
+				t.Errorf("%s of %s: in the table %v, with arity %d, want %d", name, router, known, rule.arity, want)
+			}
+		}
+	}
+}
+
+func TestNoFlagIsInTheTableTwice(t *testing.T) {
+	listed := 0
+	for _, row := range table {
+		listed += len(strings.Fields(row.flags))
+	}
+	if listed != len(rules) {
+		t.Errorf("%d entries name %d flags", listed, len(rules))
+	}
+}
+
+func TestTranslate(t *testing.T) {
+	for _, tc := range []struct{ theirs, ours, notice string }{
+		{"--worker-urls a b --join x --worker-urls=c d -h", "--worker-urls=a --worker-urls=b --join x --worker-urls=c --worker-urls=d -h", ""},
+		{"--worker-urls --port 1", "--port=1", ""},
+		{"--prometheus-host h --prometheus-port=2", "--admin-host=h --admin-port=2", ""},
+		{"--queue-timeout-secs 60 --shutdown-grace-period-secs 5", "--queue-timeout=60s --drain-timeout=5s", ""},
+		{"--max-concurrent-requests -1 --log-level warning", "--max-concurrent-requests=0 --log-level=warn", ""},
+		{"--retry-max-retries 3", "--max-attempts=3", ""},
+		{"--retry-max-retries 0", "--max-attempts=1", ""},
+		{"--disable-retries --retry-max-retries 3", "--max-attempts=1 --max-attempts=1", ""},
+		{"--prometheus-duration-buckets .5 2", `--custom-histogram-buckets={"request_latency":[0.5,2]}`, ""},
+		{"--tls-cert-path c --tls-key-path k --cors-allowed-origins a b", "--ssl-certfile=c --ssl-keyfile=k --allowed-origins=a --allowed-origins=b", ""},
+		{"--enable-trace", "--otlp-traces-endpoint=localhost:4317", ""},
+		{"--enable-trace --otlp-traces-endpoint c:1", "--otlp-traces-endpoint=c:1", ""},
+		{"--control-plane-api-keys 1:a:admin:x:y 2:b:user:hush", "--admin-key=x:y", `--control-plane-api-keys gives "2" nothing`},
+		{"--policy round_robin", "--policy=round_robin", ""},
+		{"--policy manual", "--policy=consistent_hash", "--policy manual is taken as"},
+		{"--cache-threshold 0.5 --insecure", "--insecure", "--cache-threshold has no effect"},
+		{"--dp-aware --insecure", "--insecure", "--dp-aware has no effect"},
+		{"--history-backend none", "", "--history-backend has no effect"},
+		{"--cluster-name policy", "--cluster-name policy", ""},
+	} {
+		ours, notices, err := Translate(strings.Fields(tc.theirs))
+		notice := strings.Join(notices, "\n")
+		if got := strings.Join(ours, " "); err != nil || got != tc.ours || !strings.HasPrefix(notice, tc.notice) || (tc.notice == "") != (notice == "") {
+			t.Errorf("%s\n gives %s, notice %q, error %v\n want %s, notice %q", tc.theirs, got, notice, err, tc.ours, tc.notice)
+		}
+	}
+}
+
+func TestRefusalsNameTheFlagAndNoSecret(t *testing.T) {
+	for theirs, want := range map[string]string{
+		"--decode a --decode b --log-dir d": "--decode: prefill/decode disaggregation is not supported\n--log-dir: ",
+		"--history-backend redis":           "--history-backend: the router keeps no history",
+		"--oracle-password hush":            "--oracle-password: ",
+		"--control-plane-api-keys hush":     "--control-plane-api-keys: expected id:name:role:key",
+		"--queue-timeout-secs 1m":           "--queue-timeout-secs: expected a whole number",
+		"--cache-threshold --port 1":        "--cache-threshold needs a value",
+		"--disable-retries=false":           "--disable-retries takes no value",
+	} {
+		if _, _, err := Translate(strings.Fields(theirs)); err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "hush") {
+			t.Errorf("%s: got %v, want %q", theirs, err, want)
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package peerflags
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+func same(l *line, f flag) error { return renamed(f.name)(l, f) }
+
+func renamed(ours string) translator {
+	return func(l *line, f flag) error {
+		for _, value := range f.values {
+			l.set(ours, value)
+		}
+		return nil
+	}
+}
+
+func needless(reason string) translator {
+	return func(l *line, f flag) error {
+		l.note(f, "has no effect: "+reason)
+		return nil
+	}
+}
+
+func lacking(reason string) translator {
+	return func(*line, flag) error { return errors.New(reason) }
+}
+
+// either takes listed for the values, which are separated by spaces, and other for the rest.
+func either(listed translator, values string, other translator) translator {
+	return func(l *line, f flag) error {
+		if slices.Contains(strings.Fields(values), f.values[0]) {
+			return listed(l, f)
+		}
+		return other(l, f)
+	}
+}
+
+func (f flag) number() (int, error) {
+	number, err := strconv.Atoi(f.values[0])
+	if err != nil {
+		return 0, fmt.Errorf("expected a whole number but got %q", f.values[0])
+	}
+	return number, nil
+}
+
+func inSeconds(ours string) translator {
+	return func(l *line, f flag) error {
+		seconds, err := f.number()
+		l.set(ours, strconv.Itoa(seconds)+"s")
+		return err
+	}
+}
+
+func policy(l *line, f flag) error {
+	switch theirs := f.values[0]; theirs {
+	case "kv_aware":
+		l.note(f, theirs+" is taken as auto, which follows the engines' caches without their events")
+		l.set(f.name, "auto")
+	case "sticky_least_loaded", "manual":
+		l.note(f, theirs+" is taken as consistent_hash, which keeps each X-Session-ID on one worker")
+		l.set(f.name, "consistent_hash")
+	default:
+		l.set(f.name, theirs)
+	}
+	return nil
+}
+
+func logLevel(l *line, f flag) error {
+	l.set(f.name, cmp.Or(map[string]string{"warning": "warn", "critical": "error"}[f.values[0]], f.values[0]))
+	return nil
+}
+
+// concurrency has -1 for no bound there, and 0 here.
+func concurrency(l *line, f flag) error {
+	if f.values[0] == "-1" {
+		f.values[0] = "0"
+	}
+	return same(l, f)
+}
+
+// attempts counts the first one too, as --retry-max-retries does despite its name.
+func attempts(l *line, f flag) (err error) {
+	most := 1
+	if !l.given["disable-retries"] {
+		most, err = f.number()
+	}
+	l.set("max-attempts", strconv.Itoa(max(most, 1)))
+	return err
+}
+
+func durationBuckets(l *line, f flag) error {
+	bounds := make([]string, len(f.values))
+	for i, value := range f.values {
+		bound, err := strconv.ParseFloat(value, 64)
+		if err != nil {
+			return fmt.Errorf("expected a number but got %q", value)
+		}
+		bounds[i] = strconv.FormatFloat(bound, 'g', -1, 64)
+	}
+	l.set("custom-histogram-buckets", `{"request_latency":[`+strings.Join(bounds, ",")+`]}`)
+	return nil
+}
+
+// adminKeys reads values of the form id:name:role:key.
+func adminKeys(l *line, f flag) error {
+	for _, value := range f.values {
+		switch parts := strings.SplitN(value, ":", 4); {
+		case len(parts) < 4 || parts[2] != "admin" && parts[2] != "user":
+			return errors.New("expected id:name:role:key, with the role admin or user")
+		case parts[2] == "user":
+			l.note(f, fmt.Sprintf("gives %q nothing: only the role admin opens the routes that manage workers", parts[0]))
+		default:
+			l.set("admin-key", strings.ReplaceAll(parts[3], ",", `\,`))
+		}
+	}
+	return nil
+}
+
+// tracing is on here whenever there is an endpoint, and has a default one there.
+func tracing(l *line, _ flag) error {
+	if !l.given["otlp-traces-endpoint"] {
+		l.set("otlp-traces-endpoint", "localhost:4317")
+	}
+	return nil
+}

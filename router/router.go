@@ -3,6 +3,7 @@ package router
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"flotilla/protocol"
 	"flotilla/router/internal/admin"
 	"flotilla/router/internal/api"
+	"flotilla/router/internal/attach"
 	"flotilla/router/internal/balance"
 	"flotilla/router/internal/budget"
 	"flotilla/router/internal/dispatch"
@@ -55,9 +57,16 @@ type Config struct {
 	Security        cluster.Security
 	LinkCompression string // auto, always or never
 
+	// EngineURLs each get a worker in this process, as do the engines that admin calls add.
+	EngineURLs   []string
+	EngineAPIKey string
+	// RunWorker runs such a worker until ctx ends and it has drained.
+	RunWorker func(ctx context.Context, engine Engine) error
+
 	MaxModelLen       int // 0 for no cap
 	MinModelLen       int
 	AllowRoutes       []string
+	RequestIDHeaders  []string // read before X-Request-Id
 	Shown             metrics.Shown
 	ForceIncludeUsage bool
 	KeepAliveInterval time.Duration
@@ -78,12 +87,20 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Engine says what a worker inside the router's process is to attach to.
+type Engine = attach.Engine
+
 // Run serves until ctx ends, and then lets running requests finish for up to DrainTimeout.
 func Run(ctx context.Context, config Config) error {
 	log := config.Logger
 	allowedRoutes, err := api.ParseRoutes(config.AllowRoutes)
 	if err != nil {
 		return err
+	}
+	for _, url := range config.EngineURLs {
+		if _, err := attach.ParseURL(url); err != nil {
+			return fmt.Errorf("--worker-urls: %w", err)
+		}
 	}
 	credentials, err := loadCredentials(config)
 	if err != nil {
@@ -117,6 +134,11 @@ func Run(ctx context.Context, config Config) error {
 	credentials.follow(following, &follower, log)
 	defer follower.Wait()
 	defer stopFollowing()
+	attached := attach.New(attach.Config{Run: config.RunWorker, APIKey: config.EngineAPIKey, Seed: node.Addr(), Logger: log})
+	defer func() {
+		apiPort.close() // cuts off what outlasted the drain, which the workers would wait for again
+		attached.Close()
+	}()
 
 	handler := api.New(api.Config{
 		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, Registry: registry, Logger: log, Tracer: config.Tracer,
@@ -125,16 +147,26 @@ func Run(ctx context.Context, config Config) error {
 		AllowedRoutes: allowedRoutes, Shown: config.Shown,
 		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
 	})
-	adminHandler := admin.New(admin.Config{
+	adminConfig := admin.Config{
 		Fleet: dispatcher.Fleet, Gatherer: registry, Keys: credentials.adminKeys, Loopback: adminPort.isLoopback(), Profiling: config.Profiling,
+		Attached: attached, MaxPayloadSize: config.MaxPayloadSize,
+	}
+	apiHandler := admin.BesideAPI(adminConfig, admin.API{
+		Handler: api.AllowOrigins(config.AllowedOrigins, takeRequestID(config.RequestIDHeaders, handler)),
+		HasKeys: len(config.APIKeys) > 0 || config.APIKeyFile != "", Loopback: apiPort.isLoopback(), Refuse: handler.Refuse,
 	})
 	log.Info("listening", "api", apiPort.addr(), "admin", adminPort.addr(), "gossip", node.Addr(), "max_held_bytes", config.MaxHeldBytes)
 	if !apiPort.isLoopback() && len(credentials.apiKeys()) == 0 {
 		log.Warn("anyone who can reach the API may use it; --api-key closes it")
 	}
+	for _, url := range config.EngineURLs {
+		if _, _, err := attached.Add(url, ""); err != nil {
+			return fmt.Errorf("--worker-urls: %w", err)
+		}
+	}
 	select {
-	case err = <-apiPort.serve(api.AllowOrigins(config.AllowedOrigins, handler), credentials.tls()):
-	case err = <-adminPort.forOperators().serve(adminHandler, nil):
+	case err = <-apiPort.serve(apiHandler, credentials.tls()):
+	case err = <-adminPort.forOperators().serve(admin.New(adminConfig), nil):
 	case <-ctx.Done():
 		log.Info("draining")
 		apiPort.drain(config.DrainTimeout, func(ctx context.Context) { handler.Drain(ctx, config.DrainDelay) })
@@ -147,10 +179,20 @@ func join(ctx context.Context, config Config, startID string, registry prometheu
 	if err != nil {
 		return nil, err
 	}
-	return cluster.Join(cluster.Config{
+	member := cluster.Config{
 		Name: "router", Role: cluster.RoleRouter, StartID: startID, Protocol: protocol.Version, ClusterName: config.ClusterName,
 		Address: address, Port: config.GossipPort, Seeds: config.Seeds, Security: config.Security, Logger: config.Logger, Registerer: registry,
-	})
+	}
+	node, err := cluster.Join(member)
+	// A command line from another router knows nothing of gossip, and may be one of several on this machine.
+	if err != nil && len(config.EngineURLs) > 0 && member.Port == cluster.DefaultPort {
+		taken := err
+		member.Port = 0
+		if node, err = cluster.Join(member); err == nil {
+			config.Logger.Warn("cannot gossip on the default port, and took a free one; workers must name it in --join", "gossip", node.Addr(), "error", taken)
+		}
+	}
+	return node, err
 }
 
 func newDispatcher(config Config, startID string, registry prometheus.Registerer) *dispatch.Dispatcher {

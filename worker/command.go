@@ -6,18 +6,21 @@ import (
 
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
+	"flotilla/protocol/link"
 	"flotilla/worker/internal/relay"
 )
 
 // obey carries out an order.
-func (w *worker) obey(ctx context.Context, command protocol.Command) *protocol.End {
+func (w *worker) obey(ctx context.Context, stream *link.Stream, command protocol.Command) *protocol.End {
 	done := &protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK}
 	switch command {
 	case protocol.CommandCheck:
-		if w.prober.DownNow(ctx) {
+		if w.control.State().Pause() == "" && w.prober.DownNow(ctx) {
 			return relay.Decline("its engine is down")
 		}
 		return done
+	case protocol.CommandControl:
+		return w.steer(ctx, stream)
 	case protocol.CommandDrain:
 		w.toldToDrain.Store(true)
 		w.dismissed.Raise()

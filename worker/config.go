@@ -23,6 +23,9 @@ type Config struct {
 	EngineAPIKey   string // empty for the key in Command, if any
 	MaxModelLen    int    // 0 for the engine's own limit
 	WeightsVersion string // empty for what the engine says
+	// EngineID lets the program that runs a worker for EngineURL find it in the
+	// fleet. It has no flag, and is random if empty.
+	EngineID string
 
 	GPUs          []string
 	GPUsPerEngine int           // 0 for 1

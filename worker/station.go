@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"flotilla/cluster"
+	"flotilla/worker/internal/control"
 	"flotilla/worker/internal/engine"
 	"flotilla/worker/internal/launch"
 	"flotilla/worker/internal/notify"
@@ -24,7 +25,9 @@ type station struct {
 	plan      *launch.Plan // nil for an attached engine
 	logPrefix string
 	client    *engine.Client
+	engineID  string
 	monitor   *probe.Monitor
+	control   *control.Controller
 	dismissed notify.Signal
 	log       *slog.Logger
 }
@@ -43,6 +46,7 @@ func newStation(config *Config, name string, plan *launch.Plan) (*station, error
 	s.monitor = probe.New(probe.Config{
 		Client: client, StatedLimit: config.MaxModelLen, StallTimeout: config.StallTimeout, Launched: plan != nil, Logger: s.log,
 	})
+	s.engineID, s.control = cmp.Or(config.EngineID, cluster.NewStartID()), control.New(client, s.monitor, s.log)
 	return s, nil
 }
 
@@ -66,6 +70,10 @@ func (s *station) run(ctx context.Context) error {
 	}
 	group.Go(func() error {
 		s.monitor.Run(untilDrained)
+		return nil
+	})
+	group.Go(func() error {
+		s.control.Run(untilDrained)
 		return nil
 	})
 	if s.plan != nil {
@@ -118,7 +126,7 @@ func (s *station) join(address cluster.Address) (crew []*worker, err error) {
 		if len(probers) > 1 {
 			name = fmt.Sprintf("%s-rank%d", name, rank)
 		}
-		w := newWorker(s.config, name, prober, s.dismissed)
+		w := newWorker(s, name, prober)
 		if err := w.join(address, rank); err != nil {
 			s.dismiss(crew)
 			return nil, err

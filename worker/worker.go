@@ -13,6 +13,7 @@ import (
 	"flotilla/protocol"
 	"flotilla/protocol/link"
 	"flotilla/worker/internal/cache"
+	"flotilla/worker/internal/control"
 	"flotilla/worker/internal/ledger"
 	"flotilla/worker/internal/notify"
 	"flotilla/worker/internal/probe"
@@ -44,15 +45,20 @@ type worker struct {
 	toldToDrain atomic.Bool
 	log         *slog.Logger
 
+	// The ranks of an engine share these.
+	control             *control.Controller
+	engineID, engineURL string
+
 	// Set by join.
 	listener *link.Listener
 	node     *cluster.Node
 }
 
-func newWorker(config *Config, name string, prober *probe.Prober, dismissed notify.Signal) *worker {
+func newWorker(s *station, name string, prober *probe.Prober) *worker {
 	w := &worker{
-		config: config, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
-		dismissed: dismissed, draining: make(chan struct{}), log: config.Logger.With("worker", name),
+		config: s.config, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
+		dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
+		control: s.control, engineID: s.engineID, engineURL: s.client.URL().Redacted(),
 	}
 	prober.ReportLoad(w.ledger.SetEngineLoad)
 	return w

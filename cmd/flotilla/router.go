@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"flotilla/cmd/internal/peerflags"
 	"flotilla/cmd/internal/tracing"
 	"flotilla/metrics"
 	"flotilla/router"
@@ -26,9 +27,12 @@ type routerCmd struct {
 	LinkCompression string   `group:"Fleet" default:"auto" enum:"auto,always,never" help:"When to compress large bodies on links: auto (except on loopback), always or never."`
 	secretFlags     `group:"Fleet"`
 
+	attachFlags `group:"Engines without a worker"`
+
 	MaxModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Hold the fleet limit at or below this."`
 	MinModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Exclude workers whose limit is under this, so that they cannot shrink the fleet's."`
 	AllowRoute           []string      `group:"Requests" placeholder:"[GET:]PATH" help:"Relay this engine route too. Repeatable."`
+	RequestIDHeaders     []string      `hidden:"" name:"request-id-headers" placeholder:"NAME" help:"Headers that give a request's id, in preference to X-Request-Id."`
 	SSEKeepAliveInterval time.Duration `group:"Requests" name:"sse-keep-alive-interval" default:"15s" help:"Send a comment on a stream that has been silent this long; 0 never does."`
 
 	accessFlags `group:"Access"`
@@ -55,11 +59,17 @@ type routerCmd struct {
 }
 
 func (c *routerCmd) Help() string {
-	return `Workers join by themselves, so there is no list to keep.
+	return `Workers join by themselves, so there is no list to keep. A command line of vllm-router or sglang-router works here too; docs/switching.md has their flags.
 
-Example:
+Examples:
 
-    flotilla router --host 0.0.0.0 --cluster-host 10.0.0.5 --cluster-secret-file /etc/flotilla/secret`
+    flotilla router --host 0.0.0.0 --cluster-host 10.0.0.5 --cluster-secret-file /etc/flotilla/secret
+    flotilla router --worker-urls http://10.0.0.7:8000 http://10.0.0.8:8000`
+}
+
+// Rewrite takes the flags of the routers that people switch from.
+func (c *routerCmd) Rewrite(args []string) (rewritten, notices []string, err error) {
+	return peerflags.Translate(args)
 }
 
 func (c *routerCmd) Validate() error {
@@ -68,7 +78,7 @@ func (c *routerCmd) Validate() error {
 		return errors.New("--max-model-len must be at least 2, which is one token of prompt and one of output")
 	case c.MaxAttempts < 1:
 		return errors.New("--max-attempts must be at least 1")
-	case min(c.QueueSize, c.MaxConcurrentRequests, c.MinModelLen) < 0 || c.QueueBytes < 0 || min(c.QueueTimeout, c.NoWorkerTimeout, c.DrainDelay, c.DrainTimeout, c.SSEKeepAliveInterval) < 0:
+	case min(c.QueueSize, c.MaxConcurrentRequests, c.MinModelLen) < 0 || c.QueueBytes < 0 || min(c.QueueTimeout, c.NoWorkerTimeout, c.DrainDelay, c.DrainTimeout, c.SSEKeepAliveInterval, c.StallTimeout) < 0:
 		return errors.New("a size or a time cannot be negative")
 	}
 	return c.validate()
@@ -93,7 +103,7 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
 		Host: c.Host, Port: int(c.Port), AdminHost: c.AdminHost, AdminPort: int(c.AdminPort),
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
 		GossipPort: int(c.GossipPort), LinkCompression: c.LinkCompression, Security: security,
-		MaxModelLen: c.MaxModelLen, MinModelLen: c.MinModelLen, AllowRoutes: c.AllowRoute,
+		MaxModelLen: c.MaxModelLen, MinModelLen: c.MinModelLen, AllowRoutes: c.AllowRoute, RequestIDHeaders: c.RequestIDHeaders,
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},
 		ForceIncludeUsage: c.EnableForceIncludeUsage, KeepAliveInterval: c.SSEKeepAliveInterval, DrainTimeout: c.DrainTimeout,
 		MaxConcurrentRequests: c.MaxConcurrentRequests, QueueSize: c.QueueSize, QueueBytes: c.QueueBytes, QueueTimeout: c.QueueTimeout,
@@ -105,5 +115,6 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
 	if err := c.accessFlags.apply(&config); err != nil {
 		return err
 	}
+	c.attachFlags.apply(&config)
 	return router.Run(ctx, config)
 }

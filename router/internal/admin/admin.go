@@ -3,6 +3,7 @@ package admin
 
 import (
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/pprof"
 
@@ -12,6 +13,7 @@ import (
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
 	"flotilla/router/internal/access"
+	"flotilla/router/internal/attach"
 	"flotilla/router/internal/fleet"
 )
 
@@ -24,12 +26,18 @@ type Config struct {
 	// Loopback says that the port is bound to an address that only this machine reaches.
 	Loopback  bool
 	Profiling bool
+
+	Attached       *attach.Pool
+	MaxPayloadSize int64
 }
 
 // New returns the admin port's handler.
 func New(config Config) http.Handler {
 	guarded := http.NewServeMux()
-	guarded.Handle("GET /workers", listWorkers(config.Fleet))
+	for pattern, handler := range peerRoutes(config) {
+		guarded.Handle(pattern, handler)
+	}
+	guarded.Handle("POST /control/{action}", control(config))
 	for _, order := range []protocol.Command{protocol.CommandDrain, protocol.CommandCordon, protocol.CommandUncordon} {
 		guarded.Handle("POST /workers/{name}/"+string(order), command(config.Fleet, order))
 	}
@@ -41,13 +49,21 @@ func New(config Config) http.Handler {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", metrics.Page(config.Gatherer))
-	mux.Handle("/", guard(config, guarded))
+	mux.Handle("/", guard(config, refusePlainly, guarded))
 	return mux
 }
 
-func writeJSON[Body any](w http.ResponseWriter, body Body) {
+func writeJSON[Body any](w http.ResponseWriter, body Body) { writeJSONAs(w, http.StatusOK, body) }
+
+func writeJSONAs[Body any](w http.ResponseWriter, status int, body Body) {
 	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // a client that has left needs no answer
+}
+
+func writeText(w http.ResponseWriter, text string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	_, _ = io.WriteString(w, text) // a client that has left needs no answer
 }
 
 func writeError(w http.ResponseWriter, refusal *apierror.Error) {

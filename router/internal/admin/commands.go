@@ -48,7 +48,5 @@ func awaitEffect(ctx context.Context, workers *fleet.Fleet, before *fleet.Worker
 		return w.StartID == before.StartID && w.State != protocol.StateDraining &&
 			(order == protocol.CommandDrain || w.Cordoned != (order == protocol.CommandCordon))
 	}
-	for ctx.Err() == nil && slices.ContainsFunc(workers.View().Workers, pending) {
-		time.Sleep(2 * time.Millisecond)
-	}
+	awaitView(ctx, workers, func(all []*fleet.Worker) bool { return !slices.ContainsFunc(all, pending) })
 }

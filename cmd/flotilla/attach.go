@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"time"
+	"unicode"
+
+	"flotilla/router"
+	"flotilla/worker"
+)
+
+// attachFlags give a router engines that have no worker in front of them.
+type attachFlags struct {
+	WorkerURLs   []string      `name:"worker-urls" placeholder:"URL" help:"Running engines, separated by spaces or commas. Each gets a worker inside this process."`
+	EngineAPIKey string        `name:"engine-api-key" placeholder:"KEY" help:"API key of those engines. Default: with --worker-urls, the first --api-key."`
+	StallTimeout time.Duration `default:"300s" help:"One of them that holds requests and makes no progress for this long has stalled. 0 turns the check off."`
+}
+
+// apply comes after the rest of config is set, since the workers take after their router.
+func (f *attachFlags) apply(config *router.Config) {
+	config.EngineURLs = strings.FieldsFunc(strings.Join(f.WorkerURLs, " "), func(c rune) bool { return c == ',' || unicode.IsSpace(c) })
+	config.EngineAPIKey = f.EngineAPIKey
+	if len(config.EngineURLs) > 0 && f.EngineAPIKey == "" && len(config.APIKeys) > 0 {
+		config.EngineAPIKey = strings.TrimSpace(config.APIKeys[0])
+		config.Logger.Warn("--api-key goes to the engines of --worker-urls, and here it guards the router too, so clients must send it; " +
+			"--engine-api-key is for the engines alone")
+	}
+	common := worker.Config{
+		MaxModelLen: config.MaxModelLen, StallTimeout: f.StallTimeout, DrainTimeout: config.DrainTimeout,
+		ClusterName: config.ClusterName, ClusterHost: config.ClusterHost, AdvertiseHost: config.AdvertiseHost, Security: config.Security,
+		Tracer: config.Tracer, Logger: config.Logger,
+	}
+	config.RunWorker = func(ctx context.Context, engine router.Engine) error {
+		own := common
+		own.EngineID, own.EngineURL, own.EngineAPIKey, own.Seeds = engine.ID, engine.URL, engine.APIKey, []string{engine.Seed}
+		return worker.Run(ctx, own)
+	}
+}

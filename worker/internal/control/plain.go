@@ -1,0 +1,31 @@
+package control
+
+import (
+	"context"
+	"fmt"
+
+	"flotilla/protocol"
+)
+
+// plain is an engine without control routes. Its worker can still pause it, by
+// giving it nothing more to do.
+type plain struct{}
+
+func (plain) do(ctx context.Context, c *call) error {
+	switch {
+	case c.Action == protocol.ActionResume:
+		c.change(running)
+		return nil
+	case c.Action != protocol.ActionPause:
+		return c.unsupported("this engine")
+	case c.mode() != modeWait:
+		return fmt.Errorf("%w: this engine can be paused only with mode=wait", errUnsupported)
+	}
+	err := c.awaitIdle(ctx)
+	if err == nil {
+		c.change(paused)
+	}
+	return err
+}
+
+func (plain) standsStill(context.Context, *call, bool) (bool, error) { return false, errUnsupported }

@@ -36,7 +36,7 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 	} else {
 		defer entry.Release()
 		if end = w.decline(seen, request); end == nil {
-			call.Adapter, call.EngineLimit = seen.Adapter, seen.Catalog.MaxModelLen
+			call.Adapter, call.EngineLimit = w.control.Forgiving(seen.Adapter), seen.Catalog.MaxModelLen
 			end = w.run(ctx, stream, call, entry.Prefilled)
 		}
 	}
@@ -71,6 +71,9 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 	}
 	tracked, watch := w.prober.Track(ctx, call.Route.Dialect.Generates() && call.Request.Work.Prefill == 0)
 	defer watch.Done()
+	if end := w.turnBack(call.Route); end != nil {
+		return end
+	}
 	prefilled := false
 	call.OnOutput = func() {
 		if watch.Output(); !prefilled {

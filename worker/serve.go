@@ -21,7 +21,7 @@ func (w *worker) serve(ctx context.Context, stream *link.Stream) {
 	case protocol.KindWatch:
 		w.serveWatch(ctx, stream)
 	case protocol.KindCommand:
-		_ = stream.Send(protocol.KindEnd, w.obey(ctx, protocol.Command(data)).Encode()) // it fails only if nobody waits for it
+		_ = stream.Send(protocol.KindEnd, w.obey(ctx, stream, protocol.Command(data)).Encode()) // it fails only if nobody waits for it
 	case protocol.KindRequest:
 		var request protocol.Request
 		if _, err := request.UnmarshalMsg(data); err != nil {
@@ -53,7 +53,7 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 	for draining := w.draining; ; {
 		// The status is read first and sent last, so that a router knows the cache and
 		// the load of a worker by the time it is ready.
-		status := w.status()
+		status := w.withControl(w.status())
 		w.followEngine()
 		if news := feed.Next(); news != nil && stream.Send(protocol.KindCache, protocol.Encode(news)) != nil {
 			return
@@ -77,7 +77,7 @@ func (w *worker) followEngine() *probe.Engine {
 	seen := w.prober.Engine()
 	if seen.Adapter != nil {
 		traits := seen.Adapter.Traits()
-		w.cache.Follow(seen.Starts, traits.KVCacheTokens)
+		w.cache.Follow(seen.Starts+w.control.State().Flushes, traits.KVCacheTokens)
 		w.ledger.SetSlots(traits.Slots)
 	}
 	return seen

@@ -68,6 +68,7 @@ func New(config Config) (*Server, error) {
 		"/sim/faults":          {http.MethodPost, s.serveFaults},
 		"/sim/stats":           {http.MethodGet, s.serveStats},
 	}
+	s.addControls()
 	return s, nil
 }
 

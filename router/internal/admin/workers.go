@@ -13,12 +13,14 @@ func listWorkers(workers *fleet.Fleet) http.HandlerFunc {
 		for _, worker := range workers.View().Workers {
 			list.Workers = append(list.Workers, entryFor(worker))
 		}
+		list.peerTotals = peerTotalsOf(len(list.Workers))
 		writeJSON(w, list)
 	}
 }
 
 type workerList struct {
 	Workers []workerEntry `json:"workers"`
+	peerTotals
 }
 
 type workerEntry struct {
@@ -26,6 +28,7 @@ type workerEntry struct {
 	State          protocol.State `json:"state"`
 	Reason         string         `json:"reason,omitempty"`
 	Resting        bool           `json:"resting,omitempty"`
+	Paused         protocol.Pause `json:"paused,omitempty"`
 	Address        string         `json:"address"`
 	Engine         string         `json:"engine,omitempty"`
 	EngineVersion  string         `json:"engine_version,omitempty"`
@@ -39,6 +42,7 @@ type workerEntry struct {
 	EngineRunning  *int           `json:"engine_running"`
 	EngineWaiting  *int           `json:"engine_waiting"`
 	KVCacheUsage   *float64       `json:"kv_cache_usage"`
+	peerFields
 }
 
 func entryFor(worker *fleet.Worker) workerEntry {
@@ -49,6 +53,7 @@ func entryFor(worker *fleet.Worker) workerEntry {
 		WeightsVersion: worker.WeightsVersion, Routes: worker.Routes,
 		Resting: account.Resting, InFlight: account.Requests, Sequences: account.Total.Sequences, QueuedTokens: account.Total.QueuedTokens,
 	}
+	entry.Paused, entry.peerFields = worker.Paused, peerFieldsOf(worker, entry.Sequences)
 	for _, model := range worker.Models {
 		entry.Models = append(entry.Models, model.ID)
 	}

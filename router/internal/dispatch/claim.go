@@ -35,13 +35,16 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 			}
 			return queue.NotForMe
 		}
+		// A paused worker is as good as full, but its cache is not worth waiting for.
+		offered := len(candidates)
+		candidates = slices.DeleteFunc(candidates, func(w *fleet.Worker) bool { return w.Paused != "" && p.job.Route.RunsModel() })
 		var chosen int
 		if chosen, lease = p.book(candidates, p.waited+time.Since(since)); lease != nil {
 			worker = candidates[chosen]
 			return queue.Settled
 		}
 		p.sawFull = time.Now()
-		if model := view.Model(p.job.Model); chosen == balance.AllFull && model != nil && len(candidates) == len(model.Ready) {
+		if model := view.Model(p.job.Model); chosen == balance.AllFull && model != nil && offered == len(model.Ready) {
 			p.noteLineFull(p.job.Model, p.sawFull)
 			return queue.LineFull
 		}

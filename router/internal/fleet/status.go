@@ -27,6 +27,7 @@ func readStatus(data []byte) (protocol.Status, error) {
 		return protocol.Status{}, errors.New("too many models")
 	}
 	makeText((*string)(&status.State), &status.Reason, &status.Engine, &status.EngineVersion, &status.WeightsVersion)
+	makeText((*string)(&status.Paused), &status.EngineID, &status.EngineURL)
 	for i := range status.Models {
 		model := &status.Models[i]
 		makeText(&model.ID, &model.OwnedBy, &model.Root, &model.Parent)

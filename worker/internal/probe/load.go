@@ -63,7 +63,7 @@ func (p *Prober) observe(load *engine.Load, now time.Time) (stalled bool) {
 	}
 	timeout := p.monitor.config.StallTimeout
 	silence := p.clock.advance(now, timeout, p.calls, evidence{
-		moved: p.produced.Swap(false) || counted,
+		moved: p.produced.Swap(false) || counted || p.monitor.excused(),
 		// Counters that a healthy engine fails to show prove nothing.
 		counters: load != nil || p.clock.hasCounters && p.shared.State != protocol.StateReady,
 		queue:    load == nil || load.Waiting > 0,

@@ -39,6 +39,7 @@ type Monitor struct {
 	config  Config
 	wake    notify.Signal // asks for a probe now
 	regroup notify.Signal
+	excuse  func() bool // nil for never
 
 	progressed atomic.Bool // since the last probe
 	callFailed atomic.Bool // since the last output
@@ -188,7 +189,7 @@ func (m *Monitor) detectRanks(ctx context.Context, whole engine.Adapter) ([]engi
 
 // judge decides what a probe's result means for the engine's state.
 func (m *Monitor) judge(seen view, err error) view {
-	progressed := m.progressed.Swap(false)
+	progressed := m.progressed.Swap(false) || m.excused()
 	if err == nil {
 		m.failures = 0
 		m.callFailed.Store(false)

@@ -11,7 +11,7 @@ import (
 )
 
 func TestPublicClientsNeedOnlyTheURL(t *testing.T) {
-	// The load tool finds the tokenizer by the model's name.
+	// The load tool finds the tokenizer by --model, or else by `root` in /v1/models, which here is a GGUF file.
 	const model = "HuggingFaceTB/SmolLM2-135M-Instruct"
 	r := startRouter(t)
 	for _, name := range []string{"a", "b"} {
@@ -33,7 +33,7 @@ func TestPublicClientsNeedOnlyTheURL(t *testing.T) {
 	for backend, path := range map[string]string{"openai": completionPath, "openai-chat": chatPath} {
 		t.Run("vllm bench serve "+backend, func(t *testing.T) {
 			dir, before := t.TempDir(), r.scrape()
-			run(t, "bench", "--base-url", r.api, "--backend", backend, "--endpoint", path, "--dataset-name", "random",
+			run(t, "bench", "--base-url", r.api, "--model", model, "--backend", backend, "--endpoint", path, "--dataset-name", "random",
 				"--num-prompts", "12", "--random-input-len", "32", "--random-output-len", "16", "--ignore-eos", "--max-concurrency", "4",
 				"--disable-tqdm", "--save-result", "--result-dir", dir, "--result-filename", "result.json")
 			result, err := os.ReadFile(dir + "/result.json")

@@ -10,7 +10,7 @@ var table = []struct {
 	flags string
 }{
 	// These take effect.
-	{same, "host= port= max-payload-size= queue-size= api-key= otlp-traces-endpoint= worker-urls... request-id-headers..."},
+	{same, "host= port= max-payload-size= queue-size= api-key... otlp-traces-endpoint= worker-urls... request-id-headers..."},
 	{renamed("admin-host"), "prometheus-host="},
 	{renamed("admin-port"), "prometheus-port="},
 	{renamed("allowed-origins"), "cors-allowed-origins..."},

@@ -72,6 +72,8 @@ func (k keys) find(written string) (key, error) {
 func (k key) convert(node *yaml.Node) (any, error) {
 	node = unalias(node)
 	switch {
+	case isNull(node) && k.flag.Tag.Has(guardTag):
+		return nil, errEmptyGuard
 	case isNull(node):
 		return nil, nil
 	case node.Kind == yaml.SequenceNode && k.flag.IsSlice():

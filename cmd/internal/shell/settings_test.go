@@ -14,6 +14,7 @@ type serveCmd struct {
 	Port        int `default:"80"`
 	MaxModelLen *int
 	Join        []string
+	APIKey      []string `name:"api-key" guard:""`
 	Buckets     []float64
 	Timeout     time.Duration
 	Metrics     bool `default:"true" negatable:""`
@@ -139,5 +140,24 @@ func TestMissingFileStopsOnlyCommandsWithSettings(t *testing.T) {
 	mustParse(t, "version")
 	if _, err := parse(&testGrammar{}, []string{"other"}); err == nil || !strings.Contains(err.Error(), path) {
 		t.Errorf("error is %v, want one that names the file", err)
+	}
+}
+
+func TestAnEmptyKeyIsAnErrorAndAStrayOneIsNotShown(t *testing.T) {
+	for _, c := range []struct {
+		args []string
+		says string
+	}{
+		{[]string{"--api-key", ""}, "--api-key: the value is empty"},
+		{[]string{"--api-key="}, "--api-key"},
+		{[]string{"--config", writeConfig(t, "port: 1\napi-key:\n")}, ":2: api-key: the value is empty"},
+		{[]string{"--config", writeConfig(t, `api-key: ""`)}, "the value is empty"},
+		{[]string{"--config", writeConfig(t, `api-key: []`)}, "the value is empty"},
+		{[]string{"--api-key", "one", "hush"}, "repeat the flag"},
+	} {
+		_, err := parse(&testGrammar{}, append([]string{"serve"}, c.args...))
+		if err == nil || !strings.Contains(err.Error(), c.says) || strings.Contains(err.Error(), "hush") {
+			t.Errorf("%q: %v, want %q", c.args, err, c.says)
+		}
 	}
 }

@@ -80,7 +80,11 @@ func parse(grammar Grammar, args []string, options ...kong.Option) (*kong.Contex
 	if err != nil {
 		return nil, err
 	}
-	return parser.Parse(args)
+	command, err := parser.Parse(args)
+	if err != nil {
+		return nil, hideStrayArgument(err, args)
+	}
+	return command, checkGuards(command)
 }
 
 func helpCommand(name string, err error) string {

@@ -60,7 +60,8 @@ func entryFor(worker *fleet.Worker) workerEntry {
 	if worker.MaxModelLen > 0 {
 		entry.MaxModelLen = &worker.MaxModelLen
 	}
-	if load := account.Engine; load != nil {
+	// What an engine last said is no measurement once its link is down.
+	if load := account.Engine; load != nil && worker.Conn != nil {
 		entry.EngineRunning, entry.EngineWaiting, entry.KVCacheUsage = &load.Running, &load.Waiting, load.KVUsage
 	}
 	return entry

@@ -1,0 +1,66 @@
+// The status page: reads GET /status each second, and gives it to the panels.
+
+import { showCharts } from "./charts.js";
+import { byId, setText, setTone } from "./dom.js";
+import { showEvents } from "./events.js";
+import { clock, span } from "./format.js";
+import { showJoin } from "./join.js";
+import { showModels } from "./models.js";
+import { showRequests } from "./requests.js";
+import { readStatus } from "./router.js";
+import { showWorkers } from "./workers.js";
+
+const interval = 1000;
+
+const main = document.querySelector("main");
+let paused = false;
+let shownTime = null; // of the status on the page
+let trouble = null; // why the last read failed
+
+function show(status) {
+  shownTime = status.time;
+  main.hidden = false;
+  setText(byId("router"), `API at ${status.api}`);
+  byId("router").title = `Up for ${span(status.time - status.start_time)}`;
+  for (const panel of [showJoin, showCharts, showModels, showWorkers, showRequests, showEvents]) panel(status);
+}
+
+function showLink() {
+  const lost = trouble !== null && !paused;
+  const [text, tone] = paused ? ["Paused", "warn"] : lost ? ["Disconnected", "bad"] : ["Live", "good"];
+  setText(byId("link"), text);
+  setTone(byId("link"), tone);
+  const age = shownTime === null ? "" : ` What you see is from ${clock(shownTime)}.`;
+  setText(byId("lost"), lost ? `${trouble}${age} Trying again.` : "");
+  main.classList.toggle("stale", lost);
+  document.title = lost ? "Disconnected · Flotilla" : "Flotilla";
+}
+
+async function refresh() {
+  let status;
+  try {
+    status = await readStatus();
+    trouble = null;
+  } catch (error) {
+    trouble = error.message;
+  }
+  if (status && !paused) show(status);
+  showLink();
+}
+
+async function poll() {
+  try {
+    // A page that nobody can see costs the router nothing.
+    if (!paused && (!document.hidden || shownTime === null)) await refresh();
+  } finally {
+    setTimeout(poll, interval);
+  }
+}
+
+byId("pause").addEventListener("click", () => {
+  paused = !paused;
+  setText(byId("pause"), paused ? "Resume" : "Pause");
+  showLink();
+});
+
+poll();

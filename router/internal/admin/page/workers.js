@@ -1,0 +1,119 @@
+// The table of workers, with its filter and order.
+
+import { byId, create, fromTemplate, isInUse, keyedList, setClipped, setText, setTone } from "./dom.js";
+import { askToDrain } from "./drain.js";
+import { count, dash, percent, stateTones } from "./format.js";
+
+const highKVUsage = 0.9;
+
+const section = byId("workers");
+const body = section.querySelector("tbody");
+const filter = byId("filter");
+const states = [...stateTones.keys()];
+const byText = new Intl.Collator("en", { numeric: true }).compare;
+
+const sortKeys = {
+  name: (w) => w.name,
+  state: (w) => states.indexOf(w.state),
+  engine: (w) => (w.engine ? `${w.engine} ${w.engine_version}` : null),
+  limit: (w) => w.max_model_len,
+  load: (w) => w.sequences,
+  kv: (w) => w.kv_cache_usage,
+  cache: (w) => w.cache_hit_rate,
+  drafts: (w) => w.draft_acceptance_rate,
+  served: (w) => w.served,
+};
+const ascendingAtFirst = new Set(["name", "state", "engine", "limit"]);
+
+let status = { workers: [], models: [] };
+let order = { column: "state", ascending: true };
+let mostLoad = 1;
+
+// compare puts the unknown last in either direction.
+function compare(a, b) {
+  const [x, y] = [a, b].map(sortKeys[order.column]);
+  if (x === null || y === null) return (x === null) - (y === null) || byText(a.name, b.name);
+  return (typeof x === "string" ? byText(x, y) : x - y) * (order.ascending ? 1 : -1) || byText(a.name, b.name);
+}
+
+function matches(worker, words) {
+  const text = [worker.name, worker.state, worker.engine, worker.engine_version, worker.address, ...worker.models].join(" ").toLowerCase();
+  return words.every((word) => text.includes(word));
+}
+
+function setMeter(meter, share, text = percent(share)) {
+  setText(meter.querySelector(".value"), text);
+  meter.classList.toggle("unknown", share === null);
+  meter.lastElementChild.style.setProperty("--share", `${Math.round(share * 100)}%`);
+}
+
+// The old and the new life of a worker may be listed together, under one name.
+const rows = keyedList(body, (w) => `${w.address} ${w.name}`, ({ name }) => {
+  const node = fromTemplate("worker");
+  const [models, state, reason, engine, version, limit, sets, load, waiting, kv, cache, drafts, served] = [
+    "model-ids", "state", "reason", "engine", "version", "limit", "sets", "load", "waiting", "kv", "cache", "drafts", "served",
+  ].map((part) => node.querySelector(`.${part}`));
+  const button = node.querySelector("button");
+  setClipped(node.querySelector(".name"), name);
+  button.ariaLabel = `Drain ${name}`;
+  button.addEventListener("click", () => button.ariaDisabled === "true" || askToDrain(name, status));
+
+  const update = (w) => {
+    setClipped(models, w.models.join(", "));
+    setText(state, w.state);
+    setTone(state, w.resting && w.state === "ready" ? "warn" : stateTones.get(w.state));
+    setClipped(reason, w.reason ?? (w.resting ? "resting: its last calls failed" : ""));
+    setClipped(engine, w.engine ?? dash);
+    setClipped(version, w.engine_version ?? "");
+    setText(limit, count(w.max_model_len));
+    setText(sets, status.models.some((model) => model.limited_by === name && model.workers > 0) ? "sets the limit" : "");
+    setMeter(load, w.sequences / mostLoad, count(w.sequences));
+    setText(waiting, w.engine_waiting ? `${count(w.engine_waiting)} waiting` : "");
+    setMeter(kv, w.kv_cache_usage);
+    kv.classList.toggle("high", w.kv_cache_usage >= highKVUsage);
+    setMeter(cache, w.cache_hit_rate);
+    setMeter(drafts, w.draft_acceptance_rate);
+    setText(served, count(w.served));
+    button.ariaDisabled = w.state === "draining"; // disabled would drop its focus
+  };
+  return { node, update };
+});
+
+const stateCounts = keyedList(byId("states"), ([state]) => state, () => {
+  const node = create("span", "pill");
+  const update = ([state, workers]) => {
+    setText(node, `${count(workers.length)} ${state}`);
+    setTone(node, stateTones.get(state));
+  };
+  return { node, update };
+});
+
+function draw(keepOrder) {
+  const { workers } = status;
+  const words = filter.value.toLowerCase().split(/\s+/);
+  const shown = workers.filter((worker) => matches(worker, words)).sort(compare);
+  mostLoad = Math.max(8, ...workers.map((worker) => worker.sequences));
+  section.hidden = workers.length === 0;
+  byId("no-match").hidden = shown.length > 0;
+  setText(byId("shown"), shown.length < workers.length ? `${count(shown.length)} of ${count(workers.length)} shown` : "");
+  stateCounts([...Map.groupBy(workers, (worker) => worker.state)].sort(([a], [b]) => states.indexOf(b) - states.indexOf(a)));
+  rows(shown, keepOrder);
+  for (const button of section.querySelectorAll("[data-sort]")) {
+    button.parentNode.ariaSort = button.dataset.sort !== order.column ? null : order.ascending ? "ascending" : "descending";
+  }
+}
+
+filter.addEventListener("input", () => draw(false));
+section.querySelector("thead").addEventListener("click", ({ target }) => {
+  const column = target.dataset.sort;
+  if (!column) return;
+  order = { column, ascending: column === order.column ? !order.ascending : ascendingAtFirst.has(column) };
+  draw(false);
+});
+
+export function showWorkers(latest) {
+  status = latest;
+  // A row must not move from under a pointer that is about to drain it, or from
+  // under someone who is reading down the list.
+  draw(isInUse(body) || body.contains(document.activeElement) || byId("drain").open || section.querySelector(".scroll").scrollTop > 0);
+}

@@ -1,0 +1,73 @@
+package statusview
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/tidwall/pretty"
+)
+
+// dash stands for a figure that nothing measured.
+const dash = "-"
+
+// Printable spells out the characters that a terminal would act on.
+func Printable(text string) string {
+	var shown strings.Builder
+	for _, c := range text {
+		if unicode.IsGraphic(c) {
+			shown.WriteRune(c)
+		} else {
+			shown.WriteString(strings.Trim(strconv.QuoteRune(c), "'"))
+		}
+	}
+	return shown.String()
+}
+
+// JSON returns a document indented, or on one line. Valid JSON may have controls
+// from U+007F up in its strings, so those are escaped.
+func JSON(document []byte, indent bool) string {
+	var line []byte
+	for _, c := range string(pretty.Ugly(document)) {
+		if unicode.IsGraphic(c) {
+			line = append(line, string(c)...)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, c) {
+			line = fmt.Appendf(line, `\u%04x`, unit)
+		}
+	}
+	if indent {
+		return string(pretty.Pretty(line))
+	}
+	return string(line) + "\n"
+}
+
+func figure[T int | float64](format string, value *T) string {
+	if value == nil {
+		return dash
+	}
+	return fmt.Sprintf(format, *value)
+}
+
+func percent(share *float64) string {
+	if share == nil {
+		return dash
+	}
+	return fmt.Sprintf("%.0f%%", *share*100)
+}
+
+func duration(millis *float64) string {
+	switch {
+	case millis != nil && *millis >= 1000:
+		return fmt.Sprintf("%.1f s", *millis/1000)
+	case millis != nil && *millis < 10:
+		return fmt.Sprintf("%.1f ms", *millis)
+	}
+	return figure("%.0f ms", millis)
+}
+
+func clock(unix float64) string { return time.Unix(int64(unix), 0).Format(time.TimeOnly) }

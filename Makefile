@@ -17,7 +17,7 @@ LLAMACPP := deploy/test-engines/llamacpp.sh
 export CGO_ENABLED := 1
 
 .PHONY: help build install static package test fuzz test-memory test-deploy test-package test-clients
-.PHONY: chaos test-netns recovery-times lint demo test-llamacpp test-vllm test-sglang bench-routing generate clean libzmq
+.PHONY: chaos test-netns test-browser recovery-times lint demo test-llamacpp test-vllm test-sglang bench-routing generate clean libzmq
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -67,6 +67,10 @@ test-deploy: static ## Check the chart, Compose, Slurm, the alerts and the dashb
 test-package: package ## Install the .deb, the tarball and a clone, and run them and the units (Debian or Ubuntu, as root)
 	@$(DEPS) ip git
 	go test -tags deploy,netns -count=1 -timeout 15m -v -run '^TestPackage' ./cmd/e2e
+
+test-browser: libzmq ## Test the status page in headless Chromium; SCREENSHOTS=DIR keeps pictures of it
+	@$(DEPS) chromium
+	go test -tags browser -count=1 -parallel 2 -timeout 10m -v -run InABrowser ./cmd/e2e -screenshots "$(abspath $(SCREENSHOTS))"
 
 recovery-times: libzmq ## Measure how soon failed workers are out and a restarted router is back
 	go test -tags times -count=1 -timeout 15m -v -run RecoveryTimes ./cmd/e2e

@@ -2,7 +2,7 @@
 # Installs what is missing of the named dependencies, and says so. It prints
 # nothing when all are present.
 #
-#   deploy/dependencies.sh libzmq|shellcheck|python|make|git|go|ip ...
+#   deploy/dependencies.sh libzmq|shellcheck|python|make|git|go|ip|chromium ...
 #
 # libzmq includes the C compiler and pkg-config that cgo needs to use it.
 set -euo pipefail
@@ -15,6 +15,7 @@ present() {
     cc) have "${CC:-cc}" || have gcc ;;
     libzmq) have pkg-config && pkg-config --exists libzmq ;;
     python) have python3 && python3 -c 'import ensurepip' 2>/dev/null ;;
+    chromium) have chromium || have chromium-browser || have google-chrome ;;
     *) have "$1" ;;
   esac
 }

@@ -19,6 +19,8 @@ type Call struct {
 	Waited time.Duration
 	// Dispatched runs from the request's arrival until the worker was sent it.
 	Dispatched time.Duration
+	// Ended runs from the request's arrival until the call was over.
+	Ended time.Duration
 	// Report is nil if the call failed.
 	Report *Report
 	// FirstOutput is when the router got the first output of a call that failed

@@ -23,6 +23,7 @@ import (
 	"flotilla/router/internal/budget"
 	"flotilla/router/internal/dispatch"
 	"flotilla/router/internal/fleet"
+	"flotilla/router/internal/history"
 	"flotilla/router/internal/queue"
 )
 
@@ -126,11 +127,13 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer func() { _ = node.Close() }() // peers notice a leave that failed by themselves
 
-	dispatcher := newDispatcher(config, startID, registry)
+	past := history.New()
+	dispatcher := newDispatcher(config, startID, past, registry)
 	// Links outlive ctx, because draining requests still use them.
 	following, stopFollowing := context.WithCancel(context.WithoutCancel(ctx))
 	var follower sync.WaitGroup
 	follower.Go(func() { dispatcher.Fleet.Run(following, node) })
+	follower.Go(func() { past.Run(following, loadOf(dispatcher)) })
 	credentials.follow(following, &follower, log)
 	defer follower.Wait()
 	defer stopFollowing()
@@ -144,10 +147,12 @@ func Run(ctx context.Context, config Config) error {
 		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, Registry: registry, Logger: log, Tracer: config.Tracer,
 		Keys: credentials.apiKeys, Budget: budget.New(config.MaxHeldBytes), MaxPayloadSize: config.MaxPayloadSize,
 		MaxHeaderSize: config.MaxHeaderSize, ReadTimeout: config.ReadTimeout, WriteTimeout: config.WriteTimeout,
-		AllowedRoutes: allowedRoutes, Shown: config.Shown,
+		AllowedRoutes: allowedRoutes, Shown: config.Shown, History: past,
 		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
 	})
 	adminConfig := admin.Config{
+		Status: newStatus(config, past, apiPort.addr(), node.Addr()),
+
 		Fleet: dispatcher.Fleet, Gatherer: registry, Keys: credentials.adminKeys, Loopback: adminPort.isLoopback(), Profiling: config.Profiling,
 		Attached: attached, MaxPayloadSize: config.MaxPayloadSize,
 	}
@@ -195,7 +200,7 @@ func join(ctx context.Context, config Config, startID string, registry prometheu
 	return node, err
 }
 
-func newDispatcher(config Config, startID string, registry prometheus.Registerer) *dispatch.Dispatcher {
+func newDispatcher(config Config, startID string, past *history.Recorder, registry prometheus.Registerer) *dispatch.Dispatcher {
 	collector := metrics.NewCollector(config.Buckets)
 	registry.MustRegister(collector)
 	balancer := balance.New(balance.Policy(config.Policy), rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
@@ -204,7 +209,10 @@ func newDispatcher(config Config, startID string, registry prometheus.Registerer
 		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen},
 		Compression: fleet.Compression(config.LinkCompression), Balancer: balancer, Registry: registry, Logger: config.Logger,
 		LinkKeys: config.Security.LinkKeys(),
-		OnView:   func(view *fleet.View) { trackSeries(collector, view) },
+		OnView: func(view *fleet.View) {
+			trackSeries(collector, view)
+			past.Follow(view)
+		},
 		OnChange: waiting.Wake,
 	})
 	return dispatch.New(dispatch.Config{

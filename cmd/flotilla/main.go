@@ -13,6 +13,7 @@ type cli struct {
 
 	Router   routerCmd   `cmd:"" help:"Serve a fleet of workers as one OpenAI-compatible server."`
 	Worker   workerCmd   `cmd:"" help:"Put an engine into a fleet."`
+	Status   statusCmd   `cmd:"" help:"Show a fleet's models, workers and load."`
 	Drain    drainCmd    `cmd:"" help:"Let a worker finish its requests and exit."`
 	Cordon   cordonCmd   `cmd:"" help:"Take a worker out of the fleet, with its engine left running."`
 	Uncordon uncordonCmd `cmd:"" help:"Put a cordoned worker back."`

@@ -21,6 +21,7 @@ import (
 type Config struct {
 	Fleet    *fleet.Fleet
 	Gatherer prometheus.Gatherer
+	Status   Status
 	// Keys open every route. Without any, those but /metrics are open only if Loopback.
 	Keys access.Keys
 	// Loopback says that the port is bound to an address that only this machine reaches.
@@ -34,6 +35,7 @@ type Config struct {
 // New returns the admin port's handler.
 func New(config Config) http.Handler {
 	guarded := http.NewServeMux()
+	routeStatus(guarded, config)
 	for pattern, handler := range peerRoutes(config) {
 		guarded.Handle(pattern, handler)
 	}

@@ -59,6 +59,7 @@ func (s *Server) account(ctx context.Context, span trace.Span, job *dispatch.Job
 		}
 	}
 	s.requests.WithLabelValues(job.Route.Path, outcome).Inc()
+	s.History.Record(job, &result, outcome, status)
 	if !span.IsRecording() && !s.Logger.Enabled(ctx, slog.LevelInfo) {
 		return
 	}

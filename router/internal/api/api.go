@@ -21,12 +21,14 @@ import (
 	"flotilla/router/internal/budget"
 	"flotilla/router/internal/dispatch"
 	"flotilla/router/internal/fleet"
+	"flotilla/router/internal/history"
 )
 
 // Config holds the API's settings.
 type Config struct {
 	Fleet      *fleet.Fleet
 	Dispatcher *dispatch.Dispatcher
+	History    *history.Recorder
 	Registry   *prometheus.Registry
 	Logger     *slog.Logger
 	Tracer     trace.Tracer // nil for no spans

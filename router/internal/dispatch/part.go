@@ -126,7 +126,7 @@ func (p *part) record(worker *fleet.Worker, end *protocol.End, seen *watch) {
 		return
 	}
 	arrival := p.job.Arrival
-	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.waited, Dispatched: seen.dispatched.Sub(arrival)}
+	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.waited, Dispatched: seen.dispatched.Sub(arrival), Ended: time.Since(arrival)}
 	if end.Outcome == protocol.OutcomeServed {
 		call.Report = end.Report
 	} else if !seen.first.IsZero() {
@@ -144,5 +144,5 @@ func (p *part) record(worker *fleet.Worker, end *protocol.End, seen *watch) {
 	for i := 0; i < len(p.calls) && firstToken == nil; i++ {
 		firstToken = p.calls[i].FirstToken()
 	}
-	p.Collector.Observe(p.engine, call, firstToken, time.Since(arrival), p.progress.gaps)
+	p.Collector.Observe(p.engine, call, firstToken, call.Ended, p.progress.gaps)
 }

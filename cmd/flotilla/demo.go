@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -12,7 +13,11 @@ import (
 
 type demoCmd struct {
 	Port      int `default:"30000" help:"Port of the API; 0 picks a free one."`
-	AdminPort int `default:"29000" help:"Port of the admin API; 0 picks a free one."`
+	AdminPort int `default:"29000" help:"Port of the status page and the admin API; 0 picks a free one."`
+
+	Traffic      bool          `help:"Have made-up users chat with the fleet, so that the status page has something to show."`
+	Kill         bool          `help:"Kill a worker in mid-answer, show that the answer goes on, and start the worker again."`
+	KillInterval time.Duration `default:"30s" help:"With --kill, the time until the next; 0 kills only once."`
 
 	LlamaServer []string `arg:"" optional:"" help:"After --, a llama-server command to run in place of the simulators."`
 }
@@ -20,8 +25,17 @@ type demoCmd struct {
 func (*demoCmd) Help() string {
 	return "Starts a router and three simulated engines of different limits, each with its worker, as separate processes on loopback. " +
 		"Shows the fleet and a reply with its statistics, then serves until Ctrl-C. No model runs: the text and timings are made up.\n\n" +
-		"For real answers, give a llama.cpp command, which is run twice with different limits:\n\n" +
+		"For real answers, give a llama.cpp command, which is run twice with different limits.\n\n" +
+		"Examples:\n\n" +
+		"    flotilla demo --traffic --kill\n" +
 		"    flotilla demo -- llama-server --model model.gguf"
+}
+
+func (c *demoCmd) Validate() error {
+	if c.KillInterval < 0 {
+		return errors.New("--kill-interval cannot be negative")
+	}
+	return nil
 }
 
 func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
@@ -36,6 +50,9 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 		Port:         c.Port,
 		AdminPort:    c.AdminPort,
 		StartTimeout: time.Minute,
+		Traffic:      c.Traffic,
+		Kill:         c.Kill,
+		KillInterval: c.KillInterval,
 		Out:          os.Stdout,
 		Log:          log,
 	}

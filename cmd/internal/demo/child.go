@@ -32,6 +32,9 @@ type family struct {
 
 type child struct {
 	name      string
+	command   []string
+	process   *os.Process
+	killed    atomic.Bool // by the demo, on purpose
 	output    *output
 	terminate context.CancelFunc
 	ended     chan struct{}
@@ -39,7 +42,7 @@ type child struct {
 
 func (f *family) start(name string, command []string) (*child, error) {
 	wanted, terminate := context.WithCancel(context.Background())
-	c := &child{name: name, output: newOutput(f.log.With("process", name), &f.serving), terminate: terminate, ended: make(chan struct{})}
+	c := &child{name: name, command: command, output: newOutput(f.log.With("process", name), &f.serving), terminate: terminate, ended: make(chan struct{})}
 
 	cmd := exec.CommandContext(wanted, command[0], command[1:]...)
 	// Settings that are meant for a real fleet must not reach the demo's.
@@ -61,7 +64,11 @@ func (f *family) start(name string, command []string) (*child, error) {
 			return
 		}
 		_ = cmd.Wait() // ProcessState says how it ended
-		if wanted.Err() == nil {
+		switch {
+		case wanted.Err() != nil, c.killed.Load():
+		case strings.HasPrefix(name, workerTitle("")) && cmd.ProcessState.Success():
+			f.log.Info(name + " was drained, and has left")
+		default:
 			f.onDeath(fmt.Errorf("%s ended (%s): %s", name, cmd.ProcessState, cmp.Or(c.output.lastWords(), "it logged no error")))
 		}
 	}()
@@ -69,8 +76,27 @@ func (f *family) start(name string, command []string) (*child, error) {
 		terminate()
 		return nil, fmt.Errorf("start %s: %w", name, err)
 	}
+	c.process = cmd.Process
 	f.children = append(f.children, c)
 	return c, nil
+}
+
+// workerTitle returns the name of a worker's process.
+func workerTitle(name string) string { return "worker " + name }
+
+// kill ends a child as a crash would, and returns it, or nil if there is none of that name.
+func (f *family) kill(name string) *child {
+	i := slices.IndexFunc(f.children, func(c *child) bool { return c.name == name })
+	if i < 0 {
+		return nil
+	}
+	c := f.children[i]
+	f.children = slices.Delete(f.children, i, i+1)
+	c.killed.Store(true)
+	_ = c.process.Kill() // it may have ended by itself
+	<-c.ended
+	c.terminate()
+	return c
 }
 
 // stop ends the children, last first, so that no worker outlives its engine or

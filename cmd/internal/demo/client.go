@@ -2,6 +2,7 @@ package demo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -56,34 +57,45 @@ type reply struct {
 
 func (r reply) speculated() bool { return gjson.GetBytes(r.metrics, "speculative_decoding").IsObject() }
 
-// awaitReady returns the workers once that many are ready.
-func (c routerClient) awaitReady(ctx context.Context, want int) ([]worker, error) {
-	poll := time.NewTicker(pollInterval)
-	defer poll.Stop()
-	var seen []worker
+func (c routerClient) workers(ctx context.Context) ([]worker, error) {
+	var list struct {
+		Workers []worker `json:"workers"`
+	}
+	err := call(ctx, http.MethodGet, c.admin+"/workers", nil, &list)
+	return list.Workers, err
+}
+
+// awaitWorkers returns the workers once they are as wanted, or the last seen with its error.
+func (c routerClient) awaitWorkers(ctx context.Context, wanted func([]worker) bool) (seen []worker, err error) {
 	for {
-		var list struct {
-			Workers []worker `json:"workers"`
-		}
-		err := call(ctx, http.MethodGet, c.admin+"/workers", nil, &list)
+		workers, err := c.workers(ctx)
 		if err == nil {
-			seen = list.Workers
-		}
-		ready := 0
-		for _, w := range seen {
-			if w.State == "ready" {
-				ready++
+			if seen = workers; wanted(seen) {
+				return seen, nil
 			}
 		}
-		if ready == want {
-			return seen, nil
-		}
-		select {
-		case <-poll.C:
-		case <-ctx.Done():
-			return nil, errors.Join(fmt.Errorf("only %d of %d workers became ready (%+v); --log-level debug shows their logs", ready, want, seen), err)
+		if !pause(ctx, pollInterval) {
+			return seen, cmp.Or(err, ctx.Err())
 		}
 	}
+}
+
+// awaitReady returns the workers once that many are ready.
+func (c routerClient) awaitReady(ctx context.Context, want int) ([]worker, error) {
+	seen, err := c.awaitWorkers(ctx, func(workers []worker) bool { return countReady(workers) == want })
+	if err != nil {
+		return nil, fmt.Errorf("only %d of %d workers became ready (%+v); --log-level debug shows their logs: %w", countReady(seen), want, seen, err)
+	}
+	return seen, nil
+}
+
+func countReady(workers []worker) (ready int) {
+	for _, w := range workers {
+		if w.State == "ready" {
+			ready++
+		}
+	}
+	return ready
 }
 
 func (c routerClient) model(ctx context.Context) (model, error) {
@@ -116,27 +128,30 @@ func (c routerClient) chat(ctx context.Context, model, question string) (reply, 
 }
 
 func call(ctx context.Context, method, url string, body []byte, result any) error {
-	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	req.Close = true // an idle connection would hold up the router's shutdown
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := send(ctx, method, url, body)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	text, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
-	switch {
-	case err != nil:
-	case resp.StatusCode != http.StatusOK:
-		err = fmt.Errorf("%s: %s", resp.Status, bytes.TrimSpace(text))
-	default:
-		err = json.Unmarshal(text, result)
-	}
-	if err != nil {
+	if err := json.NewDecoder(io.LimitReader(resp.Body, maxReplyBytes)).Decode(result); err != nil {
 		return fmt.Errorf("%s %s: %w", method, url, err)
 	}
 	return nil
+}
+
+// send returns a response only if its status is 200.
+func send(ctx context.Context, method, url string, body []byte) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Close = true // an idle connection would hold up the router's shutdown
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil || resp.StatusCode == http.StatusOK {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	text, _ := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes)) // the status says enough without it
+	return nil, fmt.Errorf("%s %s: %s: %s", method, url, resp.Status, bytes.TrimSpace(text))
 }

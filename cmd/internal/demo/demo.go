@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"strconv"
+	"sync"
 	"time"
 )
 
@@ -24,6 +25,11 @@ type Config struct {
 	Port, AdminPort int
 	// StartTimeout is how long the fleet may take to become ready.
 	StartTimeout time.Duration
+	// Traffic has made-up users chat with the fleet.
+	Traffic bool
+	// Kill has a worker killed in mid-answer, and another after each KillInterval unless that is 0.
+	Kill         bool
+	KillInterval time.Duration
 
 	Out io.Writer
 	Log *slog.Logger
@@ -44,6 +50,8 @@ type Engine struct {
 func SimulatedEngines(binary string) []Engine {
 	sim := func(name, limit string, flags ...string) Engine {
 		command := []string{binary, "sim", "--log-format", "json", "--port", "0", "--model", "simulated-model", "--max-model-len", limit}
+		// Slow enough to watch, and small enough that the demo's traffic fills it.
+		command = append(command, "--step-time", "20ms", "--prefill-rate", "3000", "--max-num-seqs", "6", "--kv-cache-tokens", "16384")
 		return Engine{Name: name, Command: append(command, flags...)}
 	}
 	return []Engine{
@@ -54,7 +62,8 @@ func SimulatedEngines(binary string) []Engine {
 }
 
 // Run starts the fleet, shows it at work, and serves until ctx ends or one of
-// its processes dies, which is an error. All of them have ended when it returns.
+// its processes dies, which is an error unless it is a worker that was drained.
+// All of them have ended when it returns.
 func Run(ctx context.Context, cfg Config) error {
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -103,9 +112,19 @@ func serve(ctx context.Context, cfg Config, children *family) error {
 		return err
 	}
 	show.reply(reply)
-	show.invitation(router, model.ID)
+	show.invitation(router, model.ID, cfg)
 	children.serving.Store(true)
 
+	var traffic sync.WaitGroup
+	defer traffic.Wait()
+	if cfg.Traffic {
+		for range users {
+			traffic.Go(func() { converse(ctx, router, model.ID, cfg.Log) })
+		}
+	}
+	if cfg.Kill {
+		killer{router: router, model: model.ID, children: children, show: show}.run(ctx, cfg.KillInterval)
+	}
 	<-ctx.Done()
 	return ctx.Err()
 }
@@ -129,7 +148,7 @@ func startFleet(ctx context.Context, cfg Config, children *family) (routerClient
 		if err != nil {
 			return routerClient{}, err
 		}
-		if _, err := children.start("worker "+engine.Name, append([]string{
+		if _, err := children.start(workerTitle(engine.Name), append([]string{
 			cfg.Binary, "worker", "--join", addrs.Gossip, "--engine-url", "http://" + addr, "--name", engine.Name,
 		}, shared...)); err != nil {
 			return routerClient{}, err

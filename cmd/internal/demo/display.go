@@ -51,9 +51,31 @@ func (d display) reply(r reply) {
 	fmt.Fprintf(d.out, "  metrics: %s", strings.TrimLeft(string(metrics), " "))
 }
 
-func (d display) invitation(router routerClient, model string) {
+func (d display) invitation(router routerClient, model string, cfg Config) {
 	d.heading("Try it")
 	fmt.Fprintf(d.out, "  curl %s -H 'Content-Type: application/json' \\\n    -d '%s'\n", router.api+chatPath, newChatRequest(model, "Hello!"))
-	fmt.Fprintf(d.out, "  curl %s/workers\n", router.admin)
+	fmt.Fprintf(d.out, "  flotilla status --watch --admin-url %s\n", router.admin)
+	fmt.Fprintf(d.out, "\nThe status page is at %s/\n", router.admin)
+	if cfg.Traffic {
+		fmt.Fprintf(d.out, "%d made-up users are chatting with the fleet.\n", users)
+	} else if !cfg.Kill {
+		fmt.Fprintln(d.out, "With --traffic --kill, the demo keeps the fleet busy and kills workers in mid-answer.")
+	}
 	fmt.Fprintln(d.out, "\nServing until Ctrl-C.")
 }
+
+func (d display) story(question string) *story {
+	fmt.Fprintf(d.out, "  user:      %s\n  assistant: ", question)
+	return &story{out: d.out}
+}
+
+func (d display) survived(victim string, answer streamed) {
+	fmt.Fprintf(d.out, "  %s died, and %s went on from the next token. The client got one stream of %d tokens, and no error.\n",
+		victim, answer.finisher, answer.tokens)
+}
+
+func (d display) revived(worker string) {
+	fmt.Fprintf(d.out, "  %s was started again, and has rejoined by itself.\n", worker)
+}
+
+func (d display) mishap(err error) { fmt.Fprintf(d.out, "  That did not go as planned: %v.\n", err) }

@@ -1,0 +1,103 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+const (
+	storyTokens = 160
+	// killAfter is how many pieces of the story the client has when its worker is killed.
+	killAfter = 12
+	// killTries allows for a machine so busy that a story ends before the signal lands.
+	killTries = 5
+)
+
+var errTooLate = errors.New("the answer was finished before its worker died")
+
+// killer kills workers in mid-answer, and starts them again.
+type killer struct {
+	router   routerClient
+	model    string
+	children *family
+	show     display
+}
+
+// run kills one now, and one after each interval unless that is 0.
+func (k killer) run(ctx context.Context, interval time.Duration) {
+	for {
+		err := errTooLate
+		for try := 0; try < killTries && errors.Is(err, errTooLate); try++ {
+			if err = k.once(ctx); err != nil && ctx.Err() == nil {
+				k.show.mishap(err)
+			}
+		}
+		if interval == 0 || !pause(ctx, interval) {
+			return
+		}
+	}
+}
+
+func (k killer) once(ctx context.Context) error {
+	k.show.heading("Killing a worker in mid-answer")
+	workers, err := k.router.workers(ctx)
+	if err != nil {
+		return err
+	}
+	if countReady(workers) < 2 {
+		return errors.New("fewer than two workers are ready, so none is killed")
+	}
+	// The router's warnings of the death would land in the middle of the answer.
+	k.children.serving.Store(false)
+	defer k.children.serving.Store(true)
+
+	question := fmt.Sprintf("Tell me a story about %d ships.", 2+rand.N(98))
+	story := k.show.story(question)
+	var (
+		victim *child
+		name   string
+		pieces int
+	)
+	request := chatRequest{Model: k.model, Messages: []message{{"user", question}}, MaxTokens: storyTokens}
+	answer, err := k.router.stream(ctx, request, func(worker, text string) {
+		story.add(text)
+		if pieces++; pieces == killAfter {
+			if name, victim = worker, k.children.kill(workerTitle(worker)); victim != nil {
+				story.interrupt("kill -9 " + name)
+			}
+		}
+	})
+	story.end()
+	switch {
+	case err != nil:
+	case victim == nil:
+		err = errors.New("the answer was too short, or came from a worker that the demo did not start")
+	case answer.attempts < 2:
+		err = errTooLate
+	default:
+		k.show.survived(name, answer)
+	}
+	if victim == nil || ctx.Err() != nil {
+		return err
+	}
+	return errors.Join(err, k.revive(ctx, name, victim))
+}
+
+func (k killer) revive(ctx context.Context, name string, victim *child) error {
+	if _, err := k.children.start(victim.name, victim.command); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if _, err := k.router.awaitWorkers(ctx, func(workers []worker) bool {
+		return slices.ContainsFunc(workers, func(w worker) bool { return w.Name == name && w.State == "ready" })
+	}); err != nil {
+		return fmt.Errorf("%s did not come back: %w", name, err)
+	}
+	k.show.revived(name)
+	return nil
+}

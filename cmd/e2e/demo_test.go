@@ -28,3 +28,34 @@ func TestTheDemoShowsAFleetAndServes(t *testing.T) {
 	expect(t, "tokens", post(t, chatURL, chat("hi", `"max_tokens":2,"ignore_eos":true`)).ok(t).get("usage.completion_tokens").Int(), 2)
 	demo.stop()
 }
+
+// demoRouter returns the router whose status page the demo names.
+func demoRouter(demo *process) *router {
+	return &router{process: demo, admin: regexp.MustCompile(`status page is at (http://\S+)/\n`).FindStringSubmatch(demo.log())[1]}
+}
+
+func TestTheDemoKillsAWorkerInMidAnswerAndOutlivesADrain(t *testing.T) {
+	t.Parallel()
+	demo, _ := startDemo(t, "--kill", "--kill-interval", "0")
+	r := demoRouter(demo)
+	expectIn(t, get(t, r.admin+"/").ok(t).body, "<title>Flotilla</title>")
+	await(t, func() error {
+		_, after, _ := strings.Cut(demo.log(), "The client got one stream of 160 tokens, and no error.")
+		return differs("rejoined after the answer", strings.Contains(after, "has rejoined by itself"), true)
+	})
+	expect(t, "the router's account of it", r.inStatus("requests.0.[resumed,completion_tokens]"), "[true,160]")
+	r.awaitInStatus("workers.#.state", `["ready","ready","ready"]`)
+
+	expect(t, "drain", r.flotilla("drain", "sim-small").awaitExit(), 0)
+	awaitShown(demo, "worker sim-small was drained")
+	r.awaitInStatus("models.0.[max_model_len,limited_by]", `[8192,"sim-speculative"]`)
+	demo.stop()
+}
+
+func TestTheDemoMakesTraffic(t *testing.T) {
+	t.Parallel()
+	demo, _ := startDemo(t, "--traffic")
+	// The demo's own sample replies have 24 tokens at most.
+	demoRouter(demo).awaitInStatus("requests.#(completion_tokens>24).outcome", `"served"`)
+	demo.stop()
+}

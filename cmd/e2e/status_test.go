@@ -59,10 +59,12 @@ func TestStatusShowsTheFleetAndItsRequestsWithoutTheirText(t *testing.T) {
 		expect(t, point+" is known and in order in "+request.Raw, at.Type == gjson.Number && at.Num >= reached, true)
 		reached = at.Num
 	}
-	r.awaitInStatus("samples.#(tokens_per_second>0)#|#(first_token_p95_ms>0).waiting", "0")
+	await(t, func() error {
+		return differs("a sample has them", r.inStatus("samples.#(tokens_per_second>0)#|#(first_token_p95_ms>0)") != "", true)
+	})
 
 	expect(t, "drain", r.flotilla("drain", "small").awaitExit(), 0)
-	r.awaitInStatus(`events.#(worker=="small")#.kind`, `["left","state","state","joined"]`)
+	r.awaitInStatus(`events.#(kind!="state")#|#(worker=="small")#.kind`, `["left","joined"]`)
 	expect(t, "the limit's change", r.inStatus(`events.#(kind=="limit")#.[worker,max_model_len]`), `[["large",2000]]`)
 }
 

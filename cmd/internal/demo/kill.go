@@ -43,14 +43,11 @@ func (k killer) run(ctx context.Context, interval time.Duration) {
 }
 
 func (k killer) once(ctx context.Context) error {
-	k.show.heading("Killing a worker in mid-answer")
-	workers, err := k.router.workers(ctx)
-	if err != nil {
+	// Another must be there to finish the answer.
+	if _, err := k.router.awaitWorkers(ctx, func(workers []worker) bool { return countReady(workers) >= 2 }); err != nil {
 		return err
 	}
-	if countReady(workers) < 2 {
-		return errors.New("fewer than two workers are ready, so none is killed")
-	}
+	k.show.heading("Killing a worker in mid-answer")
 	// The router's warnings of the death would land in the middle of the answer.
 	k.children.serving.Store(false)
 	defer k.children.serving.Store(true)

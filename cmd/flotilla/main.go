@@ -1,6 +1,8 @@
 // Flotilla turns any number of LLM engines into one OpenAI-compatible server.
 package main
 
+//go:generate go test -count=1 -run TestTheManual . -update
+
 import (
 	"os"
 

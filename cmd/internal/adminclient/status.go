@@ -29,6 +29,7 @@ type Status struct {
 		Name                string   `json:"name"`
 		State               string   `json:"state"`
 		Reason              string   `json:"reason"`
+		Paused              string   `json:"paused"`
 		Resting             bool     `json:"resting"`
 		Engine              string   `json:"engine"`
 		EngineVersion       string   `json:"engine_version"`

@@ -70,7 +70,9 @@ func (t table) workers(status *adminclient.Status) {
 	}
 	t.heading("WORKER", "STATE", "ENGINE", "MODEL", "LIMIT", "LOAD", "WAITING", "KV", "CACHE HITS", "DRAFTS", "SERVED")
 	for _, w := range status.Workers {
-		if w.Resting {
+		if w.Paused != "" {
+			w.State += " (" + w.Paused + ")"
+		} else if w.Resting {
 			w.State += " (resting)"
 		}
 		t.row(w.Name, w.State, cmp.Or(strings.TrimSpace(w.Engine+" "+w.EngineVersion), dash), cmp.Or(cmp.Or(w.Models...), dash),

@@ -61,8 +61,8 @@ const rows = keyedList(body, (w) => `${w.address} ${w.name}`, ({ name }) => {
   const update = (w) => {
     setClipped(models, w.models.join(", "));
     setText(state, w.state);
-    setTone(state, w.resting && w.state === "ready" ? "warn" : stateTones.get(w.state));
-    setClipped(reason, w.reason ?? (w.resting ? "resting: its last calls failed" : ""));
+    setTone(state, (w.resting || w.paused) && w.state === "ready" ? "warn" : stateTones.get(w.state));
+    setClipped(reason, w.reason ?? w.paused ?? (w.resting ? "resting: its last calls failed" : ""));
     setClipped(engine, w.engine ?? dash);
     setClipped(version, w.engine_version ?? "");
     setText(limit, count(w.max_model_len));

@@ -32,6 +32,7 @@ type Account struct {
 	fullUntil time.Time     // it has sent a request back
 	trust     trust
 	meter     meter
+	intake    intake
 
 	index   *prefix.Index
 	recall  recall
@@ -142,4 +143,28 @@ func (m *meter) advance(load Load, now time.Time, prefilled int) {
 // contextSince returns the mean context since an earlier reading.
 func (m *meter) contextSince(earlier meter) float64 {
 	return (m.contextSeconds - earlier.contextSeconds) / max(m.at.Sub(earlier.at), 1).Seconds()
+}
+
+// intakeMemory is how long a prefill counts as recent, in the times of a mean answer
+// on an idle engine. A loaded engine takes about three of those.
+const intakeMemory = 10
+
+// intake is a fading sum of the tokens that a worker has prefilled.
+type intake struct {
+	tokens float64
+	// The meter's count at the last update, and when that was.
+	prefilled int
+	at        time.Time
+}
+
+// update returns the sum. At a steady rate it is the tokens of memory seconds, however
+// often it is updated. An idle worker starts afresh: its past says nothing of what it
+// will be sent, and would only spread a burst unevenly.
+func (in *intake) update(m meter, load Load, memory float64, now time.Time) float64 {
+	in.tokens = (in.tokens + float64(m.prefilled-in.prefilled)) * memory / (memory + now.Sub(in.at).Seconds())
+	if load.Sequences == 0 {
+		in.tokens = 0
+	}
+	in.prefilled, in.at = m.prefilled, now
+	return in.tokens
 }

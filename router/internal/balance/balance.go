@@ -140,7 +140,7 @@ func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time)
 			b.options[n].speed = a.fit.speed
 		}
 	}
-	r := request{prompt: demand.tokens(density.or(assumedTokensPerByte)), key: demand.Session, timed: fitted.count > 0}
+	r := request{prompt: demand.tokens(density.or(assumedTokensPerByte)), key: demand.Session}
 	if demand.Generates {
 		if r.output = output.or(assumedOutput); demand.MaxTokens > 0 {
 			r.output = min(r.output, float64(demand.MaxTokens))
@@ -151,6 +151,7 @@ func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time)
 	}
 
 	typical, home, blocks := fitted.mean(), b.sessions.get(demand.Session), demand.blocks()
+	memory := intakeMemory * max(output.or(assumedOutput), 1) * typical.step
 	guess := prefix.Prefetch(b.indexes, blocks)
 	for n, i := range b.behind {
 		a, o := candidates[i], &b.options[n]
@@ -160,7 +161,8 @@ func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time)
 		if held, age := a.index.Match(blocks, guess); held > 0 {
 			o.cached = int(float64(r.prompt) * share(held, demand.Prompt) * a.recall.at(age))
 		}
-		if r.timed {
+		o.prefilling = a.intake.update(a.meter, o.Load, memory, now) * o.speed.token / memory
+		if fitted.count > 0 {
 			o.QueuedTokens -= a.progress(o.speed, now)
 		}
 		if demand.Family != nil {

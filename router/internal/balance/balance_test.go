@@ -213,6 +213,56 @@ func TestAWorkerThatWasSlowGetsAnotherChance(t *testing.T) {
 	})
 }
 
+func TestASpeedFarFromTheAssumedProportionsIsFitted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, accounts := newFleet(Auto, 1)
+		want := speed{token: gpu.token, step: gpu.step, context: 20 * gpu.context}
+		random := rand.New(rand.NewPCG(3, 4))
+		for i := range 400 {
+			serve(accounts[0], want, i, 100+random.IntN(12000), 2+random.IntN(200), metrics.SourceEngine)
+		}
+		if got := accounts[0].fit.speed; math.Abs(got.context/want.context-1) > 0.2 {
+			t.Errorf("fitted %v, want %v", got, want)
+		}
+	})
+}
+
+func TestRecentPrefillsCountAgainstAWorkerUntilTheyFade(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, accounts := newFleet(Auto, 2)
+		warm(accounts, gpu, gpu)
+		accounts[0].Report(protocol.Load{Requests: 1})
+		accounts[1].Report(protocol.Load{Requests: 8})
+		for i := range 5 {
+			serve(accounts[0], gpu, i, 20000, 10, metrics.SourceEngine)
+		}
+		for _, want := range []int{1, 0} {
+			chosen, lease := b.Book(accounts, stream("hi"), 0)
+			if lease.Release(nil); chosen != want {
+				t.Errorf("chose %d, want %d", chosen, want)
+			}
+			time.Sleep(time.Hour)
+		}
+	})
+}
+
+func TestGroupsOfSamplesStayWithTheirPromptBeforeAnyFit(t *testing.T) {
+	b, accounts := newFleet(Auto, 4)
+	for _, a := range accounts {
+		a.Report(protocol.Load{Requests: 8, ContextTokens: 128000})
+	}
+	for group := range 8 {
+		used := map[int]bool{}
+		for range 16 {
+			chosen, _ := b.Book(accounts, stream(text(group, 16000)), 0)
+			used[chosen] = true
+		}
+		if len(used) != 1 {
+			t.Errorf("group %d went to %d workers", group, len(used))
+		}
+	}
+}
+
 func TestUsageCorrectsTheEstimates(t *testing.T) {
 	b, accounts := newFleet(Auto, 1)
 	// The engine's tokens have two bytes, and it caches nothing.
@@ -315,7 +365,7 @@ func TestSamplesStayTogetherUnlessSpreadingIsCheaper(t *testing.T) {
 	for promptTokens, workers := range map[int]int{2000: 1, 2: 4} {
 		b, accounts := newFleet(Auto, 4)
 		demand, used := stream(text("a", promptTokens)), map[int]bool{}
-		demand.Family = &Family{}
+		demand.Family, demand.MaxTokens = &Family{}, 50
 		for range 16 {
 			chosen, _ := b.Book(accounts, demand, 0)
 			used[chosen] = true

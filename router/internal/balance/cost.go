@@ -8,7 +8,13 @@ import (
 
 const (
 	// waitWeight is how much more a second before the first token counts than one after it.
-	waitWeight = 4
+	waitWeight = 2
+	// copyWeight is the stalls that a token costs, beyond its own, if another worker
+	// holds it: the copy evicts what later requests must then compute again.
+	copyWeight = 3
+	// mostPrefilling bounds the share of its time that a worker is expected to spend on
+	// prompts. One that has lately done nothing else will not go on so for a whole answer.
+	mostPrefilling = 0.85
 	// leastPrefill is what any prompt costs, in tokens: engines cache whole blocks only.
 	leastPrefill = 16
 	// longestHold bounds the wait for a full worker while another has room.
@@ -20,17 +26,18 @@ type request struct {
 	prompt int     // P
 	output float64 // E
 	key    uint64  // for consistent hashing
-	timed  bool    // the options' speeds are fitted
+	held   int     // the most of the prompt that any option has cached
 	waited time.Duration
 }
 
 // option is a worker as a request sees it.
 type option struct {
 	Load
-	speed  speed
-	cached int // P - U
-	full   bool
-	home   bool // it served the session last
+	speed      speed
+	prefilling float64 // S: the share of its recent time that went to prompts
+	cached     int     // P - U
+	full       bool
+	home       bool // it served the session last
 
 	name, lastPick uint64
 	cost           float64 // scratch for cheapest
@@ -55,15 +62,23 @@ var (
 
 // timeCost is the seconds that a request spends on a worker and adds to the others there:
 //
-//	[4 (Q + U) + U B] / R  +  E [t0 + c (K + P (B + 1)) + 2 B / R]
+//	wait   2 (Q + U) / R
+//	stall  (U + 3 D) B / R
+//	decode E [t0 + c (K + P) + B / R] / (1 - S)
+//	drag   E [c P + 1 / R] B
 //
-// The terms are its wait, the stall that its prefill causes, and its decode with
-// the drag that it adds. Each sequence computes a token in every step, which is
-// what the last term counts.
+// D is the part of U that another worker holds. Each sequence computes a token in
+// every step, which is the 1 / R of the last two terms. Prompts yet to come will
+// stall the decode as recent ones would have, so short prompts gather on workers
+// that long ones leave alone, where most answers then run quickly.
 func timeCost(o *option, r request) float64 {
 	q, u, b, k, p := float64(o.QueuedTokens), o.uncached(r), float64(o.Sequences), float64(o.ContextTokens), float64(r.prompt)
 	s := o.speed
-	return (waitWeight*(q+u)+u*b)*s.token + r.output*(s.step+s.context*(k+p*(b+1))+2*b*s.token)
+	wait := waitWeight * (q + u) * s.token
+	stall := (u + copyWeight*float64(r.held-o.cached)) * b * s.token
+	decode := r.output * (s.step + s.context*(k+p) + b*s.token) / (1 - min(o.prefilling, mostPrefilling))
+	drag := r.output * (s.context*p + s.token) * b
+	return wait + stall + decode + drag
 }
 
 // productCost is (Q + U)(B + 1), the rule of the LMetric paper (arXiv 2603.15202).
@@ -76,6 +91,9 @@ func productCost(o *option, r request) float64 {
 // cheapest returns the index of the best option. That is a full one if the request
 // should wait for it.
 func (rule rule) cheapest(options []option, r request, random func(int) int) int {
+	for i := range options {
+		r.held = max(r.held, options[i].cached)
+	}
 	lowest := math.Inf(1)
 	for i := range options {
 		o := &options[i]

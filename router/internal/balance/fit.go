@@ -46,10 +46,13 @@ func (s speed) predict(work sample) float64 {
 type fitting struct {
 	memory float64 // the weight that the past keeps at each sample
 	pull   float64 // the weight of the prior's proportions, in samples
+	// guessed says that a term of the prior may be many times too low. Once the
+	// samples have doubled a term its pull weakens, where it would otherwise hold it back.
+	guessed bool
 }
 
 var (
-	fleetFit  = fitting{memory: 0.998, pull: 0.1}
+	fleetFit  = fitting{memory: 0.998, pull: 0.1, guessed: true}
 	workerFit = fitting{memory: 0.99, pull: 4}
 )
 
@@ -92,12 +95,12 @@ func (f *fit) observe(s sample, prior speed, how fitting, now time.Time) {
 		}
 	}
 	f.samples, f.at = f.samples+1, now
-	f.solve(prior, how.pull)
+	f.solve(prior, how)
 }
 
 // solve descends one term at a time, which keeps each above zero.
-func (f *fit) solve(prior speed, pull float64) {
-	const sweeps, leastShare = 24, 0.02
+func (f *fit) solve(prior speed, how fitting) {
+	const sweeps, leastShare, trustedWithin = 24, 0.02, 2
 	start := [3]float64{prior.token, prior.step, prior.context}
 	var scale ratio
 	for i := range start {
@@ -109,7 +112,11 @@ func (f *fit) solve(prior speed, pull float64) {
 	terms := start
 	for range sweeps {
 		for i := range terms {
-			weight := pull / (start[i] * start[i])
+			size := start[i]
+			if how.guessed {
+				size = max(size, terms[i]/trustedWithin)
+			}
+			weight := how.pull / (size * size)
 			terms[i] += (f.xy[i] - dot(f.xx[i], terms) + weight*(start[i]-terms[i])) / (f.xx[i][i] + weight)
 			terms[i] = math.Max(terms[i], leastShare*start[i])
 		}

@@ -10,7 +10,7 @@ type Policy string
 
 // The policies.
 const (
-	// Auto takes the lowest time cost, and is LeastPrefill until a speed is fitted.
+	// Auto takes the lowest time cost.
 	Auto         Policy = "auto"
 	LeastPrefill Policy = "least_prefill"
 	LeastLoad    Policy = "least_load"
@@ -48,7 +48,7 @@ func (p Policy) choose(options []option, r request, random func(int) int) int {
 		}
 		return least(options, random, anyOne, func(a, b *option) int { return cmp.Compare(rendezvous(r.key, a.name), rendezvous(r.key, b.name)) })
 	}
-	if p == LeastPrefill || !r.timed {
+	if p == LeastPrefill {
 		return byProduct.cheapest(options, r, random)
 	}
 	return byTime.cheapest(options, r, random)

@@ -39,14 +39,15 @@ func TestChoices(t *testing.T) {
 		s, workers := readSettings(lines[1]), lines[2:]
 		r := request{
 			prompt: s.number("prompt"), output: float64(s.number("output")),
-			timed: s["unfitted"] == "", waited: time.Duration(s.number("waited")) * time.Millisecond,
+			waited: time.Duration(s.number("waited")) * time.Millisecond,
 		}
 		var options []option
 		for _, line := range workers {
 			w := readSettings(line)
 			options = append(options, option{
 				Load: Load{w.number("Q"), w.number("B"), w.number("K")}, cached: w.number("cached"),
-				speed: gpu.slower(float64(max(w.number("slower"), 1))), full: w["full"] != "", home: w["home"] != "",
+				prefilling: float64(w.number("S")) / 100,
+				speed:      gpu.slower(float64(max(w.number("slower"), 1))), full: w["full"] != "", home: w["home"] != "",
 			})
 		}
 		for seed := range uint64(20) {

@@ -58,7 +58,7 @@ func (c *calibrateCmd) Run(ctx context.Context) error {
 	var file sync.Mutex // guards the suite's file
 	for _, scenario := range suite.Scenarios {
 		searches.Go(func() error {
-			rate, err := arena.SustainedRate(arena.Trial{Fleet: suite.Fleet, Scenario: scenario, Seed: c.Seed}, peers, c.Precision, run)
+			rate, err := arena.SustainedRate(c.slowed(arena.Trial{Fleet: suite.Fleet, Scenario: scenario, Seed: c.Seed}), peers, c.Precision, run)
 			if err != nil {
 				return fmt.Errorf("calibrate %s: %w", scenario.Name, err)
 			}

@@ -25,7 +25,7 @@ type routingCmd struct {
 }
 
 func (c *routingCmd) Help() string {
-	return `Each run gets a fresh fleet and leaves a JSON file, so an interrupted comparison resumes where it stopped. A result is kept until its workload, fleet or rate changes: after a change to Flotilla, use --redo. The table and the plot cover the chosen workloads and seeds, with every router that has results for them.
+	return `Each run gets a fresh fleet and leaves a JSON file, so an interrupted comparison resumes where it stopped. A result is kept until its workload, fleet or rate changes: after a change to Flotilla, use --redo. "--redo flagged --slowdown 2" replaces the runs that the host was too busy for. The table and the plot cover the chosen workloads and seeds, with every router that has results for them.
 
 Example:
 
@@ -95,7 +95,7 @@ func (c *routingCmd) runAll(ctx context.Context, a arena.Arena, store arena.Stor
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
-			start := time.Now()
+			t, start := c.slowed(t), time.Now()
 			result, err := a.Run(ctx, t)
 			if err != nil {
 				fmt.Fprintf(os.Stderr, "[%d/%d] %v\n", ended.Add(1), len(trials), err)

@@ -25,8 +25,8 @@ type suiteFlags struct {
 // open returns the suite with only the chosen scenarios, and an arena for them.
 func (f *suiteFlags) open() (arena.Suite, arena.Arena, error) {
 	a := arena.Arena{Programs: arena.Programs{PeersDir: f.Peers}, LogDir: filepath.Join(f.Out, "logs")}
-	if f.Parallel < 1 || f.Slowdown <= 0 {
-		return arena.Suite{}, a, errors.New("--parallel and --slowdown must be positive")
+	if f.Parallel < 1 || f.Slowdown < 1 {
+		return arena.Suite{}, a, errors.New("--parallel and --slowdown must be at least 1")
 	}
 	if f.Parallel == 1 {
 		a.Progress = terminal()
@@ -56,9 +56,15 @@ func (f *suiteFlags) choose(all []arena.Scenario) ([]arena.Scenario, error) {
 		case lacksTrace:
 			fmt.Fprintf(os.Stderr, "Leaving out workload %s, which needs a trace.\n", s.Name)
 		default:
-			s.Scale.Speedup /= f.Slowdown
 			chosen = append(chosen, s)
 		}
 	}
 	return chosen, nil
+}
+
+// slowed applies --slowdown. Results are looked up without it, so that it does not
+// make those on the suite's own clock count as missing.
+func (f *suiteFlags) slowed(t arena.Trial) arena.Trial {
+	t.Scenario.Scale.Speedup /= f.Slowdown
+	return t
 }

@@ -22,7 +22,7 @@ workloads:
     source: trace
     requests: 1400
     warm_up: 0.3
-    scale: {shrink: 16, speedup: 18}
+    scale: {shrink: 16, speedup: 12}
     target: {first_token_p99: 20s, end_to_end_mean: 20s}
     sustained_rate: 9.51
   - name: trace-unequal
@@ -30,48 +30,48 @@ workloads:
     half_speed_engines: 4
     requests: 1200
     warm_up: 0.3
-    scale: {shrink: 16, speedup: 24}
+    scale: {shrink: 16, speedup: 16}
     target: {first_token_p99: 30s, end_to_end_mean: 30s}
-    sustained_rate: 7.35
+    sustained_rate: 7.00
   - name: chat
     source: chat
     requests: 1700
     warm_up: 0.35
-    scale: {shrink: 16, speedup: 17}
+    scale: {shrink: 16, speedup: 12}
     target: {first_token_p99: 10s, end_to_end_mean: 15s}
-    sustained_rate: 14.00
+    sustained_rate: 14.70
   - name: shared-prefixes
     source: shared-prefixes
     requests: 1200
     warm_up: 0.4
-    scale: {shrink: 16, speedup: 16}
+    scale: {shrink: 16, speedup: 13}
     target: {first_token_p99: 10s, end_to_end_mean: 15s}
-    sustained_rate: 10
+    sustained_rate: 12.00
   - name: hot-prefix
     source: hot-prefix
     requests: 1200
     warm_up: 0.3
-    scale: {shrink: 16, speedup: 12}
+    scale: {shrink: 16, speedup: 8}
     target: {first_token_p99: 10s, end_to_end_mean: 15s}
-    sustained_rate: 14
+    sustained_rate: 19.05
   - name: no-sharing
     source: no-sharing
     requests: 1100
     warm_up: 0.25
-    scale: {shrink: 16, speedup: 14}
+    scale: {shrink: 16, speedup: 13}
     target: {first_token_p99: 10s, end_to_end_mean: 15s}
-    sustained_rate: 12
+    sustained_rate: 12.86
   - name: long-outputs
     source: long-outputs
     requests: 1000
     warm_up: 0.35
     scale: {shrink: 96, speedup: 32}
     target: {first_token_p99: 20s, end_to_end_mean: 100s}
-    sustained_rate: 5
+    sustained_rate: 5.30
   - name: groups
     source: groups
     requests: 1280
     warm_up: 0.25
-    scale: {shrink: 32, speedup: 15}
+    scale: {shrink: 32, speedup: 12}
     target: {first_token_p99: 10s, end_to_end_mean: 30s}
-    sustained_rate: 13
+    sustained_rate: 18.29

@@ -76,6 +76,13 @@ func TestARecordCountsOnlyForItsOwnConditions(t *testing.T) {
 	if record, ok := store.Load(trial); !ok || record.Result.Measured != 7 || !record.Simulated {
 		t.Errorf("got %+v, %t", record, ok)
 	}
+	for factor, want := range map[float64]bool{2: true, 0.5: false} {
+		other := trial
+		other.Scenario.Scale.Speedup *= factor
+		if record, ok := store.Load(other); ok != want || record.Trial != trial {
+			t.Errorf("asked for a clock %g times as fast: got %+v, %t", factor, record.Trial, ok)
+		}
+	}
 	trial.Rate++
 	if _, ok := store.Load(trial); ok {
 		t.Error("a record at another rate was taken")

@@ -23,7 +23,8 @@ type Store string
 func (s Store) path(t Trial) string { return filepath.Join(string(s), t.String()+".json") }
 
 // Load finds the trial's record. One that was made under other conditions, such
-// as an earlier rate, or that was cut short, does not count.
+// as an earlier rate, or that was cut short, does not count. One on a slower clock does:
+// it is the same system, with less of the host in its figures.
 func (s Store) Load(t Trial) (Record, bool) {
 	var record Record
 	content, err := os.ReadFile(s.path(t))
@@ -32,6 +33,7 @@ func (s Store) Load(t Trial) (Record, bool) {
 	}
 	// These matter only through the rate, and are not stored.
 	record.Trial.Scenario.Target, record.Trial.Scenario.SustainedRate = t.Scenario.Target, t.Scenario.SustainedRate
+	t.Scenario.Scale.Speedup = min(t.Scenario.Scale.Speedup, record.Trial.Scenario.Scale.Speedup)
 	return record, record.Trial == t
 }
 

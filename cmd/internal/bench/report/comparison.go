@@ -33,14 +33,14 @@ func (c Comparison) Markdown() string {
 	var text strings.Builder
 	text.WriteString(preamble)
 	for _, contest := range contests(c) {
-		rows := [][]string{slices.Concat([]string{"Router", "Mean end to end ratio", "p99 first token ratio"}, latencyHeadings(), []string{"Seeds", "Most host CPU"})}
+		rows := [][]string{slices.Concat([]string{"Router", "Mean end to end ratio", "p99 first token ratio"}, latencyHeadings(), []string{"Seeds", "Slowest clock", "Most host CPU"})}
 		for _, s := range contest.standings {
 			rows = append(rows, slices.Concat([]string{string(s.router), ratio(s.endToEnd), ratio(s.firstToken)},
-				latencyCells(s.Result), []string{fmt.Sprint(len(s.seeds)), percent(s.HostCPU)}))
+				latencyCells(s.Result), []string{fmt.Sprint(len(s.seeds)), fmt.Sprintf("%.3gx", s.speedup), percent(s.HostCPU)}))
 		}
 		t := contest.trial
-		fmt.Fprintf(&text, "\n## %s (simulated)\n\n%d engines, %d of them at half speed; %.2f requests/s; lengths divided by %g and times by %g.\n\n%s",
-			t.Scenario.Name, t.Fleet.Engines, t.Scenario.HalfSpeedEngines, t.Rate, t.Scenario.Scale.Shrink, t.Scenario.Scale.Speedup, table(rows))
+		fmt.Fprintf(&text, "\n## %s (simulated)\n\n%d engines, %d of them at half speed; %.2f requests/s; lengths divided by %g.\n\n%s",
+			t.Scenario.Name, t.Fleet.Engines, t.Scenario.HalfSpeedEngines, t.Rate, t.Scenario.Scale.Shrink, table(rows))
 	}
 	heading := "\n## Flagged runs\n\n"
 	for _, record := range c {

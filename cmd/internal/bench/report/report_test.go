@@ -32,20 +32,21 @@ func expectIn(t *testing.T, path string, wanted ...string) {
 }
 
 func TestRatiosAreToTheBestPeerAtEachFigureOnTheSameSeeds(t *testing.T) {
-	busy := record("flotilla-random", 2, 6, 2)
+	busy, slow := record("flotilla-random", 2, 6, 2), record("flotilla-auto", 2, 2, 6)
+	slow.Trial.Scenario.Scale.Speedup /= 2
 	busy.Result.HostCPU = new(0.95)
 	dir := t.TempDir()
 	if err := (Comparison{
 		record("smg", 1, 1, 4), record("smg", 2, 3, 4),
 		record("vllm-router", 1, 5, 2), record("vllm-router", 2, 5, 2),
-		record("flotilla-auto", 1, 1, 3), record("flotilla-auto", 2, 1, 3),
+		record("flotilla-auto", 1, 1, 3), slow,
 		busy,
 	}).Save(dir); err != nil {
 		t.Fatal(err)
 	}
 	expectIn(t, filepath.Join(dir, "routing.md"), "chat (simulated)",
 		"| smg | 1.00 | 2.00 | 0.000 | 0.000 | 40.000 | 20.000 |", "| flotilla-auto | 0.50 | 1.50 |", "| flotilla-random | 2.00 | 1.00 |",
-		"chat.flotilla-random.2: host CPU 95%")
+		"| 2 | 5x |", "chat.flotilla-random.2: host CPU 95%")
 	expectIn(t, filepath.Join(dir, "routing.svg"), "simulated", "flotilla-auto")
 }
 

@@ -18,6 +18,8 @@ type contest struct {
 type standing struct {
 	router arena.Router
 	seeds  []uint64
+	// speedup is the least that any of its runs had.
+	speedup float64
 	replay.Result
 	// endToEnd and firstToken are its mean and its p99 over those of the peer
 	// that is best at each, on the same seeds. They are 0 if no peer ran those.
@@ -49,7 +51,7 @@ func contests(records []arena.Record) []contest {
 
 // average leaves a router with no latencies if any of its runs measured nothing.
 func average(records []arena.Record) standing {
-	var s standing
+	s := standing{speedup: math.Inf(1)}
 	n := float64(len(records))
 	add := func(sum *replay.Latency, l replay.Latency) {
 		sum.Mean, sum.P50, sum.P99 = sum.Mean+l.Mean/n, sum.P50+l.P50/n, sum.P99+l.P99/n
@@ -58,6 +60,7 @@ func average(records []arena.Record) standing {
 	for _, record := range records {
 		r := record.Trial.FullSize(record.Result)
 		s.router, s.seeds = record.Trial.Router, append(s.seeds, record.Trial.Seed)
+		s.speedup = min(s.speedup, record.Trial.Scenario.Scale.Speedup)
 		s.Measured += r.Measured
 		s.Errors += r.Errors
 		add(&s.FirstToken, r.FirstToken)

@@ -15,6 +15,9 @@ type cli struct {
 	Search    searchCmd    `cmd:"" help:"Find the highest request rate at which a server keeps a latency target."`
 	Routing   routingCmd   `cmd:"" help:"Compare routers over simulated engines."`
 	Calibrate calibrateCmd `cmd:"" help:"Find and store the rates that the best peer sustains over simulated engines."`
+	Overhead  overheadCmd  `cmd:"" help:"Compare what routers cost in CPU, latency and memory."`
+
+	Stubs stubsCmd `cmd:"" hidden:""`
 }
 
 func main() {

@@ -1,0 +1,90 @@
+package arena
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Contestants of the overhead benchmark, beside the peers.
+const (
+	Nginx Router = "nginx"
+	// Flotilla has its defaults.
+	Flotilla Router = "flotilla"
+	// FlotillaSecret has --cluster-secret as well.
+	FlotillaSecret Router = "flotilla+secret"
+)
+
+// IsFlotilla reports whether the router is this project's.
+func (r Router) IsFlotilla() bool { return strings.HasPrefix(string(r), string(Flotilla)) }
+
+// Stand is a router that is ready for requests.
+type Stand struct {
+	URL string
+	// Workers is empty for a router that calls the engines itself.
+	Router, Workers Meter
+
+	workerList string
+	command    []string // the router's
+}
+
+// Raise starts a router in front of the engines, on a real clock. nginx is that program's path.
+func (p Programs) Raise(ctx context.Context, stage *Stage, router Router, nginx string, engineURLs []string) (*Stand, error) {
+	var deployed deployment
+	var err error
+	switch router {
+	case Nginx:
+		deployed, err = deployNginx(ctx, nginx, engineURLs)
+	case Flotilla, FlotillaSecret:
+		deployed, err = p.deploy(flotillaPrefix+"auto", engineURLs, 1)
+	default:
+		deployed, err = p.deploy(router, engineURLs, 1)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var secret []string
+	if router == FlotillaSecret {
+		secret = []string{"--cluster-secret", rand.Text()}
+	}
+	var groups []Group
+	for _, command := range deployed.commands {
+		group, err := stage.Start(slices.Concat(command, secret)...)
+		if err != nil {
+			return nil, err
+		}
+		groups = append(groups, group)
+		// The router comes first, and a worker that finds none waits before it tries again.
+		if err := awaitWorkers(ctx, deployed.workerList, 0); err != nil {
+			return nil, err
+		}
+	}
+	stand := &Stand{URL: deployed.api, workerList: deployed.workerList}
+	if router != Nginx {
+		if err := stand.AwaitWorkers(ctx, len(engineURLs)); err != nil {
+			return nil, err
+		}
+	}
+	if stand.Router, err = NewMeter(groups[0]); err != nil {
+		return nil, err
+	}
+	stand.Workers, err = NewMeter(groups[1:]...)
+	stand.command = deployed.commands[0]
+	return stand, err
+}
+
+// AwaitWorkers returns once that many workers take requests.
+func (s *Stand) AwaitWorkers(ctx context.Context, want int) error {
+	return awaitWorkers(ctx, s.workerList, want)
+}
+
+// AdminURL returns where a Flotilla router has its admin port.
+func (s *Stand) AdminURL() string { return strings.TrimSuffix(s.workerList, "/workers") }
+
+// Fleet returns what a worker needs in order to join a Flotilla router.
+func (s *Stand) Fleet() (seed, clusterName string) {
+	value := func(flag string) string { return s.command[slices.Index(s.command, flag)+1] }
+	return fmt.Sprintf("%s:%s", loopback, value("--gossip-port")), value("--cluster-name")
+}

@@ -16,8 +16,10 @@ type cli struct {
 	Routing   routingCmd   `cmd:"" help:"Compare routers over simulated engines."`
 	Calibrate calibrateCmd `cmd:"" help:"Find and store the rates that the best peer sustains over simulated engines."`
 	Overhead  overheadCmd  `cmd:"" help:"Compare what routers cost in CPU, latency and memory."`
+	Scale     scaleCmd     `cmd:"" help:"Measure a router in a fleet of many workers."`
 
-	Stubs stubsCmd `cmd:"" hidden:""`
+	Workers workersCmd `cmd:"" hidden:""`
+	Stubs   stubsCmd   `cmd:"" hidden:""`
 }
 
 func main() {

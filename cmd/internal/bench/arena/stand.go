@@ -3,7 +3,6 @@ package arena
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -25,9 +24,6 @@ type Stand struct {
 	URL string
 	// Workers is empty for a router that calls the engines itself.
 	Router, Workers Meter
-
-	workerList string
-	command    []string // the router's
 }
 
 // Raise starts a router in front of the engines, on a real clock. nginx is that program's path.
@@ -61,9 +57,9 @@ func (p Programs) Raise(ctx context.Context, stage *Stage, router Router, nginx 
 			return nil, err
 		}
 	}
-	stand := &Stand{URL: deployed.api, workerList: deployed.workerList}
+	stand := &Stand{URL: deployed.api}
 	if router != Nginx {
-		if err := stand.AwaitWorkers(ctx, len(engineURLs)); err != nil {
+		if err := awaitWorkers(ctx, deployed.workerList, len(engineURLs)); err != nil {
 			return nil, err
 		}
 	}
@@ -71,20 +67,5 @@ func (p Programs) Raise(ctx context.Context, stage *Stage, router Router, nginx 
 		return nil, err
 	}
 	stand.Workers, err = NewMeter(groups[1:]...)
-	stand.command = deployed.commands[0]
 	return stand, err
-}
-
-// AwaitWorkers returns once that many workers take requests.
-func (s *Stand) AwaitWorkers(ctx context.Context, want int) error {
-	return awaitWorkers(ctx, s.workerList, want)
-}
-
-// AdminURL returns where a Flotilla router has its admin port.
-func (s *Stand) AdminURL() string { return strings.TrimSuffix(s.workerList, "/workers") }
-
-// Fleet returns what a worker needs in order to join a Flotilla router.
-func (s *Stand) Fleet() (seed, clusterName string) {
-	value := func(flag string) string { return s.command[slices.Index(s.command, flag)+1] }
-	return fmt.Sprintf("%s:%s", loopback, value("--gossip-port")), value("--cluster-name")
 }

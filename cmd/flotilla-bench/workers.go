@@ -1,0 +1,32 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"golang.org/x/sync/errgroup"
+
+	"flotilla/worker"
+)
+
+// workersCmd is the process in which a benchmark runs many workers. Each gossips and
+// listens as if it were alone.
+type workersCmd struct {
+	Count       int      `required:""`
+	Join        []string `required:""`
+	ClusterName string   `required:""`
+	EngineURLs  []string `required:"" name:"engine-urls"`
+}
+
+func (c *workersCmd) Run(ctx context.Context, log *slog.Logger) error {
+	workers, ctx := errgroup.WithContext(ctx)
+	for i := range c.Count {
+		workers.Go(func() error {
+			return worker.Run(ctx, worker.Config{
+				Name: fmt.Sprint("gpu-", i), EngineURL: c.EngineURLs[i%len(c.EngineURLs)], Seeds: c.Join, ClusterName: c.ClusterName, Logger: log,
+			})
+		})
+	}
+	return workers.Wait()
+}

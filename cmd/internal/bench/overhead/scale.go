@@ -1,0 +1,189 @@
+package overhead
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"time"
+
+	"flotilla/cmd/internal/bench/arena"
+	"flotilla/cmd/internal/bench/stub"
+)
+
+const (
+	// gossipSettles is how long the news of everyone's arrival is given to die down.
+	gossipSettles = 15 * time.Second
+	idleWindow    = 5 * time.Second
+	busyWindow    = 4 * time.Second
+	scaleRate     = 250
+)
+
+// Scale is what a router costs in a fleet of some size.
+type Scale struct {
+	Workers int `json:"workers"`
+	// Discovery is from the start of the workers until both routers have all ready.
+	Discovery    time.Duration `json:"discovery_ns"`
+	DiscoveryCPU time.Duration `json:"discovery_cpu_ns"`
+	// IdleCPU and WorkerIdleCPU, which is that of one worker, are shares of a core.
+	IdleCPU       float64 `json:"idle_cpu"`
+	WorkerIdleCPU float64 `json:"worker_idle_cpu"`
+	// Resident is in bytes, once the requests have been served.
+	Resident int64         `json:"resident"`
+	Pick     time.Duration `json:"pick_ns"`
+	// RequestCPU is beyond the idle CPU. BystanderCPU is the same for the other router,
+	// which only hears of each request's load and cached blocks.
+	RequestCPU   time.Duration `json:"request_cpu_ns"`
+	BystanderCPU time.Duration `json:"bystander_cpu_ns"`
+	// Scrape and ScrapeBytes are those of one reading of /metrics.
+	Scrape      time.Duration `json:"scrape_ns"`
+	ScrapeBytes int           `json:"scrape_bytes"`
+}
+
+// MeasureScale starts two routers and the workers, and sends requests to one router.
+func MeasureScale(ctx context.Context, programs arena.Programs, workers int, log *os.File) (Scale, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*figureTimeout)
+	defer cancel()
+	ctx, stage := arena.NewStage(ctx, log)
+	defer stage.Close()
+	f := &bigFleet{Scale: Scale{Workers: workers}}
+	err := f.discover(ctx, programs, stage)
+	if err == nil {
+		err = f.measureLoad(ctx)
+	}
+	if err == nil {
+		err = f.scrape(ctx)
+	}
+	if err != nil {
+		return Scale{}, fmt.Errorf("%d workers: %w; see %s", workers, errors.Join(err, context.Cause(ctx)), log.Name())
+	}
+	return f.Scale, nil
+}
+
+type bigFleet struct {
+	Scale
+	router, bystander arena.MeshRouter
+	workers           arena.Meter
+}
+
+func (f *bigFleet) discover(ctx context.Context, programs arena.Programs, stage *arena.Stage) error {
+	urls, err := arena.StartStubs(ctx, stage, engines)
+	if err != nil {
+		return err
+	}
+	mesh, err := programs.RaiseMesh(ctx, stage, 2)
+	if err != nil {
+		return err
+	}
+	f.router, f.bystander = mesh.Routers[0], mesh.Routers[1]
+	var group arena.Group
+	used, took, err := f.watch(func() (err error) {
+		if group, err = mesh.StartWorkers(f.Workers, urls); err != nil {
+			return err
+		}
+		// Polling costs a router CPU, so it is mostly the other one that is asked.
+		return errors.Join(f.bystander.AwaitWorkers(ctx, f.Workers), f.router.AwaitWorkers(ctx, f.Workers))
+	})
+	if err != nil {
+		return err
+	}
+	f.Discovery, f.DiscoveryCPU = took, used.router
+	f.workers, err = arena.NewMeter(group)
+	return err
+}
+
+func (f *bigFleet) measureLoad(ctx context.Context) error {
+	if err := pause(ctx, gossipSettles); err != nil {
+		return err
+	}
+	idle, idleFor, err := f.watch(func() error { return pause(ctx, idleWindow) })
+	if err != nil {
+		return err
+	}
+	f.IdleCPU, f.WorkerIdleCPU = idle.router.Seconds()/idleFor.Seconds(), idle.workers.Seconds()/idleFor.Seconds()/float64(f.Workers)
+
+	var requests int
+	busy, busyFor, err := f.watch(func() (err error) {
+		request := stub.Request{PromptSize: 16 << 10, Tokens: shortAnswer, Streamed: true, Pace: stub.Instant}
+		requests, err = load{request, scaleRate}.offer(ctx, f.router.URL, busyWindow)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	each := func(busy, idle time.Duration) time.Duration {
+		return (busy - time.Duration(float64(idle)*busyFor.Seconds()/idleFor.Seconds())) / time.Duration(requests)
+	}
+	f.RequestCPU, f.BystanderCPU = each(busy.router, idle.router), each(busy.bystander, idle.bystander)
+	usage, err := f.router.Meter.Read()
+	f.Resident = usage.Resident
+	return err
+}
+
+func (f *bigFleet) scrape(ctx context.Context) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, f.router.AdminURL+"/metrics", nil)
+	if err != nil {
+		return err
+	}
+	start := time.Now()
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	if err != nil {
+		return err
+	}
+	f.Scrape, f.ScrapeBytes = time.Since(start), len(page)
+
+	seconds, err1 := sampleOf(page, "flotilla_pick_seconds_sum")
+	picks, err2 := sampleOf(page, "flotilla_pick_seconds_count")
+	lost, err3 := sampleOf(page, "flotilla_link_losses_total")
+	if lost > 0 {
+		return fmt.Errorf("%v links were lost, so this host is too small for the fleet", lost)
+	}
+	f.Pick = time.Duration(seconds / picks * float64(time.Second))
+	return errors.Join(err1, err2, err3)
+}
+
+// sampleOf reads a series that has no labels.
+func sampleOf(page []byte, name string) (float64, error) {
+	_, rest, found := bytes.Cut(page, []byte("\n"+name+" "))
+	if !found {
+		return 0, fmt.Errorf("/metrics has no %s", name)
+	}
+	value, _, _ := bytes.Cut(rest, []byte("\n"))
+	return strconv.ParseFloat(string(value), 64)
+}
+
+type fleetCPU struct{ router, bystander, workers time.Duration }
+
+// watch returns the CPU and the time that work took.
+func (f *bigFleet) watch(work func() error) (used fleetCPU, took time.Duration, err error) {
+	read := func() fleetCPU {
+		router, err1 := f.router.Meter.Read()
+		bystander, err2 := f.bystander.Meter.Read()
+		workers, err3 := f.workers.Read()
+		err = errors.Join(err, err1, err2, err3)
+		return fleetCPU{router.CPU, bystander.CPU, workers.CPU}
+	}
+	before, start := read(), time.Now()
+	failure := work()
+	took = time.Since(start)
+	after := read()
+	return fleetCPU{after.router - before.router, after.bystander - before.bystander, after.workers - before.workers}, took, errors.Join(failure, err)
+}
+
+func pause(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(duration):
+		return nil
+	}
+}

@@ -24,6 +24,7 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 			end = quarantined()
 			return queue.Settled
 		}
+		defer func(start time.Time) { p.series.picks.Observe(time.Since(start).Seconds()) }(time.Now())
 		view := p.Fleet.View()
 		candidates, hopeless := p.candidates(view)
 		if busy = len(candidates) > 0; !busy {

@@ -17,6 +17,7 @@ type series struct {
 	unresumable prometheus.Counter
 	attempts    *prometheus.CounterVec
 	resumes     prometheus.Counter
+	picks       prometheus.Summary
 	dispatcher  *Dispatcher
 }
 
@@ -31,6 +32,9 @@ func newSeries(registry prometheus.Registerer, d *Dispatcher) *series {
 		}, []string{"outcome"}),
 		resumes: promauto.With(registry).NewCounter(prometheus.CounterOpts{
 			Name: "flotilla_resumed_streams_total", Help: "Cut streams that were finished by a later attempt.",
+		}),
+		picks: promauto.With(registry).NewSummary(prometheus.SummaryOpts{
+			Name: "flotilla_pick_seconds", Help: "Time spent on choosing workers. Picks run one at a time, so a router is full when the sum grows as fast as time.",
 		}),
 	}
 	for _, outcome := range knownOutcomes {

@@ -39,7 +39,6 @@ func (e Event) Append(dst []byte) []byte {
 type Reader struct {
 	source   *bufio.Reader
 	maxBytes int
-	longLine []byte
 	event    Event
 }
 
@@ -52,6 +51,10 @@ func NewReader(source io.Reader, maxBytes int) *Reader {
 // returns io.EOF between events and io.ErrUnexpectedEOF inside one.
 func (r *Reader) Next() (Event, error) {
 	r.event = Event{Name: r.event.Name[:0], Data: r.event.Data[:0]}
+	// One large event must not cost its memory for the rest of a long stream.
+	if cap(r.event.Data) > 2*r.source.Size() {
+		r.event.Data = nil
+	}
 	for {
 		line, err := r.readLine()
 		if errors.Is(err, io.EOF) && len(line)+len(r.event.Data) > 0 {
@@ -76,7 +79,11 @@ func (r *Reader) Next() (Event, error) {
 			if len(r.event.Data)+len(value) > r.maxBytes {
 				return Event{}, ErrTooLarge
 			}
-			r.event.Data = append(append(r.event.Data, value...), '\n')
+			if len(r.event.Data) == 0 && len(line) > r.source.Size() {
+				r.event.Data = append(value, '\n') // a long line has memory of its own
+			} else {
+				r.event.Data = append(append(r.event.Data, value...), '\n')
+			}
 		}
 	}
 }
@@ -84,15 +91,14 @@ func (r *Reader) Next() (Event, error) {
 func (r *Reader) readLine() ([]byte, error) {
 	line, err := r.source.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
-		r.longLine = append(r.longLine[:0], line...)
-		for errors.Is(err, bufio.ErrBufferFull) {
-			if len(r.longLine) > r.maxBytes+len("data: \r") {
+		var long bytes.Buffer
+		for long.Write(line); errors.Is(err, bufio.ErrBufferFull); long.Write(line) {
+			if long.Len() > r.maxBytes+len("data: \r") {
 				return nil, ErrTooLarge
 			}
 			line, err = r.source.ReadSlice('\n')
-			r.longLine = append(r.longLine, line...)
 		}
-		line = r.longLine
+		line = long.Bytes()
 	}
 	return bytes.TrimRight(line, "\r\n"), err
 }

@@ -116,8 +116,9 @@ func (c *Call) nameResponse() {
 }
 
 func (c *Call) send(kind protocol.Kind, event protocol.Event) error {
-	c.relayed, c.message = true, event.Append(c.message[:0])
-	return c.Send(kind, c.message)
+	message := event.Append(c.message)
+	c.relayed, c.message = true, emptied(message)
+	return c.Send(kind, message)
 }
 
 // askForUsage makes the engine end its stream with usage, which the statistics need.

@@ -30,6 +30,7 @@ type chunkStream struct {
 	times  tokenTimes
 	open   []int // choices that have begun and not finished
 
+	choices    []byte // scratch
 	usageChunk []byte
 }
 
@@ -139,7 +140,7 @@ func (s *chunkStream) takeUsage() bool {
 }
 
 func (s *chunkStream) editChoices(ctx context.Context) (held content, err error) {
-	var edited []jsonedit.Value
+	s.choices = s.choices[:0]
 	changed, c := false, &s.choice
 	for value := range s.chunk.Get("choices").Elements() {
 		if err := c.load(value); err != nil {
@@ -152,10 +153,12 @@ func (s *chunkStream) editChoices(ctx context.Context) (held content, err error)
 		held.stopped = c.StopString != ""
 		opening := c.role && s.call.sofar != nil || !c.role && c.PromptIDs.IsSet() && s.call.hidesPromptIDs()
 		held.needless = opening && held == content{}
-		edited, changed = append(edited, c.Value()), changed || c.Edited()
+		s.choices, changed = c.Object.Append(append(s.choices, ',')), changed || c.Edited()
 	}
 	if changed {
-		s.chunk.Set("choices", jsonedit.Array(edited...))
+		s.choices[0] = '['
+		s.choices = append(s.choices, ']')
+		s.chunk.Set("choices", jsonedit.Value(s.choices))
 	}
 	if s.call.hidesPromptIDs() && s.chunk.Get("prompt_token_ids").IsSet() {
 		s.chunk.Delete("prompt_token_ids")

@@ -78,6 +78,15 @@ func (o *outbox) add(chunk *jsonedit.Object, hasOutput bool) {
 
 func (o *outbox) flush() error {
 	err := o.call.send(kindOf(o.hasOutput), protocol.Event{Data: o.data, Delta: o.delta})
-	o.data, o.delta, o.hasOutput = o.data[:0], o.delta[:0], false
+	o.data, o.delta, o.hasOutput = o.data[:0], emptied(o.delta), false
 	return err
+}
+
+// emptied returns a buffer for reuse, unless it is large. The ids of a prompt come
+// once, and the stream may last for minutes.
+func emptied(buffer []byte) []byte {
+	if cap(buffer) > maxHeldBack {
+		return nil
+	}
+	return buffer[:0]
 }

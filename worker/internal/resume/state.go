@@ -10,6 +10,7 @@ package resume
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"flotilla/protocol/jsonedit"
 )
@@ -58,20 +59,32 @@ func (p *Piece) Append(delta []byte) []byte {
 	return appendRecord(appendRecord(appendRecord(delta, tagText, p.Text), tagFinish, p.Finish), tagOpaque, p.Opaque)
 }
 
-func appendRecord(delta []byte, t tag, value string) []byte {
-	if value == "" {
+func appendRecord[Bytes string | []byte](delta []byte, t tag, value Bytes) []byte {
+	if len(value) == 0 {
 		return delta
 	}
 	return append(binary.AppendUvarint(append(delta, byte(t)), uint64(len(value))), value...)
 }
 
+// appendIDs reads the digits itself, since a prompt can have a million ids.
 func appendIDs(delta []byte, t tag, ids jsonedit.Value) []byte {
-	packed := make([]byte, 0, 32)
-	for element := range ids.Elements() {
-		id, _ := element.Int()
-		packed = binary.AppendUvarint(packed, uint64(id))
+	if !ids.IsArray() {
+		return delta
 	}
-	return appendRecord(delta, t, string(packed))
+	packed := make([]byte, 0, 32)
+	packed = slices.Grow(packed, len(ids)/2)
+	id, inNumber := uint64(0), false
+	for i := 1; i < len(ids); i++ {
+		switch c := ids[i]; {
+		case c-'0' <= 9:
+			id, inNumber = id*10+uint64(c-'0'), true
+		case c != ',' && c != ']' && c > ' ':
+			return appendRecord(delta, tagOpaque, "token ids that are not whole numbers")
+		case inNumber:
+			packed, id, inNumber = binary.AppendUvarint(packed, id), 0, false
+		}
+	}
+	return appendRecord(delta, t, packed)
 }
 
 // State is what a client has of an answer.

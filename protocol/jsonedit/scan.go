@@ -20,6 +20,20 @@ var (
 	errTooDeep    = fmt.Errorf("it nests deeper than the limit of %d levels", MaxDepth)
 )
 
+// class is what a byte means outside a string.
+type class byte
+
+const (
+	plain class = iota
+	separator
+	structural
+)
+
+var classes = [256]class{
+	',': separator, ':': separator, ' ': separator, '\n': separator, '\t': separator, '\r': separator,
+	'"': structural, '{': structural, '}': structural, '[': structural, ']': structural,
+}
+
 func unexpected(text string, at int) error {
 	if at >= len(text) {
 		return errUnfinished
@@ -64,18 +78,21 @@ func skipValue(text string, at int) (int, error) {
 	case '{', '[':
 		return skipNested(text, at)
 	}
-	length := strings.IndexAny(text[at:], ",]}:{[\" \n\t\r")
-	switch length {
-	case -1:
-		return len(text), nil
-	case 0:
+	end := at
+	for end < len(text) && classes[text[end]] == plain {
+		end++
+	}
+	if end == at {
 		return 0, unexpected(text, at)
 	}
-	return at + length, nil
+	return end, nil
 }
 
 func skipNested(text string, at int) (int, error) {
 	for depth := 0; at < len(text); at++ {
+		if classes[text[at]] != structural {
+			continue
+		}
 		switch text[at] {
 		case '"':
 			end, err := skipString(text, at)

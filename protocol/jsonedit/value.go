@@ -24,6 +24,9 @@ func Int(n int) Value { return Value(strconv.Itoa(n)) }
 
 // String returns the JSON text of s.
 func String(s string) Value {
+	if !strings.ContainsFunc(s, func(c rune) bool { return c < ' ' || c > '~' || c == '"' || c == '\\' }) {
+		return Value(`"` + s + `"`)
+	}
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
@@ -99,9 +102,12 @@ func (v Value) Int() (int, bool) {
 
 // Bool reports whether the Python engines would read the value as true.
 func (v Value) Bool() bool {
+	if v == True || v == False {
+		return v == True
+	}
 	if !v.IsString() {
 		number, _ := v.Float()
-		return v == True || number == 1
+		return number == 1
 	}
 	switch strings.ToLower(v.Text()) {
 	case "true", "1", "yes", "on", "t", "y":

@@ -131,10 +131,10 @@ func (c *Conn) queue(typ frameType, stream uint64, head, data []byte) {
 		c.schedule(c)
 	}
 	if len(c.batches[len(c.batches)-1]) >= batchSize {
-		c.batches = append(c.batches, make([]byte, 0, batchSize+2*maxFragment))
+		c.batches = append(c.batches, withRoom(nil, batchSize))
 	}
 	last := &c.batches[len(c.batches)-1]
-	*last = appendFrame(*last, typ, stream, head, data)
+	*last = appendFrame(withRoom(*last, len(data)), typ, stream, head, data)
 }
 
 // signal queues a frame that belongs to no stream.
@@ -157,14 +157,16 @@ func (c *Conn) flush(send func(peer string, batch []byte) error) error {
 	batches := c.batches
 	c.batches = nil
 	c.mu.Unlock()
+	var spare []byte
 	for _, batch := range batches {
 		if err := send(c.identity, batch); err != nil {
 			return err
 		}
+		spare = recycle(batch, largeBuffer)
 	}
-	if len(batches) > 0 {
+	if spare != nil {
 		c.mu.Lock()
-		c.spare = batches[0][:0]
+		c.spare = spare
 		c.mu.Unlock()
 	}
 	return nil

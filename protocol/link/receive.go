@@ -71,7 +71,7 @@ func (c *Conn) receiveFrame(f frame, raw []byte) error {
 			return fmt.Errorf("%w: sent without credit", errMalformed)
 		}
 		stream.unacknowledged += len(f.payload) + frameCost
-		stream.inbox = append(stream.inbox, raw...)
+		stream.inbox = append(withRoom(stream.inbox, len(raw)), raw...)
 		stream.changed.Broadcast()
 	}
 	return nil

@@ -10,9 +10,6 @@ import (
 	"flotilla/protocol"
 )
 
-// keptBuffer is the largest receive buffer that a stream keeps for reuse.
-const keptBuffer = 8 << 10
-
 // Stream is an ordered exchange of messages in both directions. One goroutine
 // may send while another receives; any may close it.
 type Stream struct {
@@ -152,6 +149,7 @@ func (s *Stream) assemble(encoding byte, sizeField []byte) ([]byte, error) {
 		}
 		data = append(data, f.payload...)
 	}
+	s.releaseTaken() // there may be no further Receive
 	return decode(data, encoding, s.admit)
 }
 
@@ -186,11 +184,16 @@ func (s *Stream) nextFrame() (f frame, err error) {
 	return f, err
 }
 
+// releaseTaken empties the buffer of frames if all have been read.
+func (s *Stream) releaseTaken() {
+	if len(s.unread) == 0 {
+		s.taken, s.unread = recycle(s.taken, keptBuffer), nil
+	}
+}
+
 // takeInbox swaps the used-up buffer for the inbox and gives the peer credit.
 func (s *Stream) takeInbox() error {
-	if cap(s.taken) > keptBuffer {
-		s.taken, s.unread = nil, nil
-	}
+	s.releaseTaken()
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	for len(s.inbox) == 0 {
@@ -199,7 +202,7 @@ func (s *Stream) takeInbox() error {
 		}
 		s.changed.Wait()
 	}
-	s.taken, s.inbox = s.inbox, s.taken[:0]
+	s.taken, s.inbox = s.inbox, s.taken
 	s.unread = s.taken
 	if s.err == nil && s.unacknowledged >= s.conn.config.Window/2 {
 		s.conn.queue(frameCredit, s.id, binary.AppendUvarint(nil, uint64(s.unacknowledged)), nil)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -46,10 +47,12 @@ func IsUnreachable(err error) bool {
 
 // Client calls one engine over HTTP.
 type Client struct {
-	base      *url.URL
-	apiKey    string
-	transport *http.Transport
-	rank      *int // nil leaves the choice of a data-parallel rank to the engine
+	base   *url.URL
+	apiKey string
+	// Exactly one of plain and secure is set.
+	plain  *conns
+	secure *http.Transport
+	rank   *int // nil leaves the choice of a data-parallel rank to the engine
 }
 
 // NewClient returns a client for the engine at rawURL. The key goes on every call.
@@ -63,14 +66,17 @@ func NewClient(rawURL, apiKey string) (*Client, error) {
 	}
 	// People paste the base URL that they give to OpenAI clients.
 	base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/v1")
-	return &Client{base: base, apiKey: apiKey, transport: &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
-		TLSHandshakeTimeout: 10 * time.Second,
-		DisableCompression:  true,
-		MaxIdleConnsPerHost: 1024,
-		// Engines close idle connections after 5 s; a request must not race that.
-		IdleConnTimeout: 3 * time.Second,
-	}}, nil
+	client := &Client{base: base, apiKey: apiKey}
+	dialer := net.Dialer{Timeout: 3 * time.Second}
+	if base.Scheme == "http" {
+		client.plain = &conns{addr: net.JoinHostPort(base.Hostname(), cmp.Or(base.Port(), "80")), dialer: dialer}
+	} else {
+		client.secure = &http.Transport{
+			DialContext: dialer.DialContext, TLSHandshakeTimeout: 10 * time.Second, DisableCompression: true,
+			MaxIdleConnsPerHost: maxIdleConns, IdleConnTimeout: idleTimeout,
+		}
+	}
+	return client, nil
 }
 
 // URL returns the engine's base URL.
@@ -92,7 +98,13 @@ func (c *Client) Rank() (rank int, chosen bool) {
 }
 
 // Close releases idle connections.
-func (c *Client) Close() { c.transport.CloseIdleConnections() }
+func (c *Client) Close() {
+	if c.plain != nil {
+		c.plain.closeIdle()
+	} else {
+		c.secure.CloseIdleConnections()
+	}
+}
 
 // Do sends a request. Ending ctx closes its connection, which is how an engine
 // is told to stop working on it.
@@ -113,7 +125,12 @@ func (c *Client) Do(ctx context.Context, method, path string, headers []protocol
 	if c.apiKey != "" {
 		request.Header.Set("Authorization", "Bearer "+c.apiKey)
 	}
-	response, err := c.transport.RoundTrip(request)
+	var response *http.Response
+	if c.plain != nil {
+		response, err = c.plain.roundTrip(request, body)
+	} else {
+		response, err = c.secure.RoundTrip(request)
+	}
 	if err == nil && response.StatusCode == http.StatusUnauthorized {
 		_ = response.Body.Close()
 		return nil, ErrKeyRefused

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"flotilla/router/internal/api"
 )
 
 const (
@@ -48,6 +50,7 @@ func listen(ctx context.Context, config Config, host string, number int, flags s
 		IdleTimeout: 11 * time.Minute,
 		// The API refuses at half of this, and can then name the flag.
 		MaxHeaderBytes: 2 * config.MaxHeaderSize,
+		ConnContext:    api.WithConn,
 		Protocols:      &http.Protocols{},
 		HTTP2:          &http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReadFrameSize: 64 << 10, WriteByteTimeout: config.WriteTimeout},
 		// What it logs is the doing of clients, such as a failed handshake, or a panic.

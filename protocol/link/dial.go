@@ -64,9 +64,22 @@ func Dial(ctx context.Context, addr netip.AddrPort, config Config) (*Conn, error
 	return nil, conn.Err()
 }
 
+var firstBeat = time.Now()
+
+// untilSharedBeat returns the time to the next beat of all dialled connections. A router
+// has thousands, and waking for each costs more than its ping.
+func untilSharedBeat() time.Duration {
+	wait := heartbeatInterval - time.Since(firstBeat)%heartbeatInterval
+	// A beat that was late must not have the next on its heels, since beats measure silence.
+	if wait < heartbeatInterval/2 {
+		wait += heartbeatInterval
+	}
+	return wait
+}
+
 // watchDialled keeps the heartbeat until the connection ends.
 func watchDialled(conn *Conn, socket *socket, lost <-chan zmq.Event) {
-	heartbeat := time.NewTicker(heartbeatInterval)
+	heartbeat := time.NewTimer(untilSharedBeat())
 	defer heartbeat.Stop()
 	for {
 		select {
@@ -74,6 +87,7 @@ func watchDialled(conn *Conn, socket *socket, lost <-chan zmq.Event) {
 			return
 		case <-heartbeat.C:
 			conn.beat()
+			heartbeat.Reset(untilSharedBeat())
 		case event := <-lost:
 			socket.do(func() {}) // deliver the peer's last words first
 			conn.fail(causeOf(event))

@@ -68,6 +68,9 @@ type Conn struct {
 	greeted  chan struct{} // closed once peer is set
 	peer     hello
 	guard    *guard // nil without keys
+	// drain is the same for batches that were waiting together, and 0 on the listening
+	// side. It belongs to whoever calls receive.
+	drain uint64
 
 	ctx         context.Context
 	cancel      context.CancelCauseFunc

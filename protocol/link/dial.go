@@ -37,7 +37,10 @@ func Dial(ctx context.Context, addr netip.AddrPort, config Config) (*Conn, error
 	}
 	err = errors.Join(socket.zmq.SetIpv6(addr.Addr().Is6()), socket.zmq.SetReconnectIvl(-1), socket.zmq.Connect("tcp://"+addr.String()))
 	if err == nil {
-		err = socket.start(func(_ string, batch []byte) { conn.receive(batch) })
+		err = socket.start(func(_ string, batch []byte) {
+			conn.drain = socket.drains + 1
+			conn.receive(batch)
+		})
 	}
 	if err != nil {
 		conn.fail(fmt.Errorf("connect to %s: %w", addr, err))

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"math"
+
+	"flotilla/protocol"
 )
 
 // receive takes one batch from the peer. It never blocks on a stream's reader.
@@ -71,10 +73,22 @@ func (c *Conn) receiveFrame(f frame, raw []byte) error {
 			return fmt.Errorf("%w: sent without credit", errMalformed)
 		}
 		stream.unacknowledged += len(f.payload) + frameCost
-		stream.inbox = append(withRoom(stream.inbox, len(raw)), raw...)
-		stream.changed.Broadcast()
+		stream.deliver(f, raw)
 	}
 	return nil
+}
+
+// deliver passes a frame to Express or to the reader. A second frame of one drain is
+// part of a backlog, which the reader takes as a whole.
+func (s *Stream) deliver(f frame, raw []byte) {
+	lone := s.waiting && len(s.inbox) == 0 && s.lastDrain != s.conn.drain
+	s.lastDrain = s.conn.drain
+	if lone && s.Express != nil && f.typ == frameMessage && len(f.payload) > 0 && s.Express(protocol.Kind(f.payload[0]), f.payload[1:]) {
+		s.giveCredit()
+		return
+	}
+	s.inbox = append(withRoom(s.inbox, len(raw)), raw...)
+	s.changed.Broadcast()
 }
 
 func (c *Conn) receiveOpen(id uint64) error {

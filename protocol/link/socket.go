@@ -12,6 +12,7 @@ import (
 
 // zmqContext is shared by the process and lives as long as it does.
 var zmqContext = sync.OnceValues(func() (*zmq.Context, error) {
+	keepFreedMemory()
 	context, err := zmq.NewContext()
 	if err != nil {
 		return nil, err
@@ -34,6 +35,8 @@ type socket struct {
 	mu     sync.Mutex
 	zmq    *zmq.Socket // nil once closed
 	signal *os.File
+	// drains counts the times that nothing was left to receive.
+	drains uint64
 
 	queueMu sync.Mutex
 	waiting []*Conn // connections with frames to send
@@ -153,6 +156,7 @@ func (s *socket) do(use func()) {
 	use()
 	for s.receiveOne() {
 	}
+	s.drains++
 }
 
 func (s *socket) receiveOne() bool {

@@ -16,6 +16,11 @@ type Stream struct {
 	// Reserve, if the reader sets it, is asked before memory is taken for a message
 	// of several frames. Its error is Receive's.
 	Reserve func(bytes int) error
+	// Express, if the reader of a dialled stream sets it, is offered a lone message while
+	// Receive is waiting, which saves waking the reader. If it returns true, Receive goes
+	// on waiting. It may use what the reader owns, but runs under the link's locks: it must
+	// not block, call the link or keep data.
+	Express func(kind protocol.Kind, data []byte) bool
 
 	conn *Conn
 	id   uint64
@@ -26,6 +31,8 @@ type Stream struct {
 	inbox          []byte // frames that the reader has not taken
 	unacknowledged int    // bytes received and not yet given back as credit
 	err            error  // why the stream ended
+	waiting        bool   // the reader is, for a new message
+	lastDrain      uint64 // in which a frame last came
 	onEnd          context.CancelCauseFunc
 
 	// Owned by the reader.
@@ -107,7 +114,7 @@ func (s *Stream) Receive() (protocol.Kind, []byte, error) {
 }
 
 func (s *Stream) nextMessage() (protocol.Kind, []byte, error) {
-	f, err := s.nextFrame()
+	f, err := s.nextFrame(true)
 	switch {
 	case err != nil:
 		return 0, nil, err
@@ -140,7 +147,7 @@ func (s *Stream) assemble(encoding byte, sizeField []byte) ([]byte, error) {
 			s.lend(loan)
 			lent += loan
 		}
-		f, err := s.nextFrame()
+		f, err := s.nextFrame(false)
 		if err != nil {
 			return nil, err
 		}
@@ -174,9 +181,10 @@ func (s *Stream) admit(size uint64) error {
 	return s.Reserve(int(size))
 }
 
-func (s *Stream) nextFrame() (f frame, err error) {
+// nextFrame is told whether the frame begins a message.
+func (s *Stream) nextFrame(begins bool) (f frame, err error) {
 	if len(s.unread) == 0 {
-		if err := s.takeInbox(); err != nil {
+		if err := s.takeInbox(begins); err != nil {
 			return frame{}, err
 		}
 	}
@@ -192,7 +200,7 @@ func (s *Stream) releaseTaken() {
 }
 
 // takeInbox swaps the used-up buffer for the inbox and gives the peer credit.
-func (s *Stream) takeInbox() error {
+func (s *Stream) takeInbox(begins bool) error {
 	s.releaseTaken()
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
@@ -200,13 +208,20 @@ func (s *Stream) takeInbox() error {
 		if s.err != nil {
 			return s.err
 		}
+		s.waiting = begins
 		s.changed.Wait()
+		s.waiting = false
 	}
 	s.taken, s.inbox = s.inbox, s.taken
 	s.unread = s.taken
+	s.giveCredit()
+	return nil
+}
+
+// giveCredit is called with conn.mu held, when the inbox is empty.
+func (s *Stream) giveCredit() {
 	if s.err == nil && s.unacknowledged >= s.conn.config.Window/2 {
 		s.conn.queue(frameCredit, s.id, binary.AppendUvarint(nil, uint64(s.unacknowledged)), nil)
 		s.unacknowledged = 0
 	}
-	return nil
 }

@@ -14,9 +14,6 @@ type client struct {
 	http.ResponseWriter
 	control *http.ResponseController
 	timeout time.Duration // 0 for none
-
-	shortcut *shortcut // nil if there is none
-	flushed  bool      // the header is out, and all that was written since
 }
 
 func newClient(w http.ResponseWriter, timeout time.Duration) *client {
@@ -24,7 +21,6 @@ func newClient(w http.ResponseWriter, timeout time.Duration) *client {
 }
 
 func (c *client) Write(data []byte) (written int, err error) {
-	c.flushed = false
 	defer c.clearDeadline()
 	for more := true; more; more = err == nil && written < len(data) {
 		c.extendDeadline()
@@ -37,20 +33,12 @@ func (c *client) Write(data []byte) (written int, err error) {
 
 // writeAndFlush takes one event of a stream.
 func (c *client) writeAndFlush(data []byte) error {
-	switch {
-	case c.flushed && len(data) == 0:
-		return nil
-	case c.flushed && c.shortcut != nil && len(data) <= maxShortcut:
-		return c.shortcut.write(data)
-	}
 	if _, err := c.Write(data); err != nil {
 		return err
 	}
 	c.extendDeadline()
 	defer c.clearDeadline()
-	err := c.control.Flush()
-	c.flushed = err == nil
-	return err
+	return c.control.Flush()
 }
 
 // finish bounds what the server writes after the handler. On an HTTP/2 stream that has

@@ -48,7 +48,7 @@ func (s *Server) run(ctx context.Context, r *http.Request, job *dispatch.Job, ke
 	}
 	if job.Streamed {
 		reply.keepAliveInterval = s.KeepAliveInterval
-		reply.w.shortcut = newShortcut(r, s.WriteTimeout)
+		reply.shortcut = newShortcut(r, s.WriteTimeout)
 	}
 	result, left := s.Dispatcher.Run(ctx, job, reply)
 	reply.stopKeepAlive()

@@ -21,8 +21,10 @@ type reply struct {
 	// mu keeps the keep-alive timer off the connection while an event is written.
 	mu        sync.Mutex
 	w         *client
-	committed bool // the status of a stream is out
-	written   bool // an event was written since the last keep-alive
+	shortcut  *shortcut // nil if there is none
+	flushed   bool      // the status is out, and all that was written since
+	committed bool      // the status of a stream is out
+	written   bool      // an event was written since the last keep-alive
 	keepAlive *time.Timer
 }
 
@@ -49,6 +51,27 @@ func (r *reply) Event(data []byte, more bool) error {
 	return r.write(data, !more)
 }
 
+// TryEvent implements dispatch.EagerSink.
+func (r *reply) TryEvent(data []byte) bool {
+	if len(data) == 0 || len(data) > maxShortcut || !r.mu.TryLock() {
+		return false
+	}
+	if r.shortcut == nil || !r.flushed {
+		r.mu.Unlock()
+		return false
+	}
+	if r.written = true; r.shortcut.start(data) {
+		r.mu.Unlock()
+		return true
+	}
+	// The lock keeps back the next event, and the end of the reply, until this one is out.
+	go func() {
+		defer r.mu.Unlock()
+		r.shortcut.finish()
+	}()
+	return true
+}
+
 func (r *reply) write(data []byte, flush bool) error {
 	if !r.committed {
 		r.committed = true
@@ -57,8 +80,10 @@ func (r *reply) write(data []byte, flush bool) error {
 		header.Set("Cache-Control", "no-cache")
 		header.Set("X-Accel-Buffering", "no")
 	}
-	if flush {
-		return r.w.writeAndFlush(data)
+	if r.flushed = false; flush {
+		err := r.w.writeAndFlush(data)
+		r.flushed = err == nil
+		return err
 	}
 	_, err := r.w.Write(data)
 	return err

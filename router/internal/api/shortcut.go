@@ -43,34 +43,31 @@ func newShortcut(r *http.Request, timeout time.Duration) *shortcut {
 	}
 	s := &shortcut{conn: conn, raw: raw, timeout: timeout}
 	s.try = func(descriptor uintptr) bool {
-		sent, _ := syscall.Write(int(descriptor), s.chunk) // writing the rest meets any error again
+		sent, _ := syscall.Write(int(descriptor), s.chunk)
 		s.sent = max(sent, 0)
 		return true
 	}
 	return s
 }
 
-// write sends data, which is not empty. A failure closes the connection, on which
-// half a chunk may have gone out.
-func (s *shortcut) write(data []byte) error {
+// start sends what the socket takes of data at once, and reports whether that was all.
+// If not, finish must follow.
+func (s *shortcut) start(data []byte) bool {
 	s.chunk = append(strconv.AppendInt(s.chunk[:0], int64(len(data)), 16), "\r\n"...)
-	s.chunk = append(append(s.chunk, data...), "\r\n"...)
-	err := s.raw.Write(s.try)
-	if err == nil && s.sent < len(s.chunk) {
-		err = s.writeRest()
-	}
-	if err != nil {
-		_ = s.conn.Close()
-	}
-	return err
+	s.chunk, s.sent = append(append(s.chunk, data...), "\r\n"...), 0
+	_ = s.raw.Write(s.try)
+	return s.sent == len(s.chunk)
 }
 
-func (s *shortcut) writeRest() error {
+// finish meets any error that start did. It then closes the connection, on which half
+// a chunk may have gone out, and that ends the request's context.
+func (s *shortcut) finish() {
 	if s.timeout > 0 {
 		// These fail only if writes do too.
 		_ = s.conn.SetWriteDeadline(time.Now().Add(s.timeout))
 		defer func() { _ = s.conn.SetWriteDeadline(time.Time{}) }()
 	}
-	_, err := s.conn.Write(s.chunk[s.sent:])
-	return err
+	if _, err := s.conn.Write(s.chunk[s.sent:]); err != nil {
+		_ = s.conn.Close()
+	}
 }

@@ -124,6 +124,18 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 		return nil
 	}
 	defer func() { p.job.Hold.Shrink(reserved) }()
+	if sink, eager := p.sink.(EagerSink); eager {
+		stream.Express = func(kind protocol.Kind, message []byte) bool {
+			event, err := protocol.DecodeEvent(message)
+			// The first output frees room in the queue, which takes a while.
+			if kind != protocol.KindTokens || err != nil || seen.first.IsZero() || !sink.TryEvent(event.Data) {
+				return false
+			}
+			p.noteOutput(lease, seen)
+			p.noteEvent(event)
+			return true
+		}
+	}
 	for {
 		p.job.Hold.Shrink(reserved)
 		reserved = 0

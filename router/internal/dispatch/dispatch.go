@@ -51,6 +51,12 @@ type Sink interface {
 	Event(data []byte, more bool) error
 }
 
+// EagerSink is a Sink that can take some events without waiting.
+type EagerSink interface {
+	// TryEvent is Event with nothing more to follow, if it returns true. It never blocks.
+	TryEvent(data []byte) bool
+}
+
 // Result is how a job ended.
 type Result struct {
 	End   *protocol.End

@@ -47,6 +47,13 @@ func (t trial) cpuEach(work func() (int, error)) (Sample, error) {
 
 func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 
+func (t trial) warmUp(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, figureTimeout)
+	defer cancel()
+	_, err := load{request: stub.Request{PromptSize: small, Tokens: shortAnswer, Pace: stub.Instant}}.offer(ctx, t.URL, t.window)
+	return err
+}
+
 func requestCPU(l load) func(context.Context, trial) (Sample, error) {
 	return func(ctx context.Context, t trial) (Sample, error) {
 		if _, err := l.offer(ctx, t.URL, t.window/5); err != nil {

@@ -98,6 +98,12 @@ func (b *Bench) measure(ctx context.Context, router arena.Router, figures []Figu
 		return err
 	}
 	started()
+	if figures[0].company == afterOthers {
+		// A new process pays for the first touch of each page, which a lasting one does not.
+		if err := t.warmUp(ctx); err != nil {
+			return errors.Join(err, context.Cause(ctx))
+		}
+	}
 	for _, figure := range figures {
 		limited, cancel := context.WithTimeout(ctx, figureTimeout)
 		sample, err := figure.measure(limited, t)

@@ -1,6 +1,9 @@
 package metrics
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Request gathers the engine calls that served one client request.
 type Request struct {
@@ -119,7 +122,17 @@ type Digest struct {
 // Digest merges the request's calls.
 func (r *Request) Digest() Digest {
 	s := r.summarize()
-	return Digest{Workers: r.routing(s).Workers, Queue: s.queue, FirstToken: s.firstToken}
+	return Digest{Workers: r.workers(), Queue: s.queue, FirstToken: s.firstToken}
+}
+
+// workers names each worker that had a call, once.
+func (r *Request) workers() (names []string) {
+	for _, call := range r.Calls {
+		if !slices.Contains(names, call.Worker) {
+			names = append(names, call.Worker)
+		}
+	}
+	return names
 }
 
 func earliest(known *time.Duration, candidate time.Duration) *time.Duration {

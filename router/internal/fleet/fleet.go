@@ -23,7 +23,10 @@ import (
 const (
 	// expiryInterval is how often a quiet fleet publishes, so that what has departed expires.
 	expiryInterval = 30 * time.Second
-	maxUnreached   = 4096
+	// After making a view, Run rests for restPerView times as long as that took, within longestRest.
+	restPerView  = 9
+	longestRest  = 100 * time.Millisecond
+	maxUnreached = 4096
 )
 
 // Config holds a Fleet's settings.
@@ -54,6 +57,7 @@ type Fleet struct {
 	config   Config
 	counters counters
 	view     atomic.Pointer[View]
+	stale    chan struct{} // signals that a peer has changed since view was made
 
 	mu        sync.Mutex
 	peers     map[string]*peer // by start id
@@ -75,7 +79,7 @@ type peer struct {
 
 // New returns an empty fleet.
 func New(config Config) *Fleet {
-	f := &Fleet{config: config, counters: newCounters(config.Registry), peers: map[string]*peer{}, unreached: map[string]bool{}}
+	f := &Fleet{config: config, counters: newCounters(config.Registry), peers: map[string]*peer{}, unreached: map[string]bool{}, stale: make(chan struct{}, 1)}
 	f.view.Store(&View{})
 	config.Registry.MustRegister(gauges{f})
 	return f
@@ -91,8 +95,8 @@ func (f *Fleet) Run(ctx context.Context, membership Membership) {
 	expiry := time.NewTicker(expiryInterval)
 	defer expiry.Stop()
 	for {
-		members := membership.Members()
-		f.update(func() {
+		start, members := time.Now(), membership.Members()
+		f.publish(func() {
 			for _, p := range f.peers {
 				p.gossiped = false
 			}
@@ -102,10 +106,14 @@ func (f *Fleet) Run(ctx context.Context, membership Membership) {
 				}
 			}
 		})
+		// A view costs as much as the fleet is large, so one for each change would cost the
+		// square of that when all start together. The changes of this pause share the next.
+		time.Sleep(min(restPerView*time.Since(start), longestRest))
 		select {
 		case <-ctx.Done():
 			return
 		case <-membership.Changed():
+		case <-f.stale:
 		case <-expiry.C:
 		}
 	}
@@ -126,8 +134,19 @@ func (f *Fleet) discover(ctx context.Context, member cluster.Member, links *sync
 	p.gossiped = true
 }
 
-// update applies a change to the peers and publishes the result.
+// update applies a change to a peer, which Run then publishes.
 func (f *Fleet) update(change func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change()
+	select {
+	case f.stale <- struct{}{}:
+	default:
+	}
+}
+
+// publish applies a change to the peers and makes a new view of them.
+func (f *Fleet) publish(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()

@@ -53,9 +53,9 @@ func TestAWorkerThatComesAndGoesWithoutLinkingIsLoggedOnce(t *testing.T) {
 	var links sync.WaitGroup
 	defer links.Wait()
 	for range 3 {
-		f.update(func() { f.discover(ctx, cluster.Member{Name: "a", StartID: "s"}, &links) })
-		f.update(func() { f.peers["s"].State = protocol.StateUnhealthy })
-		f.update(func() { f.peers["s"].gossiped = false })
+		f.publish(func() { f.discover(ctx, cluster.Member{Name: "a", StartID: "s"}, &links) })
+		f.publish(func() { f.peers["s"].State = protocol.StateUnhealthy })
+		f.publish(func() { f.peers["s"].gossiped = false })
 	}
 	if got := log.String(); strings.Count(got, "\n") != 3 || !strings.Contains(got, "unhealthy") {
 		t.Errorf("want it to join, be unhealthy and leave, once:\n%s", got)

@@ -119,7 +119,7 @@ func Join(cfg Config) (*Node, error) {
 	r := &rejoiner{
 		plan:   newPlan(n.addr, cfg.Linked),
 		seeds:  seeds,
-		peers:  n.roster.snapshot,
+		peers:  n.roster.routersAnd,
 		join:   n.exchangeState,
 		lookup: lookupHost,
 		joins:  counters.joins,

@@ -28,7 +28,7 @@ type lookupFunc func(ctx context.Context, host string) ([]netip.Addr, error)
 type rejoiner struct {
 	plan   *plan
 	seeds  []seed
-	peers  func() []peer
+	peers  func(seeds []netip.AddrPort) []peer // the routers, and whoever is at a seed
 	join   func(netip.AddrPort) error
 	lookup lookupFunc
 	joins  *prometheus.CounterVec
@@ -127,7 +127,7 @@ func (r *rejoiner) startJoins(ctx context.Context) {
 	for _, s := range r.states {
 		seeds = append(seeds, s.addrs...)
 	}
-	for _, addr := range r.plan.due(time.Now(), r.peers(), seeds) {
+	for _, addr := range r.plan.due(time.Now(), r.peers(seeds), seeds) {
 		r.background(ctx, func() func() {
 			err := r.join(addr)
 			return func() {

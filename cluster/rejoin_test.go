@@ -19,7 +19,7 @@ func TestSeedNameIsLookedUpAgainAndEveryAddressJoined(t *testing.T) {
 		r := &rejoiner{
 			plan:  newPlan(at(1), nil),
 			seeds: []seed{{host: "routers", port: 2}},
-			peers: func() []peer { return nil },
+			peers: func([]netip.AddrPort) []peer { return nil },
 			join:  func(addr netip.AddrPort) error { joined <- addr; return nil },
 			lookup: func(context.Context, string) ([]netip.Addr, error) {
 				if lookups.Add(1) < 5 {

@@ -101,6 +101,19 @@ func (r *roster) logUnreadable(ctx context.Context, log *slog.Logger) {
 	}
 }
 
+// routersAnd returns the routers and the peers at these addresses, in no order. Every
+// worker asks twice a second, so it must not copy the other workers.
+func (r *roster) routersAnd(addrs []netip.AddrPort) (found []peer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, p := range r.peers {
+		if p.Role == RoleRouter || slices.Contains(addrs, p.gossip) {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
 // snapshot returns the peers in order of name and start id.
 func (r *roster) snapshot() []peer {
 	r.mu.Lock()

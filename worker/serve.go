@@ -4,12 +4,17 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"time"
 
 	"flotilla/protocol"
 	"flotilla/protocol/link"
 	"flotilla/worker/internal/notify"
 	"flotilla/worker/internal/probe"
 )
+
+// reportSpacing is about the least time between a worker's reports, to all routers
+// together. Without it they would number its requests times the routers.
+const reportSpacing = time.Millisecond
 
 // serve handles a stream according to its first message.
 func (w *worker) serve(ctx context.Context, stream *link.Stream) {
@@ -62,6 +67,7 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 		if update(protocol.KindLoad, &load) != nil || update(protocol.KindStatus, status) != nil {
 			return
 		}
+		time.Sleep(time.Duration(w.ledger.Watchers()-1) * reportSpacing)
 		select {
 		case <-ctx.Done():
 			return

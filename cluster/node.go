@@ -167,6 +167,9 @@ func gossipTimers() *memberlist.Config {
 	conf.ProbeInterval = 500 * time.Millisecond
 	conf.ProbeTimeout = 250 * time.Millisecond
 	conf.GossipInterval = 100 * time.Millisecond
+	// Packets are filled before they are compressed, so it saves none, and it takes
+	// a 64 KiB table for each.
+	conf.EnableCompression = false
 	conf.TCPTimeout = 5 * time.Second
 	// Dead nodes still count in the cluster's size, so survivors can wait for
 	// confirmations that never come. These two cap that wait.

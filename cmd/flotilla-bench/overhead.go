@@ -21,7 +21,7 @@ type overheadCmd struct {
 	Routers  []arena.Router `placeholder:"NAME" help:"Only these of nginx, smg, sglang-router, vllm-router, flotilla and flotilla+secret."`
 	Figures  []string       `placeholder:"NAME" help:"Only these of the figures above."`
 	Rounds   int            `default:"3" help:"How often each figure is measured."`
-	Window   time.Duration  `default:"1.5s" help:"About how long each measurement of time lasts."`
+	Window   time.Duration  `default:"1s" help:"About how long each measurement of time lasts."`
 	Out      string         `default:"bin/bench-overhead" placeholder:"DIR" help:"Directory for results and logs (${default})."`
 }
 

@@ -17,12 +17,12 @@ import (
 type scaleCmd struct {
 	Flotilla string `default:"bin/flotilla" placeholder:"FILE" help:"The flotilla binary (${default})."`
 	Workers  []int  `default:"50,500" help:"Sizes of fleet."`
-	Rounds   int    `default:"3" help:"How often each size is measured."`
+	Rounds   int    `default:"3" help:"How many routers are added to each fleet and measured."`
 	Out      string `default:"bin/bench-scale" placeholder:"DIR" help:"Directory for results and logs (${default})."`
 }
 
 func (c *scaleCmd) Help() string {
-	return `Two routers share the workers, which run in one process over real gossip and real links. One router then gets 250 streamed chats of 16 KiB a second. It needs Linux.`
+	return `The workers run in one process, over real gossip and real links, and form a fleet around one router. Each further router is timed until it has found them all, is left idle, and then gets 250 streamed chats of 16 KiB a second. It needs Linux.`
 }
 
 func (c *scaleCmd) Run(ctx context.Context) error {
@@ -38,13 +38,11 @@ func (c *scaleCmd) Run(ctx context.Context) error {
 	}
 	defer log.Close()
 	var runs []overhead.Scale
-	for _, workers := range slices.Repeat(c.Workers, c.Rounds) {
-		run, err := overhead.MeasureScale(ctx, arena.Programs{Flotilla: c.Flotilla}, workers, log)
-		if err != nil {
-			return err
-		}
-		runs = append(runs, run)
-		fmt.Fprintf(os.Stderr, "[%d/%d] %d workers were ready in %.1f s\n", len(runs), len(c.Workers)*c.Rounds, workers, run.Discovery.Seconds())
+	var failures error
+	for _, workers := range c.Workers {
+		fmt.Fprintf(os.Stderr, "Starting %d workers.\n", workers)
+		measured, err := overhead.MeasureScale(ctx, arena.Programs{Flotilla: c.Flotilla}, workers, c.Rounds, log)
+		runs, failures = append(runs, measured...), errors.Join(failures, err)
 	}
 	text, err := json.MarshalIndent(runs, "", "  ")
 	if err != nil {
@@ -52,5 +50,5 @@ func (c *scaleCmd) Run(ctx context.Context) error {
 	}
 	table := report.Scale(runs)
 	fmt.Printf("\n%s\nThe table and the runs are in %s.\n", table, c.Out)
-	return errors.Join(os.WriteFile(filepath.Join(c.Out, "scale.json"), text, 0o644), os.WriteFile(filepath.Join(c.Out, "scale.md"), []byte(table), 0o644))
+	return errors.Join(failures, os.WriteFile(filepath.Join(c.Out, "scale.json"), text, 0o644), os.WriteFile(filepath.Join(c.Out, "scale.md"), []byte(table), 0o644))
 }

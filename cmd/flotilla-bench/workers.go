@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"flotilla/cmd/internal/bench/overhead"
 	"flotilla/worker"
 )
 
@@ -20,6 +23,8 @@ type workersCmd struct {
 }
 
 func (c *workersCmd) Run(ctx context.Context, log *slog.Logger) error {
+	// The collector would otherwise take half of the host while gossip spreads.
+	debug.SetGCPercent(400)
 	workers, ctx := errgroup.WithContext(ctx)
 	for i := range c.Count {
 		workers.Go(func() error {
@@ -27,6 +32,7 @@ func (c *workersCmd) Run(ctx context.Context, log *slog.Logger) error {
 				Name: fmt.Sprint("gpu-", i), EngineURL: c.EngineURLs[i%len(c.EngineURLs)], Seeds: c.Join, ClusterName: c.ClusterName, Logger: log,
 			})
 		})
+		time.Sleep(overhead.StartSpacing)
 	}
 	return workers.Wait()
 }

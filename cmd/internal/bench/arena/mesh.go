@@ -1,6 +1,7 @@
 package arena
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"net"
@@ -9,13 +10,12 @@ import (
 	"strings"
 )
 
-// Mesh is Flotilla routers that are to share a great many workers.
+// Mesh is Flotilla routers that share a great many workers.
 type Mesh struct {
-	Routers []MeshRouter
-
+	flotilla    string
 	stage       *Stage
 	clusterName string
-	seeds       []string
+	seed        string // the first router's gossip address
 }
 
 // MeshRouter is a router of a Mesh.
@@ -24,35 +24,25 @@ type MeshRouter struct {
 	Meter         Meter
 }
 
-// RaiseMesh starts routers that have no workers yet.
-func (p Programs) RaiseMesh(ctx context.Context, stage *Stage, routers int) (*Mesh, error) {
-	m := &Mesh{stage: stage, clusterName: "bench-" + rand.Text()[:8]}
-	for range routers {
-		ports, err := freePorts(3)
-		if err != nil {
-			return nil, err
-		}
-		command := []string{
-			p.Flotilla, "router", "--log-level", "warn", "--cluster-name", m.clusterName,
-			"--port", ports[0], "--admin-port", ports[1], "--gossip-port", ports[2],
-		}
-		for _, seed := range m.seeds {
-			command = append(command, "--join", seed)
-		}
-		group, err := stage.Start(command...)
-		if err != nil {
-			return nil, err
-		}
-		router := MeshRouter{URL: localURL(ports[0]), AdminURL: localURL(ports[1])}
-		if err := router.AwaitWorkers(ctx, 0); err != nil {
-			return nil, err
-		}
-		if router.Meter, err = NewMeter(group); err != nil {
-			return nil, err
-		}
-		m.Routers, m.seeds = append(m.Routers, router), append(m.seeds, net.JoinHostPort(loopback, ports[2]))
+// NewMesh returns a mesh in which nothing runs yet.
+func (p Programs) NewMesh(stage *Stage) *Mesh {
+	return &Mesh{flotilla: p.Flotilla, stage: stage, clusterName: "bench-" + rand.Text()[:8]}
+}
+
+// StartRouter does not wait for the router. All others join the first.
+func (m *Mesh) StartRouter() (MeshRouter, error) {
+	ports, err := freePorts(3)
+	if err != nil {
+		return MeshRouter{}, err
 	}
-	return m, nil
+	m.seed = cmp.Or(m.seed, net.JoinHostPort(loopback, ports[2]))
+	group, err := m.stage.Start(m.flotilla, "router", "--log-level", "warn", "--cluster-name", m.clusterName,
+		"--port", ports[0], "--admin-port", ports[1], "--gossip-port", ports[2], "--join", m.seed)
+	if err != nil {
+		return MeshRouter{}, err
+	}
+	meter, err := NewMeter(group)
+	return MeshRouter{URL: localURL(ports[0]), AdminURL: localURL(ports[1]), Meter: meter}, err
 }
 
 // StartWorkers runs workers in one process, and does not wait for them. The program
@@ -63,7 +53,7 @@ func (m *Mesh) StartWorkers(count int, engineURLs []string) (Group, error) {
 		return 0, err
 	}
 	return m.stage.Start(self, "workers", "--log-level", "warn", "--count", strconv.Itoa(count), "--cluster-name", m.clusterName,
-		"--join", strings.Join(m.seeds, ","), "--engine-urls", strings.Join(engineURLs, ","))
+		"--join", m.seed, "--engine-urls", strings.Join(engineURLs, ","))
 }
 
 // AwaitWorkers returns once that many workers take the router's requests.

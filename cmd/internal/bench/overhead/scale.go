@@ -15,18 +15,24 @@ import (
 	"flotilla/cmd/internal/bench/stub"
 )
 
+// StartSpacing spreads the starts of workers. Each passes on the news of every other,
+// and here one host does that for them all.
+const StartSpacing = 100 * time.Millisecond
+
 const (
 	// gossipSettles is how long the news of everyone's arrival is given to die down.
-	gossipSettles = 15 * time.Second
-	idleWindow    = 5 * time.Second
-	busyWindow    = 4 * time.Second
+	gossipSettles = 20 * time.Second
+	// routerSettles is the same for one router.
+	routerSettles = 3 * time.Second
+	idleWindow    = 3 * time.Second
+	busyWindow    = 3 * time.Second
 	scaleRate     = 250
 )
 
 // Scale is what a router costs in a fleet of some size.
 type Scale struct {
 	Workers int `json:"workers"`
-	// Discovery is from the start of the workers until both routers have all ready.
+	// Discovery is from the start of the router until it has all the workers ready.
 	Discovery    time.Duration `json:"discovery_ns"`
 	DiscoveryCPU time.Duration `json:"discovery_cpu_ns"`
 	// IdleCPU and WorkerIdleCPU, which is that of one worker, are shares of a core.
@@ -35,7 +41,7 @@ type Scale struct {
 	// Resident is in bytes, once the requests have been served.
 	Resident int64         `json:"resident"`
 	Pick     time.Duration `json:"pick_ns"`
-	// RequestCPU is beyond the idle CPU. BystanderCPU is the same for the other router,
+	// RequestCPU is beyond the idle CPU. BystanderCPU is the same for another router,
 	// which only hears of each request's load and cached blocks.
 	RequestCPU   time.Duration `json:"request_cpu_ns"`
 	BystanderCPU time.Duration `json:"bystander_cpu_ns"`
@@ -44,60 +50,74 @@ type Scale struct {
 	ScrapeBytes int           `json:"scrape_bytes"`
 }
 
-// MeasureScale starts two routers and the workers, and sends requests to one router.
-func MeasureScale(ctx context.Context, programs arena.Programs, workers int, log *os.File) (Scale, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*figureTimeout)
-	defer cancel()
+// MeasureScale forms a fleet around one router. It then adds more, one by one, and measures each.
+func MeasureScale(ctx context.Context, programs arena.Programs, workers, routers int, log *os.File) (runs []Scale, err error) {
 	ctx, stage := arena.NewStage(ctx, log)
 	defer stage.Close()
-	f := &bigFleet{Scale: Scale{Workers: workers}}
-	err := f.discover(ctx, programs, stage)
-	if err == nil {
-		err = f.measureLoad(ctx)
-	}
-	if err == nil {
-		err = f.scrape(ctx)
+	f := &bigFleet{Scale: Scale{Workers: workers}, mesh: programs.NewMesh(stage)}
+	for err = f.form(ctx, stage); err == nil && len(runs) < routers; {
+		if err = f.measureRouter(ctx); err == nil {
+			runs = append(runs, f.Scale)
+		}
 	}
 	if err != nil {
-		return Scale{}, fmt.Errorf("%d workers: %w; see %s", workers, errors.Join(err, context.Cause(ctx)), log.Name())
+		err = fmt.Errorf("%d workers: %w; see %s", workers, errors.Join(err, context.Cause(ctx)), log.Name())
 	}
-	return f.Scale, nil
+	return runs, err
 }
 
 type bigFleet struct {
 	Scale
+	mesh              *arena.Mesh
 	router, bystander arena.MeshRouter
 	workers           arena.Meter
 }
 
-func (f *bigFleet) discover(ctx context.Context, programs arena.Programs, stage *arena.Stage) error {
+func (f *bigFleet) form(ctx context.Context, stage *arena.Stage) error {
 	urls, err := arena.StartStubs(ctx, stage, engines)
 	if err != nil {
 		return err
 	}
-	mesh, err := programs.RaiseMesh(ctx, stage, 2)
+	if f.bystander, err = f.mesh.StartRouter(); err != nil {
+		return err
+	}
+	group, err := f.mesh.StartWorkers(f.Workers, urls)
 	if err != nil {
 		return err
 	}
-	f.router, f.bystander = mesh.Routers[0], mesh.Routers[1]
-	var group arena.Group
-	used, took, err := f.watch(func() (err error) {
-		if group, err = mesh.StartWorkers(f.Workers, urls); err != nil {
-			return err
-		}
-		// Polling costs a router CPU, so it is mostly the other one that is asked.
-		return errors.Join(f.bystander.AwaitWorkers(ctx, f.Workers), f.router.AwaitWorkers(ctx, f.Workers))
-	})
-	if err != nil {
+	if f.workers, err = arena.NewMeter(group); err != nil {
 		return err
 	}
-	f.Discovery, f.DiscoveryCPU = took, used.router
-	f.workers, err = arena.NewMeter(group)
-	return err
+	// Asking for the list all the while would take CPU that gossip needs.
+	if err := pause(ctx, time.Duration(f.Workers)*StartSpacing+gossipSettles); err != nil {
+		return err
+	}
+	return f.bystander.AwaitWorkers(ctx, f.Workers)
+}
+
+func (f *bigFleet) measureRouter(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, figureTimeout)
+	defer cancel()
+	start := time.Now()
+	if f.router, err = f.mesh.StartRouter(); err != nil {
+		return err
+	}
+	if err := f.router.AwaitWorkers(ctx, f.Workers); err != nil {
+		return err
+	}
+	f.Discovery = time.Since(start)
+	usage, err := f.router.Meter.Read()
+	if f.DiscoveryCPU = usage.CPU; err != nil {
+		return err
+	}
+	if err := f.measureLoad(ctx); err != nil {
+		return err
+	}
+	return f.scrape(ctx)
 }
 
 func (f *bigFleet) measureLoad(ctx context.Context) error {
-	if err := pause(ctx, gossipSettles); err != nil {
+	if err := pause(ctx, routerSettles); err != nil {
 		return err
 	}
 	idle, idleFor, err := f.watch(func() error { return pause(ctx, idleWindow) })

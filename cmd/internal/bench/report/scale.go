@@ -30,7 +30,7 @@ func Scale(runs []overhead.Scale) string {
 		}
 		rows = append(rows, cells)
 	}
-	row("Time until all are ready, s", func(s overhead.Scale) float64 { return s.Discovery.Seconds() })
+	row("From a router's start until it has all ready, s", func(s overhead.Scale) float64 { return s.Discovery.Seconds() })
 	row("Router CPU meanwhile, s", func(s overhead.Scale) float64 { return s.DiscoveryCPU.Seconds() })
 	row("Idle router, % of a core", func(s overhead.Scale) float64 { return 100 * s.IdleCPU })
 	row("One idle worker, % of a core", func(s overhead.Scale) float64 { return 100 * s.WorkerIdleCPU })

@@ -41,13 +41,17 @@ func (p Programs) Raise(ctx context.Context, stage *Stage, router Router, nginx 
 	if err != nil {
 		return nil, err
 	}
-	var secret []string
-	if router == FlotillaSecret {
-		secret = []string{"--cluster-secret", rand.Text()}
+	var flags []string
+	switch router {
+	case FlotillaSecret:
+		flags = []string{"--cluster-secret", rand.Text()}
+	case smg:
+		// Its default follows the host's cores, and queues most of 10,000 streams.
+		flags = []string{"--max-concurrent-requests", "32768"}
 	}
 	var groups []Group
 	for _, command := range deployed.commands {
-		group, err := stage.Start(slices.Concat(command, secret)...)
+		group, err := stage.Start(slices.Concat(command, flags)...)
 		if err != nil {
 			return nil, err
 		}

@@ -117,9 +117,11 @@ func (rule rule) cheapest(options []option, r request, random func(int) int) int
 
 // worthWaiting reports whether a full worker is cheaper by its cache. Nothing tells
 // when it will have room, so the request waits until it has lost as much as
-// computing the prefix elsewhere would cost: at worst it pays twice.
+// computing the prefix elsewhere would cost it and the sequences that this stalls.
+// Without their share, a backlog gives each free place to whichever request is next,
+// the caches turn cold, and the fleet never works the backlog off.
 func worthWaiting(full, free *option, r request) bool {
-	saved := seconds(waitWeight * float64(full.cached-free.cached) * free.speed.token)
+	saved := seconds(float64(waitWeight+free.Sequences) * float64(full.cached-free.cached) * free.speed.token)
 	return full.cost < free.cost && r.waited < min(saved, longestHold)
 }
 

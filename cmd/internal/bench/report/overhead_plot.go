@@ -57,6 +57,8 @@ func (o Overhead) SavePlot(path string) error {
 func costPanel(figure overhead.Figure, costs []cost) (*plot.Plot, error) {
 	p := plot.New()
 	p.Title.Text = figure.Title + " (" + figure.Unit + ")"
+	// A viewer that lacks the font draws the text wider.
+	p.Title.TextStyle.Font.Size, p.Title.Padding = 9, 6
 	slices.Reverse(costs)
 	var names []string
 	var ranges struct {
@@ -82,7 +84,7 @@ func costPanel(figure overhead.Figure, costs []cost) (*plot.Plot, error) {
 	}
 	p.Add(whiskers)
 	p.NominalY(names...)
-	p.X.Min = 0
+	p.X.Min, p.Y.Padding = 0, 20
 	return p, nil
 }
 
@@ -93,7 +95,7 @@ func costBar(row int, length float64, fill color.Color) *plotter.BarChart {
 func costLegend() *plot.Plot {
 	p := plot.New()
 	p.HideAxes()
-	p.Title.Text = "Medians; whiskers span the runs. Shorter is better."
+	p.Title.Text = "Medians and ranges; shorter is better"
 	p.Legend.Top, p.Legend.Left, p.Legend.Padding = true, true, vg.Points(4)
 	p.Legend.XOffs, p.Legend.YOffs = vg.Inch, -vg.Inch/4
 	p.Legend.Add("Flotilla's router", costBar(0, 0, routerColor))

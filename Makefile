@@ -17,7 +17,7 @@ LLAMACPP := deploy/test-engines/llamacpp.sh
 export CGO_ENABLED := 1
 
 .PHONY: help build install static package test fuzz test-memory test-deploy test-package test-clients
-.PHONY: chaos test-netns test-browser recovery-times lint demo test-llamacpp test-vllm test-sglang bench-routing generate clean libzmq
+.PHONY: chaos test-netns test-browser recovery-times lint demo test-llamacpp test-vllm test-sglang bench-routing bench-overhead bench-scale generate clean libzmq
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -108,6 +108,12 @@ test-clients: libzmq ## Run vllm bench serve and Python's openai through a route
 
 bench-routing: build ## Compare routers over simulated engines (30 minutes); TRACE=FILE adds a Mooncake trace
 	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
+
+bench-overhead: build ## Compare the routers' CPU, latency and memory (15 minutes; Linux)
+	peers=$$(deploy/bench/peers.sh) && nginx=$$(deploy/bench/nginx.sh) && exec bin/flotilla-bench overhead --peers "$$peers" --nginx "$$nginx" $(BENCH_FLAGS)
+
+bench-scale: build ## Measure a router among 50 and 500 workers (Linux; 500 need more than 2 cores)
+	exec bin/flotilla-bench scale $(BENCH_FLAGS)
 
 generate: ## Regenerate generated code
 	go generate ./...

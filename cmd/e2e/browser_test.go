@@ -15,7 +15,7 @@ import (
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/log"
-	"github.com/chromedp/cdproto/network"
+	cdpnetwork "github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 )
@@ -57,7 +57,7 @@ func openTab(t *testing.T, address string, allowed ...string) *tab {
 	})
 	b.check(chromedp.Listen(ctx, func(event any) {
 		switch event := event.(type) {
-		case *network.EventRequestWillBeSent:
+		case *cdpnetwork.EventRequestWillBeSent:
 			if asked, err := url.Parse(event.Request.URL); err != nil || asked.Host != origin.Host {
 				b.fault("the page asked for " + event.Request.URL)
 			}

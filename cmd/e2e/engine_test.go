@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"testing"
 
@@ -77,10 +78,20 @@ func (e *engine) lastRequest(path string) received {
 	return e.last[path]
 }
 
+// inject makes no connection to an engine in this process, so its handlers may call it
+// while the test is ending.
 func (e *engine) inject(faults string) {
 	e.t.Helper()
-	if r := post(e.t, e.url+"/sim/faults", faults); r.status/100 != 2 {
-		e.t.Fatalf("inject %s: %s", faults, r.body)
+	var got reply
+	if e.simulator == nil {
+		got = post(e.t, e.url+"/sim/faults", faults)
+	} else {
+		recorder := httptest.NewRecorder()
+		e.simulator.ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/sim/faults", strings.NewReader(faults)))
+		got = reply{status: recorder.Code, body: recorder.Body.String()}
+	}
+	if got.status/100 != 2 {
+		e.t.Fatalf("inject %s: %s", faults, got.body)
 	}
 }
 

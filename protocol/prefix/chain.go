@@ -53,7 +53,7 @@ func (c *Chain) Sum() uint64 { return c.digest.Sum64() }
 
 func (c *Chain) write(text string) {
 	c.Bytes += len(text)
-	for len(text) >= c.room && len(c.Blocks) < MaxBlocks {
+	for len(text) >= c.room && len(c.Blocks) < maxBlocks {
 		_, _ = c.digest.WriteString(text[:c.room]) // a digest never fails
 		text = text[c.room:]
 		c.Blocks = append(c.Blocks, c.digest.Sum64())

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"encoding/binary"
 	"math"
-	"runtime"
 	"slices"
-	"sort"
 )
 
 const (
-	// MaxBlocks bounds an index, to under 2 MiB, and a chain.
-	MaxBlocks = 1 << 15
+	// maxBlocks bounds an index, to under 2 MiB, and a chain.
+	maxBlocks = 1 << 15
 	// defaultCapacity, in tokens, stands for a cache of unknown size.
 	defaultCapacity = 1 << 18
 	// entrySize is that of a block on the wire: its hash and its tokens.
@@ -50,42 +48,6 @@ func NewIndex(capacity int) *Index {
 
 // Capacity returns the tokens that Trim leaves.
 func (x *Index) Capacity() int { return x.capacity }
-
-// Len returns the number of blocks held.
-func (x *Index) Len() int { return x.places.used }
-
-// Match returns how many of a chain's blocks are held, and the age of the last of
-// them: the tokens used since, as a multiple of the capacity. It is quickest if
-// guess is the answer.
-func (x *Index) Match(blocks []uint64, guess int) (held int, age float64) {
-	lacks := func(i int) bool { return x.places.get(blocks[i]) == 0 }
-	if held = guess; held < len(blocks) && !lacks(held) {
-		held += 1 + sort.Search(len(blocks)-held-1, func(i int) bool { return lacks(guess + 1 + i) })
-	}
-	for held > 0 {
-		if place := x.places.get(blocks[held-1]); place != 0 {
-			return held, float64(x.clock-x.nodes[place].used) / float64(x.capacity)
-		}
-		held = sort.Search(held-1, lacks)
-	}
-	return 0, 0
-}
-
-// Prefetch makes a Match on each of many indexes quicker, and returns its guess. Most
-// hold the same of a chain, nothing or a common start, and their cache misses
-// overlap only in a loop that does not branch on what it reads.
-func Prefetch(indexes []*Index, blocks []uint64) (guess int) {
-	guess, _ = indexes[0].Match(blocks, 0)
-	var sum uint64
-	for _, hash := range blocks[max(guess-1, 0):min(guess+1, len(blocks))] {
-		key := keyOf(hash)
-		for _, x := range indexes {
-			sum += x.places.slots[key&uint64(len(x.places.slots)-1)]
-		}
-	}
-	runtime.KeepAlive(sum)
-	return guess
-}
 
 // Use makes a chain's blocks the newest. The index may then be over its capacity until Trim.
 func (x *Index) Use(blocks []uint64, tokensPerByte float64, source Source) {
@@ -170,7 +132,7 @@ func (x *Index) use(hash uint64, tokens uint32, source Source) {
 }
 
 func (x *Index) allocate() (place int32) {
-	if x.places.used == MaxBlocks {
+	if x.places.used == maxBlocks {
 		x.drop(x.nodes[0].newer)
 	}
 	if last := len(x.free) - 1; last >= 0 {

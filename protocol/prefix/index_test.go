@@ -26,13 +26,34 @@ func TestTheIndexAgreesWithAPlainList(t *testing.T) {
 		for want < len(chain) && slices.Contains(list, chain[want]) {
 			want++
 		}
-		if got, _ := index.Match(chain, random.IntN(len(chain)+1)); got != want {
+		if got, _ := index.lastHeld(chain, random.IntN(len(chain)+1)); got != want {
 			t.Fatalf("it holds %d blocks of %v, want %d", got, chain, want)
 		}
 		index.Use(chain, 1, 0)
 		index.Trim()
 		list = slices.Concat(chain, slices.DeleteFunc(list, func(hash uint64) bool { return slices.Contains(chain, hash) }))
 		list = list[:min(len(list), blocks)]
+	}
+}
+
+func TestMatchingManyIndexesAgreesWithMatchingEach(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var indexes []*Index
+	for range 100 {
+		index := NewIndex(5000)
+		for range random.IntN(20) {
+			index.Use(randomChain(random), 1, 0)
+			index.Trim()
+		}
+		indexes = append(indexes, index)
+		chain := randomChain(random)
+		var want []Match
+		for _, index := range indexes {
+			want = append(want, index.Match(chain))
+		}
+		if got := MatchAll(nil, indexes, chain); !slices.Equal(got, want) {
+			t.Fatalf("%d indexes hold %v of %v, want %v", len(indexes), got, chain, want)
+		}
 	}
 }
 
@@ -50,7 +71,7 @@ func TestACopyFollowsHoweverSeldomItAsks(t *testing.T) {
 		follower.Trim()
 		want, _ := index.Since(0, 0)
 		if got, _ := follower.Since(0, 0); !bytes.Equal(got, want) || len(entries) > len(want) {
-			t.Fatalf("after %d bytes of news the copy has %d blocks and the index %d", len(entries), follower.Len(), index.Len())
+			t.Fatalf("after %d bytes of news the copy has %d blocks and the index %d", len(entries), follower.places.used, index.places.used)
 		}
 	}
 }
@@ -71,11 +92,11 @@ func TestDistinctLongPromptsLeaveTheIndexUnderItsCap(t *testing.T) {
 		if index.Use(chain, 0.25, 0); prompts%25_000 != 0 {
 			continue
 		}
-		if grown := heap() - before; index.Len() > MaxBlocks || grown > 2<<20 {
-			t.Fatalf("after %d prompts: %d blocks in %d bytes", prompts, index.Len(), grown)
+		if grown := heap() - before; index.places.used > maxBlocks || grown > 2<<20 {
+			t.Fatalf("after %d prompts: %d blocks in %d bytes", prompts, index.places.used, grown)
 		}
 	}
-	if held, _ := index.Match(chain, 0); held != len(chain) {
+	if held := index.Match(chain).Blocks; held != len(chain) {
 		t.Errorf("it holds %d blocks of the last prompt", held)
 	}
 }

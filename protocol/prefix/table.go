@@ -1,6 +1,6 @@
 package prefix
 
-// placeBits hold the place of any of MaxBlocks nodes.
+// placeBits hold the place of any of maxBlocks nodes.
 const placeBits = 16
 
 // table maps a block's hash to its node's place, by linear probing. A pick asks
@@ -15,10 +15,12 @@ type table struct {
 
 func keyOf(hash uint64) uint64 { return hash * 0x9e3779b97f4a7c15 >> placeBits }
 
+// home is the first slot that a key may be in.
+func (t *table) home(key uint64) uint64 { return key & uint64(len(t.slots)-1) }
+
 // find returns the slot that has the key, or the empty one where it belongs.
 func (t *table) find(key uint64) uint64 {
-	mask := uint64(len(t.slots) - 1)
-	at := key & mask
+	mask, at := uint64(len(t.slots)-1), t.home(key)
 	for t.slots[at] != 0 && t.slots[at]>>placeBits != key {
 		at = (at + 1) & mask
 	}

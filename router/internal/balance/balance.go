@@ -24,10 +24,11 @@ type Balancer struct {
 	sessions sessions
 	// fleet is fitted to all workers' timings, and is what each one's own fit starts from.
 	fleet fit
-	// Scratch for Book: the options, and the candidate behind each and its index.
+	// Scratch for Book: the options, and for each its candidate, that one's index and what it holds.
 	options []option
 	behind  []int
 	indexes []*prefix.Index
+	matches []prefix.Match
 }
 
 // New returns a balancer that breaks ties with random.
@@ -150,16 +151,16 @@ func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time)
 		r.key = demand.Prompt.Sum()
 	}
 
-	typical, home, blocks := fitted.mean(), b.sessions.get(demand.Session), demand.blocks()
+	typical, home := fitted.mean(), b.sessions.get(demand.Session)
 	memory := intakeMemory * max(output.or(assumedOutput), 1) * typical.step
-	guess := prefix.Prefetch(b.indexes, blocks)
+	b.matches = prefix.MatchAll(b.matches[:0], b.indexes, demand.blocks())
 	for n, i := range b.behind {
 		a, o := candidates[i], &b.options[n]
 		if o.home = a.id == home; o.speed == (speed{}) {
 			o.speed = typical
 		}
-		if held, age := a.index.Match(blocks, guess); held > 0 {
-			o.cached = int(float64(r.prompt) * share(held, demand.Prompt) * a.recall.at(age))
+		if held := b.matches[n]; held.Blocks > 0 {
+			o.cached = int(float64(r.prompt) * share(held.Blocks, demand.Prompt) * a.recall.at(held.Age))
 		}
 		o.prefilling = a.intake.update(a.meter, o.Load, memory, now) * o.speed.token / memory
 		if fitted.count > 0 {

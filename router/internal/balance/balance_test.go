@@ -291,9 +291,10 @@ func TestAPromptThatWasNotComputedLeavesTheIndexAsItWas(t *testing.T) {
 		accounts[0].Learn(protocol.Cache{Capacity: 1000})
 		_, lease := b.Book(accounts, stream(text("a", 640)), 0)
 		lease.Release(&protocol.End{Outcome: protocol.OutcomeServed})
-		_, lease = b.Book(accounts, stream(text("a", 640)+text("b", 5000)), 0)
+		longer := stream(text("a", 640) + text("b", 5000))
+		_, lease = b.Book(accounts, longer, 0)
 		lease.Release(end)
-		if got := accounts[0].index.Len(); got != 20 {
+		if got := accounts[0].index.Match(longer.blocks()).Blocks; got != 20 {
 			t.Errorf("after %+v it has %d blocks", end, got)
 		}
 	}

@@ -81,9 +81,9 @@ func (l *Lease) learnUsage(usage *metrics.Usage) {
 	if l.demand.Generates {
 		a.output.observe(float64(usage.Completion), 1)
 	}
-	if usage.Cached != nil && l.held > 0 {
-		expected := float64(usage.Prompt) * share(l.held, prompt)
-		a.recall.of(l.age).observe(min(float64(*usage.Cached), expected), expected)
+	if usage.Cached != nil && l.held.Blocks > 0 {
+		expected := float64(usage.Prompt) * share(l.held.Blocks, prompt)
+		a.recall.of(l.held.Age).observe(min(float64(*usage.Cached), expected), expected)
 	}
 }
 

@@ -23,8 +23,7 @@ type Lease struct {
 
 	// What the request found at the worker.
 	index *prefix.Index
-	held  int // blocks of its prompt
-	age   float64
+	held  prefix.Match
 	ahead int // queued tokens
 	// Readings at the booking and, unless it is zero, at the end of the prefill.
 	booked, prefilled meter
@@ -44,7 +43,7 @@ func (a *Account) book(demand Demand, r request, o option, now time.Time) *Lease
 	// The rest of a burst must see the prompt here already. Nothing is evicted for
 	// it yet, because the engine may refuse it.
 	if blocks := demand.blocks(); len(blocks) > 0 {
-		l.held, l.age = a.index.Match(blocks, 0)
+		l.held = a.index.Match(blocks)
 		a.index.Use(blocks, float64(r.prompt)/float64(demand.Prompt.Bytes), 0)
 	}
 	if family := demand.Family; family != nil && family.first[a] == nil {
@@ -110,7 +109,7 @@ func (l *Lease) Release(end *protocol.End) {
 
 // withdraw takes back the expectation that the worker computes the prompt.
 func (l *Lease) withdraw() {
-	l.index.Forget(l.demand.blocks()[l.held:])
+	l.index.Forget(l.demand.blocks()[l.held.Blocks:])
 	if family := l.demand.Family; family != nil && family.first[l.account] == l {
 		delete(family.first, l.account)
 	}

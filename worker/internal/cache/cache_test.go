@@ -22,9 +22,8 @@ func blocksIn(news *protocol.Cache) int {
 	if news == nil {
 		return -1
 	}
-	index := prefix.NewIndex(0)
-	index.Apply(news.Entries, 0)
-	return index.Len()
+	const entrySize = 12
+	return len(news.Entries) / entrySize
 }
 
 func TestRoutersAreToldWhatTheyDoNotKnow(t *testing.T) {

@@ -105,7 +105,7 @@ func (s *sweeper) run(ctx context.Context, rate float64) (replay.Result, error) 
 	if rate == 0 && plan.Span() > 0 {
 		rate = float64(plan.Requests()) / plan.Span().Seconds()
 	}
-	result, err := replay.Run(ctx, s.server, plan, replay.Options{WarmUp: f.WarmUp, CutOff: f.CutOff, Progress: terminal()})
+	result, err := replay.Run(ctx, s.server, plan, replay.Options{WarmUp: f.WarmUp, CutOff: f.CutOff, Progress: terminal(), FirstFailure: warnOfFailure})
 	if err != nil {
 		return replay.Result{}, err
 	}
@@ -115,6 +115,10 @@ func (s *sweeper) run(ctx context.Context, rate float64) (replay.Result, error) 
 		return result, fmt.Errorf("every request failed: %s", result.FirstError)
 	}
 	return result, nil
+}
+
+func warnOfFailure(err error) {
+	fmt.Fprintf(os.Stderr, "\rA request failed, and the run goes on: %v\nIf the prompts are too long for the model, use --shrink.\n", err)
 }
 
 // finish reports the runs that were made, even if a later one failed.

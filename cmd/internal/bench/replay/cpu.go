@@ -2,6 +2,13 @@ package replay
 
 import "github.com/prometheus/procfs"
 
+// WatchHost returns a function that tells what share of the host's CPU time has
+// been busy since this call, or nil if that is unknown.
+func WatchHost() func() *float64 {
+	before := readCPU()
+	return func() *float64 { return readCPU().busySince(before) }
+}
+
 // cpuTimes are the seconds that all the host's cores have spent. They are zero
 // on a system without /proc.
 type cpuTimes struct{ busy, idle float64 }

@@ -16,13 +16,6 @@ const (
 
 type progress struct{ sent, ended, failed atomic.Int64 }
 
-func (p *progress) count(err error) {
-	p.ended.Add(1)
-	if err != nil {
-		p.failed.Add(1)
-	}
-}
-
 // show redraws a line on the terminal until stop, which erases it.
 func (p *progress) show(terminal io.Writer, total int) (stop func()) {
 	done := make(chan struct{})

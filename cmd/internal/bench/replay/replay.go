@@ -22,6 +22,8 @@ type Options struct {
 	CutOff bool
 	// Progress, if not nil, is a terminal to keep a status line on.
 	Progress io.Writer
+	// FirstFailure, if not nil, is told at once of the first request that fails.
+	FirstFailure func(error)
 }
 
 // sample is what became of one request. Its durations count from due.
@@ -36,7 +38,7 @@ type sample struct {
 type player struct {
 	client   client
 	plan     workload.Plan
-	cutOff   bool
+	options  Options
 	start    time.Time
 	progress progress
 
@@ -47,13 +49,13 @@ type player struct {
 // Run plays the plan and waits for its last answer. Requests that fail are
 // part of the result; the only error is that of ctx.
 func Run(ctx context.Context, server Server, plan workload.Plan, o Options) (Result, error) {
-	p := &player{client: newClient(server), plan: plan, cutOff: o.CutOff, start: time.Now()}
+	p := &player{client: newClient(server), plan: plan, options: o, start: time.Now()}
 	defer p.client.http.CloseIdleConnections()
 	if o.Progress != nil {
 		defer p.progress.show(o.Progress, plan.Requests())()
 	}
 
-	before := readCPU()
+	hostBusy := WatchHost()
 	var sessions sync.WaitGroup
 	for _, session := range plan.Sessions {
 		if !p.waitUntil(ctx, session.Start) {
@@ -62,7 +64,7 @@ func Run(ctx context.Context, server Server, plan workload.Plan, o Options) (Res
 		sessions.Go(func() { p.play(ctx, session) })
 	}
 	// The quiet wait for the last answers would dilute the figure.
-	hostCPU := readCPU().busySince(before)
+	hostCPU := hostBusy()
 	sessions.Wait()
 	if err := ctx.Err(); err != nil {
 		return Result{}, err
@@ -92,7 +94,7 @@ func (p *player) play(ctx context.Context, session workload.Session) {
 	}
 	due := session.Start
 	for _, turn := range session.Turns {
-		if due += turn.Think; p.cutOff && due > p.plan.Span() || !p.waitUntil(ctx, due) {
+		if due += turn.Think; p.options.CutOff && due > p.plan.Span() || !p.waitUntil(ctx, due) {
 			return
 		}
 		messages = append(messages, message{"user", turn.Prompt.String()})
@@ -115,7 +117,10 @@ func (p *player) send(ctx context.Context, due time.Duration, req request) (stri
 	if cached := a.usage.Get("prompt_tokens_details.cached_tokens"); cached.Exists() {
 		s.cached = new(int(cached.Int()))
 	}
-	p.progress.count(err)
+	p.progress.ended.Add(1)
+	if err != nil && p.progress.failed.Add(1) == 1 && p.options.FirstFailure != nil && ctx.Err() == nil {
+		p.options.FirstFailure(err)
+	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -45,6 +45,15 @@ func TestAWordIsATokenAndARefusalIsAnError(t *testing.T) {
 	}
 }
 
+func TestOnlyTheFirstFailureIsTold(t *testing.T) {
+	var told []error
+	tooLong := workload.Session{Turns: []workload.Turn{turn(1, 5000, 1)}}
+	r := play(t, workload.Plan{Sessions: []workload.Session{tooLong, tooLong}}, Options{FirstFailure: func(err error) { told = append(told, err) }})
+	if r.Errors != 2 || len(told) != 1 || !strings.Contains(told[0].Error(), "maximum context length") {
+		t.Errorf("of %d failures, it told of %v", r.Errors, told)
+	}
+}
+
 func TestATurnCarriesTheRealAnswer(t *testing.T) {
 	chat := workload.Plan{Chat: true, Sessions: []workload.Session{{Turns: []workload.Turn{turn(1, 10, 400), turn(2, 10, 1)}}}}
 	// Nearly all that is sent is the first answer, which only the engine's own text can hit.

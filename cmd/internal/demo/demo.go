@@ -132,9 +132,9 @@ func serve(ctx context.Context, cfg Config, children *family) error {
 func startFleet(ctx context.Context, cfg Config, children *family) (routerClient, error) {
 	// A cluster name of its own keeps the demo out of any real fleet nearby.
 	shared := []string{"--log-format", "json", "--cluster-name", "demo-" + rand.Text()[:8]}
-	router, err := children.start("the router", append([]string{
+	router, err := children.start(role{title: "the router", command: append([]string{
 		cfg.Binary, "router", "--port", strconv.Itoa(cfg.Port), "--admin-port", strconv.Itoa(cfg.AdminPort), "--gossip-port", "0",
-	}, shared...))
+	}, shared...)})
 	if err != nil {
 		return routerClient{}, err
 	}
@@ -148,9 +148,9 @@ func startFleet(ctx context.Context, cfg Config, children *family) (routerClient
 		if err != nil {
 			return routerClient{}, err
 		}
-		if _, err := children.start(workerTitle(engine.Name), append([]string{
+		if _, err := children.start(role{title: "worker " + engine.Name, worker: engine.Name, command: append([]string{
 			cfg.Binary, "worker", "--join", addrs.Gossip, "--engine-url", "http://" + addr, "--name", engine.Name,
-		}, shared...)); err != nil {
+		}, shared...)}); err != nil {
 			return routerClient{}, err
 		}
 	}
@@ -158,7 +158,7 @@ func startFleet(ctx context.Context, cfg Config, children *family) (routerClient
 }
 
 func startEngine(ctx context.Context, engine Engine, children *family) (addr string, err error) {
-	process, err := children.start("engine "+engine.Name, engine.Command)
+	process, err := children.start(role{title: "engine " + engine.Name, command: engine.Command})
 	if err != nil || engine.Addr != "" {
 		return engine.Addr, err
 	}

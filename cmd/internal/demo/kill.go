@@ -55,16 +55,15 @@ func (k killer) once(ctx context.Context) error {
 	question := fmt.Sprintf("Tell me a story about %d ships.", 2+rand.N(98))
 	story := k.show.story(question)
 	var (
-		victim *child
-		name   string
+		victim *member
 		pieces int
 	)
 	request := chatRequest{Model: k.model, Messages: []message{{"user", question}}, MaxTokens: storyTokens}
 	answer, err := k.router.stream(ctx, request, func(worker, text string) {
 		story.add(text)
 		if pieces++; pieces == killAfter {
-			if name, victim = worker, k.children.kill(workerTitle(worker)); victim != nil {
-				story.interrupt("kill -9 " + name)
+			if victim = k.children.killWorker(worker); victim != nil {
+				story.interrupt("kill -9 " + worker)
 			}
 		}
 	})
@@ -76,25 +75,25 @@ func (k killer) once(ctx context.Context) error {
 	case answer.attempts < 2:
 		err = errTooLate
 	default:
-		k.show.survived(name, answer)
+		k.show.survived(victim.worker, answer)
 	}
 	if victim == nil || ctx.Err() != nil {
 		return err
 	}
-	return errors.Join(err, k.revive(ctx, name, victim))
+	return errors.Join(err, k.revive(ctx, victim.role))
 }
 
-func (k killer) revive(ctx context.Context, name string, victim *child) error {
-	if _, err := k.children.start(victim.name, victim.command); err != nil {
+func (k killer) revive(ctx context.Context, victim role) error {
+	if _, err := k.children.start(victim); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	if _, err := k.router.awaitWorkers(ctx, func(workers []worker) bool {
-		return slices.ContainsFunc(workers, func(w worker) bool { return w.Name == name && w.State == "ready" })
+		return slices.ContainsFunc(workers, func(w worker) bool { return w.Name == victim.worker && w.State == "ready" })
 	}); err != nil {
-		return fmt.Errorf("%s did not come back: %w", name, err)
+		return fmt.Errorf("%s did not come back: %w", victim.worker, err)
 	}
-	k.show.revived(name)
+	k.show.revived(victim.worker)
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"flotilla/cmd/internal/bench/replay"
@@ -76,18 +75,9 @@ func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.Fi
 		return replay.Result{}, err
 	}
 
-	var processes sync.WaitGroup
-	defer processes.Wait()
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	for _, command := range deployed.commands {
-		processes.Go(func() { end(supervise(ctx, command, log)) })
-		// The router comes first, and a worker that finds none waits before it tries again.
-		if err := awaitWorkers(ctx, deployed.workerList, 0); err != nil {
-			return replay.Result{}, err
-		}
-	}
-	if err := awaitWorkers(ctx, deployed.workerList, len(engines.urls)); err != nil {
+	ctx, stage := NewStage(ctx, log)
+	defer stage.Close()
+	if _, err := stage.bringUp(ctx, deployed, len(engines.urls)); err != nil {
 		return replay.Result{}, err
 	}
 

@@ -5,14 +5,12 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"syscall"
 
-	"flotilla/cmd/internal/shell"
+	"flotilla/cmd/internal/child"
 )
 
 // Stage runs processes that start and end together.
@@ -38,30 +36,36 @@ func (s *Stage) Close() {
 
 // Start runs a command in a process group of its own.
 func (s *Stage) Start(command ...string) (Group, error) {
-	cmd := exec.CommandContext(s.ctx, command[0], command[1:]...)
-	// Settings that are meant for a real fleet must not reach this one.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, shell.EnvPrefix) })
-	cmd.Env = append(cmd.Env, "RUST_LOG=warn", "NO_COLOR=1")
-	cmd.Stdout, cmd.Stderr = s.log, s.log
-	cmd.SysProcAttr = childAttributes()
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-
-	started := make(chan error)
-	s.running.Go(func() {
-		// Linux sends the parent-death signal when the starting thread ends, so that
-		// thread must last as long as the child.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := cmd.Start()
-		if started <- err; err == nil {
-			_ = cmd.Wait()
-			s.end(fmt.Errorf("%s ended (%s)", strings.Join(command[:2], " "), cmd.ProcessState))
-		}
-	})
-	if err := <-started; err != nil {
+	process, err := child.Start(command, s.log, "RUST_LOG=warn", "NO_COLOR=1")
+	if err != nil {
 		return 0, err
 	}
-	return Group(cmd.Process.Pid), nil
+	s.running.Go(func() {
+		select {
+		case <-process.Ended():
+			s.end(fmt.Errorf("%s ended (%s)", strings.Join(command[:2], " "), process.Wait()))
+		case <-s.ctx.Done():
+			process.Kill()
+		}
+	})
+	return Group(process.ID()), nil
+}
+
+// bringUp starts a router and then its workers, each with the flags added, and
+// returns their groups in that order once the router lists so many as ready.
+func (s *Stage) bringUp(ctx context.Context, deployed deployment, ready int, flags ...string) (groups []Group, err error) {
+	for _, command := range deployed.commands {
+		group, err := s.Start(slices.Concat(command, flags)...)
+		if err != nil {
+			return nil, err
+		}
+		groups = append(groups, group)
+		// A worker that finds no router waits before it tries again.
+		if err := awaitWorkers(ctx, deployed.workerList, 0); err != nil {
+			return nil, err
+		}
+	}
+	return groups, awaitWorkers(ctx, deployed.workerList, ready)
 }
 
 // AllowMostFiles lets later children open as many files as the system allows, and

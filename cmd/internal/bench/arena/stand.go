@@ -3,7 +3,6 @@ package arena
 import (
 	"context"
 	"crypto/rand"
-	"slices"
 	"strings"
 )
 
@@ -42,31 +41,21 @@ func (p Programs) Raise(ctx context.Context, stage *Stage, router Router, nginx 
 		return nil, err
 	}
 	var flags []string
+	ready := len(engineURLs)
 	switch router {
+	case Nginx:
+		ready = 0 // it lists no workers
 	case FlotillaSecret:
 		flags = []string{"--cluster-secret", rand.Text()}
 	case smg:
 		// Its default follows the host's cores, and queues most of 10,000 streams.
 		flags = []string{"--max-concurrent-requests", "32768"}
 	}
-	var groups []Group
-	for _, command := range deployed.commands {
-		group, err := stage.Start(slices.Concat(command, flags)...)
-		if err != nil {
-			return nil, err
-		}
-		groups = append(groups, group)
-		// The router comes first, and a worker that finds none waits before it tries again.
-		if err := awaitWorkers(ctx, deployed.workerList, 0); err != nil {
-			return nil, err
-		}
+	groups, err := stage.bringUp(ctx, deployed, ready, flags...)
+	if err != nil {
+		return nil, err
 	}
 	stand := &Stand{URL: deployed.api}
-	if router != Nginx {
-		if err := awaitWorkers(ctx, deployed.workerList, len(engineURLs)); err != nil {
-			return nil, err
-		}
-	}
 	if stand.Router, err = NewMeter(groups[0]); err != nil {
 		return nil, err
 	}

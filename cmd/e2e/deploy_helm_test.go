@@ -60,7 +60,7 @@ func checkChartFleet(k *kubernetes) {
 		"--set-file", "monitoring.alerts=" + alertRules, "--set-file", "monitoring.dashboard=" + dashboardFile,
 		"--values", writeFile(t, k.home+"/fleet.yaml", `
 image: `+chartImage+`
-router: {minModelLen: 2048, args: [--queue-bytes=10000000], podLabels: {team: a}}
+router: {minModelLen: 2048, args: [--queue-size=1000], podLabels: {team: a}}
 workers:
   qwen: {model: Qwen/Qwen3-8B, replicas: 2, gpus: 2, args: [--weights-version=2]}
   small: {model: Qwen/Qwen3-8B, engineArgs: [--max-model-len=1024], gpus: 0, replicas: 0}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -12,8 +11,8 @@ import (
 )
 
 type demoCmd struct {
-	Port      int `default:"30000" help:"Port of the API; 0 picks a free one."`
-	AdminPort int `default:"29000" help:"Port of the status page and the admin API; 0 picks a free one."`
+	Port      uint16 `default:"30000" help:"Port of the API; 0 picks a free one."`
+	AdminPort uint16 `default:"29000" help:"Port of the status page and the admin API; 0 picks a free one."`
 
 	Traffic      bool          `help:"Have made-up users chat with the fleet, so that the status page has something to show."`
 	Kill         bool          `help:"Kill a worker in mid-answer, show that the answer goes on, and start the worker again."`
@@ -31,13 +30,6 @@ func (*demoCmd) Help() string {
 		"    flotilla demo -- llama-server --model model.gguf"
 }
 
-func (c *demoCmd) Validate() error {
-	if c.KillInterval < 0 {
-		return errors.New("--kill-interval cannot be negative")
-	}
-	return nil
-}
-
 func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 	binary, err := os.Executable()
 	if err != nil {
@@ -47,8 +39,8 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 		Binary:       binary,
 		Engines:      demo.SimulatedEngines(binary),
 		Simulated:    true,
-		Port:         c.Port,
-		AdminPort:    c.AdminPort,
+		Port:         int(c.Port),
+		AdminPort:    int(c.AdminPort),
 		StartTimeout: time.Minute,
 		Traffic:      c.Traffic,
 		Kill:         c.Kill,

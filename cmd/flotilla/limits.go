@@ -17,8 +17,7 @@ const (
 	// ZeroMQ and the kernel's socket buffers.
 	heapShare = 0.75
 
-	defaultHeldBytes  = 2 << 30
-	defaultQueueBytes = 1 << 30
+	defaultHeldBytes = 2 << 30
 )
 
 // limitFlags bound what a client can cost a router.
@@ -26,7 +25,7 @@ type limitFlags struct {
 	MaxPayloadSize int64         `default:"134217728" placeholder:"BYTES" help:"Largest request body, also after decompression. Default: 128 MiB."`
 	MaxHeaderSize  int           `default:"32768" placeholder:"BYTES" help:"Most bytes of a request's URL and headers. Default: 32 KiB."`
 	MaxSequences   int           `default:"16384" help:"Most prompts times n in one request."`
-	MaxHeldBytes   int64         `placeholder:"BYTES" help:"Most memory that all requests and replies hold together. Default: 2 GiB, or 3/8 of a container's limit if that is less."`
+	MaxHeldBytes   int64         `placeholder:"BYTES" help:"Most memory that all requests and replies hold together; waiting requests may take half. Default: 2 GiB, or 3/8 of a container's limit if that is less."`
 	ReadTimeout    time.Duration `default:"5m" help:"How long a client may take to send a request."`
 	WriteTimeout   time.Duration `default:"5m" help:"How long a client may leave its answer unread; 0 is for ever."`
 }
@@ -43,8 +42,6 @@ func (f *limitFlags) validate() error {
 		return errors.New("--max-held-bytes must be at least 1048576 bytes")
 	case f.ReadTimeout <= 0:
 		return errors.New("--read-timeout must be more than 0, such as 5m")
-	case f.WriteTimeout < 0:
-		return errors.New("--write-timeout cannot be negative")
 	}
 	return nil
 }
@@ -57,7 +54,7 @@ func (f *limitFlags) apply(config *router.Config, log *slog.Logger) {
 	// The other half is for garbage, and for buffers that are not counted.
 	config.MaxHeldBytes = cmp.Or(f.MaxHeldBytes, min(defaultHeldBytes, debug.SetMemoryLimit(-1)/2))
 	// The queue must fill first, since it turns requests away fairly.
-	config.QueueBytes = cmp.Or(config.QueueBytes, min(defaultQueueBytes, config.MaxHeldBytes/2))
+	config.QueueBytes = config.MaxHeldBytes / 2
 	config.MaxPayloadSize, config.MaxHeaderSize, config.MaxSequences = f.MaxPayloadSize, f.MaxHeaderSize, f.MaxSequences
 	config.ReadTimeout, config.WriteTimeout = f.ReadTimeout, f.WriteTimeout
 }

@@ -7,8 +7,10 @@ import (
 	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
+	"flotilla/cluster"
 	"flotilla/cmd/internal/peerflags"
-	"flotilla/cmd/internal/tracing"
 	"flotilla/metrics"
 	"flotilla/router"
 )
@@ -17,15 +19,13 @@ type routerCmd struct {
 	Host      string `default:"127.0.0.1" help:"Address of the API."`
 	Port      uint16 `default:"30000" help:"Port of the API."`
 	AdminHost string `default:"127.0.0.1" help:"Address of the admin port."`
-	AdminPort uint16 `default:"29000" help:"Port of /workers and /metrics."`
+	AdminPort uint16 `default:"29000" help:"Port of the status page, /metrics and the admin API."`
 
 	Join            []string `group:"Fleet" placeholder:"HOST[:PORT]" help:"Another router of the same fleet. Repeatable."`
-	ClusterName     string   `group:"Fleet" default:"flotilla" help:"Name that keeps this fleet apart from others."`
 	ClusterHost     string   `group:"Fleet" default:"127.0.0.1" help:"Address that gossip binds. Workers on other machines need one that they can reach, or 0.0.0.0."`
-	AdvertiseHost   string   `group:"Fleet" help:"Address that others reach this router at, if not --cluster-host."`
 	GossipPort      uint16   `group:"Fleet" default:"7946" help:"Port of gossip, TCP and UDP."`
 	LinkCompression string   `group:"Fleet" default:"auto" enum:"auto,always,never" help:"When to compress large bodies on links: auto (except on loopback), always or never."`
-	secretFlags     `group:"Fleet"`
+	nodeFlags
 
 	attachFlags `group:"Engines without a worker"`
 
@@ -42,20 +42,19 @@ type routerCmd struct {
 
 	MaxConcurrentRequests int           `group:"Queue" placeholder:"N" help:"Most engine calls that this router has running. Default: as many as the engines take."`
 	QueueSize             int           `group:"Queue" default:"10000" help:"Most requests that wait for a worker. Further ones get 429."`
-	QueueBytes            int64         `group:"Queue" placeholder:"BYTES" help:"Most memory that waiting requests hold. Default: 1 GiB, or half of --max-held-bytes if that is less."`
 	QueueTimeout          time.Duration `group:"Queue" default:"10m" help:"How long a request waits for room on a busy fleet before it gets 503."`
 	NoWorkerTimeout       time.Duration `group:"Queue" default:"30s" help:"How long a request waits while no worker is ready for it."`
 
-	MaxAttempts   int           `group:"Failures" default:"4" help:"Most attempts that may fail for one request."`
-	ResumeStreams bool          `group:"Failures" default:"true" negatable:"" help:"Continue a cut stream on another worker."`
-	DrainDelay    time.Duration `group:"Failures" default:"5s" help:"How long new requests are still served after SIGTERM, if something polls /readiness."`
-	DrainTimeout  time.Duration `group:"Failures" default:"25s" help:"How long running requests get to finish after SIGTERM."`
+	MaxAttempts   int  `group:"Failures" default:"4" help:"Most attempts that may fail for one request."`
+	ResumeStreams bool `group:"Failures" default:"true" negatable:"" help:"Continue a cut stream on another worker."`
+
+	DrainDelay   time.Duration `group:"Stopping" default:"5s" help:"How long new requests are still served after SIGTERM, if something polls /readiness."`
+	DrainTimeout time.Duration `group:"Stopping" default:"25s" help:"How long running requests get to finish after SIGTERM."`
 
 	EnablePerRequestMetrics     bool   `group:"Statistics" default:"true" negatable:"" help:"Put timing in each reply's metrics."`
 	PerRequestSpecDecodeMetrics string `group:"Statistics" default:"summary" enum:"none,summary,detailed" help:"Speculation figures in each reply's metrics: none, summary or detailed."`
 	EnableForceIncludeUsage     bool   `group:"Statistics" help:"End every stream with a usage chunk, asked for or not."`
 	CustomHistogramBuckets      string `group:"Statistics" placeholder:"JSON" help:"Bounds by family, in vLLM's JSON."`
-	tracing.Flags               `group:"Statistics"`
 }
 
 func (c *routerCmd) Help() string {
@@ -74,47 +73,48 @@ func (c *routerCmd) Rewrite(args []string) (rewritten, notices []string, err err
 
 func (c *routerCmd) Validate() error {
 	switch {
-	case c.MaxModelLen < 0 || c.MaxModelLen == 1:
+	case c.MaxModelLen == 1:
 		return errors.New("--max-model-len must be at least 2, which is one token of prompt and one of output")
 	case c.MaxAttempts < 1:
 		return errors.New("--max-attempts must be at least 1")
-	case min(c.QueueSize, c.MaxConcurrentRequests, c.MinModelLen) < 0 || c.QueueBytes < 0 || min(c.QueueTimeout, c.NoWorkerTimeout, c.DrainDelay, c.DrainTimeout, c.SSEKeepAliveInterval, c.StallTimeout) < 0:
-		return errors.New("a size or a time cannot be negative")
 	}
 	return c.validate()
 }
 
 func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
+	config, err := c.config(log)
+	if err != nil {
+		return err
+	}
+	return c.run(ctx, cluster.RoleRouter, log, func(security cluster.Security, tracer trace.Tracer) error {
+		config.Security, config.Tracer = security, tracer
+		c.attachFlags.apply(&config)
+		return router.Run(ctx, config)
+	})
+}
+
+func (c *routerCmd) config(log *slog.Logger) (router.Config, error) {
 	buckets, err := metrics.ParseBuckets(c.CustomHistogramBuckets)
 	if err != nil {
-		return fmt.Errorf("--custom-histogram-buckets: %w", err)
+		return router.Config{}, fmt.Errorf("--custom-histogram-buckets: %w", err)
 	}
-	security, stopWatching, err := c.security(log)
-	if err != nil {
-		return err
-	}
-	defer stopWatching()
-	tracer, stopTracing, err := c.Start(ctx, "flotilla-router", log)
-	if err != nil {
-		return err
-	}
-	defer stopTracing()
 	config := router.Config{
 		Host: c.Host, Port: int(c.Port), AdminHost: c.AdminHost, AdminPort: int(c.AdminPort),
+
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
-		GossipPort: int(c.GossipPort), LinkCompression: c.LinkCompression, Security: security,
+		GossipPort: int(c.GossipPort), LinkCompression: c.LinkCompression,
+
 		MaxModelLen: c.MaxModelLen, MinModelLen: c.MinModelLen, AllowRoutes: c.AllowRoute, RequestIDHeaders: c.RequestIDHeaders,
+		KeepAliveInterval: c.SSEKeepAliveInterval,
+
+		Policy: c.Policy, MaxConcurrentRequests: c.MaxConcurrentRequests,
+		QueueSize: c.QueueSize, QueueTimeout: c.QueueTimeout, NoWorkerTimeout: c.NoWorkerTimeout,
+		MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay, DrainTimeout: c.DrainTimeout,
+
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},
-		ForceIncludeUsage: c.EnableForceIncludeUsage, KeepAliveInterval: c.SSEKeepAliveInterval, DrainTimeout: c.DrainTimeout,
-		MaxConcurrentRequests: c.MaxConcurrentRequests, QueueSize: c.QueueSize, QueueBytes: c.QueueBytes, QueueTimeout: c.QueueTimeout,
-		NoWorkerTimeout: c.NoWorkerTimeout,
-		Policy:          c.Policy, MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay,
-		Buckets: buckets, Tracer: tracer, Logger: log,
+		ForceIncludeUsage: c.EnableForceIncludeUsage, Buckets: buckets, Logger: log,
 	}
 	c.limitFlags.apply(&config, log)
-	if err := c.accessFlags.apply(&config); err != nil {
-		return err
-	}
-	c.attachFlags.apply(&config)
-	return router.Run(ctx, config)
+	err = c.accessFlags.apply(&config)
+	return config, err
 }

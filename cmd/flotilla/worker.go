@@ -5,7 +5,9 @@ import (
 	"log/slog"
 	"time"
 
-	"flotilla/cmd/internal/tracing"
+	"go.opentelemetry.io/otel/trace"
+
+	"flotilla/cluster"
 	"flotilla/worker"
 )
 
@@ -14,8 +16,8 @@ type workerCmd struct {
 
 	EngineURL      string        `placeholder:"URL" help:"Base URL of a running engine, in place of a command."`
 	EngineAPIKey   string        `name:"engine-api-key" placeholder:"KEY" help:"The engine's API key. A client's key never reaches the engine."`
-	Name           string        `help:"Name in /workers, metrics and replies. Default: host:engine-port."`
-	MaxModelLen    uint32        `placeholder:"N" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
+	Name           string        `placeholder:"NAME" help:"Name in /workers, metrics and replies. Default: host:engine-port."`
+	MaxModelLen    uint32        `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
 	WeightsVersion string        `placeholder:"TEXT" help:"Label that tells the workers of a rolling upgrade apart. Default: what the engine says it loaded."`
 	DrainTimeout   time.Duration `default:"25s" help:"How long running requests get to finish after SIGTERM."`
 
@@ -24,18 +26,15 @@ type workerCmd struct {
 	StartTimeout  time.Duration `group:"Launching" placeholder:"DURATION" help:"A start that takes longer has failed. Default: no limit."`
 	StopTimeout   time.Duration `group:"Launching" default:"4s" help:"How long the engine gets between SIGTERM and SIGKILL."`
 
-	StallTimeout  time.Duration `group:"Health" default:"300s" help:"An engine that holds requests and makes no progress for this long has stalled. 0 turns the check off."`
-	HealthHost    string        `group:"Health" default:"127.0.0.1" help:"Address of --health-port."`
-	HealthPort    uint16        `group:"Health" placeholder:"PORT" help:"Serve /liveness and /readiness on this port."`
-	tracing.Flags `group:"Health"`
+	StallTimeout time.Duration `group:"Health" default:"5m" help:"An engine that holds requests and makes no progress for this long has stalled. 0 turns the check off."`
+	HealthHost   string        `group:"Health" default:"127.0.0.1" help:"Address of --health-port."`
+	HealthPort   uint16        `group:"Health" placeholder:"PORT" help:"Serve /liveness and /readiness on this port."`
 
-	Join          []string `group:"Fleet" required:"" placeholder:"HOST[:PORT]" help:"A router's gossip address. Repeatable, and a DNS name may give several."`
-	ClusterName   string   `group:"Fleet" default:"flotilla" help:"Name that keeps this fleet apart from others."`
-	ClusterHost   string   `group:"Fleet" help:"Address that gossip and the link bind. Default: the one that reaches the router."`
-	AdvertiseHost string   `group:"Fleet" help:"Address that routers reach this worker at, if not --cluster-host."`
-	GossipPort    uint16   `group:"Fleet" placeholder:"PORT" help:"Port of gossip, TCP and UDP. Default: a free one."`
-	LinkPort      uint16   `group:"Fleet" placeholder:"PORT" help:"Port that routers connect to. Default: a free one."`
-	secretFlags   `group:"Fleet"`
+	Join        []string `group:"Fleet" required:"" placeholder:"HOST[:PORT]" help:"A router's gossip address. Repeatable, and a DNS name may give several."`
+	ClusterHost string   `group:"Fleet" placeholder:"HOST" help:"Address that gossip and the link bind. Default: the one that reaches the router."`
+	GossipPort  uint16   `group:"Fleet" placeholder:"PORT" help:"Port of gossip, TCP and UDP. Default: a free one."`
+	LinkPort    uint16   `group:"Fleet" placeholder:"PORT" help:"Port that routers connect to. Default: a free one."`
+	nodeFlags
 }
 
 func (c *workerCmd) Help() string {
@@ -51,19 +50,11 @@ Examples:
 func (c *workerCmd) Validate() error { return c.config(nil).Validate() }
 
 func (c *workerCmd) Run(ctx context.Context, log *slog.Logger) error {
-	security, stopWatching, err := c.security(log)
-	if err != nil {
-		return err
-	}
-	defer stopWatching()
-	tracer, stopTracing, err := c.Start(ctx, "flotilla-worker", log)
-	if err != nil {
-		return err
-	}
-	defer stopTracing()
-	config := c.config(log)
-	config.Tracer, config.Security = tracer, security
-	return worker.Run(ctx, *config)
+	return c.run(ctx, cluster.RoleWorker, log, func(security cluster.Security, tracer trace.Tracer) error {
+		config := c.config(log)
+		config.Security, config.Tracer = security, tracer
+		return worker.Run(ctx, *config)
+	})
 }
 
 func (c *workerCmd) config(log *slog.Logger) *worker.Config {

@@ -161,3 +161,16 @@ func TestAnEmptyKeyIsAnErrorAndAStrayOneIsNotShown(t *testing.T) {
 		}
 	}
 }
+
+func TestANegativeValueIsRefusedByName(t *testing.T) {
+	expect := func(flag string, args ...string) {
+		t.Helper()
+		if _, err := parse(&testGrammar{}, append([]string{"serve"}, args...)); err == nil || err.Error() != flag+" cannot be negative" {
+			t.Errorf("%s: got %v", args, err)
+		}
+	}
+	expect("--timeout", "--timeout=-1s")
+	expect("--port", "--config", writeConfig(t, "port: -1"))
+	t.Setenv("FLOTILLA_TIMEOUT", "-1s")
+	expect("--timeout")
+}

@@ -3,6 +3,7 @@
 package shell
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,7 +85,17 @@ func parse(grammar Grammar, args []string, options ...kong.Option) (*kong.Contex
 	if err != nil {
 		return nil, hideStrayArgument(err, args)
 	}
-	return command, checkGuards(command)
+	return command, cmp.Or(checkGuards(command), checkSigns(command))
+}
+
+// checkSigns refuses a negative count, size or time, to which no flag gives a meaning.
+func checkSigns(command *kong.Context) error {
+	for _, flag := range command.Flags() {
+		if flag.Target.CanInt() && flag.Target.Int() < 0 {
+			return fmt.Errorf("--%s cannot be negative", flag.Name)
+		}
+	}
+	return nil
 }
 
 func helpCommand(name string, err error) string {

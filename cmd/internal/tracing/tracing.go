@@ -22,19 +22,11 @@ import (
 
 const flushTimeout = 3 * time.Second
 
-// Flags are the flags of a command that makes spans.
-type Flags struct {
-	OTLPTracesEndpoint string `name:"otlp-traces-endpoint" placeholder:"URL" help:"Send spans to this OpenTelemetry collector: grpc://host:4317 or http://host:4318/v1/traces."`
-}
-
-// Start returns a tracer, which is nil without an endpoint. stop sends the last spans.
-func (f Flags) Start(ctx context.Context, service string, log *slog.Logger) (tracer trace.Tracer, stop func(), err error) {
-	if f.OTLPTracesEndpoint == "" {
-		return nil, func() {}, nil
-	}
-	exporter, err := newExporter(ctx, f.OTLPTracesEndpoint)
+// Start returns a tracer whose spans go to the endpoint. stop sends the last of them.
+func Start(ctx context.Context, endpoint, service string, log *slog.Logger) (tracer trace.Tracer, stop func(), err error) {
+	exporter, err := newExporter(ctx, endpoint)
 	if err != nil {
-		return nil, nil, fmt.Errorf("--otlp-traces-endpoint: %w", err)
+		return nil, nil, err
 	}
 	// The standard OTEL_ variables override the service's name and choose the sampler.
 	identity, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", service)), resource.WithHost(), resource.WithFromEnv())

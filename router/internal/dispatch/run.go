@@ -98,7 +98,7 @@ func turnedAway(err error, workersExist bool) *protocol.End {
 	switch {
 	case errors.Is(err, queue.ErrFull):
 		refusal = apierror.New(http.StatusTooManyRequests,
-			"The fleet is busy, and the router's queue is at its --queue-size or --queue-bytes. Try again shortly.").Because(apierror.ReasonQueueFull)
+			"The fleet is busy, and the router's queue is at its --queue-size or holds half of --max-held-bytes. Try again shortly.").Because(apierror.ReasonQueueFull)
 	case workersExist:
 		refusal = apierror.New(http.StatusServiceUnavailable,
 			"The fleet is busy: no worker had room within the router's --queue-timeout. Try again shortly.").Because(apierror.ReasonQueueTimeout)

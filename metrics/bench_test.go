@@ -12,6 +12,6 @@ func BenchmarkReplyJSON(b *testing.B) {
 	}}}}
 	b.ReportAllocs()
 	for b.Loop() {
-		request.JSON(Shown{Timing: true, Speculation: DetailSummary})
+		request.JSON(Shown{Timing: true, Speculation: detailSummary})
 	}
 }

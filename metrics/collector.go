@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"maps"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -44,10 +45,17 @@ func NewCollector(buckets Buckets) *Collector {
 	return &Collector{buckets: buckets, series: map[Engine]*series{}}
 }
 
-// Track tells the collector who is in the fleet, and each model's limit. A model
-// that is left out keeps its last limit. Call it on every change, and now and
-// then so that departed series expire.
-func (c *Collector) Track(engines []Engine, limits map[string]int, now time.Time) {
+// Fleet is who has series.
+type Fleet struct {
+	Engines []Engine
+	// Limits are by model. One that is left out keeps its last limit.
+	Limits map[string]int
+}
+
+// Track must be called on every change, and now and then so that departed series expire.
+func (c *Collector) Track(fleet Fleet) { c.track(fleet, time.Now()) }
+
+func (c *Collector) track(fleet Fleet, now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, s := range c.series {
@@ -55,14 +63,14 @@ func (c *Collector) Track(engines []Engine, limits map[string]int, now time.Time
 			s.departed = now
 		}
 	}
-	for _, engine := range engines {
+	for _, engine := range fleet.Engines {
 		if c.series[engine] == nil {
 			c.series[engine] = &series{}
 		}
 		c.series[engine].departed = time.Time{}
 	}
 	maps.DeleteFunc(c.series, func(engine Engine, s *series) bool {
-		if limit, known := limits[engine.Model]; known {
+		if limit, known := fleet.Limits[engine.Model]; known {
 			s.limit = limit
 		}
 		return !s.departed.IsZero() && now.Sub(s.departed) > departedSeriesLife
@@ -79,35 +87,39 @@ func (c *Collector) Describe(descs chan<- *prometheus.Desc) {
 	}
 }
 
-// Collect implements prometheus.Collector.
+// Collect implements prometheus.Collector. Every request needs the lock, so it is held
+// for one worker's series at a time.
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
-	for _, metric := range c.snapshot() {
-		out <- metric
+	c.mu.Lock()
+	engines := slices.Collect(maps.Keys(c.series))
+	c.mu.Unlock()
+	for _, engine := range engines {
+		var metrics []prometheus.Metric
+		c.update(engine, func(o observer) { metrics = o.snapshot(engine) })
+		for _, metric := range metrics {
+			out <- metric
+		}
 	}
 }
 
-func (c *Collector) snapshot() (metrics []prometheus.Metric) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for engine, s := range c.series {
-		counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
-			labels = append([]string{engine.Model, engine.Worker}, labels...)
-			metrics = append(metrics, prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...))
+func (o observer) snapshot(engine Engine) (metrics []prometheus.Metric) {
+	counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
+		labels = append([]string{engine.Model, engine.Worker}, labels...)
+		metrics = append(metrics, prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...))
+	}
+	for id, family := range histograms {
+		metrics = append(metrics, o.histograms[id].metric(family.desc, o.buckets.shown(family.buckets, o.limit), engine.Model, engine.Worker))
+	}
+	for id, desc := range counters {
+		if counterID(id) < draftSteps || o.speculates {
+			counter(desc, o.counters[id])
 		}
-		for id, family := range histograms {
-			metrics = append(metrics, s.histograms[id].metric(family.desc, c.buckets.shown(family.buckets, s.limit), engine.Model, engine.Worker))
-		}
-		for id, desc := range counters {
-			if counterID(id) < draftSteps || s.speculates {
-				counter(desc, s.counters[id])
-			}
-		}
-		for i, reason := range finishReasons {
-			counter(successDesc, s.finished[i], reason)
-		}
-		for position, count := range s.positions {
-			counter(positionDesc, uint64(count), strconv.Itoa(position))
-		}
+	}
+	for i, reason := range finishReasons {
+		counter(successDesc, o.finished[i], reason)
+	}
+	for position, count := range o.positions {
+		counter(positionDesc, uint64(count), strconv.Itoa(position))
 	}
 	return metrics
 }

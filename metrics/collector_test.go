@@ -21,7 +21,7 @@ func pageOf(collector *Collector, accept string) string {
 
 func TestBoundsAreSpelledAsPythonSpellsThem(t *testing.T) {
 	collector := NewCollector(Buckets{})
-	collector.Track([]Engine{{Model: "m", Worker: `a,le="7"}`}}, map[string]int{"m": 1 << 20}, time.Now())
+	collector.Track(Fleet{Engines: []Engine{{Model: "m", Worker: `a,le="7"}`}}, Limits: map[string]int{"m": 1 << 20}})
 	for _, accept := range []string{"text/plain", "application/openmetrics-text"} {
 		page := pageOf(collector, accept)
 		for _, want := range []string{`le="0.3"}`, `le="1.0"}`, `le="100000.0"}`, `le="1e+06"}`, `le="+Inf"}`, `engine="a,le=\"7\"}"`, "vllm:request_prompt_tokens_bucket{"} {
@@ -38,8 +38,8 @@ func TestBoundsAreSpelledAsPythonSpellsThem(t *testing.T) {
 func TestSeriesOutliveARestartAndExpireAfterADeparture(t *testing.T) {
 	collector, now := NewCollector(Buckets{}), time.Now()
 	engine, limits := Engine{Model: "m", Worker: "a"}, map[string]int{"m": 100}
-	collector.Track([]Engine{engine}, limits, now)
-	collector.Observe(engine, Call{Report: &Report{Sequences: 1, Usage: &Usage{Prompt: 7}}}, nil, time.Second, nil)
+	collector.track(Fleet{[]Engine{engine}, limits}, now)
+	collector.Observe(Sequence{Engine: engine, Call: Call{Report: &Report{Sequences: 1, Usage: &Usage{Prompt: 7}}}})
 	for _, step := range []struct {
 		after   time.Duration
 		engines []Engine
@@ -49,7 +49,7 @@ func TestSeriesOutliveARestartAndExpireAfterADeparture(t *testing.T) {
 		{0, nil, true}, {departedSeriesLife + time.Second, nil, false},
 	} {
 		now = now.Add(step.after)
-		collector.Track(step.engines, limits, now)
+		collector.track(Fleet{step.engines, limits}, now)
 		if page := pageOf(collector, ""); strings.Contains(page, `vllm:prompt_tokens_total{engine="a",model_name="m"} 7`) != step.shown || !step.shown && page != "" {
 			t.Fatalf("after %v with %v:\n%s", step.after, step.engines, page)
 		}
@@ -58,10 +58,11 @@ func TestSeriesOutliveARestartAndExpireAfterADeparture(t *testing.T) {
 
 func TestAWorkersPrefillTimeIsNotPassedOffAsTheEngines(t *testing.T) {
 	collector, engine := NewCollector(Buckets{}), Engine{Model: "m", Worker: "a"}
-	collector.Track([]Engine{engine}, nil, time.Now())
+	collector.Track(Fleet{Engines: []Engine{engine}})
 	call := timedCall("a", 0, 0, time.Second, 2*time.Second, 5)
 	call.Report.Timing.Source, call.Report.Timing.Queue = SourceWorker, nil
-	collector.Observe(engine, call, call.FirstToken(), 3*time.Second, nil)
+	call.Ended = 3 * time.Second
+	collector.Observe(Sequence{Engine: engine, Call: call, FirstToken: call.FirstToken()})
 	page := pageOf(collector, "")
 	for name, value := range map[string]string{
 		"request_prefill_time_seconds_count": "0", "request_queue_time_seconds_count": "0", "request_decode_time_seconds_sum": "2",

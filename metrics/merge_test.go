@@ -86,7 +86,7 @@ func timedCall(worker string, dispatched, queue, prefill, decode time.Duration, 
 
 func show(path string, calls ...Call) string {
 	request := Request{Arrival: time.Unix(1000, 0), Calls: calls}
-	return gjson.GetBytes(request.JSON(Shown{Timing: true, Speculation: DetailDetailed}), path).Raw
+	return gjson.GetBytes(request.JSON(Shown{Timing: true, Speculation: detailDetailed}), path).Raw
 }
 
 const timingFields = "[queue_time_ms,time_to_first_token_ms,generation_time_ms,mean_itl_ms,tokens_per_second]"

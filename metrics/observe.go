@@ -18,7 +18,7 @@ func (c *Collector) NewGaps() *Gaps { return &Gaps{bounds: c.buckets.counted(int
 // Add counts a gap.
 func (g *Gaps) Add(gap time.Duration) { g.counts.observe(g.bounds, gap.Seconds(), 1) }
 
-// observer adds to one worker's series.
+// observer works on one worker's series.
 type observer struct {
 	*series
 	buckets Buckets
@@ -36,25 +36,43 @@ func (o observer) time(id histogramID, value *time.Duration) {
 	}
 }
 
-// Observe counts the call that finished a sequence. firstToken and end run from
-// the request's arrival, and gaps is nil unless the call was streamed.
-func (c *Collector) Observe(engine Engine, call Call, firstToken *time.Duration, end time.Duration, gaps *Gaps) {
-	c.update(engine, func(o observer) {
-		report := call.Report
+// Sequence is one that has finished, or several that one call made.
+type Sequence struct {
+	Engine Engine
+	// Call is the one that finished it, and has a Report.
+	Call Call
+	// FirstToken runs from the request's arrival, and may have come in an earlier call.
+	FirstToken *time.Duration
+	// Gaps is nil unless it was streamed.
+	Gaps *Gaps
+}
+
+// Observe counts a sequence.
+func (c *Collector) Observe(s Sequence) {
+	c.update(s.Engine, func(o observer) {
+		report := s.Call.Report
 		o.finished[max(0, slices.Index(finishReasons[:], report.FinishReason))] += uint64(report.Sequences)
-		o.observe(endToEndLatency, end.Seconds(), report.Sequences)
-		o.time(firstTokenLatency, firstToken)
+		o.observe(endToEndLatency, s.Call.Ended.Seconds(), report.Sequences)
+		o.time(firstTokenLatency, s.FirstToken)
 		o.observeUsage(report)
 		o.observeSpeculation(report.Speculation)
-		o.observeTiming(call, gaps)
+		o.observeTiming(s.Call, s.Gaps)
 	})
 }
 
-// ObservePrompt counts a prompt whose n sequences have all finished.
-func (c *Collector) ObservePrompt(engine Engine, n, mostTokens int) {
-	c.update(engine, func(o observer) {
-		o.count(paramsN, n)
-		o.count(maxGenerationTokens, mostTokens)
+// Prompt is one whose sequences have all finished.
+type Prompt struct {
+	Engine    Engine
+	Sequences int
+	// MostTokens is the output of the longest of them.
+	MostTokens int
+}
+
+// ObservePrompt counts a prompt.
+func (c *Collector) ObservePrompt(p Prompt) {
+	c.update(p.Engine, func(o observer) {
+		o.count(paramsN, p.Sequences)
+		o.count(maxGenerationTokens, p.MostTokens)
 	})
 }
 

@@ -7,14 +7,13 @@ import (
 	"time"
 )
 
-// Detail says how much of the speculation figures a reply shows.
+// Detail says how much of the speculation figures a reply shows. It is named as in
+// vLLM: "summary", "detailed", or "none", as which any other counts.
 type Detail string
 
-// The levels of Detail, named as in vLLM.
 const (
-	DetailNone     Detail = "none"
-	DetailSummary  Detail = "summary"
-	DetailDetailed Detail = "detailed"
+	detailSummary  Detail = "summary"
+	detailDetailed Detail = "detailed"
 )
 
 // Shown selects the parts of a reply's `metrics` object.
@@ -24,7 +23,7 @@ type Shown struct {
 }
 
 func (s Shown) speculation() bool {
-	return s.Speculation == DetailSummary || s.Speculation == DetailDetailed
+	return s.Speculation == detailSummary || s.Speculation == detailDetailed
 }
 
 // JSON returns the reply's `metrics` object, or nil if nothing is shown. It is
@@ -123,12 +122,12 @@ func (s *Speculation) write(o *object, detail Detail) {
 	o.key("num_accepted_draft_tokens").int(&s.Accepted)
 	o.key("num_draft_tokens").int(&s.Drafted)
 	o.key("num_spec_tokens").int(drafts)
-	if detail == DetailDetailed {
+	if detail == detailDetailed {
 		o.key("per_step_accepted").ints(s.StepAccepted)
 		o.key("per_step_drafted").ints(s.StepDrafted)
 	}
 	for _, field := range s.Extra {
-		if detail == DetailDetailed || !strings.HasPrefix(field.Name, "per_step_") {
+		if detail == detailDetailed || !strings.HasPrefix(field.Name, "per_step_") {
 			o.extra(field)
 		}
 	}

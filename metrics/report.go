@@ -6,7 +6,9 @@ package metrics
 
 import "time"
 
+// The generated methods are unexported, so that releases are not bound to one generator.
 //go:generate go tool msgp -io=false -tests=false
+//go:generate perl -pi -e "s,^// \\w+ implements msgp.*\\n,,; s/\\b(MarshalMsg|UnmarshalMsg|Msgsize)/\\l${DOLLAR}1/g" report_gen.go
 //msgp:limit arrays:4194304 maps:256
 
 // Report is what a worker learned about one engine call. It holds durations

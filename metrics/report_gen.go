@@ -14,9 +14,8 @@ const (
 	zc289d990limitMaps   = 256
 )
 
-// MarshalMsg implements msgp.Marshaler
-func (z Field) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z Field) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// map header, size 2
 	// string "name"
 	o = append(o, 0x82, 0xa4, 0x6e, 0x61, 0x6d, 0x65)
@@ -27,8 +26,7 @@ func (z Field) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Field) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Field) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -73,15 +71,14 @@ func (z *Field) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Field) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Field) msgsize() (s int) {
 	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 5 + msgp.StringPrefixSize + len(z.JSON)
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Report) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Report) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(7)
 	var zb0001Mask uint8 /* 7 bits */
@@ -119,7 +116,7 @@ func (z *Report) MarshalMsg(b []byte) (o []byte, err error) {
 			if z.Usage == nil {
 				o = msgp.AppendNil(o)
 			} else {
-				o, err = z.Usage.MarshalMsg(o)
+				o, err = z.Usage.marshalMsg(o)
 				if err != nil {
 					err = msgp.WrapError(err, "Usage")
 					return
@@ -138,7 +135,7 @@ func (z *Report) MarshalMsg(b []byte) (o []byte, err error) {
 		}
 		// string "timing"
 		o = append(o, 0xa6, 0x74, 0x69, 0x6d, 0x69, 0x6e, 0x67)
-		o, err = z.Timing.MarshalMsg(o)
+		o, err = z.Timing.marshalMsg(o)
 		if err != nil {
 			err = msgp.WrapError(err, "Timing")
 			return
@@ -149,7 +146,7 @@ func (z *Report) MarshalMsg(b []byte) (o []byte, err error) {
 			if z.Speculation == nil {
 				o = msgp.AppendNil(o)
 			} else {
-				o, err = z.Speculation.MarshalMsg(o)
+				o, err = z.Speculation.marshalMsg(o)
 				if err != nil {
 					err = msgp.WrapError(err, "Speculation")
 					return
@@ -160,8 +157,7 @@ func (z *Report) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Report) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Report) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -205,7 +201,7 @@ func (z *Report) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				if z.Usage == nil {
 					z.Usage = new(Usage)
 				}
-				bts, err = z.Usage.UnmarshalMsg(bts)
+				bts, err = z.Usage.unmarshalMsg(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Usage")
 					return
@@ -224,7 +220,7 @@ func (z *Report) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "timing":
-			bts, err = z.Timing.UnmarshalMsg(bts)
+			bts, err = z.Timing.unmarshalMsg(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Timing")
 				return
@@ -240,7 +236,7 @@ func (z *Report) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				if z.Speculation == nil {
 					z.Speculation = new(Speculation)
 				}
-				bts, err = z.Speculation.UnmarshalMsg(bts)
+				bts, err = z.Speculation.unmarshalMsg(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Speculation")
 					return
@@ -258,32 +254,30 @@ func (z *Report) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Report) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Report) msgsize() (s int) {
 	s = 1 + 10 + msgp.IntSize + 14 + msgp.StringPrefixSize + len(z.FinishReason) + 6
 	if z.Usage == nil {
 		s += msgp.NilSize
 	} else {
-		s += z.Usage.Msgsize()
+		s += z.Usage.msgsize()
 	}
-	s += 8 + msgp.IntSize + 11 + msgp.IntSize + 7 + z.Timing.Msgsize() + 12
+	s += 8 + msgp.IntSize + 11 + msgp.IntSize + 7 + z.Timing.msgsize() + 12
 	if z.Speculation == nil {
 		s += msgp.NilSize
 	} else {
-		s += z.Speculation.Msgsize()
+		s += z.Speculation.msgsize()
 	}
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z Source) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z Source) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	o = msgp.AppendString(o, string(z))
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Source) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Source) unmarshalMsg(bts []byte) (o []byte, err error) {
 	{
 		var zb0001 string
 		zb0001, bts, err = msgp.ReadStringBytes(bts)
@@ -297,15 +291,14 @@ func (z *Source) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Source) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Source) msgsize() (s int) {
 	s = msgp.StringPrefixSize + len(string(z))
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Speculation) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Speculation) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(6)
 	var zb0001Mask uint8 /* 6 bits */
@@ -379,8 +372,7 @@ func (z *Speculation) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Speculation) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Speculation) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -550,8 +542,8 @@ func (z *Speculation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Speculation) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Speculation) msgsize() (s int) {
 	s = 1 + 8 + msgp.IntSize + 9 + msgp.IntSize + 10 + msgp.ArrayHeaderSize + (len(z.Histogram) * (msgp.IntSize)) + 14 + msgp.ArrayHeaderSize + (len(z.StepAccepted) * (msgp.IntSize)) + 13 + msgp.ArrayHeaderSize + (len(z.StepDrafted) * (msgp.IntSize)) + 6 + msgp.ArrayHeaderSize
 	for za0004 := range z.Extra {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Extra[za0004].Name) + 5 + msgp.StringPrefixSize + len(z.Extra[za0004].JSON)
@@ -559,9 +551,8 @@ func (z *Speculation) Msgsize() (s int) {
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Timing) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Timing) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(6)
 	var zb0001Mask uint8 /* 6 bits */
@@ -654,8 +645,7 @@ func (z *Timing) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Timing) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Timing) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -822,8 +812,8 @@ func (z *Timing) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Timing) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Timing) msgsize() (s int) {
 	s = 1 + 7 + msgp.StringPrefixSize + len(string(z.Source)) + 6
 	if z.Queue == nil {
 		s += msgp.NilSize
@@ -855,9 +845,8 @@ func (z *Timing) Msgsize() (s int) {
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Usage) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Usage) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(3)
 	var zb0001Mask uint8 /* 3 bits */
@@ -890,8 +879,7 @@ func (z *Usage) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Usage) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Usage) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -953,8 +941,8 @@ func (z *Usage) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Usage) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Usage) msgsize() (s int) {
 	s = 1 + 7 + msgp.IntSize + 11 + msgp.IntSize + 7
 	if z.Cached == nil {
 		s += msgp.NilSize

@@ -20,7 +20,7 @@ func (e *End) Encode() []byte { return append(Encode(e), e.Body...) }
 // DecodeEnd reads an End, whose Body points into data.
 func DecodeEnd(data []byte) (end *End, err error) {
 	end = &End{}
-	if end.Body, err = end.UnmarshalMsg(data); err != nil {
+	if end.Body, err = end.unmarshalMsg(data); err != nil {
 		return nil, err
 	}
 	if end.Status < 200 || end.Status > 599 {

@@ -6,7 +6,9 @@ import (
 	"flotilla/metrics"
 )
 
+// The generated methods are unexported, so that releases are not bound to one generator.
 //go:generate go tool msgp -io=false -tests=false
+//go:generate perl -pi -e "s,^// \\w+ implements msgp.*\\n,,; s/(?<!Report\\.)\\b(MarshalMsg|UnmarshalMsg|Msgsize)/\\l${DOLLAR}1/g" messages_gen.go
 //msgp:limit arrays:1048576 maps:256
 
 // State is where a worker is in its life.

@@ -14,15 +14,13 @@ const (
 	z2c18a699limitMaps   = 256
 )
 
-// MarshalMsg implements msgp.Marshaler
-func (z Action) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z Action) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	o = msgp.AppendString(o, string(z))
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Action) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Action) unmarshalMsg(bts []byte) (o []byte, err error) {
 	{
 		var zb0001 string
 		zb0001, bts, err = msgp.ReadStringBytes(bts)
@@ -36,15 +34,14 @@ func (z *Action) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Action) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Action) msgsize() (s int) {
 	s = msgp.StringPrefixSize + len(string(z))
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Cache) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Cache) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(2)
 	var zb0001Mask uint8 /* 2 bits */
@@ -76,8 +73,7 @@ func (z *Cache) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Cache) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Cache) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -138,15 +134,14 @@ func (z *Cache) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Cache) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Cache) msgsize() (s int) {
 	s = 1 + 9 + msgp.IntSize + 8 + msgp.BytesPrefixSize + len(z.Entries)
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z Control) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z Control) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(2)
 	var zb0001Mask uint8 /* 2 bits */
@@ -172,8 +167,7 @@ func (z Control) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Control) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Control) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -222,21 +216,19 @@ func (z *Control) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Control) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Control) msgsize() (s int) {
 	s = 1 + 7 + msgp.StringPrefixSize + len(string(z.Action)) + 8 + msgp.StringPrefixSize + len(z.Options)
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z ControlOutcome) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z ControlOutcome) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	o = msgp.AppendString(o, string(z))
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *ControlOutcome) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *ControlOutcome) unmarshalMsg(bts []byte) (o []byte, err error) {
 	{
 		var zb0001 string
 		zb0001, bts, err = msgp.ReadStringBytes(bts)
@@ -250,15 +242,14 @@ func (z *ControlOutcome) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z ControlOutcome) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z ControlOutcome) msgsize() (s int) {
 	s = msgp.StringPrefixSize + len(string(z))
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *ControlResult) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *ControlResult) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(4)
 	var zb0001Mask uint8 /* 4 bits */
@@ -329,8 +320,7 @@ func (z *ControlResult) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *ControlResult) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *ControlResult) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -463,8 +453,8 @@ func (z *ControlResult) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *ControlResult) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *ControlResult) msgsize() (s int) {
 	s = 1 + 8 + msgp.StringPrefixSize + len(string(z.Outcome)) + 6 + msgp.StringPrefixSize + len(z.Error) + 6 + msgp.ArrayHeaderSize
 	for za0001 := range z.Calls {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Calls[za0001].Path) + 7 + msgp.IntSize + 6 + msgp.BytesPrefixSize + len(z.Calls[za0001].Reply)
@@ -473,9 +463,8 @@ func (z *ControlResult) Msgsize() (s int) {
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *End) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(8)
 	var zb0001Mask uint8 /* 8 bits */
@@ -566,8 +555,7 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *End) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *End) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -729,8 +717,8 @@ func (z *End) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *End) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *End) msgsize() (s int) {
 	s = 1 + 8 + msgp.StringPrefixSize + len(string(z.Outcome)) + 7 + msgp.IntSize + 8 + msgp.ArrayHeaderSize
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
@@ -745,9 +733,8 @@ func (z *End) Msgsize() (s int) {
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *EngineCall) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *EngineCall) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(3)
 	var zb0001Mask uint8 /* 3 bits */
@@ -776,8 +763,7 @@ func (z *EngineCall) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *EngineCall) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *EngineCall) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -844,15 +830,14 @@ func (z *EngineCall) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *EngineCall) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *EngineCall) msgsize() (s int) {
 	s = 1 + 5 + msgp.StringPrefixSize + len(z.Path) + 7 + msgp.IntSize + 6 + msgp.BytesPrefixSize + len(z.Reply)
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *EngineLoad) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *EngineLoad) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(3)
 	var zb0001Mask uint8 /* 3 bits */
@@ -885,8 +870,7 @@ func (z *EngineLoad) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *EngineLoad) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *EngineLoad) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -948,8 +932,8 @@ func (z *EngineLoad) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *EngineLoad) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *EngineLoad) msgsize() (s int) {
 	s = 1 + 8 + msgp.IntSize + 8 + msgp.IntSize + 9
 	if z.KVUsage == nil {
 		s += msgp.NilSize
@@ -959,9 +943,8 @@ func (z *EngineLoad) Msgsize() (s int) {
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z Header) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z Header) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// map header, size 2
 	// string "name"
 	o = append(o, 0x82, 0xa4, 0x6e, 0x61, 0x6d, 0x65)
@@ -972,8 +955,7 @@ func (z Header) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Header) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Header) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -1018,15 +1000,14 @@ func (z *Header) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Header) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Header) msgsize() (s int) {
 	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 6 + msgp.StringPrefixSize + len(z.Value)
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Load) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(5)
 	var zb0001Mask uint8 /* 5 bits */
@@ -1082,7 +1063,7 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 			if z.Engine == nil {
 				o = msgp.AppendNil(o)
 			} else {
-				o, err = z.Engine.MarshalMsg(o)
+				o, err = z.Engine.marshalMsg(o)
 				if err != nil {
 					err = msgp.WrapError(err, "Engine")
 					return
@@ -1093,8 +1074,7 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Load) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -1150,7 +1130,7 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				if z.Engine == nil {
 					z.Engine = new(EngineLoad)
 				}
-				bts, err = z.Engine.UnmarshalMsg(bts)
+				bts, err = z.Engine.unmarshalMsg(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Engine")
 					return
@@ -1168,20 +1148,19 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Load) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Load) msgsize() (s int) {
 	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 7
 	if z.Engine == nil {
 		s += msgp.NilSize
 	} else {
-		s += z.Engine.Msgsize()
+		s += z.Engine.msgsize()
 	}
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Model) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Model) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(4)
 	var zb0001Mask uint8 /* 4 bits */
@@ -1225,8 +1204,7 @@ func (z *Model) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Model) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Model) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -1283,21 +1261,19 @@ func (z *Model) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Model) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Model) msgsize() (s int) {
 	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 9 + msgp.StringPrefixSize + len(z.OwnedBy) + 5 + msgp.StringPrefixSize + len(z.Root) + 7 + msgp.StringPrefixSize + len(z.Parent)
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z Outcome) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z Outcome) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	o = msgp.AppendString(o, string(z))
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Outcome) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Outcome) unmarshalMsg(bts []byte) (o []byte, err error) {
 	{
 		var zb0001 string
 		zb0001, bts, err = msgp.ReadStringBytes(bts)
@@ -1311,15 +1287,14 @@ func (z *Outcome) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Outcome) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Outcome) msgsize() (s int) {
 	s = msgp.StringPrefixSize + len(string(z))
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z Part) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z Part) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// map header, size 3
 	// string "reply_id"
 	o = append(o, 0x83, 0xa8, 0x72, 0x65, 0x70, 0x6c, 0x79, 0x5f, 0x69, 0x64)
@@ -1333,8 +1308,7 @@ func (z Part) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Part) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Part) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -1385,21 +1359,19 @@ func (z *Part) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Part) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Part) msgsize() (s int) {
 	s = 1 + 9 + msgp.StringPrefixSize + len(z.ReplyID) + 8 + msgp.Int64Size + 6 + msgp.IntSize
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z Pause) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z Pause) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	o = msgp.AppendString(o, string(z))
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Pause) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Pause) unmarshalMsg(bts []byte) (o []byte, err error) {
 	{
 		var zb0001 string
 		zb0001, bts, err = msgp.ReadStringBytes(bts)
@@ -1413,15 +1385,14 @@ func (z *Pause) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Pause) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Pause) msgsize() (s int) {
 	s = msgp.StringPrefixSize + len(string(z))
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Request) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(13)
 	var zb0001Mask uint16 /* 13 bits */
@@ -1506,7 +1477,7 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 		o = msgp.AppendInt(o, z.Limit)
 		// string "work"
 		o = append(o, 0xa4, 0x77, 0x6f, 0x72, 0x6b)
-		o, err = z.Work.MarshalMsg(o)
+		o, err = z.Work.marshalMsg(o)
 		if err != nil {
 			err = msgp.WrapError(err, "Work")
 			return
@@ -1548,8 +1519,7 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Request) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -1669,7 +1639,7 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "work":
-			bts, err = z.Work.UnmarshalMsg(bts)
+			bts, err = z.Work.unmarshalMsg(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Work")
 				return
@@ -1760,13 +1730,13 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Request) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Request) msgsize() (s int) {
 	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 7 + msgp.StringPrefixSize + len(z.Method) + 5 + msgp.StringPrefixSize + len(z.Path) + 6 + msgp.StringPrefixSize + len(z.Query) + 8 + msgp.ArrayHeaderSize
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 6 + msgp.StringPrefixSize + len(z.Model) + 6 + msgp.StringPrefixSize + len(z.Owner) + 6 + msgp.IntSize + 5 + z.Work.Msgsize() + 12 + msgp.BoolSize + 5
+	s += 6 + msgp.StringPrefixSize + len(z.Model) + 6 + msgp.StringPrefixSize + len(z.Owner) + 6 + msgp.IntSize + 5 + z.Work.msgsize() + 12 + msgp.BoolSize + 5
 	if z.Part == nil {
 		s += msgp.NilSize
 	} else {
@@ -1776,15 +1746,13 @@ func (z *Request) Msgsize() (s int) {
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z State) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z State) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	o = msgp.AppendString(o, string(z))
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *State) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *State) unmarshalMsg(bts []byte) (o []byte, err error) {
 	{
 		var zb0001 string
 		zb0001, bts, err = msgp.ReadStringBytes(bts)
@@ -1798,15 +1766,14 @@ func (z *State) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z State) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z State) msgsize() (s int) {
 	s = msgp.StringPrefixSize + len(string(z))
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Status) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(14)
 	var zb0001Mask uint16 /* 14 bits */
@@ -1896,7 +1863,7 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 			o = append(o, 0xa6, 0x6d, 0x6f, 0x64, 0x65, 0x6c, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Models)))
 			for za0001 := range z.Models {
-				o, err = z.Models[za0001].MarshalMsg(o)
+				o, err = z.Models[za0001].marshalMsg(o)
 				if err != nil {
 					err = msgp.WrapError(err, "Models", za0001)
 					return
@@ -1950,8 +1917,7 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Status) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -2023,7 +1989,7 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				z.Models = make([]Model, zb0003)
 			}
 			for za0001 := range z.Models {
-				bts, err = z.Models[za0001].UnmarshalMsg(bts)
+				bts, err = z.Models[za0001].unmarshalMsg(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Models", za0001)
 					return
@@ -2110,11 +2076,11 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Status) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Status) msgsize() (s int) {
 	s = 1 + 6 + msgp.StringPrefixSize + len(string(z.State)) + 9 + msgp.BoolSize + 7 + msgp.StringPrefixSize + len(z.Reason) + 7 + msgp.StringPrefixSize + len(z.Engine) + 15 + msgp.StringPrefixSize + len(z.EngineVersion) + 7 + msgp.ArrayHeaderSize
 	for za0001 := range z.Models {
-		s += z.Models[za0001].Msgsize()
+		s += z.Models[za0001].msgsize()
 	}
 	s += 14 + msgp.IntSize + 16 + msgp.StringPrefixSize + len(z.WeightsVersion) + 7 + msgp.ArrayHeaderSize
 	for za0002 := range z.Routes {
@@ -2124,9 +2090,8 @@ func (z *Status) Msgsize() (s int) {
 	return
 }
 
-// MarshalMsg implements msgp.Marshaler
-func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
+func (z *Work) marshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.msgsize())
 	// check for omitted fields
 	zb0001Len := uint32(4)
 	var zb0001Mask uint8 /* 4 bits */
@@ -2164,8 +2129,7 @@ func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
 	return
 }
 
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *Work) unmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -2222,8 +2186,8 @@ func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	return
 }
 
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Work) Msgsize() (s int) {
+// msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Work) msgsize() (s int) {
 	s = 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 8 + msgp.DurationSize
 	return
 }

@@ -42,15 +42,23 @@ const (
 	KindControl  Kind = 13
 )
 
-// Message is a structured message.
+// Message is a structured message: a Status, Load, Cache, Request, Control or
+// ControlResult. An End has bytes after its map, and so End.Encode and DecodeEnd.
 type Message interface {
-	MarshalMsg([]byte) ([]byte, error)
+	marshalMsg([]byte) ([]byte, error)
+	unmarshalMsg([]byte) ([]byte, error)
 }
 
 // Encode returns the wire form of a message.
 func Encode(message Message) []byte {
-	data, _ := message.MarshalMsg(nil) // no field of ours can fail to encode
+	data, _ := message.marshalMsg(nil) // no field of ours can fail to encode
 	return data
+}
+
+// Decode fills an empty message, which does not point into data.
+func Decode(data []byte, message Message) error {
+	_, err := message.unmarshalMsg(data)
+	return err
 }
 
 // Command is an order to a worker. An operator's holds for every router.

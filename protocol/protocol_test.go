@@ -30,7 +30,7 @@ func TestFieldsOfALaterReleaseAreSkipped(t *testing.T) {
 	data = msgp.AppendMapStrStr(msgp.AppendString(data, "from_the_future"), map[string]string{"a": "b"})
 	data = msgp.AppendString(msgp.AppendString(data, "state"), "ready")
 	var status Status
-	if _, err := status.UnmarshalMsg(data); err != nil || status.State != StateReady {
+	if err := Decode(data, &status); err != nil || status.State != StateReady {
 		t.Errorf("got %+v, %v", status, err)
 	}
 }
@@ -53,14 +53,11 @@ func FuzzMessages(f *testing.F) {
 	f.Add(Encode(&Request{Headers: JSONHeaders()}))
 	f.Add(Encode(&Load{Engine: &EngineLoad{KVUsage: new(0.5)}}))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, message := range []interface {
-			Message
-			msgp.Unmarshaler
-		}{&Status{}, &Request{}, &Load{}, &End{}} {
-			if _, err := message.UnmarshalMsg(data); err != nil {
+		for _, message := range []Message{&Status{}, &Request{}, &Load{}, &End{}} {
+			if err := Decode(data, message); err != nil {
 				continue
 			}
-			if _, err := message.UnmarshalMsg(Encode(message)); err != nil {
+			if err := Decode(Encode(message), message); err != nil {
 				t.Fatalf("%T: %v", message, err)
 			}
 		}

@@ -9,7 +9,7 @@ import (
 // Dialect says how the bodies of a route are read.
 type Dialect int
 
-// The dialects. Those from DialectChat on generate tokens.
+// The dialects. Their numbers and order mean nothing.
 const (
 	// DialectOpaque is relayed without looking at more than `model`.
 	DialectOpaque Dialect = iota
@@ -26,7 +26,9 @@ const (
 )
 
 // Generates reports whether the route produces tokens, and so obeys the fleet limit.
-func (d Dialect) Generates() bool { return d >= DialectChat }
+func (d Dialect) Generates() bool {
+	return d.Chunked() || d == DialectResponses || d == DialectMessages || d == DialectSGLangGenerate
+}
 
 // Chunked reports whether the route's replies have OpenAI's `choices` and `usage`,
 // and its streams end with a usage chunk.
@@ -43,6 +45,11 @@ type Route struct {
 	// Unlisted marks a route that an operator allowed. Workers cannot know
 	// whether their engine has it.
 	Unlisted bool
+}
+
+// RunsModel reports whether a call to the route has to wait while an engine is paused.
+func (r Route) RunsModel() bool {
+	return r.Dialect != DialectStoredResponse && r.Dialect != DialectTokenize && r.Path != "/detokenize" && r.Path != "/v1/messages/count_tokens"
 }
 
 var routes = []Route{
@@ -85,15 +92,9 @@ func FindRoute(path string) (route Route, id string, found bool) {
 		}
 		before, after, _ := strings.Cut(route.Path, "{id}")
 		rest, starts := strings.CutPrefix(path, before)
-		if id, ends := strings.CutSuffix(rest, after); starts && ends && IsPlainID(id) {
+		if id, ends := strings.CutSuffix(rest, after); starts && ends && ResponseID(id).FitsPath() {
 			return route, id, true
 		}
 	}
 	return Route{}, "", false
-}
-
-// IsPlainID reports whether id can stand in a path without leading to another route.
-func IsPlainID(id string) bool {
-	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
-	return id != "" && len(id) <= 200 && strings.Trim(id, allowed) == ""
 }

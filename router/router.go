@@ -234,5 +234,5 @@ func trackSeries(collector *metrics.Collector, view *fleet.View) {
 	for _, model := range view.Models {
 		limits[model.ID] = model.Limit
 	}
-	collector.Track(engines, limits, time.Now())
+	collector.Track(metrics.Fleet{Engines: engines, Limits: limits})
 }

@@ -20,7 +20,7 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 	if !known {
 		route = protocol.Route{Method: request.Method, Path: request.Path, Unlisted: true}
 	}
-	ctx, span := spans.Start(ctx, w.config.Tracer, spans.Headers{Request: request}, route, request)
+	ctx, span := spans.Start(ctx, w.config.Tracer, spans.Call{Route: route, Request: request})
 	call := &relay.Call{Request: request, Route: route, Received: time.Now(), Worker: w.name, Router: stream.PeerID(), Cache: w.cache}
 	seen := w.followEngine()
 	var end *protocol.End

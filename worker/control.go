@@ -15,7 +15,7 @@ func (w *worker) steer(ctx context.Context, stream *link.Stream) *protocol.End {
 	var body []byte
 	data, err := receive(stream, protocol.KindControl)
 	if err == nil {
-		_, err = order.UnmarshalMsg(data)
+		err = protocol.Decode(data, &order)
 	}
 	if err == nil {
 		body, err = receive(stream, protocol.KindBody)

@@ -29,7 +29,7 @@ func (w *worker) serve(ctx context.Context, stream *link.Stream) {
 		_ = stream.Send(protocol.KindEnd, w.obey(ctx, stream, protocol.Command(data)).Encode()) // it fails only if nobody waits for it
 	case protocol.KindRequest:
 		var request protocol.Request
-		if _, err := request.UnmarshalMsg(data); err != nil {
+		if err := protocol.Decode(data, &request); err != nil {
 			w.config.guardLog.malformed.Inc()
 			w.log.Warn("dropped a malformed request", "error", err)
 			return

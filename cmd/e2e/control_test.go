@@ -24,7 +24,7 @@ func (r *router) steer(order string, body ...string) reply {
 
 func (r *router) awaitPause(name, pause string) {
 	r.t.Helper()
-	await(r.t, func() error { return differs(name+"'s pause", r.worker(name).Get("paused").Str, pause) })
+	await(r.t, func() error { return differs(name+"'s pause", r.worker(name).Get("pause").Str, pause) })
 }
 
 // later makes a call in the background.
@@ -89,7 +89,7 @@ func TestRequestsAvoidAPausedEngineAndWaitIfThereIsNoOther(t *testing.T) {
 	a := r.addEngine("a", sim.Config{Instant: true})
 	r.addEngine("b", sim.Config{Instant: true})
 	r.steer("pause?worker=a").ok(t)
-	expect(t, "what /workers shows", get(t, r.admin+"/workers").get("workers.#.[state,paused]").Raw, `[["ready","paused"],["ready"]]`)
+	expect(t, "what /workers shows", get(t, r.admin+"/workers").get("workers.#.[state,pause]").Raw, `[["ready","paused"],["ready"]]`)
 	for range 3 {
 		expect(t, "worker", r.post(chatPath, chat("hi")).ok(t).worker(), "b")
 	}
@@ -101,7 +101,7 @@ func TestRequestsAvoidAPausedEngineAndWaitIfThereIsNoOther(t *testing.T) {
 	get(t, r.api+"/health").ok(t)
 	r.post("/tokenize", completion("hi")).ok(t)
 	r.steer("wake_up?worker=b&tags=weights").ok(t)
-	expect(t, "half awake", r.worker("b").Get("paused").Str, "asleep")
+	expect(t, "half awake", r.worker("b").Get("pause").Str, "asleep")
 	r.awaitWaiting(1)
 	r.steer("wake_up?worker=b&tags=kv_cache").ok(t)
 	expect(t, "worker", (<-waiter).ok(t).worker(), "b")
@@ -236,7 +236,7 @@ func TestEachEngineIsCalledOnceAndHasItsOwnResult(t *testing.T) {
 	for _, choice := range []string{"worker=a-rank1", "worker=a-rank0&worker=a-rank1", "model=ranked"} {
 		expect(t, choice, r.steer("pause?"+choice).ok(t).get("results.#.workers").Raw, `[["a-rank0","a-rank1"]]`)
 	}
-	expect(t, "paused", get(t, r.admin+"/workers").get(`workers.#(paused=="paused")#.name`).Raw, `["a-rank0","a-rank1"]`)
+	expect(t, "paused", get(t, r.admin+"/workers").get(`workers.#(pause=="paused")#.name`).Raw, `["a-rank0","a-rank1"]`)
 	r.steer("resume?worker=busy&worker=nobody").refused(t, 404, "nobody")
 	r.steer("resume?model=none").refused(t, 404, "no worker")
 	r.steer("resume?workers=busy").refused(t, 400, "worker=NAME")
@@ -298,4 +298,21 @@ func TestAWeightUpdateReachesAllEnginesAtOnceAndMayTakeLong(t *testing.T) {
 	expect(t, "replies", (<-update).ok(t).get("results.#.calls.0.reply.message").Raw, `["loaded","loaded"]`)
 	expect(t, "the body is the caller's", engines[1].lastRequest("/update_weights").body == body, true)
 	engines[0].expectNeverUnhealthy()
+}
+
+func TestAMistakenControlCallTouchesNoEngine(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	pauses := r.addEngine("a", sim.Config{Instant: true}).countCalls("/pause")
+	for order, says := range map[string]string{
+		"pause?moed=wait": "it takes clear_cache or mode", "pause?wroker=b": "wroker", "flush_cache?wroker=b": "wroker", "resume?mode=wait": "it takes none",
+		"pause?mode=later": "abort, wait or keep", "pause?mode=wait&mode=": "mode must be", "wake_up?tags=all": "weights or kv_cache",
+		"update_weights_from_disk": "model_path",
+	} {
+		r.steer(order).refused(t, 400, says)
+	}
+	r.steer("pause", `{"mode":"wait"}`).refused(t, 400, "pause?mode=VALUE")
+	r.steer("abort", `{"rid":"one"}`).refused(t, 400, "takes no ids")
+	expect(t, "an action that no engine has", r.steer("nope").status, 501)
+	expect(t, "pauses", pauses.Load(), 0)
 }

@@ -127,7 +127,8 @@ func TestDeployDashboardAndAlertsHaveData(t *testing.T) {
 			requests.Go(func() { r.post(chatPath, chat("nobody is there")) })
 		}
 		requests.Wait()
-		return differs("kinds of refusal", len(r.scrape().samples("flotilla_refusals_total")), 2)
+		seen := r.scrape()
+		return differs("both kinds of refusal", seen.sum("flotilla_refusals_total", "no_worker")*seen.sum("flotilla_refusals_total", "queue_full") > 0, true)
 	})
 
 	config := sim.Config{Instant: true, NumSpeculativeTokens: 3}

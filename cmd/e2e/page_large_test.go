@@ -32,7 +32,7 @@ func madeUpStatus(round int) string {
 		if i%70 == 69 {
 			state, kv = `"unhealthy","reason":"link lost: the peer has been silent for too long"`, "null"
 		}
-		return fmt.Sprintf(`{"name":"gpu-%d","state":%s,"address":"link-%[1]d","engine":%[3]s,"models":[%q],"max_model_len":32768,"sequences":%d,`+
+		return fmt.Sprintf(`{"name":"gpu-%d","state":%s,"link_address":"link-%[1]d","engine":%[3]s,"models":[%q],"max_model_len":32768,"sequences":%d,`+
 			`"engine_waiting":%d,"kv_cache_usage":%s,"cache_hit_rate":0.%d,"draft_acceptance_rate":%s,"served":%d}`,
 			i, state, []string{`"vllm","engine_version":"0.32.0"`, `"sglang","engine_version":"0.6.1"`}[i/150], []string{"Qwen/Qwen3-32B", "Qwen/Qwen3-8B"}[i/150],
 			(i*7+round*53)%200, i%9/8, kv, 40+i%50, drafts, 120000+i*31+round)
@@ -47,7 +47,7 @@ func madeUpStatus(round int) string {
 			`"prompt_tokens":12000,"completion_tokens":300,"first_token_ms":900,"duration_ms":%[3]d,`+
 			`"calls":[{"worker":"gpu-%d","start_ms":100,"scheduled_ms":300,"first_token_ms":900,"end_ms":%[3]d,"finished":true}]}`, round*50-i, now, 2000+i*977%5000, round+i)
 	})
-	return fmt.Sprintf(`{"time":%d,"start_time":%d,"api":"round-%d","join":{"command":""},"workers":%s,"samples":%s,"requests":%s,"events":[],"models":[`+
+	return fmt.Sprintf(`{"time":%d,"start_time":%d,"api_url":"round-%d","join":{"command":""},"workers":%s,"samples":%s,"requests":%s,"events":[],"models":[`+
 		`{"id":"Qwen/Qwen3-32B","max_model_len":32768,"limited_by":"gpu-0","workers":150,"ready_workers":148},`+
 		`{"id":"Qwen/Qwen3-8B","max_model_len":16384,"limited_by":null,"workers":50,"ready_workers":50}]}`, now, now-9000, round, workers, samples, requests)
 }

@@ -67,7 +67,7 @@ func TestVLLMIsSteered(t *testing.T) {
 		r.steer("sleep").ok(t)
 		r.steer("wake_up?tags=weights").ok(t)
 		expect(t, "the engine's word", get(t, url+"/is_sleeping").get("is_sleeping").Bool(), true)
-		expect(t, "ours", r.worker(name).Get("paused").Str, "asleep")
+		expect(t, "ours", r.worker(name).Get("pause").Str, "asleep")
 		r.steer("wake_up?tags=kv_cache").ok(t)
 		expect(t, "text", r.post(completionPath, short).ok(t).text(), text)
 	})

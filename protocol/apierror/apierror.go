@@ -12,36 +12,42 @@ import (
 
 // Error is a refusal or failure with a message that is fit for the client.
 type Error struct {
-	Status  int
-	Message string
-	Param   string // the request field at fault, if there is one
-	Reason  Reason
+	Status int
+	Reason Reason
+
+	message string
+	param   string // the request field at fault, if there is one
 }
 
 // Reason sorts refusals for counting.
 type Reason string
 
-// The reasons.
+// The reasons that a status does not imply.
 const (
-	ReasonBadRequest    Reason = "bad_request"
-	ReasonTooLarge      Reason = "too_large"
-	ReasonTooSlow       Reason = "too_slow"
-	ReasonUnauthorized  Reason = "unauthorized"
-	ReasonMemoryFull    Reason = "memory_full"
-	ReasonPromptTooLong Reason = "prompt_too_long"
-	ReasonUnknownModel  Reason = "unknown_model"
-	ReasonNotFound      Reason = "not_found"
-	ReasonNoWorker      Reason = "no_worker"
-	ReasonQueueFull     Reason = "queue_full"
-	ReasonQueueTimeout  Reason = "queue_timeout"
-	ReasonQuarantined   Reason = "quarantined"
-	ReasonShuttingDown  Reason = "shutting_down"
+	ReasonTooLarge     Reason = "too_large"
+	ReasonTooSlow      Reason = "too_slow"
+	ReasonMemoryFull   Reason = "memory_full"
+	ReasonUnknownModel Reason = "unknown_model"
+	ReasonQueueFull    Reason = "queue_full"
+	ReasonQueueTimeout Reason = "queue_timeout"
+	ReasonQuarantined  Reason = "quarantined"
+	ReasonShuttingDown Reason = "shutting_down"
+)
+
+const (
+	reasonBadRequest    Reason = "bad_request"
+	reasonUnauthorized  Reason = "unauthorized"
+	reasonNotFound      Reason = "not_found"
+	reasonNoWorker      Reason = "no_worker"
+	reasonPromptTooLong Reason = "prompt_too_long"
 )
 
 var reasons = []Reason{
-	ReasonBadRequest, ReasonTooLarge, ReasonTooSlow, ReasonUnauthorized, ReasonMemoryFull, ReasonPromptTooLong, ReasonUnknownModel,
-	ReasonNotFound, ReasonNoWorker, ReasonQueueFull, ReasonQueueTimeout, ReasonQuarantined, ReasonShuttingDown,
+	reasonBadRequest, ReasonTooLarge, ReasonTooSlow, reasonUnauthorized, ReasonMemoryFull, reasonPromptTooLong, ReasonUnknownModel,
+	reasonNotFound, reasonNoWorker, ReasonQueueFull, ReasonQueueTimeout, ReasonQuarantined, ReasonShuttingDown,
 }
+
+const engineLabel = "engine"
 
 // Label returns a reason that came over the wire as one of a fixed set. A refusal
 // without a reason of ours is the engine's.
@@ -49,12 +55,30 @@ func Label(reason string) string {
 	if slices.Contains(reasons, Reason(reason)) {
 		return reason
 	}
-	return "engine"
+	return engineLabel
 }
 
-// New returns an error with a formatted message.
+// Labels returns all that Label can.
+func Labels() []string {
+	labels := []string{engineLabel}
+	for _, reason := range reasons {
+		labels = append(labels, string(reason))
+	}
+	return labels
+}
+
+// New returns an error with a formatted message, and the reason that its status suggests.
 func New(status int, format string, args ...any) *Error {
-	return &Error{Status: status, Reason: ReasonBadRequest, Message: fmt.Sprintf(format, args...)}
+	reason := reasonBadRequest
+	switch {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		reason = reasonUnauthorized
+	case status == http.StatusNotFound:
+		reason = reasonNotFound
+	case status >= http.StatusInternalServerError:
+		reason = reasonNoWorker
+	}
+	return &Error{Status: status, Reason: reason, message: fmt.Sprintf(format, args...)}
 }
 
 // PromptTooLong is the refusal of a prompt that leaves no room under the limit.
@@ -63,22 +87,22 @@ func New(status int, format string, args ...any) *Error {
 func PromptTooLong(limit int) *Error {
 	return New(http.StatusBadRequest,
 		"This model's maximum context length is %d tokens. However, your prompt contains at least %[1]d input tokens, "+
-			"which leaves no room for output. Please shorten the prompt.", limit).About("input_tokens").Because(ReasonPromptTooLong)
+			"which leaves no room for output. Please shorten the prompt.", limit).About("input_tokens").Because(reasonPromptTooLong)
 }
 
 // About names the request field at fault.
 func (e *Error) About(param string) *Error {
-	e.Param = param
+	e.param = param
 	return e
 }
 
-// Because gives the reason, where it is not a bad request.
+// Because gives the reason, where the status suggests another.
 func (e *Error) Because(reason Reason) *Error {
 	e.Reason = reason
 	return e
 }
 
-func (e *Error) Error() string { return e.Message }
+func (e *Error) Error() string { return e.message }
 
 // Body returns the error as a JSON reply body.
 func (e *Error) Body() []byte {
@@ -90,11 +114,11 @@ func (e *Error) Body() []byte {
 			Code    int     `json:"code"`
 		} `json:"error"`
 	}
-	body.Error.Message, body.Error.Code = e.Message, e.Status
+	body.Error.Message, body.Error.Code = e.message, e.Status
 	// vLLM names its types after the status: BadRequestError, NotFoundError.
 	body.Error.Type = strings.TrimSuffix(strings.ReplaceAll(http.StatusText(e.Status), " ", ""), "Error") + "Error"
-	if e.Param != "" {
-		body.Error.Param = &e.Param
+	if e.param != "" {
+		body.Error.Param = &e.param
 	}
 	text, _ := json.Marshal(body) // strings and numbers always encode
 	return text

@@ -54,7 +54,7 @@ func TestRepeatedAndEscapedKeysAreReadAsEnginesReadThem(t *testing.T) {
 }
 
 func TestMalformedObjectsAreRefused(t *testing.T) {
-	deep := `{"a":` + strings.Repeat("[", MaxDepth) + strings.Repeat("]", MaxDepth) + "}"
+	deep := `{"a":` + strings.Repeat("[", maxDepth) + strings.Repeat("]", maxDepth) + "}"
 	wide := "{" + strings.Repeat(`"a":1,`, maxMembers) + `"a":1}`
 	for _, text := range []string{"", "[]", "{", `{"a"}`, `{"a":}`, `{"a":1,}`, `{"a":"x\"}`, `{"a":1} x`, `{"a":1 "b":2}`, deep, wide} {
 		if _, err := Parse([]byte(text)); err == nil {

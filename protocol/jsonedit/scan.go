@@ -7,9 +7,9 @@ import (
 	"strings"
 )
 
-// MaxDepth is how deep arrays and objects may nest. It keeps recursive parsers,
+// maxDepth is how deep arrays and objects may nest. It keeps recursive parsers,
 // ours and the engines', within their stacks.
-const MaxDepth = 256
+const maxDepth = 256
 
 // maxEscapedKey is the longest key whose escapes are resolved, which takes a copy. No
 // spelling of a key that anything reads is as long.
@@ -17,7 +17,7 @@ const maxEscapedKey = 4 << 10
 
 var (
 	errUnfinished = errors.New("it ends in the middle of a value")
-	errTooDeep    = fmt.Errorf("it nests deeper than the limit of %d levels", MaxDepth)
+	errTooDeep    = fmt.Errorf("it nests deeper than the limit of %d levels", maxDepth)
 )
 
 // class is what a byte means outside a string.
@@ -101,7 +101,7 @@ func skipNested(text string, at int) (int, error) {
 			}
 			at = end - 1
 		case '{', '[':
-			if depth++; depth >= MaxDepth {
+			if depth++; depth >= maxDepth {
 				return 0, errTooDeep
 			}
 		case '}', ']':

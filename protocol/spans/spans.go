@@ -18,10 +18,22 @@ import (
 	"flotilla/protocol"
 )
 
-// Start starts the span of a request under the parent that caller names, and
-// makes it the parent in the request's headers. With a nil tracer it records
-// nothing and passes the caller's trace on.
-func Start(ctx context.Context, tracer trace.Tracer, caller propagation.TextMapCarrier, route protocol.Route, request *protocol.Request) (context.Context, trace.Span) {
+// Call is what a span is about.
+type Call struct {
+	Route   protocol.Route
+	Request *protocol.Request
+	// ClientHeader names the span's parent. Without it, the request's own headers do.
+	ClientHeader http.Header
+}
+
+// Start starts the span of a call, and makes it the parent in the request's headers.
+// With a nil tracer it records nothing and passes the caller's trace on.
+func Start(ctx context.Context, tracer trace.Tracer, call Call) (context.Context, trace.Span) {
+	route, request := call.Route, call.Request
+	var caller propagation.TextMapCarrier = carrier{request}
+	if call.ClientHeader != nil {
+		caller = propagation.HeaderCarrier(call.ClientHeader)
+	}
 	ctx = propagation.TraceContext{}.Extract(ctx, caller)
 	var span trace.Span = noop.Span{}
 	if tracer != nil {
@@ -33,7 +45,7 @@ func Start(ctx context.Context, tracer trace.Tracer, caller propagation.TextMapC
 			span.SetAttributes(attribute.String("gen_ai.operation.name", name))
 		}
 	}
-	propagation.TraceContext{}.Inject(ctx, Headers{request})
+	propagation.TraceContext{}.Inject(ctx, carrier{request})
 	return ctx, span
 }
 
@@ -82,11 +94,11 @@ func Finish(span trace.Span, result Result) {
 	}
 }
 
-// Headers carries a trace in the headers of a request.
-type Headers struct{ *protocol.Request }
+// carrier carries a trace in the headers of a request.
+type carrier struct{ *protocol.Request }
 
 // Get implements propagation.TextMapCarrier.
-func (h Headers) Get(key string) string {
+func (h carrier) Get(key string) string {
 	for _, header := range h.Headers {
 		if header.Name == key {
 			return header.Value
@@ -96,7 +108,7 @@ func (h Headers) Get(key string) string {
 }
 
 // Set implements propagation.TextMapCarrier.
-func (h Headers) Set(key, value string) {
+func (h carrier) Set(key, value string) {
 	for i := range h.Headers {
 		if h.Headers[i].Name == key {
 			h.Headers[i].Value = value
@@ -107,7 +119,7 @@ func (h Headers) Set(key, value string) {
 }
 
 // Keys implements propagation.TextMapCarrier.
-func (h Headers) Keys() (keys []string) {
+func (h carrier) Keys() (keys []string) {
 	for _, header := range h.Headers {
 		keys = append(keys, header.Name)
 	}

@@ -14,8 +14,8 @@ const ContentType = "text/event-stream"
 // Done is the data of the event that ends an OpenAI stream.
 const Done = "[DONE]"
 
-// ErrTooLarge is returned for an event over the reader's limit.
-var ErrTooLarge = errors.New("event too large")
+// errTooLarge is returned for an event over the reader's limit.
+var errTooLarge = errors.New("event too large")
 
 // Event is one event of a stream.
 type Event struct {
@@ -77,7 +77,7 @@ func (r *Reader) Next() (Event, error) {
 			r.event.Name = append(r.event.Name[:0], value...)
 		case "data":
 			if len(r.event.Data)+len(value) > r.maxBytes {
-				return Event{}, ErrTooLarge
+				return Event{}, errTooLarge
 			}
 			if len(r.event.Data) == 0 && len(line) > r.source.Size() {
 				r.event.Data = append(value, '\n') // a long line has memory of its own
@@ -94,7 +94,7 @@ func (r *Reader) readLine() ([]byte, error) {
 		var long bytes.Buffer
 		for long.Write(line); errors.Is(err, bufio.ErrBufferFull); long.Write(line) {
 			if long.Len() > r.maxBytes+len("data: \r") {
-				return nil, ErrTooLarge
+				return nil, errTooLarge
 			}
 			line, err = r.source.ReadSlice('\n')
 		}

@@ -36,8 +36,8 @@ func TestBrokenStreams(t *testing.T) {
 	for stream, want := range map[string]error{
 		"data: {":                            io.ErrUnexpectedEOF,
 		"data: {}\n":                         io.ErrUnexpectedEOF,
-		"data: " + strings.Repeat("x", 9000): ErrTooLarge,
-		strings.Repeat("data: xxxx\n", 30):   ErrTooLarge,
+		"data: " + strings.Repeat("x", 9000): errTooLarge,
+		strings.Repeat("data: xxxx\n", 30):   errTooLarge,
 	} {
 		if got, err := rewrite(strings.NewReader(stream), 100); got != "" || !errors.Is(err, want) {
 			t.Errorf("%.20q gave %q, %v; want %v", stream, got, err, want)

@@ -14,7 +14,7 @@ type Status struct {
 
 	Time      float64 `json:"time"`
 	StartTime float64 `json:"start_time"`
-	API       string  `json:"api"`
+	API       string  `json:"api_url"`
 	Join      struct {
 		Command string `json:"command"`
 	} `json:"join"`
@@ -29,7 +29,7 @@ type Status struct {
 		Name                string   `json:"name"`
 		State               string   `json:"state"`
 		Reason              string   `json:"reason"`
-		Paused              string   `json:"paused"`
+		Paused              string   `json:"pause"`
 		Resting             bool     `json:"resting"`
 		Engine              string   `json:"engine"`
 		EngineVersion       string   `json:"engine_version"`

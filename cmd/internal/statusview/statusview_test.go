@@ -14,7 +14,7 @@ import (
 // text's direction and a tag character. JSON need not escape the second or the last two.
 const hostile = `"x\u001b]0;owned\u0007` + "\u009b2J" + `\r\nforged\t` + "\u202e\U000e0041" + `é"`
 
-var hostileDocument = strings.ReplaceAll(`{"api":$,"join":{"command":$},"models":[{"id":$,"limited_by":$}],
+var hostileDocument = strings.ReplaceAll(`{"api_url":$,"join":{"command":$},"models":[{"id":$,"limited_by":$}],
 	"workers":[{"name":$,"state":$,"reason":$,"engine":$,"engine_version":$,"models":[$]}],
 	"events":[{"kind":"state","worker":$,"state":$,"reason":$},{"kind":"limit","model":$,"worker":$},{"kind":$}],
 	"requests":[{"id":$,"outcome":$,"calls":[{"worker":$}]}]}`, "$", hostile)

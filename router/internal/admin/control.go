@@ -46,31 +46,43 @@ func control(config Config) http.HandlerFunc {
 			writeError(w, apierror.New(http.StatusBadRequest, "The query is malformed: %v.", err))
 			return
 		}
-		engines, refusal := chooseEngines(config.Fleet.View(), options)
-		var body []byte
+		names, models := options["worker"], options["model"]
+		options.Del("worker")
+		options.Del("model")
+		order := &protocol.Control{Action: protocol.Action(r.PathValue("action")), Options: options.Encode()}
+		var engines []engine
+		body, refusal := readBody(w, r, config.MaxPayloadSize)
 		if refusal == nil {
-			body, refusal = readBody(w, r, config.MaxPayloadSize)
+			refusal = checkOrder(order, options, body)
+		}
+		if refusal == nil {
+			engines, refusal = chooseEngines(config.Fleet.View(), names, models)
 		}
 		if refusal != nil {
 			writeError(w, refusal)
 			return
 		}
-		options.Del("worker")
-		options.Del("model")
-		order := &protocol.Control{Action: protocol.Action(r.PathValue("action")), Options: options.Encode()}
 		results := steerAll(r.Context(), config.Fleet, engines, order, body)
 		writeJSONAs(w, statusOf(results), controlReply{Results: results})
 	}
 }
 
-// chooseEngines leaves out the workers that drain, unless they are named.
-func chooseEngines(view *fleet.View, query url.Values) ([]engine, *apierror.Error) {
+// checkOrder finds the caller's mistakes before any engine is touched.
+func checkOrder(order *protocol.Control, options url.Values, body []byte) *apierror.Error {
+	// An engine's own route may have any option but these.
 	for _, misspelt := range []string{"workers", "models", "name", "url"} {
-		if query.Has(misspelt) {
-			return nil, apierror.New(http.StatusBadRequest, "Choose engines with worker=NAME or model=NAME, not with %s=.", misspelt)
+		if options.Has(misspelt) {
+			return apierror.New(http.StatusBadRequest, "Choose engines with worker=NAME or model=NAME, not with %s=.", misspelt)
 		}
 	}
-	names, models := query["worker"], query["model"]
+	if err := order.Check(body); err != nil {
+		return apierror.New(http.StatusBadRequest, "No engine was called: %v.", err)
+	}
+	return nil
+}
+
+// chooseEngines takes nil for any name or model. It leaves out the workers that drain, unless they are named.
+func chooseEngines(view *fleet.View, names, models []string) ([]engine, *apierror.Error) {
 	for _, name := range names {
 		if !slices.ContainsFunc(view.Workers, func(w *fleet.Worker) bool { return w.Name == name }) {
 			return nil, apierror.New(http.StatusNotFound, "There is no worker named %.200q. GET /workers lists them.", name)
@@ -126,7 +138,7 @@ func ask(ctx context.Context, worker *fleet.Worker, order *protocol.Control, bod
 	if err == nil && end.Outcome == protocol.OutcomeRefused {
 		return protocol.ControlResult{Outcome: protocol.ControlUnsupported, Error: "the worker is of an older release, which relays no control calls; upgrade it"}
 	} else if err == nil {
-		_, err = result.UnmarshalMsg(end.Body)
+		err = protocol.Decode(end.Body, &result)
 	}
 	if err != nil {
 		return protocol.ControlResult{Outcome: protocol.ControlFailed, Error: fmt.Sprintf("the worker gave no answer: %v", err)}
@@ -144,9 +156,16 @@ func awaitRevision(ctx context.Context, workers *fleet.Fleet, id string, revisio
 	})
 }
 
+// statusOf is 501 where trying again is of no use.
 func statusOf(results []controlResult) int {
-	if slices.ContainsFunc(results, func(r controlResult) bool { return r.Outcome != protocol.ControlDone }) {
-		return http.StatusBadGateway
+	all := func(outcome protocol.ControlOutcome) bool {
+		return !slices.ContainsFunc(results, func(r controlResult) bool { return r.Outcome != outcome })
 	}
-	return http.StatusOK
+	switch {
+	case all(protocol.ControlDone):
+		return http.StatusOK
+	case all(protocol.ControlUnsupported):
+		return http.StatusNotImplemented
+	}
+	return http.StatusBadGateway
 }

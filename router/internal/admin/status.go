@@ -26,7 +26,7 @@ type Join struct {
 type statusDocument struct {
 	Time     history.Time      `json:"time"`
 	Started  history.Time      `json:"start_time"`
-	API      string            `json:"api"`
+	API      string            `json:"api_url"`
 	Join     Join              `json:"join"`
 	Models   []modelEntry      `json:"models"`
 	Workers  []statusWorker    `json:"workers"`

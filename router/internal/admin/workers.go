@@ -28,8 +28,8 @@ type workerEntry struct {
 	State          protocol.State `json:"state"`
 	Reason         string         `json:"reason,omitempty"`
 	Resting        bool           `json:"resting,omitempty"`
-	Paused         protocol.Pause `json:"paused,omitempty"`
-	Address        string         `json:"address"`
+	Paused         protocol.Pause `json:"pause,omitempty"`
+	Address        string         `json:"link_address"`
 	Engine         string         `json:"engine,omitempty"`
 	EngineVersion  string         `json:"engine_version,omitempty"`
 	Models         []string       `json:"models"`

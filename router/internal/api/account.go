@@ -3,14 +3,12 @@ package api
 import (
 	"context"
 	"log/slog"
-	"net/http"
 	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
 	"flotilla/protocol"
@@ -32,15 +30,15 @@ func newTallies(registry prometheus.Registerer, memory *budget.Budget) tallies {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
-	return tallies{
+	t := tallies{
 		requests: counter("flotilla_requests_total", "Client requests to engine routes, by how they ended.", "route", "outcome"),
 		refusals: counter("flotilla_refusals_total", "Client requests that were refused, by reason.", "reason"),
 	}
-}
-
-// startSpan starts the request's span under the caller's, and makes it the worker's parent.
-func (s *Server) startSpan(r *http.Request, job *dispatch.Job) (context.Context, trace.Span) {
-	return spans.Start(r.Context(), s.Tracer, propagation.HeaderCarrier(r.Header), job.Route, &job.Request)
+	// An alert on a rate does not see the step from no series to 1.
+	for _, reason := range apierror.Labels() {
+		t.refusals.WithLabelValues(reason)
+	}
+	return t
 }
 
 // account writes a finished request to the counters, the log and its span. Its

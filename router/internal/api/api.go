@@ -106,7 +106,7 @@ func (s *Server) serve(w *client, r *http.Request, path, id string, key *access.
 	}
 	switch {
 	case handler == nil && !relayed:
-		return apierror.New(http.StatusNotFound, "There is no route %.200s here. Chat is at POST /v1/chat/completions.", path).Because(apierror.ReasonNotFound)
+		return apierror.New(http.StatusNotFound, "There is no route %.200s here. Chat is at POST /v1/chat/completions.", path)
 	case r.Method != method && (method != http.MethodGet || r.Method != http.MethodHead):
 		w.Header().Set("Allow", method)
 		return apierror.New(http.StatusMethodNotAllowed, "%.200s takes %s, not %.20s.", path, method, r.Method)

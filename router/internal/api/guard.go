@@ -19,7 +19,7 @@ func (s *Server) guard(w http.ResponseWriter, r *http.Request, path string) (*ac
 			"The request's headers are over the limit of %d bytes, which the router's --max-header-size sets.", s.MaxHeaderSize).Because(apierror.ReasonTooLarge)
 	}
 	if r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != "" {
-		return nil, apierror.New(http.StatusForbidden, "Web pages may not call this router. Name their origins with its --allowed-origins.").Because(apierror.ReasonUnauthorized)
+		return nil, apierror.New(http.StatusForbidden, "Web pages may not call this router. Name their origins with its --allowed-origins.")
 	}
 	keys := s.Keys()
 	if len(keys) == 0 || probePaths[path] {
@@ -30,7 +30,7 @@ func (s *Server) guard(w http.ResponseWriter, r *http.Request, path string) (*ac
 	}
 	w.Header().Set("WWW-Authenticate", "Bearer")
 	return nil, apierror.New(http.StatusUnauthorized,
-		`The API key is missing or wrong. Send it as "Authorization: Bearer KEY" or "x-api-key: KEY".`).Because(apierror.ReasonUnauthorized)
+		`The API key is missing or wrong. Send it as "Authorization: Bearer KEY" or "x-api-key: KEY".`)
 }
 
 func headerSize(r *http.Request) int {

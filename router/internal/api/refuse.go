@@ -11,6 +11,6 @@ import (
 func (s *Server) Refuse(w http.ResponseWriter, r *http.Request, refusal *apierror.Error) {
 	client := newClient(w, s.WriteTimeout)
 	defer client.finish(r)
-	s.refusals.WithLabelValues(string(apierror.ReasonUnauthorized)).Inc()
+	s.refusals.WithLabelValues(string(refusal.Reason)).Inc()
 	s.answerBriefly(client, r, func() { writeError(client, refusal) })
 }

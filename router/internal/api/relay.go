@@ -6,13 +6,14 @@ import (
 
 	"flotilla/protocol"
 	"flotilla/protocol/jsonedit"
+	"flotilla/protocol/spans"
 	"flotilla/router/internal/access"
 	"flotilla/router/internal/dispatch"
 )
 
 // relay serves a request to an engine route. key is nil if the API is open.
 func (s *Server) relay(w *client, r *http.Request, job *dispatch.Job, key *access.Key) {
-	ctx, span := s.startSpan(r, job)
+	ctx, span := spans.Start(r.Context(), s.Tracer, spans.Call{Route: job.Route, Request: &job.Request, ClientHeader: r.Header})
 	reply := &reply{w: w, dialect: job.Route.Dialect}
 	job.Hold = s.Budget.Open(min(r.ContentLength, s.MaxPayloadSize))
 	if key != nil {

@@ -48,7 +48,7 @@ func capPriority(job *dispatch.Job, best int) {
 // that would get round its ownership.
 func checkResponseID(job *dispatch.Job) *apierror.Error {
 	id := job.Fields.Get("request_id")
-	if id.IsSet() && job.Request.Owner != "" || protocol.NamesHolder(id.Text()) {
+	if id.IsSet() && job.Request.Owner != "" || protocol.ResponseID(id.Text()).NamesHolder() {
 		return apierror.New(http.StatusBadRequest, "The id of this response is the router's to choose, since it says who may read it. Leave `request_id` out.").About("request_id")
 	}
 	return nil

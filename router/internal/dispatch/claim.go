@@ -176,8 +176,8 @@ func (p *part) verdict(view *fleet.View, hopeless bool, last *protocol.End) *pro
 	}
 	if model := view.Model(p.job.Model); model != nil && !slices.ContainsFunc(model.Workers, func(w *fleet.Worker) bool { return w.HasRoute(p.job.Route) }) {
 		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
-			"No engine that serves the model `%s` has the route %s.", p.job.Model, p.job.Route.Path).Because(apierror.ReasonNotFound))
+			"No engine that serves the model `%s` has the route %s.", p.job.Model, p.job.Route.Path))
 	}
 	return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable,
-		"The workers that this request needs have left the fleet. Try again.").Because(apierror.ReasonNoWorker))
+		"The workers that this request needs have left the fleet. Try again."))
 }

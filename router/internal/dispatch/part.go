@@ -144,5 +144,5 @@ func (p *part) record(worker *fleet.Worker, end *protocol.End, seen *watch) {
 	for i := 0; i < len(p.calls) && firstToken == nil; i++ {
 		firstToken = p.calls[i].FirstToken()
 	}
-	p.Collector.Observe(p.engine, call, firstToken, call.Ended, p.progress.gaps)
+	p.Collector.Observe(metrics.Sequence{Engine: p.engine, Call: call, FirstToken: firstToken, Gaps: p.progress.gaps})
 }

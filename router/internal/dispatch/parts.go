@@ -141,7 +141,7 @@ func (r *run) merge(plan *split.Plan, finished []finishedPart, result *Result) {
 			continue
 		}
 		if longest = max(longest, usage.Completion); i%plan.N == plan.N-1 {
-			r.Collector.ObservePrompt(part.engine, plan.N, longest)
+			r.Collector.ObservePrompt(metrics.Prompt{Engine: part.engine, Sequences: plan.N, MostTokens: longest})
 			longest = 0
 		}
 	}

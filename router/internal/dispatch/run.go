@@ -86,7 +86,7 @@ func (r *run) serveWhole(ctx context.Context, sink Sink, result *Result) error {
 	}
 	result.Measured, result.Usage = true, end.Report.Usage
 	if end.Report.Sequences == 1 && result.Usage != nil {
-		r.Collector.ObservePrompt(p.engine, 1, result.Usage.Completion)
+		r.Collector.ObservePrompt(metrics.Prompt{Engine: p.engine, Sequences: 1, MostTokens: result.Usage.Completion})
 	}
 	return nil
 }
@@ -94,7 +94,7 @@ func (r *run) serveWhole(ctx context.Context, sink Sink, result *Result) error {
 // turnedAway is the end of a job whose wait in the queue failed.
 func turnedAway(err error, workersExist bool) *protocol.End {
 	refusal := apierror.New(http.StatusServiceUnavailable,
-		"No worker became ready for this request within the router's --no-worker-timeout. Try again shortly.").Because(apierror.ReasonNoWorker)
+		"No worker became ready for this request within the router's --no-worker-timeout. Try again shortly.")
 	switch {
 	case errors.Is(err, queue.ErrFull):
 		refusal = apierror.New(http.StatusTooManyRequests,

@@ -25,7 +25,7 @@ func newSeries(registry prometheus.Registerer, d *Dispatcher) *series {
 	s := &series{
 		dispatcher: d,
 		unresumable: promauto.With(registry).NewCounter(prometheus.CounterOpts{
-			Name: "flotilla_resume_states_dropped_total", Help: "Streams that went on without the means to resume them, for lack of memory.",
+			Name: "flotilla_unresumable_streams_total", Help: "Streams that went on without the means to resume them, for lack of memory.",
 		}),
 		attempts: promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
 			Name: "flotilla_attempts_total", Help: "Calls to workers, by how they ended.",
@@ -34,7 +34,7 @@ func newSeries(registry prometheus.Registerer, d *Dispatcher) *series {
 			Name: "flotilla_resumed_streams_total", Help: "Cut streams that were finished by a later attempt.",
 		}),
 		picks: promauto.With(registry).NewSummary(prometheus.SummaryOpts{
-			Name: "flotilla_pick_seconds", Help: "Time spent on choosing workers. Picks run one at a time, so a router is full when the sum grows as fast as time.",
+			Name: "flotilla_pick_duration_seconds", Help: "Time spent on choosing workers. Picks run one at a time, so a router is full when the sum grows as fast as time.",
 		}),
 	}
 	for _, outcome := range knownOutcomes {

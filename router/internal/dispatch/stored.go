@@ -19,21 +19,21 @@ const (
 
 // findHolder returns the name of the worker that holds the job's stored response.
 func (d *Dispatcher) findHolder(ctx context.Context, job *Job) (string, *protocol.End) {
-	id := job.StoredResponse
+	id := protocol.ResponseID(job.StoredResponse)
 	workers := d.Fleet.View().Workers
 	switch {
-	case !protocol.Owns(job.Request.Owner, id): // it is not told that the response exists
-	case protocol.NamesHolder(id):
-		if at := slices.IndexFunc(workers, func(w *fleet.Worker) bool { return protocol.Holds(w.Name, id) }); at >= 0 {
+	case !id.OwnedBy(job.Request.Owner): // it is not told that the response exists
+	case id.NamesHolder():
+		if at := slices.IndexFunc(workers, func(w *fleet.Worker) bool { return id.HeldBy(w.Name) }); at >= 0 {
 			return workers[at].Name, nil
 		}
-	case protocol.IsPlainID(id):
+	case id.FitsPath():
 		if holder := d.search(ctx, job, workers); holder != "" {
 			return holder, nil
 		}
 	}
 	return "", protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
-		"No worker holds the response `%.200s` for this API key. A stored response lasts only as long as the engine that made it.", id).About("response_id").Because(apierror.ReasonNotFound))
+		"No worker holds the response `%.200s` for this API key. A stored response lasts only as long as the engine that made it.", id).About("response_id"))
 }
 
 // search asks every engine that stores responses. It is for ids that a client or

@@ -115,12 +115,12 @@ func (f *Fleet) watch(p *peer, conn *link.Conn) error {
 			}
 		case protocol.KindCache:
 			var cache protocol.Cache
-			if _, err = cache.UnmarshalMsg(data); err == nil {
+			if err = protocol.Decode(data, &cache); err == nil {
 				p.Account.Learn(cache)
 			}
 		case protocol.KindLoad:
 			var load protocol.Load
-			if _, err = load.UnmarshalMsg(data); err == nil {
+			if err = protocol.Decode(data, &load); err == nil {
 				p.Account.Report(load)
 				f.config.OnChange()
 			}

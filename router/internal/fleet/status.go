@@ -20,7 +20,7 @@ const (
 // readStatus returns a status whose strings are fit for logs, pages and metric labels.
 func readStatus(data []byte) (protocol.Status, error) {
 	var status protocol.Status
-	if _, err := status.UnmarshalMsg(data); err != nil {
+	if err := protocol.Decode(data, &status); err != nil {
 		return protocol.Status{}, err
 	}
 	if len(status.Models) > maxModels {

@@ -46,8 +46,8 @@ func (r *Recorder) Record(job *dispatch.Job, result *dispatch.Result, outcome st
 		arrival: job.Arrival, firstToken: unknown, duration: time.Since(job.Arrival),
 		promptTokens: unknown, outputTokens: unknown, callCount: len(calls),
 	}
-	if result.End != nil && result.End.Reason != "" {
-		record.reason = apierror.Label(result.End.Reason)
+	if end := result.End; end != nil && (end.Outcome == protocol.OutcomeRefused || end.Outcome == protocol.OutcomeDeclined) {
+		record.reason = apierror.Label(end.Reason)
 	}
 	if usage := result.Usage; usage != nil {
 		record.promptTokens, record.outputTokens = usage.Prompt, usage.Completion

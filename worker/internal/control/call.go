@@ -83,23 +83,10 @@ func (c *call) run(ctx context.Context, in dialect) (err error) {
 }
 
 func (c *call) check() error {
-	switch {
-	case !slices.Contains([]string{modeAbort, modeWait, modeKeep}, c.mode()):
-		return errors.New("mode must be abort, wait or keep")
-	case !slices.Contains([]string{"", "1", "2"}, c.options.Get("level")):
-		return errors.New("level must be 1 or 2")
-	case !slices.Contains([]string{"", "true", "false"}, c.options.Get("clear_cache")):
-		return errors.New("clear_cache must be true or false")
-	case slices.ContainsFunc(c.options["tags"], func(tag string) bool { return tag != tagWeights && tag != tagCache }):
-		return errors.New("each of tags must be weights or kv_cache")
-	case c.Action == protocol.ActionResume && c.State().asleep():
+	if c.Action == protocol.ActionResume && c.State().asleep() {
 		return errors.New("the engine is asleep, and would run without its memory; wake_up resumes it")
-	case c.Action == protocol.ActionWeightsFromDisk && c.field("model_path").Text() == "":
-		return errors.New(`the body must name the weights: {"model_path": "..."}`)
-	case c.Action == protocol.ActionAbort && (!c.field("request_ids").IsEmpty() || !c.field("rid").IsEmpty()):
-		return errors.New("abort ends all requests and takes no ids; to end one, close its connection")
 	}
-	return nil
+	return c.Check(c.body)
 }
 
 func (c *call) mode() string { return cmp.Or(c.options.Get("mode"), modeAbort) }

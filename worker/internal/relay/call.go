@@ -111,7 +111,7 @@ func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 func (c *Call) nameResponse() {
 	stores := slices.Contains(c.Adapter.Traits().Routes, "/v1/responses/{id}")
 	if stores && c.body.Get("store") != jsonedit.False && !c.body.Get("request_id").IsSet() {
-		c.body.Set("request_id", jsonedit.String(protocol.NewResponseID(c.Worker, c.Request.Owner)))
+		c.body.Set("request_id", jsonedit.String(string(c.Request.NewResponseID(c.Worker))))
 	}
 }
 

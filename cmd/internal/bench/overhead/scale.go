@@ -161,8 +161,8 @@ func (f *bigFleet) scrape(ctx context.Context) error {
 	}
 	f.Scrape, f.ScrapeBytes = time.Since(start), len(page)
 
-	seconds, err1 := sampleOf(page, "flotilla_pick_seconds_sum")
-	picks, err2 := sampleOf(page, "flotilla_pick_seconds_count")
+	seconds, err1 := sampleOf(page, "flotilla_pick_duration_seconds_sum")
+	picks, err2 := sampleOf(page, "flotilla_pick_duration_seconds_count")
 	lost, err3 := sampleOf(page, "flotilla_link_losses_total")
 	if lost > 0 {
 		return fmt.Errorf("%v links were lost, so this host is too small for the fleet", lost)

@@ -20,7 +20,7 @@ let trouble = null; // why the last read failed
 function show(status) {
   shownTime = status.time;
   main.hidden = false;
-  setText(byId("router"), `API at ${status.api}`);
+  setText(byId("router"), `API at ${status.api_url}`);
   byId("router").title = `Up for ${span(status.time - status.start_time)}`;
   for (const panel of [showJoin, showCharts, showModels, showWorkers, showRequests, showEvents]) panel(status);
 }

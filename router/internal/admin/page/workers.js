@@ -37,7 +37,7 @@ function compare(a, b) {
 }
 
 function matches(worker, words) {
-  const text = [worker.name, worker.state, worker.engine, worker.engine_version, worker.address, ...worker.models].join(" ").toLowerCase();
+  const text = [worker.name, worker.state, worker.engine, worker.engine_version, worker.link_address, ...worker.models].join(" ").toLowerCase();
   return words.every((word) => text.includes(word));
 }
 
@@ -48,7 +48,7 @@ function setMeter(meter, share, text = percent(share)) {
 }
 
 // The old and the new life of a worker may be listed together, under one name.
-const rows = keyedList(body, (w) => `${w.address} ${w.name}`, ({ name }) => {
+const rows = keyedList(body, (w) => `${w.link_address} ${w.name}`, ({ name }) => {
   const node = fromTemplate("worker");
   const [models, state, reason, engine, version, limit, sets, load, waiting, kv, cache, drafts, served] = [
     "model-ids", "state", "reason", "engine", "version", "limit", "sets", "load", "waiting", "kv", "cache", "drafts", "served",
@@ -61,8 +61,8 @@ const rows = keyedList(body, (w) => `${w.address} ${w.name}`, ({ name }) => {
   const update = (w) => {
     setClipped(models, w.models.join(", "));
     setText(state, w.state);
-    setTone(state, (w.resting || w.paused) && w.state === "ready" ? "warn" : stateTones.get(w.state));
-    setClipped(reason, w.reason ?? w.paused ?? (w.resting ? "resting: its last calls failed" : ""));
+    setTone(state, (w.resting || w.pause) && w.state === "ready" ? "warn" : stateTones.get(w.state));
+    setClipped(reason, w.reason ?? w.pause ?? (w.resting ? "resting: its last calls failed" : ""));
     setClipped(engine, w.engine ?? dash);
     setClipped(version, w.engine_version ?? "");
     setText(limit, count(w.max_model_len));

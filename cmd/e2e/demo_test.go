@@ -26,6 +26,10 @@ func TestTheDemoShowsAFleetAndServes(t *testing.T) {
 		expect(t, want+" is shown", strings.Contains(demo.log(), want), true)
 	}
 	expect(t, "tokens", post(t, chatURL, chat("hi", `"max_tokens":2,"ignore_eos":true`)).ok(t).get("usage.completion_tokens").Int(), 2)
+
+	second := start(t, "demo", "--port", regexp.MustCompile(`:(\d+)`).FindStringSubmatch(chatURL)[1], "--admin-port", "0")
+	expect(t, "the exit code on a port that is taken", second.awaitExit(), 1)
+	expectIn(t, second.log(), "choose another --port, or 0")
 	demo.stop()
 }
 
@@ -46,7 +50,13 @@ func TestTheDemoKillsAWorkerInMidAnswerAndOutlivesADrain(t *testing.T) {
 	expect(t, "the router's account of it", r.inStatus("requests.0.[resumed,completion_tokens]"), "[true,160]")
 	r.awaitInStatus("workers.#.state", `["ready","ready","ready"]`)
 
-	expect(t, "drain", r.flotilla("drain", "sim-small").awaitExit(), 0)
+	// The router's warning keeps its attributes.
+	expect(t, "cordon", r.flotilla("cordon", "sim-large").awaitExit(), 0)
+	awaitShown(demo, `"msg":"worker is excluded","process":"the router","worker":"sim-large"`)
+
+	drain := r.flotilla("drain", "sim-small", "--wait")
+	expect(t, "drain", drain.awaitExit(), 0)
+	expect(t, "what it says", drain.log(), "sim-small is draining.\nsim-small has no requests left.\n")
 	awaitShown(demo, "worker sim-small was drained")
 	r.awaitInStatus("models.0.[max_model_len,limited_by]", `[8192,"sim-speculative"]`)
 	demo.stop()

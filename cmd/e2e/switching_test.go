@@ -85,7 +85,7 @@ func TestFlagsForFeaturesThatWeLackAreRefusedByName(t *testing.T) {
 	help := startProgram(t, binary, "--log-level", "info", "router", "--cache-threshold", "1", "--help")
 	expect(t, "exit code", help.awaitExit(), 0)
 	expectIn(t, help.log(), "--worker-urls")
-	expect(t, "their flags in our help", strings.Contains(help.log(), "--cache-threshold") || strings.Contains(help.log(), "--request-id-headers"), false)
+	expect(t, "their flags in our help", strings.Contains(help.log(), "--cache-threshold") || strings.Contains(help.log(), "--prometheus-port"), false)
 }
 
 func TestWorkerURLsCanBeWrittenInEveryWay(t *testing.T) {

@@ -25,14 +25,20 @@ type workerOrder struct {
 	adminFlags
 }
 
-func (o workerOrder) give(ctx context.Context, order protocol.Command, wait bool) error {
+// give prints the outcome, such as "is draining", once the worker has the order.
+func (o workerOrder) give(ctx context.Context, order protocol.Command, outcome string, wait bool) error {
 	client := o.client()
-	if err := client.Order(ctx, o.Worker, order); err != nil || !wait {
+	if err := client.Order(ctx, o.Worker, order); err != nil {
 		return err
+	}
+	fmt.Printf("%s %s.\n", o.Worker, outcome)
+	if !wait {
+		return nil
 	}
 	if err := client.AwaitEmpty(ctx, o.Worker); err != nil {
 		return fmt.Errorf("the order was given, but the wait failed: %w", err)
 	}
+	fmt.Printf("%s has no requests left.\n", o.Worker)
 	return nil
 }
 
@@ -49,7 +55,9 @@ Example:
     flotilla drain gpu-3 --wait`
 }
 
-func (c *drainCmd) Run(ctx context.Context) error { return c.give(ctx, protocol.CommandDrain, c.Wait) }
+func (c *drainCmd) Run(ctx context.Context) error {
+	return c.give(ctx, protocol.CommandDrain, "is draining", c.Wait)
+}
 
 type cordonCmd struct {
 	workerOrder
@@ -65,7 +73,7 @@ Example:
 }
 
 func (c *cordonCmd) Run(ctx context.Context) error {
-	return c.give(ctx, protocol.CommandCordon, c.Wait)
+	return c.give(ctx, protocol.CommandCordon, "is cordoned", c.Wait)
 }
 
 type uncordonCmd struct {
@@ -79,5 +87,5 @@ func (c *uncordonCmd) Help() string {
 }
 
 func (c *uncordonCmd) Run(ctx context.Context) error {
-	return c.give(ctx, protocol.CommandUncordon, false)
+	return c.give(ctx, protocol.CommandUncordon, "is no longer cordoned", false)
 }

@@ -22,10 +22,10 @@ const (
 
 // limitFlags bound what a client can cost a router.
 type limitFlags struct {
-	MaxPayloadSize int64         `default:"134217728" placeholder:"BYTES" help:"Largest request body, also after decompression. Default: 128 MiB."`
-	MaxHeaderSize  int           `default:"32768" placeholder:"BYTES" help:"Most bytes of a request's URL and headers. Default: 32 KiB."`
+	MaxPayloadSize byteCount     `default:"128MiB" placeholder:"BYTES" help:"Largest request body, also after decompression."`
+	MaxHeaderSize  byteCount     `default:"32KiB" placeholder:"BYTES" help:"Most bytes of a request's URL and headers."`
 	MaxSequences   int           `default:"16384" help:"Most prompts times n in one request."`
-	MaxHeldBytes   int64         `placeholder:"BYTES" help:"Most memory that all requests and replies hold together; waiting requests may take half. Default: 2 GiB, or 3/8 of a container's limit if that is less."`
+	MaxHeldBytes   byteCount     `placeholder:"BYTES" help:"Most memory that all requests and replies hold together; waiting requests may take half. Default: 2 GiB, or 3/8 of a container's limit if that is less."`
 	ReadTimeout    time.Duration `default:"5m" help:"How long a client may take to send a request."`
 	WriteTimeout   time.Duration `default:"5m" help:"How long a client may leave its answer unread; 0 is for ever."`
 }
@@ -33,13 +33,13 @@ type limitFlags struct {
 func (f *limitFlags) validate() error {
 	switch {
 	case f.MaxPayloadSize < 1 || f.MaxPayloadSize > 1<<30:
-		return errors.New("--max-payload-size must be between 1 and 1073741824 bytes")
+		return errors.New("--max-payload-size must be between 1 byte and 1GiB")
 	case f.MaxHeaderSize < 1<<10 || f.MaxHeaderSize > 1<<24:
-		return errors.New("--max-header-size must be between 1024 and 16777216 bytes")
+		return errors.New("--max-header-size must be between 1KiB and 16MiB")
 	case f.MaxSequences < 1 || f.MaxSequences > 1<<20:
 		return errors.New("--max-sequences must be between 1 and 1048576")
 	case f.MaxHeldBytes != 0 && f.MaxHeldBytes < 1<<20:
-		return errors.New("--max-held-bytes must be at least 1048576 bytes")
+		return errors.New("--max-held-bytes must be at least 1MiB")
 	case f.ReadTimeout <= 0:
 		return errors.New("--read-timeout must be more than 0, such as 5m")
 	}
@@ -52,9 +52,9 @@ func (f *limitFlags) apply(config *router.Config, log *slog.Logger) {
 		log.Debug("found no memory limit", "error", err)
 	}
 	// The other half is for garbage, and for buffers that are not counted.
-	config.MaxHeldBytes = cmp.Or(f.MaxHeldBytes, min(defaultHeldBytes, debug.SetMemoryLimit(-1)/2))
+	config.MaxHeldBytes = cmp.Or(int64(f.MaxHeldBytes), min(defaultHeldBytes, debug.SetMemoryLimit(-1)/2))
 	// The queue must fill first, since it turns requests away fairly.
 	config.QueueBytes = config.MaxHeldBytes / 2
-	config.MaxPayloadSize, config.MaxHeaderSize, config.MaxSequences = f.MaxPayloadSize, f.MaxHeaderSize, f.MaxSequences
+	config.MaxPayloadSize, config.MaxHeaderSize, config.MaxSequences = int64(f.MaxPayloadSize), int(f.MaxHeaderSize), f.MaxSequences
 	config.ReadTimeout, config.WriteTimeout = f.ReadTimeout, f.WriteTimeout
 }

@@ -29,10 +29,10 @@ type routerCmd struct {
 
 	attachFlags `group:"Engines without a worker"`
 
-	MaxModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Hold the fleet limit at or below this."`
-	MinModelLen          int           `group:"Requests" placeholder:"TOKENS" help:"Exclude workers whose limit is under this, so that they cannot shrink the fleet's."`
+	MaxModelLen          tokenCount    `group:"Requests" placeholder:"TOKENS" help:"Hold the fleet limit at or below this."`
+	MinModelLen          tokenCount    `group:"Requests" placeholder:"TOKENS" help:"Exclude workers whose limit is under this, so that they cannot shrink the fleet's."`
 	AllowRoute           []string      `group:"Requests" placeholder:"[GET:]PATH" help:"Relay this engine route too. Repeatable."`
-	RequestIDHeaders     []string      `hidden:"" name:"request-id-headers" placeholder:"NAME" help:"Headers that give a request's id, in preference to X-Request-Id."`
+	RequestIDHeaders     []string      `group:"Requests" name:"request-id-headers" placeholder:"NAME" help:"Headers that give a request's id, in preference to X-Request-Id."`
 	SSEKeepAliveInterval time.Duration `group:"Requests" name:"sse-keep-alive-interval" default:"15s" help:"Send a comment on a stream that has been silent this long; 0 never does."`
 
 	accessFlags `group:"Access"`
@@ -104,7 +104,7 @@ func (c *routerCmd) config(log *slog.Logger) (router.Config, error) {
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
 		GossipPort: int(c.GossipPort), LinkCompression: c.LinkCompression,
 
-		MaxModelLen: c.MaxModelLen, MinModelLen: c.MinModelLen, AllowRoutes: c.AllowRoute, RequestIDHeaders: c.RequestIDHeaders,
+		MaxModelLen: int(c.MaxModelLen), MinModelLen: int(c.MinModelLen), AllowRoutes: c.AllowRoute, RequestIDHeaders: c.RequestIDHeaders,
 		KeepAliveInterval: c.SSEKeepAliveInterval,
 
 		Policy: c.Policy, MaxConcurrentRequests: c.MaxConcurrentRequests,

@@ -17,7 +17,7 @@ type workerCmd struct {
 	EngineURL      string        `placeholder:"URL" help:"Base URL of a running engine, in place of a command."`
 	EngineAPIKey   string        `name:"engine-api-key" placeholder:"KEY" help:"The engine's API key. A client's key never reaches the engine."`
 	Name           string        `placeholder:"NAME" help:"Name in /workers, metrics and replies. Default: host:engine-port."`
-	MaxModelLen    uint32        `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
+	MaxModelLen    tokenCount    `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
 	WeightsVersion string        `placeholder:"TEXT" help:"Label that tells the workers of a rolling upgrade apart. Default: what the engine says it loaded."`
 	DrainTimeout   time.Duration `default:"25s" help:"How long running requests get to finish after SIGTERM."`
 
@@ -28,7 +28,7 @@ type workerCmd struct {
 
 	StallTimeout time.Duration `group:"Health" default:"5m" help:"An engine that holds requests and makes no progress for this long has stalled. 0 turns the check off."`
 	HealthHost   string        `group:"Health" default:"127.0.0.1" help:"Address of --health-port."`
-	HealthPort   uint16        `group:"Health" placeholder:"PORT" help:"Serve /liveness and /readiness on this port."`
+	HealthPort   uint16        `group:"Health" placeholder:"PORT" help:"Serve /liveness, /readiness and /metrics on this port."`
 
 	Join        []string `group:"Fleet" required:"" placeholder:"HOST[:PORT]" help:"A router's gossip address. Repeatable, and a DNS name may give several."`
 	ClusterHost string   `group:"Fleet" placeholder:"HOST" help:"Address that gossip and the link bind. Default: the one that reaches the router."`

@@ -2,11 +2,13 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"strconv"
 	"sync"
 	"time"
@@ -65,6 +67,9 @@ func SimulatedEngines(binary string) []Engine {
 // its processes dies, which is an error unless it is a worker that was drained.
 // All of them have ended when it returns.
 func Run(ctx context.Context, cfg Config) error {
+	if err := cmp.Or(checkFree("--port", cfg.Port), checkFree("--admin-port", cfg.AdminPort)); err != nil {
+		return err
+	}
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	children := &family{log: cfg.Log, onDeath: fail}
@@ -84,6 +89,15 @@ func Run(ctx context.Context, cfg Config) error {
 		return context.Cause(running) // the death, rather than what it interrupted
 	}
 	return err
+}
+
+// checkFree comes before the router's own check, which would name flags that the demo lacks.
+func checkFree(flag string, port int) error {
+	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+	if err != nil {
+		return fmt.Errorf("%w; choose another %s, or 0 for a free one", err, flag)
+	}
+	return listener.Close()
 }
 
 func serve(ctx context.Context, cfg Config, children *family) error {

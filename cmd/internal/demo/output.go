@@ -2,11 +2,14 @@ package demo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"log/slog"
 	"strings"
 	"sync/atomic"
+
+	"github.com/tidwall/gjson"
 )
 
 const (
@@ -72,16 +75,25 @@ func (o *output) endLine() {
 		default:
 		}
 	}
-	summary := strings.TrimSuffix(line.Msg+": "+line.Error, ": ")
 	if line.Level >= slog.LevelError {
-		o.remember(summary)
+		o.remember(cmp.Or(line.Error, line.Msg))
 	} else {
 		o.trouble = nil
 	}
 	if line.Level < slog.LevelWarn || !o.serving.Load() {
 		line.Level = slog.LevelDebug
 	}
-	o.log.Log(context.Background(), line.Level, summary)
+	o.log.Log(context.Background(), line.Level, line.Msg, attributesOf(text)...)
+}
+
+// attributesOf returns what a log line has beside its time, level and message.
+func attributesOf(line string) (attributes []any) {
+	for key, value := range gjson.Parse(line).ForEach {
+		if name := key.Str; name != slog.TimeKey && name != slog.LevelKey && name != slog.MessageKey {
+			attributes = append(attributes, name, value.Value())
+		}
+	}
+	return attributes
 }
 
 func (o *output) remember(text string) {

@@ -2,6 +2,7 @@ package shell
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -11,16 +12,30 @@ type rewriter interface {
 	Rewrite(args []string) (rewritten, notices []string, err error)
 }
 
-// rewrite passes the arguments through the command that they select, if it is a rewriter.
+// rewrite takes the usual ways to ask for help and the version, and passes anything
+// else through the command that it selects, if that is a rewriter.
 func rewrite(grammar Grammar, args []string) (rewritten, notices []string, err error) {
-	name := commandName(args)
-	field := reflect.ValueOf(grammar).Elem().FieldByNameFunc(func(field string) bool { return strings.ToLower(field) == name })
-	if field.IsValid() && field.CanInterface() {
-		if command, ok := reflect.TypeAssert[rewriter](field.Addr()); ok {
-			return command.Rewrite(args)
-		}
+	switch {
+	case len(args) == 0:
+		return []string{"--help"}, nil, nil
+	case args[0] == "help":
+		return slices.Concat(args[1:], []string{"--help"}), nil, nil
+	case args[0] == "--version" && findCommand(grammar, "version") != nil:
+		return []string{"version"}, nil, nil
+	}
+	if command, ok := findCommand(grammar, commandName(args)).(rewriter); ok {
+		return command.Rewrite(args)
 	}
 	return args, nil, nil
+}
+
+// findCommand returns a pointer to the command of that name, or nil.
+func findCommand(grammar Grammar, name string) any {
+	field := reflect.ValueOf(grammar).Elem().FieldByNameFunc(func(field string) bool { return strings.ToLower(field) == name })
+	if !field.IsValid() || !field.CanInterface() {
+		return nil
+	}
+	return field.Addr().Interface()
 }
 
 // commandName skips the global flags, each of which has a value.

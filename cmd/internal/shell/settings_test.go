@@ -174,3 +174,13 @@ func TestANegativeValueIsRefusedByName(t *testing.T) {
 	t.Setenv("FLOTILLA_TIMEOUT", "-1s")
 	expect("--timeout")
 }
+
+func TestHelpAndTheVersionAreAskedForInTheUsualWays(t *testing.T) {
+	for given, want := range map[string]string{
+		"": "--help", "help": "--help", "help serve": "serve --help", "--version": "version", "serve --name help": "serve --name help",
+	} {
+		if got, _, err := rewrite(&testGrammar{}, strings.Fields(given)); err != nil || strings.Join(got, " ") != want {
+			t.Errorf("%q became %q (%v), want %q", given, got, err, want)
+		}
+	}
+}

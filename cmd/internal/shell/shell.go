@@ -37,11 +37,7 @@ type Grammar interface{ globals() *Globals }
 // Run runs the command that os.Args selects and returns the exit status. The
 // command's context ends on SIGINT or SIGTERM.
 func Run(name, description string, grammar Grammar) int {
-	args := os.Args[1:]
-	if len(args) == 0 {
-		args = []string{"--help"}
-	}
-	args, notices, err := rewrite(grammar, args)
+	args, notices, err := rewrite(grammar, os.Args[1:])
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", name, strings.ReplaceAll(err.Error(), "\n", "\n"+name+": "))
 		return exitUsage

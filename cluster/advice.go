@@ -25,3 +25,8 @@ func joinAdvice(err error) string {
 	}
 	return "cannot reach a seed and will keep trying; start the router, or check --join against its --cluster-host and --gossip-port"
 }
+
+// mentions stands in for errors.Is, since memberlist flattens causes into text.
+func mentions(err, cause error) bool {
+	return strings.Contains(err.Error(), cause.Error())
+}

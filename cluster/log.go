@@ -13,7 +13,7 @@ import (
 // that it cannot decrypt or read. It has no other way to tell.
 var droppedMessage = regexp.MustCompile(`^\[(ERR|WARN)\] memberlist: (failed to receive|discarding|Decrypt packet failed|` +
 	`Failed to (decode|decompress|read remote state)|Got invalid checksum|missing message type|(msg|Message) type|` +
-	`Received invalid msgType|UDP packet too short|cannot decode label|label header)`)
+	`Received invalid msgType|cannot decode label|label header)`)
 
 // newGossipLog passes memberlist's log to slog at debug level. What memberlist
 // calls an error is routine here, such as a port scan or a probe of a node that

@@ -88,8 +88,7 @@ func Join(cfg Config) (*Node, error) {
 	if err := counters.register(cfg.Registerer); err != nil {
 		return nil, err
 	}
-	gossipLog := newGossipLog(log, counters.dropped)
-	transport, err := listen(cfg, gossipLog)
+	transport, err := listen(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +96,7 @@ func Join(cfg Config) (*Node, error) {
 	// start gossips under a new one.
 	name := fmt.Sprintf("%.64s-%s", cfg.Name, NewStartID())
 	n := &Node{
-		addr:   netip.AddrPortFrom(cfg.Address.Advertise.Unmap(), uint16(transport.GetAutoBindPort())),
+		addr:   transport.addr,
 		roster: newRoster(name, cfg.Security, counters.badRecords),
 		log:    log,
 	}
@@ -108,16 +107,15 @@ func Join(cfg Config) (*Node, error) {
 	conf.Label = cfg.ClusterName
 	conf.Keyring = keyring
 	conf.Transport = transport
-	conf.AdvertiseAddr, conf.AdvertisePort = n.addr.Addr().String(), int(n.addr.Port())
 	conf.Delegate = metaDelegate(meta)
 	conf.Events = n.roster
-	conf.Logger = gossipLog
+	conf.Logger = newGossipLog(log, counters.dropped)
 	if n.list, err = memberlist.Create(conf); err != nil {
 		return nil, errors.Join(fmt.Errorf("start gossip: %w", err), transport.Shutdown())
 	}
 
 	r := &rejoiner{
-		plan:   newPlan(n.addr, cfg.Linked),
+		plan:   newPlan(n.addr, cfg.Linked, func() time.Duration { return randomTurn(n.roster.size()) }),
 		seeds:  seeds,
 		peers:  n.roster.routersAnd,
 		join:   n.exchangeState,

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"time"
@@ -18,7 +19,19 @@ const (
 	// from minPause to maxPause.
 	minPause = time.Second
 	maxPause = 30 * time.Second
+
+	// joinsPerRound is about how many members of a large fleet join one address in a round.
+	joinsPerRound = 32
 )
+
+// randomTurn returns how long a node that knows so many members waits before a join.
+//
+// A router that starts, or falls behind, is out of touch with all workers at once. If all
+// joined it, their member lists would keep it too busy to link to them. It needs only one
+// list, and each link that it then makes calls off a join that has not had its turn.
+func randomTurn(members int) time.Duration {
+	return time.Duration(rand.N(1+members/joinsPerRound)) * roundInterval
+}
 
 // plan decides which addresses to join. memberlist mends no lasting partition
 // by itself, and a join exchanges the whole member list, so joining on a timer
@@ -28,6 +41,7 @@ const (
 type plan struct {
 	self   netip.AddrPort
 	linked func(startID string) bool // nil on a router
+	turn   func() time.Duration      // the wait before a first join, and after a failed one
 
 	inTouch  map[netip.AddrPort]bool      // our address, and members that need no join
 	routers  map[string]bool              // by start id: whether in touch at the last round
@@ -42,10 +56,11 @@ type attempt struct {
 	notBefore time.Time
 }
 
-func newPlan(self netip.AddrPort, linked func(string) bool) *plan {
+func newPlan(self netip.AddrPort, linked func(string) bool, turn func() time.Duration) *plan {
 	return &plan{
 		self:     self,
 		linked:   linked,
+		turn:     turn,
 		lastSeen: make(map[netip.AddrPort]time.Time),
 		attempts: make(map[netip.AddrPort]*attempt),
 	}
@@ -65,7 +80,7 @@ func (p *plan) due(now time.Time, peers []peer, seeds []netip.AddrPort) []netip.
 	for _, addr := range wanted {
 		a := p.attempts[addr]
 		if a == nil {
-			a = &attempt{}
+			a = &attempt{notBefore: now.Add(p.turn())}
 			p.attempts[addr] = a
 		}
 		if !a.running && !now.Before(a.notBefore) {
@@ -116,11 +131,11 @@ func (p *plan) lostRouters(now time.Time) []netip.AddrPort {
 }
 
 // finished records a join's outcome. A failure is cheap, since no member list
-// was sent, so it is tried again at the next round.
+// was sent, so it is tried again at its next turn.
 func (p *plan) finished(now time.Time, addr netip.AddrPort, err error) {
 	a := p.attempts[addr]
 	if err != nil {
-		*a = attempt{err: err}
+		*a = attempt{err: err, notBefore: now.Add(p.turn())}
 		return
 	}
 	pause := min(max(2*a.pause, minPause), maxPause)

@@ -16,6 +16,8 @@ func routerAt(port int, startID string) peer {
 
 func linkedIfUp(startID string) bool { return startID == "up" }
 
+func atOnce() time.Duration { return 0 }
+
 var (
 	epoch      = time.Unix(1_800_000_000, 0)
 	errRefused = errors.New("refused")
@@ -38,14 +40,14 @@ func TestOnlyWhatIsOutOfTouchIsJoined(t *testing.T) {
 		{name: "an unlinked seed, once", linked: linkedIfUp, peers: []peer{routerAt(2, "down")}, seeds: []netip.AddrPort{at(2)}, want: []netip.AddrPort{at(2)}},
 		{name: "a router beside its former self", linked: linkedIfUp, peers: []peer{routerAt(2, "up"), routerAt(2, "down")}},
 	} {
-		if got := newPlan(at(1), tc.linked).due(epoch, tc.peers, tc.seeds); !slices.Equal(got, tc.want) {
+		if got := newPlan(at(1), tc.linked, atOnce).due(epoch, tc.peers, tc.seeds); !slices.Equal(got, tc.want) {
 			t.Errorf("%s: joins %v, want %v", tc.name, got, tc.want)
 		}
 	}
 }
 
 func TestAliasOfAMemberIsJoinedRarelyUntilARouterIsLost(t *testing.T) {
-	p := newPlan(at(1), linkedIfUp)
+	p := newPlan(at(1), linkedIfUp, atOnce)
 	peers, seeds := []peer{routerAt(2, "up")}, []netip.AddrPort{at(3)}
 	var seconds []int
 	for second := range 100 {
@@ -64,7 +66,7 @@ func TestAliasOfAMemberIsJoinedRarelyUntilARouterIsLost(t *testing.T) {
 }
 
 func TestLostRouterIsTriedOneJoinAtATimeThenForgotten(t *testing.T) {
-	p := newPlan(at(1), linkedIfUp)
+	p := newPlan(at(1), linkedIfUp, atOnce)
 	p.due(epoch, []peer{routerAt(2, "up")}, nil)
 	expect := func(after time.Duration, want int) {
 		t.Helper()
@@ -81,7 +83,7 @@ func TestLostRouterIsTriedOneJoinAtATimeThenForgotten(t *testing.T) {
 }
 
 func TestOnlyTheLatestLostRoutersAreKept(t *testing.T) {
-	p := newPlan(at(1), linkedIfUp)
+	p := newPlan(at(1), linkedIfUp, atOnce)
 	const routers = 2 * maxLostRouters
 	for i := range routers {
 		now := epoch.Add(time.Duration(i) * time.Second)
@@ -92,5 +94,40 @@ func TestOnlyTheLatestLostRoutersAreKept(t *testing.T) {
 	got := p.due(epoch.Add(routers*time.Second), nil, nil)
 	if len(got) != maxLostRouters || got[0] != at(100+routers-1) {
 		t.Errorf("joins %v, want the latest %d", got, maxLostRouters)
+	}
+}
+
+func TestALargeFleetTakesTurnsToJoinARouterThatAllHaveLost(t *testing.T) {
+	for _, workers := range []int{joinsPerRound - 1, 2500} {
+		plans := make([]*plan, workers)
+		for i := range plans {
+			plans[i] = newPlan(at(1), linkedIfUp, func() time.Duration { return randomTurn(workers) })
+		}
+		tried := map[*plan]bool{}
+		for round := range 1 + workers/joinsPerRound {
+			now, joins := epoch.Add(time.Duration(round)*roundInterval), 0
+			for _, p := range plans {
+				for _, addr := range p.due(now, []peer{routerAt(2, "down")}, nil) {
+					p.finished(now, addr, errRefused)
+					tried[p] = true
+					joins++
+				}
+			}
+			// Second tries fall among the first ones.
+			if joins > 6*joinsPerRound {
+				t.Fatalf("%d of %d workers joined in round %d", joins, workers, round)
+			}
+		}
+		if len(tried) != workers {
+			t.Errorf("only %d of %d workers had their turn", len(tried), workers)
+		}
+	}
+}
+
+func TestALinkCallsOffAJoinThatWaitsForItsTurn(t *testing.T) {
+	p := newPlan(at(1), linkedIfUp, func() time.Duration { return time.Second })
+	got := p.due(epoch, []peer{routerAt(2, "down")}, nil)
+	if got = append(got, p.due(epoch.Add(time.Second), []peer{routerAt(2, "up")}, nil)...); len(got) > 0 {
+		t.Errorf("joins %v", got)
 	}
 }

@@ -17,7 +17,7 @@ func TestSeedNameIsLookedUpAgainAndEveryAddressJoined(t *testing.T) {
 		var lookups atomic.Int32
 		joined := make(chan netip.AddrPort, 2)
 		r := &rejoiner{
-			plan:  newPlan(at(1), nil),
+			plan:  newPlan(at(1), nil, atOnce),
 			seeds: []seed{{host: "routers", port: 2}},
 			peers: func([]netip.AddrPort) []peer { return nil },
 			join:  func(addr netip.AddrPort) error { joined <- addr; return nil },
@@ -45,7 +45,7 @@ func TestSeedNameIsLookedUpAgainAndEveryAddressJoined(t *testing.T) {
 func TestAWorkerThatNoRouterLinksToIsToldOnce(t *testing.T) {
 	for linked, want := range map[bool]int{false: 1, true: 0} {
 		var logs logBuffer
-		r := &rejoiner{plan: newPlan(at(1), func(string) bool { return linked }), log: logs.logger()}
+		r := &rejoiner{plan: newPlan(at(1), func(string) bool { return linked }, atOnce), log: logs.logger()}
 		r.plan.observe(time.Now(), []peer{{Member: Member{Role: RoleRouter, StartID: "r"}, gossip: at(2)}})
 		for range 3 * maxUnlinkedRounds {
 			r.reportUnlinked()

@@ -101,6 +101,12 @@ func (r *roster) logUnreadable(ctx context.Context, log *slog.Logger) {
 	}
 }
 
+func (r *roster) size() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.peers)
+}
+
 // routersAnd returns the routers and the peers at these addresses, in no order. Every
 // worker asks twice a second, so it must not copy the other workers.
 func (r *roster) routersAnd(addrs []netip.AddrPort) (found []peer) {

@@ -1,13 +1,9 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"net"
-	"sync"
 	"sync/atomic"
-
-	"github.com/hashicorp/memberlist"
 )
 
 const (
@@ -28,39 +24,14 @@ type screen struct {
 	encrypted   bool
 	labelHeader int // its size, at the start of each packet and incoming connection
 	held        atomic.Int64
-
-	packets chan *memberlist.Packet
-	streams chan net.Conn
 }
 
 func newScreen(label string, encrypted bool) *screen {
-	s := &screen{encrypted: encrypted, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
+	s := &screen{encrypted: encrypted}
 	if label != "" {
 		s.labelHeader = 2 + len(label)
 	}
 	return s
-}
-
-// run passes on what arrives until ctx ends.
-func (s *screen) run(ctx context.Context, from memberlist.Transport) {
-	var passing sync.WaitGroup
-	passing.Go(func() { pass(ctx, from.PacketCh(), s.packets, s.packet) })
-	passing.Go(func() { pass(ctx, from.StreamCh(), s.streams, s.incoming) })
-	passing.Wait()
-}
-
-func pass[T any](ctx context.Context, from <-chan T, to chan<- T, through func(T) T) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case item := <-from:
-			select {
-			case <-ctx.Done():
-			case to <- through(item):
-			}
-		}
-	}
 }
 
 // refuseVersionZero turns version 0 of memberlist's encryption, which no member sends,
@@ -72,8 +43,8 @@ func (s *screen) refuseVersionZero(data []byte, at int) {
 	}
 }
 
-func (s *screen) packet(packet *memberlist.Packet) *memberlist.Packet {
-	s.refuseVersionZero(packet.Buf, s.labelHeader)
+func (s *screen) packet(packet []byte) []byte {
+	s.refuseVersionZero(packet, s.labelHeader)
 	return packet
 }
 

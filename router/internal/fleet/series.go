@@ -52,19 +52,23 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		show(limitDesc, float64(model.Limit), model.ID)
 	}
 	states := map[protocol.State]float64{}
-	for i, worker := range view.Workers {
+	// While one life drains, the next may already have its name. They share its series.
+	shown, inFlight := map[string]*Worker{}, map[string]int{}
+	for _, worker := range view.Workers {
 		states[worker.State]++
-		// While one life drains, the next may already have its name.
-		if i > 0 && view.Workers[i-1].Name == worker.Name {
-			continue
+		inFlight[worker.Name] += worker.Account.Statement().Requests
+		if other := shown[worker.Name]; other == nil || other.State == protocol.StateDraining {
+			shown[worker.Name] = worker
 		}
-		account, up := worker.Account.Statement(), 0.0
+	}
+	for _, worker := range shown {
+		up := 0.0
 		if worker.Conn != nil {
 			up = 1
 		}
 		show(linkUpDesc, up, worker.Name)
-		show(inFlightDesc, float64(account.Requests), worker.Name)
-		if load := account.Engine; load != nil && worker.Conn != nil {
+		show(inFlightDesc, float64(inFlight[worker.Name]), worker.Name)
+		if load := worker.Account.Statement().Engine; load != nil && worker.Conn != nil {
 			show(runningDesc, float64(load.Running), worker.BaseModel(), worker.Name)
 			show(waitingDesc, float64(load.Waiting), worker.BaseModel(), worker.Name)
 			if load.KVUsage != nil {

@@ -29,8 +29,8 @@ const (
 )
 
 var (
-	// ErrClosed is the error of a connection or stream that this side closed.
-	ErrClosed = errors.New("link closed")
+	// errClosed is the error of a connection or stream that this side closed.
+	errClosed = errors.New("link closed")
 	// ErrGoodbye is wrapped by the error of a connection that the peer ended on purpose.
 	ErrGoodbye = errors.New("the peer closed the link")
 	// ErrSilent is the error of a connection whose peer sent nothing for MaxSilence or more.
@@ -96,17 +96,14 @@ func newConn(config Config, schedule func(*Conn)) *Conn {
 // PeerID returns the start id of the other end.
 func (c *Conn) PeerID() string { return c.peer.StartID }
 
-// Done is closed when the connection has ended.
-func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }
-
-// Err returns why the connection ended, or nil while it is up.
-func (c *Conn) Err() error { return context.Cause(c.ctx) }
+// err returns why the connection ended, or nil while it is up.
+func (c *Conn) err() error { return context.Cause(c.ctx) }
 
 // Open starts a stream.
 func (c *Conn) Open() (*Stream, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.Err(); err != nil {
+	if err := c.err(); err != nil {
 		return nil, err
 	}
 	if len(c.streams) >= maxStreams {
@@ -123,7 +120,7 @@ func (c *Conn) fail(cause error) {
 	defer c.mu.Unlock()
 	c.cancel(cause)
 	for _, stream := range c.streams {
-		stream.end(c.Err())
+		stream.end(c.err())
 	}
 }
 

@@ -154,7 +154,7 @@ func (c *Conn) vouched() bool {
 
 // turnAway ends the connection of a peer that has no place in the fleet.
 func (c *Conn) turnAway(cause error) {
-	if c.Err() == nil && c.config.OnRefused != nil {
+	if c.err() == nil && c.config.OnRefused != nil {
 		c.config.OnRefused(cause)
 	}
 	c.fail(cause)

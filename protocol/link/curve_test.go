@@ -143,8 +143,8 @@ func TestEitherEndDropsAPeerThatHasOnlyARemovedKey(t *testing.T) {
 		conn.guard = &guard{keys: keys.get, listener: PublicKey{1}, ours: roles[0], theirs: roles[1]}
 		peer := &guard{keys: newRing('a').get, listener: PublicKey{1}, ours: roles[1]}
 		conn.receive(appendFrame(nil, frameHello, 0, nil, hello{Version: protocol.Version, StartID: "peer", Window: 1, Proofs: peer.proofs()}.encode()))
-		if conn.beat(); conn.Err() != nil {
-			t.Fatal(conn.Err())
+		if conn.beat(); conn.err() != nil {
+			t.Fatal(conn.err())
 		}
 
 		// It has seen our own proofs, and those made for another listener.
@@ -152,8 +152,8 @@ func TestEitherEndDropsAPeerThatHasOnlyARemovedKey(t *testing.T) {
 		conn.receive(appendFrame(nil, framePing, 0, peer.proofs(), append(conn.guard.proofs(), elsewhere.proofs()...)))
 		conn.receive(appendFrame(nil, framePing, 0, nil, nil))
 		keys.set('b')
-		if conn.beat(); !errors.Is(conn.Err(), ErrSecret) {
-			t.Errorf("as the end with the %s: %v", roles[0], conn.Err())
+		if conn.beat(); !errors.Is(conn.err(), ErrSecret) {
+			t.Errorf("as the end with the %s: %v", roles[0], conn.err())
 		}
 	}
 }

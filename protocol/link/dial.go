@@ -59,12 +59,12 @@ func Dial(ctx context.Context, addr netip.AddrPort, config Config) (*Conn, error
 	select {
 	case <-conn.greeted:
 		return conn, nil
-	case <-conn.Done():
+	case <-conn.ctx.Done():
 	case <-ctx.Done():
 		conn.fail(ctx.Err())
 	}
 	conn.Close()
-	return nil, conn.Err()
+	return nil, conn.err()
 }
 
 var firstBeat = time.Now()
@@ -86,7 +86,7 @@ func watchDialled(conn *Conn, socket *socket, lost <-chan zmq.Event) {
 	defer heartbeat.Stop()
 	for {
 		select {
-		case <-conn.Done():
+		case <-conn.ctx.Done():
 			return
 		case <-heartbeat.C:
 			conn.beat()
@@ -112,6 +112,6 @@ func causeOf(event zmq.Event) error {
 
 // Close ends a dialled connection and waits until its socket is released.
 func (c *Conn) Close() {
-	c.fail(ErrClosed)
+	c.fail(errClosed)
 	<-c.released
 }

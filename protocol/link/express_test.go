@@ -69,7 +69,7 @@ func TestExpressEarnsCredit(t *testing.T) {
 		for range 100 {
 			r.drain("far more than the window in all")
 		}
-		if err := r.conn.Err(); err != nil || len(r.expressed) != 100 {
+		if err := r.conn.err(); err != nil || len(r.expressed) != 100 {
 			t.Errorf("Express took %d: %v", len(r.expressed), err)
 		}
 	})

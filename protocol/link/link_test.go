@@ -25,7 +25,7 @@ var loopback = netip.MustParseAddrPort("127.0.0.1:0")
 func testConfig(id string) Config { return Config{StartID: id, Window: 256, MaxMessage: 8 << 20} }
 
 // connect returns a connection to a new listener, both with a tiny window.
-func connect(t *testing.T, compress bool, handler Handler) (*Conn, *Listener) {
+func connect(t *testing.T, compress bool, handler func(context.Context, *Stream)) (*Conn, *Listener) {
 	t.Helper()
 	listener, err := Listen(loopback, testConfig("worker"), handler)
 	if err != nil {
@@ -161,7 +161,7 @@ func TestAClosingListenerDeliversWhatWasSent(t *testing.T) {
 	stream := open(t, conn)
 	<-sent
 	listener.Close()
-	<-conn.Done()
+	<-conn.ctx.Done()
 	if _, data, err := stream.Receive(); string(data) != "last words" {
 		t.Errorf("got %q, %v", data, err)
 	}
@@ -204,22 +204,22 @@ func TestSilenceIsCountedInOwnBeats(t *testing.T) {
 		}
 		conn.receive(appendFrame(nil, framePing, 0, nil, nil))
 	}
-	if conn.Err() != nil {
-		t.Fatalf("a live peer was dropped: %v", conn.Err())
+	if conn.err() != nil {
+		t.Fatalf("a live peer was dropped: %v", conn.err())
 	}
 	for range maxSilentBeats + 1 {
 		conn.beat()
 	}
-	if !errors.Is(conn.Err(), ErrSilent) {
-		t.Errorf("got %v", conn.Err())
+	if !errors.Is(conn.err(), ErrSilent) {
+		t.Errorf("got %v", conn.err())
 	}
 	thawed := greetedConn(nil)
 	_ = conn.flush(func(_ string, batch []byte) error {
 		thawed.receive(batch)
 		return nil
 	})
-	if !errors.Is(thawed.Err(), ErrGoodbye) {
-		t.Errorf("the peer that was given up on has %v", thawed.Err())
+	if !errors.Is(thawed.err(), ErrGoodbye) {
+		t.Errorf("the peer that was given up on has %v", thawed.err())
 	}
 }
 
@@ -234,7 +234,7 @@ func FuzzFrames(f *testing.F) {
 		var streams []*Stream
 		conn := greetedConn(func(s *Stream) { streams = append(streams, s) })
 		conn.receive(batch)
-		conn.fail(ErrClosed)
+		conn.fail(errClosed)
 		for _, stream := range streams {
 			messages := 0
 			for _, _, err := stream.Receive(); err == nil; _, _, err = stream.Receive() {
@@ -245,4 +245,25 @@ func FuzzFrames(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAStalledReaderKeepsNoSharedBuffer(t *testing.T) {
+	large := make([]byte, 3*maxFragment)
+	conn, listener := connect(t, false, func(_ context.Context, stream *Stream) {
+		for _, message := range [][]byte{large, []byte("small"), large[:maxFragment]} {
+			_ = stream.Send(protocol.KindTokens, message)
+		}
+	})
+	defer listener.Close()
+	stream := open(t, conn)
+	for _, want := range []int{len(large), len("small"), maxFragment} {
+		if _, got, err := stream.Receive(); err != nil || len(got) != want {
+			t.Fatalf("got %d bytes, want %d: %v", len(got), want, err)
+		}
+		conn.mu.Lock()
+		if held := max(cap(stream.taken), cap(stream.inbox)); held >= largeBuffer {
+			t.Errorf("after a message of %d bytes the stream holds a buffer of %d", want, held)
+		}
+		conn.mu.Unlock()
+	}
 }

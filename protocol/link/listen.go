@@ -21,14 +21,10 @@ const (
 	goodbyeWait = time.Second
 )
 
-// Handler serves one stream that a peer opened. Its context ends with the
-// stream, and the stream is closed when it returns.
-type Handler func(context.Context, *Stream)
-
 // Listener accepts connections and serves their streams.
 type Listener struct {
 	config      Config
-	handler     Handler
+	handler     func(context.Context, *Stream)
 	socket      *socket
 	guard       *guard // nil without keys
 	addr        netip.AddrPort
@@ -41,8 +37,9 @@ type Listener struct {
 	conns map[string]*Conn // by ZeroMQ identity
 }
 
-// Listen binds addr, or a free port if its port is 0.
-func Listen(addr netip.AddrPort, config Config, handler Handler) (*Listener, error) {
+// Listen binds addr, or a free port if its port is 0. handler serves each stream that a
+// peer opens. Its context ends with the stream, and the stream is closed when it returns.
+func Listen(addr netip.AddrPort, config Config, handler func(context.Context, *Stream)) (*Listener, error) {
 	socket, err := newSocket(zmq.ROUTER)
 	if err != nil {
 		return nil, err
@@ -107,7 +104,7 @@ func (l *Listener) Close() {
 	}
 	for _, conn := range conns {
 		select {
-		case <-conn.Done():
+		case <-conn.ctx.Done():
 		case <-ctx.Done():
 		}
 	}
@@ -117,7 +114,7 @@ func (l *Listener) Close() {
 	l.socket.close()
 	l.guard.dismiss()
 	for _, conn := range l.liveConns() {
-		conn.fail(ErrClosed)
+		conn.fail(errClosed)
 	}
 	l.handlers.Wait()
 }
@@ -152,7 +149,7 @@ func (l *Listener) serve(stream *Stream) {
 func (l *Listener) liveConns() []*Conn {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	maps.DeleteFunc(l.conns, func(_ string, c *Conn) bool { return c.Err() != nil })
+	maps.DeleteFunc(l.conns, func(_ string, c *Conn) bool { return c.err() != nil })
 	return slices.Collect(maps.Values(l.conns))
 }
 

@@ -87,7 +87,11 @@ func (s *Stream) deliver(f frame, raw []byte) {
 		s.giveCredit()
 		return
 	}
-	s.inbox = append(withRoom(s.inbox, len(raw)), raw...)
+	// A shared buffer is far larger than a small window, and a reader that stalls would keep it.
+	if s.assembling || s.conn.config.Window >= largeBuffer {
+		s.inbox = withRoom(s.inbox, len(raw))
+	}
+	s.inbox = append(s.inbox, raw...)
 	s.changed.Broadcast()
 }
 

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -31,6 +32,7 @@ type Stream struct {
 	inbox          []byte // frames that the reader has not taken
 	unacknowledged int    // bytes received and not yet given back as credit
 	err            error  // why the stream ended
+	assembling     bool   // the reader is inside a message of several frames
 	waiting        bool   // the reader is, for a new message
 	lastDrain      uint64 // in which a frame last came
 	onEnd          context.CancelCauseFunc
@@ -67,7 +69,7 @@ func (s *Stream) Close() {
 	defer s.conn.mu.Unlock()
 	if s.err == nil {
 		s.conn.queue(frameClose, s.id, nil, nil)
-		s.end(ErrClosed)
+		s.end(errClosed)
 	}
 }
 
@@ -107,7 +109,7 @@ func (s *Stream) sendFrame(typ frameType, head, data []byte) error {
 // closed the stream, and otherwise the reason for its end.
 func (s *Stream) Receive() (protocol.Kind, []byte, error) {
 	kind, data, err := s.nextMessage()
-	if report := s.conn.config.OnMalformed; errors.Is(err, errMalformed) && report != nil && s.conn.Err() == nil {
+	if report := s.conn.config.OnMalformed; errors.Is(err, errMalformed) && report != nil && s.conn.err() == nil {
 		report() // what ended the connection has been reported already
 	}
 	return kind, data, err
@@ -139,6 +141,8 @@ func (s *Stream) assemble(encoding byte, sizeField []byte) ([]byte, error) {
 	if err := s.admit(size); err != nil {
 		return nil, err
 	}
+	s.beginAssembly()
+	defer s.endAssembly()
 	data := make([]byte, 0, size)
 	for lent := 0; len(data) < int(size); {
 		// The message has its memory, so it need not come a window at a time.
@@ -156,17 +160,38 @@ func (s *Stream) assemble(encoding byte, sizeField []byte) ([]byte, error) {
 		}
 		data = append(data, f.payload...)
 	}
-	s.releaseTaken() // there may be no further Receive
 	return decode(data, encoding, s.admit)
 }
 
+func (s *Stream) beginAssembly() {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	s.assembling = true
+}
+
+// endAssembly lets go of the large buffers, since the next Receive may be late or never come.
+func (s *Stream) endAssembly() {
+	if cap(s.taken) > keptBuffer {
+		s.unread = bytes.Clone(s.unread)
+		recycle(s.taken, 0)
+		s.taken = s.unread
+	}
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	s.assembling = false
+	if shared := s.inbox; cap(shared) >= largeBuffer && s.conn.config.Window < largeBuffer {
+		s.inbox = bytes.Clone(shared)
+		recycle(shared, 0)
+	}
+}
+
 // lend gives the peer credit ahead of the bytes that earn it.
-func (s *Stream) lend(bytes int) {
+func (s *Stream) lend(credit int) {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	if s.err == nil {
-		s.conn.queue(frameCredit, s.id, binary.AppendUvarint(nil, uint64(bytes)), nil)
-		s.unacknowledged -= bytes
+		s.conn.queue(frameCredit, s.id, binary.AppendUvarint(nil, uint64(credit)), nil)
+		s.unacknowledged -= credit
 	}
 }
 
@@ -192,16 +217,9 @@ func (s *Stream) nextFrame(begins bool) (f frame, err error) {
 	return f, err
 }
 
-// releaseTaken empties the buffer of frames if all have been read.
-func (s *Stream) releaseTaken() {
-	if len(s.unread) == 0 {
-		s.taken, s.unread = recycle(s.taken, keptBuffer), nil
-	}
-}
-
 // takeInbox swaps the used-up buffer for the inbox and gives the peer credit.
 func (s *Stream) takeInbox(begins bool) error {
-	s.releaseTaken()
+	s.taken, s.unread = recycle(s.taken, keptBuffer), nil
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	for len(s.inbox) == 0 {

@@ -3,20 +3,22 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-sockaddr"
 )
 
-// Address is where gossip and the link listen, and where others are told to
-// find them.
+// Address is where a process is in the network. It comes from ResolveAddress.
 type Address struct {
-	Bind, Advertise netip.Addr
+	// Bind is where gossip and the link listen.
+	Bind netip.Addr
+	// advertise is where others are told to find them.
+	advertise netip.Addr
 }
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -28,7 +30,7 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 //     resolves, or loopback when there are no seeds. Until a seed resolves,
 //     ResolveAddress keeps trying, for as long as ctx lasts.
 //   - A bind host alone is advertised too. A wildcard advertises the address
-//     that reaches a seed, or else this machine's private address.
+//     that reaches a seed, or else one of this machine's, private if it can be.
 //   - An advertised host alone is bound too. If it is not this machine's, as
 //     behind NAT, the wildcard is bound.
 func ResolveAddress(ctx context.Context, bindHost, advertiseHost string, seeds []string, log *slog.Logger) (Address, error) {
@@ -50,7 +52,7 @@ func ResolveAddress(ctx context.Context, bindHost, advertiseHost string, seeds [
 	case advertise.IsValid():
 		return withAdvertised(bind, advertise)
 	case bind.IsValid() && !bind.IsUnspecified():
-		return Address{Bind: bind, Advertise: bind}, nil
+		return Address{Bind: bind, advertise: bind}, nil
 	}
 
 	local := loopback
@@ -60,16 +62,16 @@ func ResolveAddress(ctx context.Context, bindHost, advertiseHost string, seeds [
 		}
 	}
 	if !bind.IsValid() {
-		return Address{Bind: local, Advertise: local}, nil
+		return Address{Bind: local, advertise: local}, nil
 	}
 	// Whoever binds the wildcard expects other machines, which cannot use loopback.
 	if local.IsLoopback() {
-		if local, err = privateAddress(); err != nil {
+		if local, err = machineAddress(bind); err != nil {
 			return Address{}, err
 		}
 	}
 	log.Info("chose the address to advertise; --advertise-host overrides it", "advertise", local.String())
-	return Address{Bind: bind, Advertise: local}, nil
+	return Address{Bind: bind, advertise: local}, nil
 }
 
 // resolveFlag returns the zero address for an empty host.
@@ -105,7 +107,7 @@ func withAdvertised(bind, advertise netip.Addr) (Address, error) {
 	default:
 		bind = netip.IPv6Unspecified()
 	}
-	return Address{Bind: bind, Advertise: advertise}, nil
+	return Address{Bind: bind, advertise: advertise}, nil
 }
 
 func isLocal(ip netip.Addr) bool {
@@ -117,14 +119,30 @@ func isLocal(ip netip.Addr) bool {
 	return true
 }
 
-// privateAddress favours the interface of the default route.
-func privateAddress() (netip.Addr, error) {
-	if text, err := sockaddr.GetPrivateIP(); err == nil {
-		if ip, err := netip.ParseAddr(text); err == nil {
+// machineAddress returns an address at which other machines may reach a wildcard. It
+// favours private ones, and among those the interface of the default route.
+func machineAddress(wildcard netip.Addr) (netip.Addr, error) {
+	// What cannot be listed is not a candidate.
+	private, _ := sockaddr.GetPrivateInterfaces()
+	all, _ := sockaddr.GetAllInterfaces()
+	var candidates []netip.Addr
+	for _, found := range slices.Concat(private, all) {
+		if ip := sockaddr.ToIPAddr(found.SockAddr); ip != nil && found.Flags&net.FlagUp != 0 {
+			addr, _ := netip.AddrFromSlice(*(*ip).NetIP())
+			candidates = append(candidates, addr.Unmap())
+		}
+	}
+	return firstReachable(candidates, wildcard)
+}
+
+// firstReachable knows that a link on IPv6's wildcard takes both families, and on IPv4's only that.
+func firstReachable(candidates []netip.Addr, wildcard netip.Addr) (netip.Addr, error) {
+	for _, ip := range candidates {
+		if ip.IsGlobalUnicast() && (ip.Is4() || wildcard.Is6()) {
 			return ip, nil
 		}
 	}
-	return netip.Addr{}, errors.New("this machine has no private address to advertise: set --advertise-host")
+	return netip.Addr{}, fmt.Errorf("this machine has no address to advertise for --cluster-host %s: set --advertise-host", wildcard)
 }
 
 // awaitRoute returns the local address that reaches the first usable seed.

@@ -42,10 +42,22 @@ func TestResolveAddress(t *testing.T) {
 		{bind: "0.0.0.0", advertise: "127.0.0.1", wantBind: "0.0.0.0"},
 	} {
 		got, err := ResolveAddress(t.Context(), tc.bind, tc.advertise, tc.seeds, nil)
-		if want := (Address{Bind: netip.MustParseAddr(tc.wantBind), Advertise: loopback}); err != nil || got != want {
+		if want := (Address{Bind: netip.MustParseAddr(tc.wantBind), advertise: loopback}); err != nil || got != want {
 			t.Errorf("%+v gives %v, %v; want %v", tc, got, err, want)
 		}
 	}
+}
+
+func TestAWildcardAdvertisesAnAddressThatItListensOn(t *testing.T) {
+	v4, v6 := netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("fd00::2")
+	candidates := []netip.Addr{loopback, netip.MustParseAddr("fe80::1"), v6, v4}
+	for wildcard, want := range map[netip.Addr]netip.Addr{netip.IPv4Unspecified(): v4, netip.IPv6Unspecified(): v6} {
+		if got, err := firstReachable(candidates, wildcard); err != nil || got != want {
+			t.Errorf("%s advertises %v, %v; want %v", wildcard, got, err, want)
+		}
+	}
+	_, err := firstReachable(candidates[:3], netip.IPv4Unspecified())
+	wantError(t, err, "--advertise-host")
 }
 
 func TestResolveAddressNamesTheFlagToChange(t *testing.T) {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"io"
+	"os"
 	"strings"
 	"syscall"
 )
@@ -19,6 +20,9 @@ func joinAdvice(err error) string {
 		return "a seed has no cluster secret and will be tried again; give it the same --cluster-secret as this process"
 	case mentions(err, errConfined):
 		return "will not join a seed beyond loopback without a cluster secret; set --cluster-secret and --cluster-host, or pass --insecure on a network that you trust"
+	case mentions(err, errHTTP) || strings.Contains(text, "read tcp") && mentions(err, os.ErrDeadlineExceeded):
+		// An HTTP server is silent until it has read a line end.
+		return "a seed does not answer in gossip and will be tried again; check that --join names the router's --gossip-port, and not its --port or --admin-port"
 	case mentions(err, io.EOF) || mentions(err, syscall.ECONNRESET) || mentions(err, syscall.EPIPE):
 		// A node of another cluster hangs up without a word.
 		return "a seed hung up and will be tried again; check that --cluster-name and --cluster-secret are the same on both sides and that --join names the router's --gossip-port"

@@ -7,6 +7,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
+// The outcomes of a join.
+const (
+	joinOK     = "ok"
+	joinFailed = "failed"
+)
+
 type counters struct {
 	badRecords prometheus.Counter
 	dropped    prometheus.Counter
@@ -14,7 +20,7 @@ type counters struct {
 }
 
 func newCounters() counters {
-	return counters{
+	c := counters{
 		badRecords: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "flotilla_cluster_bad_records_total",
 			Help: "Gossip records that were unreadable, and whose node was ignored.",
@@ -28,6 +34,10 @@ func newCounters() counters {
 			Help: "Attempts to join a seed or a recently seen router, by outcome: ok or failed.",
 		}, []string{"outcome"}),
 	}
+	// A series that appears with its first count hides that count from increase().
+	c.joins.WithLabelValues(joinOK)
+	c.joins.WithLabelValues(joinFailed)
+	return c
 }
 
 // register takes over the counters that another node of the process has registered.

@@ -59,10 +59,10 @@ type testNode struct {
 
 func routerConfig(t *testing.T, name string, seeds ...string) Config {
 	return Config{
-		Name: name, Role: RoleRouter, StartID: NewStartID(), Protocol: 1,
+		Name: name, Role: RoleRouter, StartID: NewStartID(),
 		// A port that one test frees may be taken by another.
 		ClusterName: t.Name(),
-		Address:     Address{Bind: loopback, Advertise: loopback},
+		Address:     Address{Bind: loopback, advertise: loopback},
 		Seeds:       seeds,
 	}
 }

@@ -29,8 +29,6 @@ type Member struct {
 	Role Role
 	// StartID tells one run of a process from every other.
 	StartID string
-	// Protocol is the version of the link protocol that the member speaks.
-	Protocol int
 	// LinkAddr is the ip:port of a worker's link. It is empty for a router.
 	LinkAddr string
 	// LinkKey is the public key of a worker's link. It is zero without a secret.
@@ -52,13 +50,13 @@ const (
 )
 
 // record is what a member gossips about itself. It holds no IP address: the
-// link shares the one that memberlist advertises.
+// link shares the one that memberlist advertises. Nor does it hold a protocol version,
+// which the link's own hello settles.
 type record struct {
 	Version  int    `json:"v"`
 	Name     string `json:"name"`
 	Role     Role   `json:"role"`
 	StartID  string `json:"start_id"`
-	Protocol int    `json:"protocol"`
 	LinkPort int    `json:"link_port,omitempty"`
 	LinkKey  []byte `json:"link_key,omitempty"`
 }
@@ -108,7 +106,7 @@ func decodeMember(meta []byte, ip netip.Addr) (Member, error) {
 	if !ip.IsValid() || ip.IsUnspecified() {
 		return Member{}, fmt.Errorf("advertised address %s cannot be dialled", ip)
 	}
-	m := Member{Name: r.Name, Role: r.Role, StartID: r.StartID, Protocol: r.Protocol}
+	m := Member{Name: r.Name, Role: r.Role, StartID: r.StartID}
 	if r.Role == RoleWorker {
 		m.LinkAddr = netip.AddrPortFrom(ip, uint16(r.LinkPort)).String()
 		copy(m.LinkKey[:], r.LinkKey)

@@ -11,8 +11,8 @@ import (
 )
 
 func TestDecodeMember(t *testing.T) {
-	got, err := decodeMember([]byte(`{"v":1,"name":"a","role":"worker","start_id":"s","protocol":9,"link_port":5,"zone":{"x":1}}`), loopback)
-	if want := (Member{"a", RoleWorker, "s", 9, "127.0.0.1:5", [32]byte{}}); err != nil || got != want {
+	got, err := decodeMember([]byte(`{"v":1,"name":"a","role":"worker","start_id":"s","link_port":5,"zone":{"x":1}}`), loopback)
+	if want := (Member{"a", RoleWorker, "s", "127.0.0.1:5", [32]byte{}}); err != nil || got != want {
 		t.Errorf("a record with an unknown field gives %+v, %v; want %+v", got, err, want)
 	}
 	for _, meta := range []string{
@@ -35,7 +35,7 @@ func TestDecodeMember(t *testing.T) {
 // member that is fit for logs, headers and labels and whose link can be dialled.
 func FuzzRecord(f *testing.F) {
 	for _, seed := range []string{
-		`{"v":1,"name":"gpu-3:8000","role":"worker","start_id":"s","protocol":1,"link_port":5,"link_key":"` + strings.Repeat("A", 43) + `="}`,
+		`{"v":1,"name":"gpu-3:8000","role":"worker","start_id":"s","link_port":5,"link_key":"` + strings.Repeat("A", 43) + `="}`,
 		`{"v":1,"name":"routeur é","role":"router","start_id":"s"}`,
 		`{"v":1,"name":"a\r\nSet-Cookie: b","role":"router","start_id":"s"}`,
 		`{"v":1,"name":"a","role":"router","start_id":"\u001b[2J"}`,

@@ -26,11 +26,10 @@ const leaveTimeout = time.Second
 
 // Config describes this process to the fleet and says how to find the others.
 type Config struct {
-	// Name, Role, StartID and Protocol are what others see in Member.
-	Name     string
-	Role     Role
-	StartID  string
-	Protocol int
+	// Name, Role and StartID are what others see in Member.
+	Name    string
+	Role    Role
+	StartID string
 	// LinkPort is the port of a worker's link, on the advertised address.
 	LinkPort int
 	// LinkKey is the public key of that link.
@@ -39,8 +38,7 @@ type Config struct {
 	// ClusterName keeps fleets apart: nodes with different names never meet.
 	ClusterName string
 	Security    Security
-	// Address comes from ResolveAddress.
-	Address Address
+	Address     Address
 	// Port is the gossip port, TCP and UDP. Zero picks a free one.
 	Port int
 	// Seeds are nodes to join, each HOST[:PORT]. A DNS name may give several
@@ -139,7 +137,7 @@ func Join(cfg Config) (*Node, error) {
 
 func (cfg Config) validate() error {
 	switch {
-	case !cfg.Address.Bind.IsValid() || !cfg.Address.Advertise.IsValid() || cfg.Address.Advertise.IsUnspecified():
+	case !cfg.Address.Bind.IsValid() || !cfg.Address.advertise.IsValid() || cfg.Address.advertise.IsUnspecified():
 		return errors.New("no address to gossip on: set --cluster-host and --advertise-host")
 	case cfg.Port < 0 || cfg.Port > math.MaxUint16:
 		return fmt.Errorf("--gossip-port %d is not between 0 and %d", cfg.Port, math.MaxUint16)
@@ -150,7 +148,7 @@ func (cfg Config) validate() error {
 }
 
 func (cfg Config) record() record {
-	r := record{Version: recordVersion, Name: cfg.Name, Role: cfg.Role, StartID: cfg.StartID, Protocol: cfg.Protocol, LinkPort: cfg.LinkPort}
+	r := record{Version: recordVersion, Name: cfg.Name, Role: cfg.Role, StartID: cfg.StartID, LinkPort: cfg.LinkPort}
 	if cfg.LinkKey != [32]byte{} {
 		r.LinkKey = cfg.LinkKey[:]
 	}

@@ -24,10 +24,10 @@ func TestRouterAndWorkersSeeEachOther(t *testing.T) {
 	a.awaitMembers(t, "b", "router")
 	b.awaitMembers(t, "a", "router")
 
-	if got, want := router.Members()[0], (Member{"a", RoleWorker, aCfg.StartID, 1, "127.0.0.1:5555", [32]byte{}}); got != want {
+	if got, want := router.Members()[0], (Member{"a", RoleWorker, aCfg.StartID, "127.0.0.1:5555", [32]byte{}}); got != want {
 		t.Errorf("the router sees %+v, want %+v", got, want)
 	}
-	if got, want := a.Members()[1], (Member{"router", RoleRouter, routerCfg.StartID, 1, "", [32]byte{}}); got != want {
+	if got, want := a.Members()[1], (Member{"router", RoleRouter, routerCfg.StartID, "", [32]byte{}}); got != want {
 		t.Errorf("the worker sees %+v, want %+v", got, want)
 	}
 }
@@ -138,6 +138,30 @@ func TestOtherClusterNameIsKeptOutWithAHint(t *testing.T) {
 	await(t, "the hint", func() bool { return strings.Contains(worker.logs.String(), "--cluster-name") })
 	if members := slices.Concat(router.Members(), worker.Members()); len(members) > 0 {
 		t.Errorf("the clusters met: %+v", members)
+	}
+}
+
+func TestASeedThatIsAnHTTPPortGetsItsOwnHint(t *testing.T) {
+	t.Parallel()
+	for name, reply := range map[string]string{"silent": "", "refusing": "HTTP/1.1 400 Bad Request\r\n\r\n"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server, err := net.Listen("tcp", "127.0.0.1:0")
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer func() { _ = server.Close() }()
+			cfg := workerConfig(t, "worker", server.Addr().String())
+			cfg.Security = secured(t, oldSecret)
+			worker := start(t, cfg)
+			conn, err := server.Accept()
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer func() { _ = conn.Close() }()
+			_, _ = io.WriteString(conn, reply)
+			await(t, "the hint", func() bool { return strings.Contains(worker.logs.String(), "--admin-port") })
+		})
 	}
 }
 

@@ -132,9 +132,9 @@ func (r *rejoiner) startJoins(ctx context.Context) {
 			err := r.join(addr)
 			return func() {
 				r.plan.finished(time.Now(), addr, err)
-				outcome := "ok"
+				outcome := joinOK
 				if err != nil {
-					outcome = "failed"
+					outcome = joinFailed
 				}
 				r.joins.WithLabelValues(outcome).Inc()
 			}

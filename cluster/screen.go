@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"errors"
 	"net"
 	"sync/atomic"
@@ -16,7 +17,10 @@ const (
 	streamHeader = 5
 )
 
-var errOverBudget = errors.New("incoming gossip connections hold too many bytes")
+var (
+	errOverBudget = errors.New("incoming gossip connections hold too many bytes")
+	errHTTP       = errors.New("the peer speaks HTTP")
+)
 
 // screen stands between the network and memberlist, for input that memberlist
 // cannot be trusted with.
@@ -68,6 +72,9 @@ type screenedConn struct {
 
 func (c *screenedConn) Read(data []byte) (int, error) {
 	n, err := c.Conn.Read(data)
+	if c.read == 0 && bytes.HasPrefix(data[:n], []byte("HTTP/")) {
+		return 0, errHTTP // memberlist would take it for a peer without a secret
+	}
 	c.screen.refuseVersionZero(data[:n], c.versionAt-c.read)
 	if c.read += n; c.budgeted && c.read > streamAllowance {
 		if c.charged += n; c.screen.held.Add(int64(n)) > streamBudget {

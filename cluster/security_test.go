@@ -43,7 +43,7 @@ func TestANodeWithAnotherSecretIsToldOnceAndKeptOut(t *testing.T) {
 }
 
 func TestWithoutASecretANodeKeepsToLoopback(t *testing.T) {
-	wildcard := Address{Bind: netip.IPv4Unspecified(), Advertise: loopback}
+	wildcard := Address{Bind: netip.IPv4Unspecified(), advertise: loopback}
 	wantError(t, Security{}.Permit(wildcard), "--insecure")
 	err := errors.Join(Security{Insecure: true}.Permit(wildcard), secured(t, oldSecret).Permit(wildcard), Security{}.Permit(Address{Bind: netip.IPv6Loopback()}))
 	if err != nil {

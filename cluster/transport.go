@@ -64,7 +64,7 @@ func listen(cfg Config) (*transport, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%w: check --cluster-host and --gossip-port", err)
 	}
-	t.addr = netip.AddrPortFrom(cfg.Address.Advertise.Unmap(), t.port())
+	t.addr = netip.AddrPortFrom(cfg.Address.advertise.Unmap(), t.port())
 
 	var open context.Context
 	open, t.stop = context.WithCancel(context.Background())

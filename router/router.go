@@ -15,7 +15,6 @@ import (
 
 	"flotilla/cluster"
 	"flotilla/metrics"
-	"flotilla/protocol"
 	"flotilla/router/internal/admin"
 	"flotilla/router/internal/api"
 	"flotilla/router/internal/attach"
@@ -185,7 +184,7 @@ func join(ctx context.Context, config Config, startID string, registry prometheu
 		return nil, err
 	}
 	member := cluster.Config{
-		Name: "router", Role: cluster.RoleRouter, StartID: startID, Protocol: protocol.Version, ClusterName: config.ClusterName,
+		Name: "router", Role: cluster.RoleRouter, StartID: startID, ClusterName: config.ClusterName,
 		Address: address, Port: config.GossipPort, Seeds: config.Seeds, Security: config.Security, Logger: config.Logger, Registerer: registry,
 	}
 	node, err := cluster.Join(member)

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"flotilla/cluster"
-	"flotilla/protocol"
 	"flotilla/protocol/link"
 	"flotilla/worker/internal/cache"
 	"flotilla/worker/internal/control"
@@ -81,7 +80,7 @@ func (w *worker) join(address cluster.Address, rank int) (err error) {
 		return fmt.Errorf("%w; choose another --link-port or --cluster-host", err)
 	}
 	w.node, err = cluster.Join(cluster.Config{
-		Name: w.name, Role: cluster.RoleWorker, StartID: startID, Protocol: protocol.Version,
+		Name: w.name, Role: cluster.RoleWorker, StartID: startID,
 		LinkPort: int(w.listener.Addr().Port()), LinkKey: w.listener.PublicKey(), ClusterName: w.config.ClusterName, Security: w.config.Security,
 		Address: address, Port: gossipPort, Seeds: w.config.Seeds, Linked: w.listener.Linked,
 		Logger: w.log, Registerer: w.config.guardLog.registry,

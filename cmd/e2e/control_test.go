@@ -248,8 +248,8 @@ func TestEachEngineIsCalledOnceAndHasItsOwnResult(t *testing.T) {
 // startOlderWorker joins a worker that refuses orders as the releases without control calls do.
 func (r *router) startOlderWorker(name string) {
 	r.t.Helper()
-	loopback, startID := netip.MustParseAddr("127.0.0.1"), cluster.NewStartID()
-	listener, err := link.Listen(netip.AddrPortFrom(loopback, 0), link.Config{StartID: startID, Window: 1 << 20, MaxMessage: 1 << 20},
+	address, startID := loopbackAddress(r.t), cluster.NewStartID()
+	listener, err := link.Listen(netip.AddrPortFrom(address.Bind, 0), link.Config{StartID: startID, Window: 1 << 20, MaxMessage: 1 << 20},
 		func(ctx context.Context, stream *link.Stream) {
 			if kind, _, _ := stream.Receive(); kind == protocol.KindCommand {
 				_ = stream.Send(protocol.KindEnd, protocol.EndWith(protocol.OutcomeRefused, apierror.New(400, "Unknown order.")).Encode())
@@ -263,8 +263,8 @@ func (r *router) startOlderWorker(name string) {
 	}
 	r.t.Cleanup(listener.Close)
 	node, err := cluster.Join(cluster.Config{
-		Name: name, Role: cluster.RoleWorker, StartID: startID, Protocol: protocol.Version, LinkPort: int(listener.Addr().Port()),
-		ClusterName: r.cluster, Address: cluster.Address{Bind: loopback, Advertise: loopback}, Seeds: []string{r.gossip}, Linked: listener.Linked,
+		Name: name, Role: cluster.RoleWorker, StartID: startID, LinkPort: int(listener.Addr().Port()),
+		ClusterName: r.cluster, Address: address, Seeds: []string{r.gossip}, Linked: listener.Linked,
 	})
 	if err != nil {
 		r.t.Fatal(err)

@@ -188,11 +188,19 @@ func securityOf(t *testing.T, secret string) (security cluster.Security) {
 	return security
 }
 
+func loopbackAddress(t *testing.T) cluster.Address {
+	t.Helper()
+	address, err := cluster.ResolveAddress(t.Context(), "127.0.0.1", "", nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return address
+}
+
 // joinAs puts a node of the test's own into the router's fleet.
 func joinAs(t *testing.T, r *router, config cluster.Config) *cluster.Node {
 	t.Helper()
-	loopback := netip.MustParseAddr("127.0.0.1")
-	config.Address = cluster.Address{Bind: loopback, Advertise: loopback}
+	config.Address = loopbackAddress(t)
 	config.ClusterName, config.Seeds, config.Logger = r.cluster, []string{r.gossip}, slog.New(slog.DiscardHandler)
 	node, err := cluster.Join(config)
 	if err != nil {

@@ -13,7 +13,6 @@ import (
 // Mesh is Flotilla routers that share a great many workers.
 type Mesh struct {
 	flotilla    string
-	stage       *Stage
 	clusterName string
 	seed        string // the first router's gossip address
 }
@@ -25,18 +24,18 @@ type MeshRouter struct {
 }
 
 // NewMesh returns a mesh in which nothing runs yet.
-func (p Programs) NewMesh(stage *Stage) *Mesh {
-	return &Mesh{flotilla: p.Flotilla, stage: stage, clusterName: "bench-" + rand.Text()[:8]}
+func (p Programs) NewMesh() *Mesh {
+	return &Mesh{flotilla: p.Flotilla, clusterName: "bench-" + rand.Text()[:8]}
 }
 
 // StartRouter does not wait for the router. All others join the first.
-func (m *Mesh) StartRouter() (MeshRouter, error) {
+func (m *Mesh) StartRouter(stage *Stage) (MeshRouter, error) {
 	ports, err := freePorts(3)
 	if err != nil {
 		return MeshRouter{}, err
 	}
 	m.seed = cmp.Or(m.seed, net.JoinHostPort(loopback, ports[2]))
-	group, err := m.stage.Start(m.flotilla, "router", "--log-level", "warn", "--cluster-name", m.clusterName,
+	group, err := stage.Start(m.flotilla, "router", "--log-level", "warn", "--cluster-name", m.clusterName,
 		"--port", ports[0], "--admin-port", ports[1], "--gossip-port", ports[2], "--join", m.seed)
 	if err != nil {
 		return MeshRouter{}, err
@@ -47,12 +46,12 @@ func (m *Mesh) StartRouter() (MeshRouter, error) {
 
 // StartWorkers runs workers in one process, and does not wait for them. The program
 // that is running must have flotilla-bench's `workers` command.
-func (m *Mesh) StartWorkers(count int, engineURLs []string) (Group, error) {
+func (m *Mesh) StartWorkers(stage *Stage, count int, engineURLs []string) (Group, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return 0, err
 	}
-	return m.stage.Start(self, "workers", "--log-level", "warn", "--count", strconv.Itoa(count), "--cluster-name", m.clusterName,
+	return stage.Start(self, "workers", "--log-level", "warn", "--count", strconv.Itoa(count), "--cluster-name", m.clusterName,
 		"--join", m.seed, "--engine-urls", strings.Join(engineURLs, ","))
 }
 

@@ -20,9 +20,11 @@ import (
 const StartSpacing = 100 * time.Millisecond
 
 const (
-	// gossipSettles is how long the news of everyone's arrival is given to die down.
-	gossipSettles = 20 * time.Second
-	// routerSettles is the same for one router.
+	// gossipSettles, for each worker, is how long the news of everyone's arrival takes to die down.
+	gossipSettles = 80 * time.Millisecond
+	// deathSettles is the same for the end of a router, in all.
+	deathSettles = 10 * time.Second
+	// routerSettles is the same for its start.
 	routerSettles = 3 * time.Second
 	idleWindow    = 3 * time.Second
 	busyWindow    = 3 * time.Second
@@ -50,13 +52,14 @@ type Scale struct {
 	ScrapeBytes int           `json:"scrape_bytes"`
 }
 
-// MeasureScale forms a fleet around one router. It then adds more, one by one, and measures each.
+// MeasureScale forms a fleet around one router. A second router then joins, is measured
+// and is killed, that many times.
 func MeasureScale(ctx context.Context, programs arena.Programs, workers, routers int, log *os.File) (runs []Scale, err error) {
 	ctx, stage := arena.NewStage(ctx, log)
 	defer stage.Close()
-	f := &bigFleet{Scale: Scale{Workers: workers}, mesh: programs.NewMesh(stage)}
+	f := &bigFleet{Scale: Scale{Workers: workers}, mesh: programs.NewMesh()}
 	for err = f.form(ctx, stage); err == nil && len(runs) < routers; {
-		if err = f.measureRouter(ctx); err == nil {
+		if err = f.measureRouter(ctx, log); err == nil {
 			runs = append(runs, f.Scale)
 		}
 	}
@@ -78,10 +81,10 @@ func (f *bigFleet) form(ctx context.Context, stage *arena.Stage) error {
 	if err != nil {
 		return err
 	}
-	if f.bystander, err = f.mesh.StartRouter(); err != nil {
+	if f.bystander, err = f.mesh.StartRouter(stage); err != nil {
 		return err
 	}
-	group, err := f.mesh.StartWorkers(f.Workers, urls)
+	group, err := f.mesh.StartWorkers(stage, f.Workers, urls)
 	if err != nil {
 		return err
 	}
@@ -89,17 +92,22 @@ func (f *bigFleet) form(ctx context.Context, stage *arena.Stage) error {
 		return err
 	}
 	// Asking for the list all the while would take CPU that gossip needs.
-	if err := pause(ctx, time.Duration(f.Workers)*StartSpacing+gossipSettles); err != nil {
+	if err := pause(ctx, time.Duration(f.Workers)*(StartSpacing+gossipSettles)); err != nil {
 		return err
 	}
 	return f.bystander.AwaitWorkers(ctx, f.Workers)
 }
 
-func (f *bigFleet) measureRouter(ctx context.Context) (err error) {
+func (f *bigFleet) measureRouter(ctx context.Context, log *os.File) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, figureTimeout)
 	defer cancel()
+	if err := pause(ctx, deathSettles); err != nil {
+		return err
+	}
+	ctx, stage := arena.NewStage(ctx, log)
+	defer stage.Close()
 	start := time.Now()
-	if f.router, err = f.mesh.StartRouter(); err != nil {
+	if f.router, err = f.mesh.StartRouter(stage); err != nil {
 		return err
 	}
 	if err := f.router.AwaitWorkers(ctx, f.Workers); err != nil {

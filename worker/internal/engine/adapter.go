@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"flotilla/metrics"
 	"flotilla/protocol"
@@ -38,6 +39,17 @@ type Adapter interface {
 	// It is given a reply, each chunk of a stream, or the response object of
 	// /v1/responses. A chunk that it edits and leaves without choices or usage is dropped.
 	TakeFigures(reply *jsonedit.Object, report *metrics.Report)
+}
+
+// WhyDown asks for the engine's health at once, and returns nil unless it is bad or
+// the engine is gone. One that is slow to answer is not down.
+func WhyDown(ctx context.Context, adapter Adapter) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if err := adapter.Health(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil
 }
 
 // Request is a client's request on its way to the engine.

@@ -21,6 +21,9 @@ import (
 // ErrKeyRefused is wrapped by the error of a call that the engine refused for its API key.
 var ErrKeyRefused = errors.New("the engine refused the worker's API key; give the right one with --engine-api-key")
 
+// errIsRouter keeps a fleet from passing requests round in a circle.
+var errIsRouter = errors.New("a Flotilla router answers there, not an engine; give the engine's own URL")
+
 // StatusError is an engine's reply to one of our own calls, other than 200.
 type StatusError struct {
 	Path   string
@@ -38,6 +41,12 @@ func IsRefusal(err error) bool {
 	return ok && status.Status/100 == 4
 }
 
+// isMissing reports whether err says that the engine has no such route.
+func isMissing(err error) bool {
+	status, ok := errors.AsType[*StatusError](err)
+	return ok && (status.Status == http.StatusNotFound || status.Status == http.StatusNotImplemented)
+}
+
 // IsUnreachable reports whether err means that no connection was made, so that
 // the engine saw nothing.
 func IsUnreachable(err error) bool {
@@ -45,7 +54,7 @@ func IsUnreachable(err error) bool {
 	return ok && op.Op == "dial"
 }
 
-// Client calls one engine over HTTP.
+// Client calls one engine over HTTP. It uses no proxy and follows no redirect.
 type Client struct {
 	base   *url.URL
 	apiKey string
@@ -55,14 +64,15 @@ type Client struct {
 	rank   *int // nil leaves the choice of a data-parallel rank to the engine
 }
 
-// NewClient returns a client for the engine at rawURL. The key goes on every call.
+// NewClient returns a client for the engine at rawURL. The key goes on every call, or
+// without one any user and password in the URL.
 func NewClient(rawURL, apiKey string) (*Client, error) {
 	if !strings.Contains(rawURL, "://") {
 		rawURL = "http://" + rawURL
 	}
 	base, err := url.Parse(rawURL)
-	if err != nil || base.Hostname() == "" || (base.Scheme != "http" && base.Scheme != "https") {
-		return nil, errors.New("--engine-url is not an HTTP URL; give one like http://127.0.0.1:8000")
+	if err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https" || strings.ContainsAny(rawURL, "?#") {
+		return nil, errors.New("--engine-url is not an HTTP URL without a query; give one like http://127.0.0.1:8000")
 	}
 	// People paste the base URL that they give to OpenAI clients.
 	base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/v1")
@@ -87,6 +97,13 @@ func (c *Client) ForRank(rank int) *Client {
 	ranked := *c
 	ranked.rank = &rank
 	return &ranked
+}
+
+// WithKey returns a client that sends another key. It shares c's connections.
+func (c *Client) WithKey(apiKey string) *Client {
+	keyed := *c
+	keyed.apiKey = apiKey
+	return &keyed
 }
 
 // Rank returns the rank that ForRank chose.
@@ -124,6 +141,9 @@ func (c *Client) Do(ctx context.Context, method, path string, headers []protocol
 	}
 	if c.apiKey != "" {
 		request.Header.Set("Authorization", "Bearer "+c.apiKey)
+	} else if user := c.base.User; user != nil {
+		password, _ := user.Password()
+		request.SetBasicAuth(user.Username(), password)
 	}
 	var response *http.Response
 	if c.plain != nil {
@@ -160,6 +180,16 @@ func ReadBody(response *http.Response) ([]byte, error) {
 	return body.Bytes(), nil
 }
 
+// jsonResponse is a reply that an adapter has made itself.
+func jsonResponse(status int, body []byte) *http.Response {
+	return &http.Response{
+		StatusCode:    status,
+		Header:        http.Header{"Content-Type": {"application/json"}},
+		ContentLength: int64(len(body)),
+		Body:          io.NopCloser(bytes.NewReader(body)),
+	}
+}
+
 // fetch makes a call of our own: a GET, or a POST if there is a body.
 func (c *Client) fetch(ctx context.Context, path string, body []byte) ([]byte, error) {
 	method := http.MethodGet
@@ -171,6 +201,9 @@ func (c *Client) fetch(ctx context.Context, path string, body []byte) ([]byte, e
 		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
+	if response.Header.Get("Server") == "flotilla" {
+		return nil, errIsRouter
+	}
 	reply, err := ReadBody(response)
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", path, err)

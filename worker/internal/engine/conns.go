@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"sync"
 	"syscall"
@@ -18,7 +20,10 @@ import (
 
 const (
 	smallBody    = 16 << 10
+	maxReplyHead = 1 << 20
 	maxIdleConns = 1024
+	// listenInterval is how often a write that is held up looks for an answer.
+	listenInterval = 250 * time.Millisecond
 	// Engines close idle connections after 5 s; a request must not race that.
 	idleTimeout = 3 * time.Second
 )
@@ -37,24 +42,33 @@ type conns struct {
 type conn struct {
 	*net.TCPConn
 	reader *bufio.Reader
-	expiry *time.Timer // runs while it is idle
+	// allowance is what reader may still take. It bounds the head of a reply.
+	allowance io.LimitedReader
+	expiry    *time.Timer // runs while it is idle; nil until it has been
 }
 
 // roundTrip is that of http.Transport, with the body given apart.
 func (p *conns) roundTrip(request *http.Request, body []byte) (*http.Response, error) {
 	ctx := request.Context()
-	c, err := p.take(ctx)
-	if err != nil {
-		return nil, err
-	}
-	reply := &replyBody{conns: p, conn: c, ctx: ctx, unhook: context.AfterFunc(ctx, func() { _ = c.Close() })}
-	response, err := c.exchange(request, body)
-	if err != nil {
+	for ctx.Err() == nil {
+		c, err := p.take(ctx)
+		if err != nil {
+			return nil, cmp.Or(context.Cause(ctx), err)
+		}
+		reply := &replyBody{conns: p, conn: c, ctx: ctx, unhook: context.AfterFunc(ctx, func() { _ = c.Close() })}
+		response, err := c.exchange(request, body)
+		if err == nil {
+			reply.source, reply.reusable, response.Body = response.Body, !response.Close, reply
+			return response, nil
+		}
 		reply.release(false)
-		return nil, cmp.Or(context.Cause(ctx), err)
+		// The engine may have closed an idle connection just as it was taken, which must
+		// not pass for ill health. Only a GET is safe to repeat.
+		if reused := c.expiry != nil; !reused || request.Method != http.MethodGet {
+			return nil, cmp.Or(context.Cause(ctx), err)
+		}
 	}
-	reply.source, reply.reusable, response.Body = response.Body, !response.Close, reply
-	return response, nil
+	return nil, context.Cause(ctx)
 }
 
 func (c *conn) exchange(request *http.Request, body []byte) (*http.Response, error) {
@@ -62,25 +76,45 @@ func (c *conn) exchange(request *http.Request, body []byte) (*http.Response, err
 	early := min(len(body), smallBody)
 	head := bytes.NewBuffer(make([]byte, 0, 256+early))
 	fmt.Fprintf(head, "%s %s HTTP/1.1\r\nHost: %s\r\n", request.Method, request.URL.RequestURI(), request.Host)
-	if request.Method != http.MethodGet {
+	if request.Method != http.MethodGet || len(body) > 0 {
 		fmt.Fprintf(head, "Content-Length: %d\r\n", len(body))
 	}
 	_ = request.Header.Write(head) // it leaves out bad names and line breaks, and a buffer never fails
 	head.WriteString("\r\n")
 	head.Write(body[:early])
-	// An engine that refuses a body may answer and hang up before it has read it.
-	_, unsent := c.Write(head.Bytes())
-	if unsent == nil && early < len(body) {
-		_, unsent = c.Write(body[early:])
-	}
-	for {
-		response, err := http.ReadResponse(c.reader, request)
-		if err != nil {
-			return nil, cmp.Or(unsent, err)
+	// An engine that refuses a body may answer before it has read it, and then hang up or stop reading.
+	_, writeErr := c.Write(head.Bytes())
+	c.allowance.N = maxReplyHead
+	for unsent := body[early:]; ; {
+		if writeErr == nil && len(unsent) > 0 {
+			unsent, writeErr = c.writeUntilAnswered(unsent)
 		}
-		if response.StatusCode >= http.StatusOK {
-			response.Close = response.Close || unsent != nil
+		response, err := http.ReadResponse(c.reader, request)
+		switch {
+		case err != nil && c.allowance.N == 0:
+			return nil, fmt.Errorf("the head of the reply is over the limit of %d bytes", maxReplyHead)
+		case err != nil:
+			return nil, cmp.Or(writeErr, err)
+		case response.StatusCode >= http.StatusOK:
+			c.allowance.N = math.MaxInt64
+			response.Close = response.Close || writeErr != nil || len(unsent) > 0
 			return response, nil
+		}
+	}
+}
+
+// writeUntilAnswered returns the data that was not written.
+func (c *conn) writeUntilAnswered(data []byte) ([]byte, error) {
+	// Setting a deadline fails only on a closed connection, as the next call will.
+	defer func() { _ = c.SetWriteDeadline(time.Time{}) }()
+	for {
+		_ = c.SetWriteDeadline(time.Now().Add(listenInterval))
+		written, err := c.Write(data)
+		if data = data[written:]; !errors.Is(err, os.ErrDeadlineExceeded) {
+			return data, err
+		}
+		if !c.quiet() {
+			return data, nil
 		}
 	}
 }
@@ -96,7 +130,9 @@ func (p *conns) take(ctx context.Context) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{TCPConn: dialled.(*net.TCPConn), reader: bufio.NewReader(dialled)}, nil
+	c := &conn{TCPConn: dialled.(*net.TCPConn), allowance: io.LimitedReader{R: dialled}}
+	c.reader = bufio.NewReader(&c.allowance)
+	return c, nil
 }
 
 func (p *conns) pop() (c *conn) {
@@ -118,7 +154,7 @@ func (c *conn) quiet() bool {
 	}
 	var outcome error
 	err = raw.Read(func(descriptor uintptr) bool {
-		_, outcome = syscall.Read(int(descriptor), make([]byte, 1))
+		_, _, outcome = syscall.Recvfrom(int(descriptor), make([]byte, 1), syscall.MSG_PEEK)
 		return true
 	})
 	return err == nil && errors.Is(outcome, syscall.EAGAIN)

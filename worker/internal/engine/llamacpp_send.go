@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -100,9 +99,9 @@ func (l *llamaCpp) pass(ctx context.Context, request Request) (*http.Response, e
 		return nil, err
 	}
 	if llamaBadInput.MatchString(jsonedit.Value(body).Get("error").Get("message").Text()) {
-		return llamaResponse(http.StatusBadRequest, asBadRequest(body)), nil
+		return jsonResponse(http.StatusBadRequest, asBadRequest(body)), nil
 	}
-	return llamaResponse(response.StatusCode, body), nil
+	return jsonResponse(response.StatusCode, body), nil
 }
 
 func asBadRequest(failure []byte) []byte {
@@ -112,27 +111,18 @@ func asBadRequest(failure []byte) []byte {
 // llamaReply returns a reply that the adapter made, or its error if that is one for the client.
 func llamaReply(reply jsonedit.Value, err error) (*http.Response, error) {
 	if refusal, ok := errors.AsType[*apierror.Error](err); ok {
-		return llamaResponse(refusal.Status, refusal.Body()), nil
+		return jsonResponse(refusal.Status, refusal.Body()), nil
 	}
 	if refusal, ok := errors.AsType[*StatusError](err); ok {
-		return llamaResponse(refusal.Status, refusal.Body), nil
+		return jsonResponse(refusal.Status, refusal.Body), nil
 	}
 	if failure, ok := errors.AsType[*assemble.Failure](err); ok {
-		return llamaResponse(failure.Status, failure.Body), nil
+		return jsonResponse(failure.Status, failure.Body), nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	return llamaResponse(http.StatusOK, []byte(reply)), nil
-}
-
-func llamaResponse(status int, body []byte) *http.Response {
-	return &http.Response{
-		StatusCode:    status,
-		Header:        http.Header{"Content-Type": {"application/json"}},
-		ContentLength: int64(len(body)),
-		Body:          io.NopCloser(bytes.NewReader(body)),
-	}
+	return jsonResponse(http.StatusOK, []byte(reply)), nil
 }
 
 type closeNotifier struct {

@@ -127,5 +127,5 @@ func (p *plain) Send(ctx context.Context, request Request) (*http.Response, erro
 // TakeFigures reads a `metrics` object as vLLM's, which it is where a proxy hides
 // a vLLM. Whatever it holds, it has to make way for the fleet's.
 func (p *plain) TakeFigures(reply *jsonedit.Object, report *metrics.Report) {
-	new(vllm).TakeFigures(reply, report)
+	takeVLLMFigures(reply, report)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"sync/atomic"
 
@@ -13,9 +12,16 @@ import (
 
 // sglang is the adapter for SGLang under its Python frontend.
 type sglang struct {
-	client  *Client
-	setup   atomic.Pointer[sglangSetup]
-	catalog atomic.Pointer[Catalog] // the latest, by which Send knows the models
+	client *Client
+	setup  atomic.Pointer[sglangSetup]
+	names  atomic.Pointer[sglangNames]
+}
+
+// sglangNames are the models as last seen. SGLang renames itself to the path of any
+// weights that it loads, while the fleet keeps the name that it started with.
+type sglangNames struct {
+	models  []protocol.Model // as the fleet knows them
+	current string           // what the engine calls the first
 }
 
 // detectSGLang returns nil if the engine does not describe itself as SGLang does.
@@ -75,7 +81,14 @@ func (s *sglang) Catalog(ctx context.Context) (Catalog, error) {
 	if version := cmp.Or(model.WeightVersion, setup.settings.Revision); version != "" {
 		catalog.WeightsVersion += "@" + version
 	}
-	s.catalog.Store(&catalog)
+	names := &sglangNames{models: catalog.Models, current: catalog.Models[0].ID}
+	if names.current == model.Path && setup.settings.Name != "" {
+		catalog.Models[0].ID = setup.settings.Name
+		for i := range catalog.Models[1:] {
+			catalog.Models[1+i].Parent = setup.settings.Name
+		}
+	}
+	s.names.Store(names)
 	return catalog, nil
 }
 
@@ -157,17 +170,6 @@ func (s *sglang) Load(ctx context.Context) (*Load, error) {
 	return &load, nil
 }
 
-// loraBase returns the base model of the named LoRA adapter, or "" for any other name.
-func (s *sglang) loraBase(name string) string {
-	models := s.catalog.Load().Models
-	if at := slices.IndexFunc(models, func(model protocol.Model) bool { return model.ID == name }); at >= 0 {
-		return models[at].Parent
-	}
-	return ""
-}
-
-// isMissing reports whether err says that the engine has no such route.
-func isMissing(err error) bool {
-	status, ok := errors.AsType[*StatusError](err)
-	return ok && (status.Status == http.StatusNotFound || status.Status == http.StatusNotImplemented)
+func (n *sglangNames) isLoRA(name string) bool {
+	return slices.ContainsFunc(n.models, func(model protocol.Model) bool { return model.ID == name && model.Parent != "" })
 }

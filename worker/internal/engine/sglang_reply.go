@@ -40,7 +40,7 @@ func (c *sglangCall) adapt(response *http.Response) (*http.Response, error) {
 }
 
 func (c *sglangCall) editsReply() bool {
-	return c.lora != "" || c.route.Dialect.Generates() || c.route.Dialect == protocol.DialectTokenize || c.route.Path == "/detokenize"
+	return c.model != "" || c.route.Dialect.Generates() || c.route.Dialect == protocol.DialectTokenize || c.route.Path == "/detokenize"
 }
 
 func (c *sglangCall) editReply(reply *jsonedit.Object) {
@@ -56,16 +56,18 @@ func (c *sglangCall) editReply(reply *jsonedit.Object) {
 	}
 }
 
-// restoreModel gives a LoRA adapter its name back.
+// restoreModel gives the model the client's name back.
 func (c *sglangCall) restoreModel(reply *jsonedit.Object) {
-	if c.lora == "" {
+	if c.model == "" {
 		return
 	}
 	if reply.Get("model") != "" {
-		reply.Set("model", c.lora)
+		reply.Set("model", c.model)
 	}
-	if message := reply.Get("message"); message.Get("model") != "" { // the first event of /v1/messages
-		reply.Set("message", message.With("model", c.lora))
+	for _, key := range []string{"message", "response"} { // in events of /v1/messages and /v1/responses
+		if inner := reply.Get(key); inner.Get("model") != "" {
+			reply.Set(key, inner.With("model", c.model))
+		}
 	}
 }
 
@@ -78,13 +80,6 @@ func sglangWrapError(reply *jsonedit.Object) []byte {
 	wrapped := jsonedit.NewObject()
 	wrapped.Set("error", reply.Value())
 	return wrapped.Bytes()
-}
-
-// sglangReplace gives a response another status and a JSON body.
-func sglangReplace(response *http.Response, status int, body []byte) *http.Response {
-	response.StatusCode, response.Header = status, http.Header{"Content-Type": {"application/json"}}
-	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	return response
 }
 
 // sglangStream is a response body that adapts each event as it comes.
@@ -108,7 +103,7 @@ func (s *sglangStream) Read(into []byte) (int, error) {
 
 // appendEvent appends what becomes of an event. Most pass without being parsed.
 func (c *sglangCall) appendEvent(stream []byte, event sse.Event) []byte {
-	if c.lora == "" && !bytes.Contains(event.Data, []byte(`"spec_tokens_details"`)) {
+	if c.model == "" && !bytes.Contains(event.Data, []byte(`"spec_tokens_details"`)) {
 		return event.Append(stream)
 	}
 	chunk, err := jsonedit.Parse(event.Data)

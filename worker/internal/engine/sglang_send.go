@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
@@ -13,8 +14,8 @@ import (
 // changed back.
 type sglangCall struct {
 	route protocol.Route
-	// lora is the client's name for a model that was sent as base:adapter.
-	lora jsonedit.Value
+	// model is the client's name for a model that was sent under another.
+	model jsonedit.Value
 	// addedMetaInfo and addedSpeculation say that only we asked for them.
 	addedMetaInfo, addedSpeculation bool
 }
@@ -24,7 +25,7 @@ func (s *sglang) Send(ctx context.Context, request Request) (*http.Response, err
 	if request.JSON != nil {
 		request.JSON = request.JSON.Clone()
 		if refusal := s.nameModel(&call, request.JSON); refusal != nil {
-			return sglangReplace(&http.Response{}, refusal.Status, refusal.Body()), nil
+			return jsonResponse(refusal.Status, refusal.Body()), nil
 		}
 		call.askForFigures(request.JSON, s.setup.Load().settings)
 		call.adoptVLLMDefaults(request.JSON)
@@ -42,25 +43,32 @@ func (s *sglang) Send(ctx context.Context, request Request) (*http.Response, err
 // nameModel spells the model as SGLang needs it. SGLang echoes any name, calls a
 // missing one "default", and serves the bare name of a LoRA adapter from the base model.
 func (s *sglang) nameModel(call *sglangCall, body *jsonedit.Object) *apierror.Error {
-	model := body.Get("model")
-	base := s.loraBase(model.Text())
+	names, model := s.names.Load(), body.Get("model")
+	lora, responses := names.isLoRA(model.Text()), call.route.Dialect == protocol.DialectResponses
 	switch {
 	case call.route.Dialect == protocol.DialectSGLangGenerate:
-		if base != "" && !body.Get("lora_path").IsSet() {
+		if lora && !body.Get("lora_path").IsSet() {
 			body.Set("lora_path", model)
 		}
 		body.Delete("model") // it has chosen the worker, and /generate has no such field
+		return nil
+	case model.IsEmpty() && call.route.Path == "/classify": // a native route, without the field
+		return nil
 	case model.IsEmpty():
-		if call.route.Path != "/classify" { // a native route, without the field
-			body.Set("model", jsonedit.String(s.catalog.Load().Models[0].ID))
-		}
-	case base == "":
-	case call.route.Dialect == protocol.DialectResponses:
+		model = jsonedit.String(names.models[0].ID)
+		body.Set("model", model)
+	}
+	switch name := model.Text(); {
+	case lora && responses:
 		return apierror.New(http.StatusBadRequest,
-			"SGLang does not apply LoRA adapters on /v1/responses. Use /v1/chat/completions for %s.", model.Text()).About("model")
-	default:
-		call.lora = model
-		body.Set("model", jsonedit.String(base+":"+model.Text()))
+			"SGLang does not apply LoRA adapters on /v1/responses. Use /v1/chat/completions for %s.", name).About("model")
+	case lora:
+		call.model = model
+		body.Set("model", jsonedit.String(names.current+":"+name))
+	// Only /v1/responses checks the name, and a colon in a name that SGLang does not know asks for an adapter.
+	case name == names.models[0].ID && name != names.current && (responses || strings.Contains(name, ":")):
+		call.model = model
+		body.Set("model", jsonedit.String(names.current))
 	}
 	return nil
 }

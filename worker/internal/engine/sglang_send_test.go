@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"flotilla/metrics"
+	"flotilla/protocol"
 	"flotilla/protocol/jsonedit"
 )
 
@@ -139,6 +140,27 @@ func TestSGLangIsToldWhichLoRAAdapterToApply(t *testing.T) {
 	relayThrough(t, adapter, "/generate", `{"text":"a","model":"sql"}`)
 	wantEqual(t, "/generate", r.lastBody(), `{"text":"a","lora_path":"sql"}`)
 	wantEqual(t, "/v1/responses", relayThrough(t, adapter, "/v1/responses", `{"model":"sql"}`).status, http.StatusBadRequest)
+}
+
+func TestSGLangKeepsItsNameWhenItTakesThatOfNewWeights(t *testing.T) {
+	for _, name := range []string{"small", "small:135m"} {
+		r := replaySGLang(t)
+		r.choose("server_info", "served_model_name", `"`+name+`"`)
+		r.choose("model_info", "model_path", `"/step-7"`)
+		r.choose("models", "data", `[{"id":"/step-7","root":"/step-7"},{"id":"sql","parent":"/step-7"}]`)
+		adapter := r.detect()
+		wantEqual(t, "models", catalogNow(t, adapter).Models, []protocol.Model{{ID: name, Root: "/step-7"}, {ID: "sql", Parent: name}})
+
+		r.choose("completion-plain")
+		relayThrough(t, adapter, "/v1/completions", `{"model":"sql"}`)
+		wantEqual(t, "an adapter as it is sent", r.lastBody().Get("model").Text(), "/step-7:sql")
+		relayThrough(t, adapter, "/v1/completions", `{"model":"`+name+`"}`)
+		wantEqual(t, name+" is sent as it is", r.lastBody().Get("model").Text() == name, name == "small")
+
+		r.answer(sglangExchange{Path: "/v1/responses", Status: 200, ContentType: "text/event-stream", Reply: `data: {"response":{"model":"/step-7"}}` + "\n\n"})
+		wantEqual(t, "events", relayThrough(t, adapter, "/v1/responses", `{}`).documents, []string{`{"response":{"model":"` + name + `"}}`})
+		wantEqual(t, "a response's model as it is sent", r.lastBody().Get("model").Text(), "/step-7")
+	}
 }
 
 func TestSGLangsFlatFailureKeepsItsMessage(t *testing.T) {

@@ -23,6 +23,7 @@ type sglangSetup struct {
 // sglangSettings is the part of /server_info that we read.
 type sglangSettings struct {
 	Version       string `json:"version"`
+	Name          string `json:"served_model_name"`
 	Revision      string `json:"revision"`
 	LongestPrompt int    `json:"max_req_input_len"`
 	KVCacheTokens int    `json:"max_total_num_tokens"`

@@ -8,9 +8,13 @@ import (
 	"flotilla/protocol/jsonedit"
 )
 
-// TakeFigures reads vLLM's `metrics` object. Ratios are left out, since the
+func (*vllm) TakeFigures(reply *jsonedit.Object, report *metrics.Report) {
+	takeVLLMFigures(reply, report)
+}
+
+// takeVLLMFigures reads vLLM's `metrics` object. Ratios are left out, since the
 // router computes them from the counts.
-func (v *vllm) TakeFigures(reply *jsonedit.Object, report *metrics.Report) {
+func takeVLLMFigures(reply *jsonedit.Object, report *metrics.Report) {
 	figures := reply.Get("metrics")
 	if figures == "" {
 		return

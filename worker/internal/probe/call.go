@@ -47,6 +47,19 @@ func (p *Prober) Cut(cause error) {
 	}
 }
 
+// HoldsCalls reports whether any rank has a tracked call.
+func (m *Monitor) HoldsCalls() bool {
+	for _, p := range m.Probers() {
+		p.mu.Lock()
+		held := len(p.calls)
+		p.mu.Unlock()
+		if held > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // Output notes that the engine produced a token or a whole answer.
 func (c *Call) Output() {
 	set(&c.begun, true)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -80,6 +81,16 @@ func (m *Monitor) Probers() []*Prober {
 // Regrouped is meant for one reader.
 func (m *Monitor) Regrouped() <-chan struct{} { return m.regroup }
 
+// ExcuseWhile makes the monitor expect neither progress nor passed probes while
+// excused returns true. An engine that refuses connections is unhealthy all the
+// same. It is called before Run, with a function that takes no lock.
+func (m *Monitor) ExcuseWhile(excused func() bool) { m.excuse = excused }
+
+func (m *Monitor) excused() bool { return m.excuse != nil && m.excuse() }
+
+// ProbeSoon asks for a probe now.
+func (m *Monitor) ProbeSoon() { m.wake.Raise() }
+
 // Run probes until ctx ends.
 func (m *Monitor) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
@@ -135,7 +146,7 @@ func (m *Monitor) probe(ctx context.Context) time.Duration {
 	return readyInterval
 }
 
-// look asks the engine about itself, and detects it anew if it may have restarted.
+// look asks the engine about itself, and detects it anew if it may have restarted or changed.
 func (m *Monitor) look(ctx context.Context, last view) (seen view, err error) {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
@@ -149,7 +160,9 @@ func (m *Monitor) look(ctx context.Context, last view) (seen view, err error) {
 		if seen.Catalog, err = ask(ctx, last.Adapter); err != nil {
 			return view{}, err
 		}
-		if !doubted && seen.Catalog.MaxModelLen == last.Catalog.MaxModelLen && seen.Catalog.Models[0].ID == last.Catalog.Models[0].ID {
+		same := seen.Catalog.MaxModelLen == last.Catalog.MaxModelLen && seen.Catalog.Models[0].ID == last.Catalog.Models[0].ID
+		// The adapters of ranks learn the models only as they are detected.
+		if same && !doubted && (len(last.ranks) == 1 || slices.Equal(seen.Catalog.Models, last.Catalog.Models)) {
 			return seen, nil
 		}
 	}

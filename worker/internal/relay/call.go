@@ -62,7 +62,8 @@ type Call struct {
 // Run returns when the engine has finished, or ctx has ended.
 func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
 	end := c.run(ctx, body)
-	if (end.Outcome == protocol.OutcomeFailed || end.Status == http.StatusServiceUnavailable && end.Outcome == protocol.OutcomeBusy) && c.engineIsDown(ctx) {
+	suspect := end.Outcome == protocol.OutcomeFailed || end.Outcome == protocol.OutcomeBusy && end.Status == http.StatusServiceUnavailable
+	if suspect && engine.WhyDown(ctx, c.Adapter) != nil {
 		end.Outcome = protocol.OutcomeCrashed
 	}
 	if c.turn != nil && end.Report != nil {

@@ -60,9 +60,10 @@ func (c *Call) countByTrial(ctx context.Context, request limit.Request) (int, er
 	return usage.Prompt, nil
 }
 
-// ask makes a call of our own on the client's behalf.
+// ask makes a call of our own on the client's behalf. It has the client's headers,
+// or a trial's prefill would escape the request's priority.
 func (c *Call) ask(ctx context.Context, route protocol.Route, body *jsonedit.Object) (jsonedit.Value, error) {
-	response, err := c.Adapter.Send(ctx, engine.Request{Route: route, Target: route.Path, JSON: body})
+	response, err := c.Adapter.Send(ctx, engine.Request{Route: route, Target: route.Path, Headers: c.Request.Headers, JSON: body})
 	if err != nil {
 		return "", err
 	}

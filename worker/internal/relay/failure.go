@@ -15,11 +15,8 @@ import (
 	"flotilla/worker/internal/resume"
 )
 
-const (
-	healthTimeout = time.Second
-	// shutdownNotice is how long an engine that aborts its requests on SIGTERM may still look healthy.
-	shutdownNotice = 500 * time.Millisecond
-)
+// shutdownNotice is how long an engine that aborts its requests on SIGTERM may still look healthy.
+const shutdownNotice = 500 * time.Millisecond
 
 // Decline ends a call that the engine never got.
 func Decline(reason string) *protocol.End {
@@ -41,23 +38,16 @@ func (c *Call) checkFinish(ctx context.Context, reason string) error {
 	case reason != "abort":
 		return nil
 	}
-	if !c.engineIsDown(ctx) {
+	if engine.WhyDown(ctx, c.Adapter) == nil {
 		select {
 		case <-ctx.Done():
 		case <-time.After(shutdownNotice):
 		}
-		if !c.engineIsDown(ctx) {
+		if engine.WhyDown(ctx, c.Adapter) == nil {
 			return nil
 		}
 	}
 	return errors.New("it aborted the answer as it went down")
-}
-
-// engineIsDown reports whether the engine says so, or is gone. One that is slow to answer is not down.
-func (c *Call) engineIsDown(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
-	defer cancel()
-	return c.Adapter.Health(ctx) != nil && ctx.Err() == nil
 }
 
 // failure ends a call that could not go on.

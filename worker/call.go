@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -63,7 +64,7 @@ func (w *worker) decline(seen *probe.Engine, request *protocol.Request) *protoco
 func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call, onPrefilled func()) *protocol.End {
 	body, err := receive(stream, protocol.KindBody)
 	if err == nil && call.Request.Resumes {
-		body = append([]byte(nil), body...) // the next message may reuse its memory
+		body = bytes.Clone(body) // the next message may reuse its memory
 		call.Deltas, err = receive(stream, protocol.KindResume)
 	}
 	if err != nil {

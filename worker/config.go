@@ -2,7 +2,6 @@ package worker
 
 import (
 	"errors"
-	"io"
 	"log/slog"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 	"flotilla/worker/internal/launch"
 )
 
-// Config holds a worker's settings. Each has a flag of `flotilla worker`.
+// Config holds a worker's settings. Each has a flag of `flotilla worker`, unless it says otherwise.
 type Config struct {
 	Name string // empty for host:engine-port
 
@@ -30,8 +29,7 @@ type Config struct {
 	GPUs          []string
 	GPUsPerEngine int           // 0 for 1
 	StartTimeout  time.Duration // 0 for none
-	StopTimeout   time.Duration
-	EngineLog     io.Writer // nil for standard error; must be safe for concurrent use
+	StopTimeout   time.Duration // from SIGTERM to SIGKILL; 0 kills at once
 
 	Seeds         []string
 	ClusterName   string
@@ -42,15 +40,13 @@ type Config struct {
 	GossipPort int
 	LinkPort   int
 
-	HealthHost string
-	HealthPort int // 0 for none
+	HealthHost string // empty for loopback
+	HealthPort int    // 0 for none
 
 	StallTimeout time.Duration // 0 for none
-	DrainTimeout time.Duration
-	Tracer       trace.Tracer // nil for no spans
-	Logger       *slog.Logger
-
-	guardLog *guardLog // set by Run
+	DrainTimeout time.Duration // 0 hands running requests over at once
+	Tracer       trace.Tracer  // nil for no spans
+	Logger       *slog.Logger  // nil for slog.Default
 }
 
 // Validate finds the settings that contradict each other.

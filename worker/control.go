@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"context"
 	"net/http"
 
@@ -23,7 +24,7 @@ func (w *worker) steer(ctx context.Context, stream *link.Stream) *protocol.End {
 	result := &protocol.ControlResult{Outcome: protocol.ControlFailed, Error: "the worker could not read the call"}
 	if err == nil {
 		// The call may outlast the stream, whose memory the body is in.
-		if result = w.control.Do(ctx, order, append([]byte(nil), body...)); result == nil {
+		if result = w.control.Do(ctx, order, bytes.Clone(body)); result == nil {
 			result = &protocol.ControlResult{Outcome: protocol.ControlFailed, Error: "the worker has stopped waiting for its engine"}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"flotilla/protocol"
@@ -16,7 +17,7 @@ import (
 
 // serveHealth answers an orchestrator. Liveness ignores the engines, because the
 // worker deals with their failures itself.
-func serveHealth(config *Config, stations []*station, draining <-chan struct{}) (stop func(), err error) {
+func serveHealth(config *Config, series prometheus.Gatherer, stations []*station, draining <-chan struct{}) (stop func(), err error) {
 	listener, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(config.HealthHost, "127.0.0.1"), strconv.Itoa(config.HealthPort)))
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another --health-port or --health-host", err)
@@ -30,7 +31,7 @@ func serveHealth(config *Config, stations []*station, draining <-chan struct{}) 
 		}
 		fmt.Fprintln(w, state)
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(config.guardLog.registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(series, promhttp.HandlerOpts{}))
 	server := &http.Server{
 		Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
@@ -55,6 +56,9 @@ func leastReady(stations []*station, draining <-chan struct{}) protocol.State {
 	default:
 	}
 	for _, s := range stations {
+		if s.dismissedAll.Load() {
+			return protocol.StateDraining
+		}
 		for _, prober := range s.monitor.Probers() {
 			if state := prober.Engine().State; state != protocol.StateReady {
 				return state

@@ -7,7 +7,7 @@ package worker
 import (
 	"cmp"
 	"context"
-	"io"
+	"log/slog"
 	"net"
 	"net/url"
 	"os"
@@ -24,20 +24,20 @@ func Init() { launch.KeepIfAsked() }
 
 // Run serves until ctx ends or an engine proves unable to start. It then takes no
 // new work, lets running requests finish for up to DrainTimeout, leaves the fleet,
-// and last of all stops the engines that it launched.
+// and last of all stops the engines that it launched. Their output goes to standard error.
 func Run(ctx context.Context, config Config) error {
 	if err := config.Validate(); err != nil {
 		return err
 	}
-	config.EngineLog = cmp.Or[io.Writer](config.EngineLog, os.Stderr)
-	config.guardLog = newGuardLog(config.Logger)
-	stations, err := newStations(&config)
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	guard := newGuardLog(config.Logger)
+	stations, err := newStations(&config, guard)
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	if config.HealthPort != 0 {
-		stop, err := serveHealth(&config, stations, ctx.Done())
+		stop, err := serveHealth(&config, guard.registry, stations, ctx.Done())
 		if err != nil {
 			return err
 		}
@@ -49,9 +49,9 @@ func Run(ctx context.Context, config Config) error {
 	return group.Wait()
 }
 
-func newStations(config *Config) ([]*station, error) {
+func newStations(config *Config, guard *guardLog) ([]*station, error) {
 	if len(config.Command) == 0 {
-		s, err := newStation(config, config.Name, nil)
+		s, err := newStation(config, guard, config.Name, nil)
 		return []*station{s}, err
 	}
 	groups, err := launch.GroupGPUs(config.GPUs, config.GPUsPerEngine)
@@ -68,7 +68,7 @@ func newStations(config *Config) ([]*station, error) {
 		if name != "" && len(plans) > 1 {
 			name += "-gpu" + strings.Join(groups[i], "-")
 		}
-		if stations[i], err = newStation(config, name, plan); err != nil {
+		if stations[i], err = newStation(config, guard, name, plan); err != nil {
 			return nil, err
 		}
 		if len(plans) > 1 {
@@ -78,7 +78,8 @@ func newStations(config *Config) ([]*station, error) {
 	return stations, nil
 }
 
-// defaultName is host:engine-port, with this machine's name for a local engine.
+// defaultName is host:engine-port, with this machine's name for a local engine. A path
+// is added, since it is what tells the engines behind a gateway apart.
 func defaultName(engineURL *url.URL) string {
 	host, port := engineURL.Hostname(), engineURL.Port()
 	if port == "" {
@@ -89,5 +90,5 @@ func defaultName(engineURL *url.URL) string {
 			host = name
 		}
 	}
-	return net.JoinHostPort(host, port)
+	return net.JoinHostPort(host, port) + strings.ReplaceAll(engineURL.Path, "/", "-")
 }

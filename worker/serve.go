@@ -30,7 +30,7 @@ func (w *worker) serve(ctx context.Context, stream *link.Stream) {
 	case protocol.KindRequest:
 		var request protocol.Request
 		if err := protocol.Decode(data, &request); err != nil {
-			w.config.guardLog.malformed.Inc()
+			w.guard.malformed.Inc()
 			w.log.Warn("dropped a malformed request", "error", err)
 			return
 		}

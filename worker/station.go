@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,6 +23,7 @@ import (
 // station is one engine and its workers.
 type station struct {
 	config    *Config
+	guard     *guardLog
 	name      string
 	plan      *launch.Plan // nil for an attached engine
 	logPrefix string
@@ -28,25 +31,29 @@ type station struct {
 	engineID  string
 	monitor   *probe.Monitor
 	control   *control.Controller
-	dismissed notify.Signal
 	log       *slog.Logger
+
+	// dismissed is raised when a worker is told to drain, and dismissedAll is set once all have been.
+	dismissed    notify.Signal
+	dismissedAll atomic.Bool
 }
 
-func newStation(config *Config, name string, plan *launch.Plan) (*station, error) {
-	url, key := config.EngineURL, config.EngineAPIKey
+func newStation(config *Config, guard *guardLog, name string, plan *launch.Plan) (*station, error) {
+	url, key, adminKey := config.EngineURL, config.EngineAPIKey, ""
 	if plan != nil {
-		url, key = plan.URL(), cmp.Or(key, plan.APIKey())
+		url, key, adminKey = plan.URL(), cmp.Or(key, plan.APIKey()), plan.AdminKey()
 	}
 	client, err := engine.NewClient(url, key)
 	if err != nil {
 		return nil, err
 	}
-	s := &station{config: config, name: cmp.Or(name, defaultName(client.URL())), plan: plan, client: client, dismissed: notify.NewSignal()}
+	s := &station{config: config, guard: guard, name: cmp.Or(name, defaultName(client.URL())), plan: plan, client: client, dismissed: notify.NewSignal()}
 	s.log = config.Logger.With("worker", s.name)
 	s.monitor = probe.New(probe.Config{
 		Client: client, StatedLimit: config.MaxModelLen, StallTimeout: config.StallTimeout, Launched: plan != nil, Logger: s.log,
 	})
-	s.engineID, s.control = cmp.Or(config.EngineID, cluster.NewStartID()), control.New(client, s.monitor, s.log)
+	s.engineID = cmp.Or(config.EngineID, cluster.NewStartID())
+	s.control = control.New(client.WithKey(cmp.Or(adminKey, key)), s.monitor, s.log)
 	return s, nil
 }
 
@@ -80,7 +87,7 @@ func (s *station) run(ctx context.Context) error {
 		supervisor := &launch.Supervisor{
 			Plan: s.plan, Observer: s.monitor, Draining: ctx.Done(),
 			StartTimeout: s.config.StartTimeout, StopTimeout: s.config.StopTimeout,
-			Output: s.config.EngineLog, Prefix: s.logPrefix, APIKey: s.config.EngineAPIKey, Logger: s.log,
+			Output: os.Stderr, Prefix: s.logPrefix, APIKey: s.config.EngineAPIKey, Logger: s.log,
 		}
 		group.Go(func() error { return supervisor.Run(untilDrained) })
 	}
@@ -102,20 +109,21 @@ func (s *station) keepCrew(ctx context.Context, address cluster.Address, crew []
 			crew = slices.DeleteFunc(crew, func(w *worker) bool {
 				told := w.toldToDrain.Load()
 				if told {
-					leaving.Go(w.leave)
+					leaving.Go(func() { w.leave("it was told to") })
 				}
 				return told
 			})
 		case <-ctx.Done():
-			s.dismiss(crew)
+			s.dismiss(crew, "the process is ending")
 			return nil
 		case <-s.monitor.Regrouped():
-			s.dismiss(crew)
+			s.dismiss(crew, "the engine's ranks each get a new worker")
 			if crew, err = s.join(address); err != nil {
 				return err
 			}
 		}
 	}
+	s.dismissedAll.Store(true)
 	return nil
 }
 
@@ -128,7 +136,7 @@ func (s *station) join(address cluster.Address) (crew []*worker, err error) {
 		}
 		w := newWorker(s, name, prober)
 		if err := w.join(address, rank); err != nil {
-			s.dismiss(crew)
+			s.dismiss(crew, "another rank cannot join")
 			return nil, err
 		}
 		w.log.Info("listening", "gossip", w.node.Addr(), "link", w.listener.Addr().String(), "engine_url", s.client.URL().Redacted())
@@ -137,10 +145,10 @@ func (s *station) join(address cluster.Address) (crew []*worker, err error) {
 	return crew, nil
 }
 
-func (s *station) dismiss(crew []*worker) {
+func (s *station) dismiss(crew []*worker, reason string) {
 	var leaving sync.WaitGroup
 	for _, w := range crew {
-		leaving.Go(w.leave)
+		leaving.Go(func() { w.leave(reason) })
 	}
 	leaving.Wait()
 }

@@ -33,6 +33,7 @@ var errDrained = errors.New("the worker is shutting down and its drain timeout h
 // worker is one member of the fleet. It serves the streams that routers open.
 type worker struct {
 	config   *Config
+	guard    *guardLog
 	name     string
 	prober   *probe.Prober
 	ledger   *ledger.Ledger
@@ -55,7 +56,7 @@ type worker struct {
 
 func newWorker(s *station, name string, prober *probe.Prober) *worker {
 	w := &worker{
-		config: s.config, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
+		config: s.config, guard: s.guard, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
 		dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
 		control: s.control, engineID: s.engineID, engineURL: s.client.URL().Redacted(),
 	}
@@ -74,7 +75,7 @@ func (w *worker) join(address cluster.Address, rank int) (err error) {
 	startID := cluster.NewStartID()
 	w.listener, err = link.Listen(netip.AddrPortFrom(address.Bind, uint16(linkPort)), link.Config{
 		StartID: startID, Window: requestWindow, MaxMessage: maxRequest, Keys: w.config.Security.LinkKeys(),
-		OnMalformed: w.config.guardLog.malformed.Inc, OnRefused: w.config.guardLog.refuse,
+		OnMalformed: w.guard.malformed.Inc, OnRefused: w.guard.refuse,
 	}, w.serve)
 	if err != nil {
 		return fmt.Errorf("%w; choose another --link-port or --cluster-host", err)
@@ -83,7 +84,7 @@ func (w *worker) join(address cluster.Address, rank int) (err error) {
 		Name: w.name, Role: cluster.RoleWorker, StartID: startID,
 		LinkPort: int(w.listener.Addr().Port()), LinkKey: w.listener.PublicKey(), ClusterName: w.config.ClusterName, Security: w.config.Security,
 		Address: address, Port: gossipPort, Seeds: w.config.Seeds, Linked: w.listener.Linked,
-		Logger: w.log, Registerer: w.config.guardLog.registry,
+		Logger: w.log, Registerer: w.guard.registry,
 	})
 	if err != nil {
 		w.listener.Close()
@@ -99,8 +100,8 @@ func portOfRank(port, rank int) int {
 }
 
 // leave drains the worker and takes it out of the fleet.
-func (w *worker) leave() {
-	w.log.Info("draining")
+func (w *worker) leave(reason string) {
+	w.log.Info("draining", "reason", reason)
 	close(w.draining)
 	empty := w.ledger.Close()
 	select {

@@ -82,7 +82,7 @@ func (c *simCmd) config() sim.Config {
 	return sim.Config{
 		Model:                c.Model,
 		ServedModelNames:     c.ServedModelName,
-		Frontend:             sim.Frontend(c.Frontend),
+		Frontend:             c.Frontend,
 		APIKey:               c.APIKey,
 		MaxModelLen:          c.MaxModelLen,
 		DefaultMaxTokens:     c.DefaultMaxTokens,
@@ -93,7 +93,7 @@ func (c *simCmd) config() sim.Config {
 		NumSpeculativeTokens: c.NumSpeculativeTokens,
 		DisableLogStats:      c.DisableLogStats,
 		DisableTimingMetrics: !c.EnablePerRequestMetrics,
-		SpecMetrics:          sim.SpecMetrics(c.PerRequestSpecDecodeMetrics),
+		SpecMetrics:          c.PerRequestSpecDecodeMetrics,
 		StepTime:             c.StepTime,
 		PrefillRate:          c.PrefillRate,
 		ContextTokenTime:     c.ContextTokenTime,

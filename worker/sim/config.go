@@ -12,25 +12,11 @@ import (
 	"flotilla/worker/sim/internal/engine"
 )
 
-// Frontend names the vLLM frontend whose dialect is spoken.
-type Frontend string
-
-// The frontends.
+// The values of Config.Frontend and Config.SpecMetrics.
 const (
-	Python Frontend = "python"
-	// Rust sends no per-request metrics, refuses n > 1 and prompt lists, and
-	// ignores kv_transfer_params.
-	Rust Frontend = "rust"
-)
+	python, rust = "python", "rust"
 
-// SpecMetrics is how much a reply says about speculative decoding.
-type SpecMetrics string
-
-// The levels of vLLM's --per-request-spec-decode-metrics.
-const (
-	SpecNone     SpecMetrics = "none"
-	SpecSummary  SpecMetrics = "summary"
-	SpecDetailed SpecMetrics = "detailed"
+	specNone, specSummary, specDetailed = "none", "summary", "detailed"
 )
 
 // Config describes a simulated server. Zero values give the defaults stated.
@@ -39,8 +25,9 @@ type Config struct {
 	Model string
 	// ServedModelNames replace Model in requests; replies carry the first.
 	ServedModelNames []string
-	// Frontend is Python.
-	Frontend Frontend
+	// Frontend is the vLLM frontend to imitate: "python". With "rust" there are no
+	// per-request metrics, n > 1 and prompt lists are refused, and kv_transfer_params is ignored.
+	Frontend string
 	// APIKey, if set, is required under /v1.
 	APIKey string
 
@@ -65,8 +52,9 @@ type Config struct {
 	DisableLogStats bool
 	// DisableTimingMetrics drops only the timings from per-request metrics.
 	DisableTimingMetrics bool
-	// SpecMetrics is SpecDetailed.
-	SpecMetrics SpecMetrics
+	// SpecMetrics is how much a reply says about speculation, of "none", "summary"
+	// and "detailed": the last.
+	SpecMetrics string
 
 	// StepTime is the fixed cost of a step: 10 ms.
 	StepTime time.Duration
@@ -86,13 +74,13 @@ func (c Config) withDefaults() Config {
 	if len(c.ServedModelNames) == 0 {
 		c.ServedModelNames = []string{c.Model}
 	}
-	c.Frontend = cmp.Or(c.Frontend, Python)
+	c.Frontend = cmp.Or(c.Frontend, python)
 	c.MaxModelLen = cmp.Or(c.MaxModelLen, 4096)
 	c.DataParallelSize = cmp.Or(c.DataParallelSize, 1)
 	c.MaxNumSeqs = cmp.Or(c.MaxNumSeqs, 256)
 	c.MaxNumBatchedTokens = cmp.Or(c.MaxNumBatchedTokens, 2048)
 	c.KVCacheTokens = cmp.Or(c.KVCacheTokens, max(1<<18, c.MaxModelLen))
-	c.SpecMetrics = cmp.Or(c.SpecMetrics, SpecDetailed)
+	c.SpecMetrics = cmp.Or(c.SpecMetrics, specDetailed)
 	c.StepTime = cmp.Or(c.StepTime, 10*time.Millisecond)
 	c.PrefillRate = cmp.Or(c.PrefillRate, 20_000)
 	c.ContextTokenTime = cmp.Or(c.ContextTokenTime, 40*time.Nanosecond)
@@ -102,10 +90,10 @@ func (c Config) withDefaults() Config {
 
 func (c Config) validate() error {
 	switch {
-	case c.Frontend != Python && c.Frontend != Rust:
-		return fmt.Errorf("frontend %q is neither %s nor %s", c.Frontend, Python, Rust)
-	case c.SpecMetrics != SpecNone && c.SpecMetrics != SpecSummary && c.SpecMetrics != SpecDetailed:
-		return fmt.Errorf("speculation metrics %q are not %s, %s or %s", c.SpecMetrics, SpecNone, SpecSummary, SpecDetailed)
+	case c.Frontend != python && c.Frontend != rust:
+		return fmt.Errorf("frontend %q is neither %s nor %s", c.Frontend, python, rust)
+	case c.SpecMetrics != specNone && c.SpecMetrics != specSummary && c.SpecMetrics != specDetailed:
+		return fmt.Errorf("speculation metrics %q are not %s, %s or %s", c.SpecMetrics, specNone, specSummary, specDetailed)
 	case slices.Contains(c.ServedModelNames, ""):
 		return errors.New("a served model name is empty")
 	case min(c.MaxModelLen, c.DefaultMaxTokens, c.DataParallelSize, c.MaxNumSeqs, c.MaxNumBatchedTokens, c.NumSpeculativeTokens) < 0:
@@ -120,12 +108,12 @@ func (c Config) validate() error {
 
 func (c Config) frontend() *api.Frontend {
 	f := &api.Frontend{
-		Rust: c.Frontend == Rust, Model: c.Model, Names: c.ServedModelNames,
+		Rust: c.Frontend == rust, Model: c.Model, Names: c.ServedModelNames,
 		MaxModelLen: c.MaxModelLen, DefaultMaxTokens: c.DefaultMaxTokens,
 		Timing: !c.DisableLogStats && !c.DisableTimingMetrics,
 	}
-	if !c.DisableLogStats && c.SpecMetrics != SpecNone {
-		f.Speculation = api.Speculation{Drafts: c.NumSpeculativeTokens, Detailed: c.SpecMetrics == SpecDetailed}
+	if !c.DisableLogStats && c.SpecMetrics != specNone {
+		f.Speculation = api.Speculation{Drafts: c.NumSpeculativeTokens, Detailed: c.SpecMetrics == specDetailed}
 	}
 	return f
 }

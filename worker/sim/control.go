@@ -8,12 +8,14 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"flotilla/worker/sim/internal/api"
 )
 
 const idleInterval = 5 * time.Millisecond
 
 // controls serves the routes that vLLM has in its development mode, but for those
-// of weights. A pause freezes the engines as the fault `hold` does, so a new set of
+// that send weights. A pause freezes the engines as the fault `hold` does, so a new set of
 // faults lets them generate again.
 type controls struct {
 	*Server
@@ -26,15 +28,24 @@ type controls struct {
 func (s *Server) addControls() {
 	c := &controls{Server: s}
 	maps.Copy(s.routes, map[string]route{
-		"/reset_prefix_cache": {http.MethodPost, c.serveFlush},
-		"/abort_requests":     {http.MethodPost, c.serveAbort},
-		"/pause":              {http.MethodPost, c.servePause},
-		"/resume":             {http.MethodPost, c.serveResume},
-		"/sleep":              {http.MethodPost, c.serveSleep},
-		"/wake_up":            {http.MethodPost, c.serveWakeUp},
-		"/is_paused":          {http.MethodGet, c.serveState},
-		"/is_sleeping":        {http.MethodGet, c.serveState},
+		"/reset_prefix_cache":    {http.MethodPost, c.serveFlush},
+		"/abort_requests":        {http.MethodPost, c.serveAbort},
+		"/pause":                 {http.MethodPost, c.servePause},
+		"/resume":                {http.MethodPost, c.serveResume},
+		"/sleep":                 {http.MethodPost, c.serveSleep},
+		"/wake_up":               {http.MethodPost, c.serveWakeUp},
+		"/collective_rpc":        {http.MethodPost, c.ignore(`{"results":[null]}`)},
+		"/update_weight_version": {http.MethodPost, c.ignore(`{"success":true}`)},
+		"/is_paused":             {http.MethodGet, c.serveState},
+		"/is_sleeping":           {http.MethodGet, c.serveState},
 	})
+}
+
+// ignore serves a route about weights, of which the simulator has none.
+func (c *controls) ignore(reply string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		c.answer(w, r, func([]byte) ([]byte, *api.Error) { return []byte(reply), nil })
+	}
 }
 
 func (c *controls) serveFlush(w http.ResponseWriter, r *http.Request) {

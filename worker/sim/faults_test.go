@@ -29,8 +29,8 @@ func TestFaultsStrikeAfterExactlyTheirTokens(t *testing.T) {
 		{fault: "end_after_tokens", wholeStatus: 200},
 		{fault: "abort_after_tokens", done: true, finish: "abort", wholeStatus: 200},
 	} {
-		for _, frontend := range []Frontend{Python, Rust} {
-			t.Run(test.fault+"/"+string(frontend), func(t *testing.T) {
+		for _, frontend := range []string{python, rust} {
+			t.Run(test.fault+"/"+frontend, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					c := start(t, Config{Frontend: frontend, NumSpeculativeTokens: 4})
 					uncut := c.ok(completionPath, streamed).answer(0)

@@ -19,7 +19,7 @@ func TestTextIsTheSameHoweverItIsServed(t *testing.T) {
 	if want.finish != "stop" || len(want.tokens) < 24 {
 		t.Fatalf("the answer is %+v", want)
 	}
-	for _, config := range []Config{{}, {NumSpeculativeTokens: 3}, {Frontend: Rust, MaxNumBatchedTokens: 2}} {
+	for _, config := range []Config{{}, {NumSpeculativeTokens: 3}, {Frontend: rust, MaxNumBatchedTokens: 2}} {
 		for _, stream := range []bool{false, true} {
 			config.Instant = true
 			got := start(t, config).ok(chatPath, request, hello, stream).answer(0)

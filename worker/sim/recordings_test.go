@@ -29,10 +29,10 @@ var otherWords = regexp.MustCompile(`[Vv]alidation error|^Failed to|^temperature
 func TestRepliesHaveTheShapesOfRealVLLM(t *testing.T) {
 	const model = "HuggingFaceTB/SmolLM2-135M-Instruct"
 	for _, config := range []Config{
-		{Frontend: Python, Model: model, MaxModelLen: 4096, NumSpeculativeTokens: 3, Instant: true},
-		{Frontend: Rust, Model: model, MaxModelLen: 2048, Instant: true},
+		{Frontend: python, Model: model, MaxModelLen: 4096, NumSpeculativeTokens: 3, Instant: true},
+		{Frontend: rust, Model: model, MaxModelLen: 2048, Instant: true},
 	} {
-		data, err := os.ReadFile("testdata/vllm-" + string(config.Frontend) + ".jsonl")
+		data, err := os.ReadFile("testdata/vllm-" + config.Frontend + ".jsonl")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -41,7 +41,7 @@ func TestRepliesHaveTheShapesOfRealVLLM(t *testing.T) {
 			if err := json.Unmarshal([]byte(line), &rec); err != nil {
 				t.Fatal(err)
 			}
-			t.Run(string(config.Frontend)+"/"+rec.Name, func(t *testing.T) {
+			t.Run(config.Frontend+"/"+rec.Name, func(t *testing.T) {
 				got := start(t, config).do(rec.Path, rec.Request, "X-Request-Id", rec.Name)
 				if got.err != nil || got.status != rec.Status {
 					t.Fatalf("status %d, error %v, want %d\n%s", got.status, got.err, rec.Status, got.body)

@@ -9,7 +9,7 @@ import (
 )
 
 func TestItSaysThatItIsSimulated(t *testing.T) {
-	for _, frontend := range []Frontend{Python, Rust} {
+	for _, frontend := range []string{python, rust} {
 		c := start(t, Config{Instant: true, Frontend: frontend})
 		r := c.ok(completionPath, whole)
 		if r.header.Get("X-Flotilla-Simulated") != "true" || !strings.Contains(r.get("system_fingerprint").Str, "simulated") ||
@@ -69,8 +69,8 @@ func TestStatisticsSwitchSeparately(t *testing.T) {
 		want   string // the figures that are not null
 	}{
 		{Config{}, "timing summary steps"},
-		{Config{SpecMetrics: SpecSummary}, "timing summary"},
-		{Config{SpecMetrics: SpecNone}, "timing"},
+		{Config{SpecMetrics: specSummary}, "timing summary"},
+		{Config{SpecMetrics: specNone}, "timing"},
 		{Config{DisableTimingMetrics: true}, "summary steps"},
 		{Config{DisableLogStats: true}, ""},
 	} {

@@ -47,9 +47,9 @@ func dialectOf(adapter engine.Adapter) dialect {
 	case "sglang":
 		return sglang{}
 	case "llamacpp":
-		return llamaCpp{}
+		return llamaCpp{plain{"llama.cpp"}}
 	}
-	return plain{}
+	return plain{"this engine"}
 }
 
 // call is one Control on its way through an engine.

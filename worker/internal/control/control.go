@@ -133,7 +133,7 @@ func (c *Controller) carryOut(ctx context.Context, call *call) *protocol.Control
 	c.monitor.ProbeSoon() // for the version of the weights
 	result := &protocol.ControlResult{Outcome: protocol.ControlDone, Calls: call.made, Revision: c.State().Revision}
 	if err == nil {
-		c.log.Info("steered the engine", "action", call.Action, "took", time.Since(began).String())
+		c.log.Info("steered the engine", "action", call.Action, "duration_ms", time.Since(began).Milliseconds())
 		return result
 	}
 	if result.Outcome, result.Error = protocol.ControlFailed, err.Error(); errors.Is(err, errUnsupported) {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -25,7 +26,7 @@ type step struct {
 }
 
 // play runs the steps on an engine that answers with replies by path, and else with {}.
-// The reply "refuse" is a 400.
+// A reply that is a number is sent as the status.
 func play(t *testing.T, in dialect, replies map[string]string, steps ...step) {
 	t.Helper()
 	posts := make(chan string, 16)
@@ -33,8 +34,8 @@ func play(t *testing.T, in dialect, replies map[string]string, steps ...step) {
 		if body, _ := io.ReadAll(r.Body); r.Method == http.MethodPost {
 			posts <- r.RequestURI + string(body)
 		}
-		if replies[r.URL.Path] == "refuse" {
-			w.WriteHeader(http.StatusBadRequest)
+		if status, err := strconv.Atoi(replies[r.URL.Path]); err == nil {
+			w.WriteHeader(status)
 		}
 		_, _ = io.WriteString(w, cmp.Or(replies[r.URL.Path], "{}"))
 	}))
@@ -86,10 +87,16 @@ func TestSGLangIsSteeredAsVLLMIs(t *testing.T) {
 	)
 }
 
+func TestSGLangsNeedOfAnAdminKeyIsExplained(t *testing.T) {
+	play(t, sglang{}, map[string]string{"/pause_generation": "403", "/flush_cache": "401"},
+		step{order: "pause", sent: `/pause_generation{"mode":"abort"}`, err: "not supported"},
+		step{order: "flush_cache", sent: "/flush_cache", err: "--admin-api-key"})
+}
+
 func TestOnlyWhatTheEngineConfirmedIsNoted(t *testing.T) {
-	play(t, sglang{}, map[string]string{"/release_memory_occupation": "refuse"},
+	play(t, sglang{}, map[string]string{"/release_memory_occupation": "400"},
 		step{order: "sleep", sent: `/pause_generation{"mode":"abort"} /release_memory_occupation{}`, pause: protocol.Paused, err: "answered 400"})
-	play(t, vllm{}, map[string]string{"/pause": "refuse", "/reset_prefix_cache": `{"success": false}`},
+	play(t, vllm{}, map[string]string{"/pause": "400", "/reset_prefix_cache": `{"success": false}`},
 		step{order: "pause", sent: "/pause", err: "answered 400"},
 		step{order: "flush_cache", sent: "/reset_prefix_cache", err: `"success": false`})
 }

@@ -9,17 +9,17 @@ import (
 
 // plain is an engine without control routes. Its worker can still pause it, by
 // giving it nothing more to do.
-type plain struct{}
+type plain struct{ name string }
 
-func (plain) do(ctx context.Context, c *call) error {
+func (p plain) do(ctx context.Context, c *call) error {
 	switch {
 	case c.Action == protocol.ActionResume:
 		c.change(running)
 		return nil
 	case c.Action != protocol.ActionPause:
-		return c.unsupported("this engine")
+		return c.unsupported(p.name)
 	case c.mode() != modeWait:
-		return fmt.Errorf("%w: this engine can be paused only with mode=wait", errUnsupported)
+		return fmt.Errorf("%w: %s can be paused only with mode=wait", errUnsupported, p.name)
 	}
 	err := c.awaitIdle(ctx)
 	if err == nil {

@@ -3,15 +3,30 @@ package control
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net/http"
 
 	"flotilla/protocol"
+	"flotilla/worker/internal/engine"
 )
 
 // sglang steers SGLang, and makes it pause, sleep and wake as vLLM does.
 type sglang struct{}
 
 func (s sglang) do(ctx context.Context, c *call) error {
+	const advice = "SGLang is steered with its --admin-api-key, which a worker finds in the command that it launches, or else takes as --engine-api-key"
+	err := s.translate(ctx, c)
+	switch refusal, answered := errors.AsType[*engine.StatusError](err); {
+	case answered && refusal.Status == http.StatusForbidden:
+		return fmt.Errorf("%w: the engine has no admin key; %s", errUnsupported, advice)
+	case errors.Is(err, engine.ErrKeyRefused):
+		return fmt.Errorf("the engine refused the worker's key; %s", advice)
+	}
+	return err
+}
+
+func (s sglang) translate(ctx context.Context, c *call) error {
 	path := "/" + string(c.Action)
 	switch c.Action {
 	case protocol.ActionFlushCache:
@@ -31,14 +46,28 @@ func (s sglang) do(ctx context.Context, c *call) error {
 	case protocol.ActionAbort:
 		return c.order(ctx, "/abort_request", []byte(`{"abort_all":true}`))
 	case protocol.ActionWeightsFromDisk, "update_weights_from_distributed", "update_weights_from_tensor", "update_weights_from_ipc":
-		if c.field("flush_cache") != "false" {
-			return c.order(ctx, path, c.body, flushed)
-		}
-		return c.order(ctx, path, c.body)
+		return s.updateWeights(ctx, c, path)
 	case "init_weights_update_group", "destroy_weights_update_group", "begin_weight_update", "end_weight_update", "update_weight_version":
 		return c.order(ctx, path, c.body)
 	}
 	return c.unsupported("SGLang")
+}
+
+func (sglang) updateWeights(ctx context.Context, c *call, path string) error {
+	if err := c.order(ctx, path, c.body); err != nil {
+		return err
+	}
+	if c.field("flush_cache") != "false" {
+		c.change(flushed)
+	}
+	// SGLang takes the name of weights from disk. Its adapters must know before the next
+	// request, and no probe gets as far as the models while it is paused.
+	for _, prober := range c.monitor.Probers() {
+		if adapter := prober.Engine().Adapter; adapter != nil && c.Action == protocol.ActionWeightsFromDisk {
+			_, _ = adapter.Catalog(ctx) // if this fails, a later probe tells them
+		}
+	}
+	return nil
 }
 
 func (sglang) pause(ctx context.Context, c *call) error {

@@ -25,7 +25,10 @@ var (
 		variables: map[string]string{"api-key": "VLLM_API_KEY"},
 	}
 	vllmRust = &kind{defaultPort: "8000", variables: vllm.variables, statistics: always(promptDetails)}
-	sglang   = &kind{defaultPort: "30000", yamlConfig: true, statistics: always("--enable-metrics", "--enable-cache-report")}
+	sglang   = &kind{
+		defaultPort: "30000", yamlConfig: true, statistics: always("--enable-metrics", "--enable-cache-report"),
+		variables: map[string]string{"admin-api-key": "SGLANG_ADMIN_API_KEY"},
+	}
 	llamaCpp = &kind{
 		defaultPort: "8080", statistics: always("--metrics"),
 		variables: map[string]string{

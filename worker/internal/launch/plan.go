@@ -25,6 +25,7 @@ type Plan struct {
 	// address and statistics are the flags that we add.
 	address, statistics []string
 	keys                []string
+	adminKey            string
 	// untold says that only the variable PORT tells the engine its port.
 	untold bool
 }
@@ -78,6 +79,7 @@ func newPlan(command, environment, gpus []string) (*Plan, error) {
 	}
 	p.reach, p.host, p.port = reach, given.value("host"), given.value("port")
 	p.keys = slices.DeleteFunc(given["api-key"], func(key string) bool { return key == "" })
+	p.adminKey = given.value("admin-api-key")
 
 	placed := slices.ContainsFunc(command, func(arg string) bool { return strings.Contains(arg, portPlaceholder) })
 	switch {
@@ -144,6 +146,9 @@ func (p *Plan) APIKey() string {
 	}
 	return p.keys[0]
 }
+
+// AdminKey returns the key that the command gives the engine for its control routes, or "".
+func (p *Plan) AdminKey() string { return p.adminKey }
 
 // command returns the arguments and environment, with these flags for statistics.
 func (p *Plan) command(statistics []string) (args, env []string) {

@@ -66,6 +66,14 @@ func TestWhatIsAddedToACommand(t *testing.T) {
 	}
 }
 
+func TestSGLangsAdminKeyIsFound(t *testing.T) {
+	for _, command := range []string{"sglang serve --api-key k --admin-api-key a", "env SGLANG_ADMIN_API_KEY=a sglang serve --api-key k"} {
+		if plan, err := newPlan(strings.Fields(command), nil, nil); err != nil || plan.APIKey() != "k" || plan.AdminKey() != "a" {
+			t.Errorf("%s gives %+v, %v", command, plan, err)
+		}
+	}
+}
+
 func TestTheWorkersSettingsDoNotReachTheEngine(t *testing.T) {
 	plans, err := NewPlans([]string{"true"}, []string{"FLOTILLA_CLUSTER_SECRET=s", "HF_HOME=/hf"}, nil)
 	if err != nil {

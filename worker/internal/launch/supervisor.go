@@ -28,7 +28,7 @@ type Observer interface {
 	// Started announces a new process. ready is closed when it first serves, and
 	// broken gives the reason if it has to be replaced.
 	Started() (ready <-chan struct{}, broken <-chan error)
-	// Stopped announces that the process has ended, or is about to be ended.
+	// Stopped announces that the process has ended, or is about to be replaced.
 	Stopped(reason string)
 }
 
@@ -128,7 +128,7 @@ func (s *Supervisor) live(ctx context.Context, statistics []string) (l life) {
 		return life{ending: "another process listens on " + s.Plan.hostPort()}
 	}
 	args, env := s.Plan.command(statistics)
-	log := &engineLog{out: s.Output, prefix: s.Prefix, secrets: append([]string{s.APIKey}, s.Plan.keys...)}
+	log := &engineLog{out: s.Output, prefix: s.Prefix, secrets: append([]string{s.APIKey, s.Plan.adminKey}, s.Plan.keys...)}
 	// The operator's own arguments may hold secrets that we do not know of.
 	s.Logger.Info("starting the engine", "program", args[0], "engine_url", s.Plan.URL(), "added_flags", statistics)
 	process, err := startProcess(args, env, log)
@@ -155,7 +155,9 @@ func (s *Supervisor) live(ctx context.Context, statistics []string) (l life) {
 			s.Logger.Info("stopping the engine")
 		}
 	}
-	s.Observer.Stopped(l.ending)
+	if ctx.Err() == nil {
+		s.Observer.Stopped(l.ending)
+	}
 	if !process.stop(s.StopTimeout) {
 		s.Logger.Warn("the engine outlasted --stop-timeout and was killed")
 	}

@@ -202,6 +202,13 @@ func (l *Ledger) Watch(router string, signal notify.Signal) (stop func()) {
 	}
 }
 
+// Watchers returns how many routers follow the ledger.
+func (l *Ledger) Watchers() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.watchers)
+}
+
 // Close admits no more. The channel is closed when the last request is released.
 func (l *Ledger) Close() <-chan struct{} {
 	l.mu.Lock()

@@ -241,3 +241,49 @@ func TestEachRankOfAnAttachedEngineReportsItsOwnLoad(t *testing.T) {
 		})
 	}
 }
+
+// The simulator stands in for SGLang, whose adapters need to know the LoRA names.
+func TestEachRankLearnsOfANewLoRAAdapter(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--policy", "round_robin")
+	e := startEngine(t, sim.Config{Instant: true, DataParallelSize: 2, ServedModelNames: []string{"base", "base:sql"}})
+	list := func(adapters string) {
+		e.override("/v1/models", answer(200, "application/json", `{"data":[{"id":"base","owned_by":"sglang"}`+adapters+`]}`))
+	}
+	list("")
+	e.override("/model_info", answer(200, "application/json", `{"model_path":"base","is_generation":true}`))
+	e.override("/server_info", answer(200, "application/json", `{"max_req_input_len":4000,"dp_size":2}`))
+	r.startWorker("a", "--engine-url", e.url)
+	awaitModels := func(want string) {
+		await(t, func() error {
+			return differs("models", get(t, r.admin+"/workers").get(`workers.#(state=="ready")#.models`).Raw, want)
+		})
+	}
+	awaitModels(`[["base"],["base"]]`)
+	list(`,{"id":"sql","owned_by":"sglang","parent":"base"}`)
+	awaitModels(`[["base","sql"],["base","sql"]]`)
+	// The simulator would refuse the bare name, which SGLang serves from the base model.
+	for _, got := range onEveryWorker(r, completionPath, completion("hi", `"model":"sql"`), "a-rank0", "a-rank1") {
+		expect(t, "model", got.ok(t).get("model").Str, "sql")
+	}
+}
+
+func TestAWorkerThatIsToldToDrainIsNotReady(t *testing.T) {
+	t.Parallel()
+	r, port := startRouter(t), freePort(t)
+	e := r.addEngine("a", sim.Config{Instant: true}, "--health-port", port)
+	e.inject(`{"hold_after_tokens":2}`)
+	openStream(t, r.api+chatPath, chat("hi", withUsage))
+	post(t, r.admin+"/workers/a/drain", "")
+	await(t, func() error {
+		return differs("readiness", get(t, "http://127.0.0.1:"+port+"/readiness").body, "draining\n")
+	})
+}
+
+func TestTheSimulatorTakesNewWeights(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	r.addEngine("a", sim.Config{Instant: true})
+	got := r.steer("update_weights_from_disk", `{"model_path":"/ckpt/step-7","weight_version":"7"}`).ok(t)
+	expect(t, "statuses", got.get("results.0.calls.#.status").Raw, "[200,200,200]")
+}

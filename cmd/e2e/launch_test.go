@@ -106,6 +106,7 @@ func TestALaunchedEngineServesHoweverItIsWrapped(t *testing.T) {
 			expect(t, "is on the named port", e.url == "http://127.0.0.1:"+port, name == "named-port")
 			expectIn(t, e.worker.log(), `"simulated":true`)
 			e.worker.stop()
+			e.expectNeverUnhealthy()
 			if _, err := call(t.Context(), "GET", e.url+"/health", ""); err == nil {
 				t.Error("the engine outlived its worker")
 			}
@@ -121,6 +122,14 @@ func TestTheKeyInACommandIsUsedAndNeverLogged(t *testing.T) {
 	r.post(chatPath, chat("hi")).ok(t)
 	expect(t, "status without the key", post(t, e.url+chatPath, chat("hi")).status, 401)
 	expectIn(t, e.worker.log(), "settings: --api-key [redacted]")
+	expect(t, "the key is logged", strings.Contains(e.worker.log(), "sk-hush"), false)
+}
+
+func TestAnAdminKeyInACommandIsNeverLogged(t *testing.T) {
+	t.Parallel()
+	s := writeScript(t, "sglang", `echo "settings: $*"; exec $SIM --port "$PORT"`)
+	e := startRouter(t).launch("a", "--", s.path, "serve", "--admin-api-key", "sk-hush")
+	expectIn(t, e.worker.log(), "--admin-api-key [redacted]")
 	expect(t, "the key is logged", strings.Contains(e.worker.log(), "sk-hush"), false)
 }
 

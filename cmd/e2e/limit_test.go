@@ -24,6 +24,25 @@ func onEveryWorker(r *router, path, body string, names ...string) (replies []rep
 	return nil
 }
 
+// checkRefusalsAreTheSame requires one 400 for a prompt over the limit, whatever the route and the worker.
+func checkRefusalsAreTheSame(r *router, limit int, workers ...string) {
+	r.t.Helper()
+	refusals := map[string]bool{}
+	for path, request := range generationRoutes {
+		for _, fields := range []string{`"max_tokens":1`, `"stream":true`} {
+			for _, got := range onEveryWorker(r, path, request(words(limit+1), fields), workers...) {
+				refusals[fmt.Sprint(got.status, " ", got.body)] = true
+			}
+		}
+	}
+	want := fmt.Sprintf(`400 {"error":{"message":"This model's maximum context length is %d tokens.`, limit)
+	for refusal := range refusals {
+		if len(refusals) > 1 || !strings.HasPrefix(refusal, want) {
+			r.t.Errorf("one of %d refusals: %s", len(refusals), refusal)
+		}
+	}
+}
+
 func TestTheLimitFollowsTheSmallestWorker(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t, "--policy", "round_robin")
@@ -35,20 +54,7 @@ func TestTheLimitFollowsTheSmallestWorker(t *testing.T) {
 	for _, got := range onEveryWorker(r, "/tokenize", completion(words(600)), "large", "small") {
 		expect(t, "/tokenize", got.get("[count,max_model_len]").Raw, "[600,512]")
 	}
-
-	refusals := map[string]bool{}
-	for path, request := range generationRoutes {
-		for _, fields := range []string{`"max_tokens":1`, `"stream":true`} {
-			for _, got := range onEveryWorker(r, path, request(words(600), fields), "large", "small") {
-				refusals[fmt.Sprint(got.status, " ", got.body)] = true
-			}
-		}
-	}
-	for refusal := range refusals {
-		if len(refusals) > 1 || !strings.HasPrefix(refusal, `400 {"error":{"message":"This model's maximum context length is 512 tokens.`) {
-			t.Errorf("one of %d refusals: %s", len(refusals), refusal)
-		}
-	}
+	checkRefusalsAreTheSame(r, 512, "large", "small")
 
 	small.crash()
 	r.awaitState("small", "unhealthy")
@@ -124,6 +130,15 @@ func TestTheLimitNeverRaisesAnEnginesDefault(t *testing.T) {
 		expect(t, "output", r.post(chatPath, chat("hi", `"ignore_eos":true`)).get("usage.completion_tokens").Int(), 7)
 		expect(t, "total", r.post(chatPath, chat(words(87), `"ignore_eos":true`)).get("usage.total_tokens").Int(), 100)
 	}
+}
+
+func TestACountByTrialHasTheRequestsPriority(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--max-model-len", "100")
+	e := startPlainEngine(t, 4096)
+	r.attach("a", e.url, "--max-model-len", "4096")
+	expect(t, "status", r.post(chatPath, chat(words(200)), "X-Vllm-Priority", "7").status, 400)
+	expect(t, "the trial's priority", e.lastRequest(chatPath).header.Get("X-Vllm-Priority"), "7")
 }
 
 func TestPromptsAreCountedOnlyWhereItMatters(t *testing.T) {

@@ -85,19 +85,7 @@ func TestLlamaCppFleet(t *testing.T) {
 		r.attach("large", large.url)
 		smallWorker := r.attach("small", small.url)
 		expect(t, "limit", r.limit(), limit)
-		refusals := map[string]bool{}
-		for path, request := range generationRoutes {
-			for _, stream := range []string{`"stream":false`, `"stream":true`} {
-				for _, got := range onEveryWorker(r, path, request(words(limit+1), `"max_tokens":1`, stream), "small", "large") {
-					refusals[fmt.Sprint(got.status, " ", got.body)] = true
-				}
-			}
-		}
-		for refusal := range refusals {
-			if len(refusals) > 1 || !strings.HasPrefix(refusal, `400 {"error":{"message":"This model's maximum context length is 256 tokens.`) {
-				t.Errorf("one of %d refusals: %s", len(refusals), refusal)
-			}
-		}
+		checkRefusalsAreTheSame(r, limit, "small", "large")
 		smallWorker.stop()
 		r.awaitState("small", "")
 		expect(t, "limit", r.limit(), 4*limit)

@@ -16,7 +16,8 @@ import (
 const (
 	sglangModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
 	// sglangLimit follows from a cache of 256 tokens, while /v1/models says 2048.
-	sglangLimit = 251
+	sglangLimit    = 251
+	sglangAdminKey = "sk-admin"
 )
 
 func init() {
@@ -24,25 +25,22 @@ func init() {
 	httpClient.Timeout = patience
 }
 
-// startSGLang returns the URL of a real engine that is ready. It takes minutes to
-// start, so SGLANG_URL can name one that is already running with these flags.
-func startSGLang(t *testing.T) string {
+// startSGLang has a worker launch a real engine. It returns the engine's URL once
+// that is ready, and the worker's router. An engine takes minutes to start, so
+// SGLANG_URL can name one that is already running with these flags and those for
+// statistics. There is then no router.
+func startSGLang(t *testing.T) (url string, launcher *router) {
 	t.Helper()
-	url, running := os.Getenv("SGLANG_URL"), func() bool { return true }
-	if url == "" {
-		port := freePort(t)
-		url = "http://127.0.0.1:" + port
-		running = startProgram(t, "../../deploy/test-engines/sglang.sh", "serve", "--port", port,
-			"--context-length", "2048", "--max-total-tokens", "256", "--enable-metrics", "--enable-cache-report").running
+	if url = os.Getenv("SGLANG_URL"); url != "" {
+		return url, nil
 	}
-	await(t, func() error {
-		if !running() {
-			t.Fatal("SGLang exited")
-		}
-		got, _ := call(t.Context(), http.MethodGet, url+"/ready", "")
-		return differs(url+"/ready", got.status, http.StatusOK)
-	})
-	return url
+	launcher = startRouter(t)
+	worker := launcher.startWorker("launcher", "--", "../../deploy/test-engines/sglang.sh", "serve",
+		"--context-length", "2048", "--max-total-tokens", "256", "--enable-response-store", "--admin-api-key", sglangAdminKey,
+		"--max-running-requests", "1", "--enable-priority-scheduling", "--schedule-low-priority-values-first")
+	worker.awaitLog("engine is ready")
+	launcher.awaitState("launcher", "ready")
+	return worker.awaitLog("listening").Get("engine_url").Str, launcher
 }
 
 // lastOfSGLang returns the value at a path in the last document that has one.
@@ -56,13 +54,14 @@ func lastOfSGLang(got reply, path string) (last gjson.Result) {
 }
 
 func TestSGLangFleet(t *testing.T) {
-	url := startSGLang(t)
+	url, launcher := startSGLang(t)
 	fleet := func(t *testing.T, flags ...string) *router {
 		r := startRouter(t, append(flags, "--policy", "round_robin")...)
 		r.attach("sglang", url)
 		return r
 	}
 	streams := []string{`"stream":false`, `"stream":true`}
+	load := func(path string) int64 { return get(t, url+"/v1/loads?include=core").get("loads.0." + path).Int() }
 
 	t.Run("text is the engine's own", func(t *testing.T) {
 		r := fleet(t)
@@ -161,7 +160,6 @@ func TestSGLangFleet(t *testing.T) {
 
 	t.Run("a client that leaves stops the engine", func(t *testing.T) {
 		r := fleet(t)
-		load := func(path string) int64 { return get(t, url+"/v1/loads?include=core").get("loads.0." + path).Int() }
 		for _, stream := range streams {
 			await(t, func() error { return differs("running", load("num_running_reqs"), 0) })
 			before := load("decode_moments.0")
@@ -175,5 +173,45 @@ func TestSGLangFleet(t *testing.T) {
 			}
 		}
 		r.awaitIdle()
+	})
+
+	t.Run("keys do not share a cache", func(t *testing.T) {
+		checkSaltsKeepCachesApart(t, url, func(call func() reply) int64 {
+			const counter = "sglang:cached_tokens_total"
+			before := scrape(t, url).sum(counter)
+			// A response is counted by a trial, after which it is cached. The trial's hits are what is left.
+			afterTrial := call().get("usage.input_tokens_details.cached_tokens").Int()
+			return int64(scrape(t, url).sum(counter)-before) - afterTrial
+		}, chatPath, completionPath, responsesPath, messagesPath, "/generate")
+	})
+
+	t.Run("a key's priority is capped", func(t *testing.T) {
+		checkPriorityIsCapped(t, url, func() (running, waiting int64) { return load("num_running_reqs"), load("num_waiting_reqs") }, `"priority":-9`)
+	})
+
+	t.Run("a key owns its responses", func(t *testing.T) { checkResponsesAreOwned(t, url) })
+
+	t.Run("steering needs the admin key, which a launching worker finds", func(t *testing.T) {
+		expectIn(t, fleet(t).steer("pause").get("results.0.error").Str, "--admin-api-key")
+		if launcher == nil {
+			t.Skip("SGLANG_URL names an engine that no worker has launched")
+		}
+		launcher.steer("resume").ok(t)
+	})
+
+	// This comes last, since it changes the engine.
+	t.Run("it is steered", func(t *testing.T) {
+		r, name := checkSteering(t, steeredEngine{
+			url: url, model: sglangModel, key: sglangAdminKey, room: 100, // more would push the cached prompt out
+			standsStill:    func() bool { return get(t, url+"/ready").status == http.StatusServiceUnavailable },
+			weightsVersion: func() string { return get(t, url+"/model_info").get("weight_version").Str },
+		})
+		r.steer("update_weight_version", `{"new_version":"step-2"}`).ok(t)
+		await(t, func() error {
+			return differs("the version is shown", strings.HasSuffix(r.worker(name).Get("weights_version").Str, "@step-2"), true)
+		})
+		r.steer("pause").ok(t)
+		post(t, url+"/continue_generation", "{}", bearer(sglangAdminKey)...).ok(t)
+		r.awaitPause(name, "")
 	})
 }

@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	vllmScript = "../../deploy/test-engines/vllm.sh"
 	vllmModel  = "HuggingFaceTB/SmolLM2-135M-Instruct"
 	ngram      = `{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1,"prompt_lookup_max":3}`
 	repetitive = "red green blue red green blue red green blue red"
@@ -91,19 +90,7 @@ func TestVLLMFleet(t *testing.T) {
 	t.Run("the limit is the smaller engine's until it leaves", func(t *testing.T) {
 		r, small := both(t)
 		expect(t, "limit", r.limit(), 2048)
-		refusals := map[string]bool{}
-		for path, request := range generationRoutes {
-			for _, stream := range []string{`"stream":false`, `"stream":true`} {
-				for _, got := range onEveryWorker(r, path, request(words(2500), `"max_tokens":1`, stream), "python", "rust") {
-					refusals[fmt.Sprint(got.status, " ", got.body)] = true
-				}
-			}
-		}
-		for refusal := range refusals {
-			if len(refusals) > 1 || !strings.HasPrefix(refusal, `400 {"error":{"message":"This model's maximum context length is 2048 tokens.`) {
-				t.Errorf("one of %d refusals: %s", len(refusals), refusal)
-			}
-		}
+		checkRefusalsAreTheSame(r, 2048, "python", "rust")
 		small.stop()
 		r.awaitState("rust", "")
 		expect(t, "limit", r.limit(), 4096)
@@ -178,6 +165,23 @@ func TestVLLMFleet(t *testing.T) {
 		}
 		background := r.post(responsesPath, `{"input":"Count.","background":true,"ignore_eos":true,"max_output_tokens":500}`).ok(t).get("id").Str
 		expect(t, "a cancel", peer.post(responsesPath+"/"+background+"/cancel", "").ok(t).get("status").Str, "cancelled")
+	})
+
+	t.Run("a key owns its responses", func(t *testing.T) { checkResponsesAreOwned(t, python) })
+
+	t.Run("keys do not share a cache", func(t *testing.T) {
+		for url, paths := range map[string][]string{
+			python: {chatPath, completionPath, responsesPath, messagesPath, tokensPath},
+			rust:   {chatPath, completionPath, tokensPath},
+		} {
+			checkSaltsKeepCachesApart(t, url, func(call func() reply) int64 {
+				before := scrape(t, url)
+				call()
+				grown := func(counter string) float64 { return scrape(t, url).sum(counter) - before.sum(counter) }
+				await(t, func() error { return differs("counted", grown("vllm:prefix_cache_queries_total") > 0, true) })
+				return int64(grown("vllm:prefix_cache_hits_total"))
+			}, paths...)
+		}
 	})
 
 	t.Run("messages", func(t *testing.T) {

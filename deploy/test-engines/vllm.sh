@@ -4,6 +4,7 @@
 #   vllm.sh setup                  install it (2 minutes, 4 GB); quick when already there
 #   vllm.sh python [FLAG...]       serve the test model under the Python frontend
 #   vllm.sh rust [FLAG...]         serve it under the Rust frontend
+#   vllm.sh weights                print the folder that holds the test model
 set -euo pipefail
 # shellcheck source=deploy/test-engines/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -11,6 +12,10 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 version=0.32.0
 wheel_sha256=ad44bdad85566b1532aa95066d6c92a5f6715867efe7df9cf2178f182af814c6
 env_dir=$ENGINES_DIR/vllm-$version
+
+weights() {
+  "$env_dir/bin/hf" download --quiet "$TEST_MODEL" --include '*.json' --include '*.txt' --include model.safetensors
+}
 
 setup() {
   [[ -e $env_dir/.complete ]] && return
@@ -35,7 +40,7 @@ setup() {
     "$downloads"/vllm-"$version"*.whl >"$env_dir/bin/vllm-rs"
   chmod +x "$env_dir/bin/vllm-rs"
 
-  "$env_dir/bin/hf" download --quiet "$TEST_MODEL" --include '*.json' --include '*.txt' --include model.safetensors >&2
+  weights >&2
   rm -rf "$downloads"
   touch "$env_dir/.complete"
 }
@@ -48,7 +53,8 @@ serve() {
 
 case ${1:-} in
   setup) setup ;;
+  weights) HF_HUB_OFFLINE=1 weights ;;
   python) serve "${@:2}" ;;
   rust) VLLM_USE_RUST_FRONTEND=1 VLLM_RUST_FRONTEND_PATH=$env_dir/bin/vllm-rs serve "${@:2}" ;;
-  *) say "usage: $0 setup | python [FLAG...] | rust [FLAG...]" && exit 2 ;;
+  *) say "usage: $0 setup | weights | python [FLAG...] | rust [FLAG...]" && exit 2 ;;
 esac

@@ -62,6 +62,7 @@ test-deploy: static ## Check the chart, Compose, Slurm, the alerts and the dashb
 	@$(DEPS) ip openssl
 	deploy/test-engines/kubernetes.sh setup
 	deploy/test-engines/prometheus.sh setup
+	deploy/test-engines/slurm.sh setup
 	go test -tags deploy,netns -count=1 -timeout 15m -v -run '^TestDeploy' ./cmd/e2e
 
 test-package: package ## Install the .deb, the tarball and a clone, and run them and the units (Debian or Ubuntu, as root)

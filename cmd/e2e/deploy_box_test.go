@@ -57,6 +57,7 @@ type box struct {
 	user string  // root if empty
 	dir  string
 	env  []string
+	init string // the id of its systemd, which commands then run beside, as root
 }
 
 // emptyBox has only /proc and /dev.
@@ -121,6 +122,14 @@ func (b box) has(path string) bool {
 	return err == nil
 }
 
+func (b box) showOnFailure(path string) {
+	b.t.Cleanup(func() {
+		if log, err := os.ReadFile(b.root + path); err == nil && b.t.Failed() {
+			b.t.Logf("%s:\n%s", path, log[max(0, len(log)-6000):])
+		}
+	})
+}
+
 // addEngine puts a `vllm` on the PATH that is the simulator of the given binary.
 func (b box) addEngine(flotilla string) {
 	b.write("/usr/local/bin/vllm", `#!/bin/sh
@@ -139,6 +148,9 @@ exec `+flotilla+` sim --model "$model" "$@"
 
 // command is a chain of programs that each replace themselves, so signals reach the last.
 func (b box) command(args []string) []string {
+	if b.init != "" {
+		return slices.Concat([]string{"nsenter", "--target", b.init, "--all", "--root", "--wd", "env", "-i"}, b.env, args)
+	}
 	chroot, err := exec.LookPath("chroot")
 	succeed(b.t, err)
 	if b.dir != "" {
@@ -213,6 +225,21 @@ func (p *process) awaitReply(url string, check func(reply) error, headers ...str
 		}
 		got, err := call(p.t.Context(), "GET", url, "", headers...)
 		return cmp.Or(err, check(got))
+	})
+}
+
+// awaitFile waits for the process to make a file that is not empty.
+func (p *process) awaitFile(path string) {
+	p.t.Helper()
+	await(p.t, func() error {
+		if !p.running() {
+			p.t.Fatalf("it ended before it made %s", path)
+		}
+		info, err := os.Stat(path)
+		if err != nil {
+			return err
+		}
+		return differs(path+" is empty", info.Size() == 0, false)
 	})
 }
 

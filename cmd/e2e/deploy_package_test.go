@@ -54,16 +54,21 @@ func TestPackageDeb(t *testing.T) {
 	machine.run("sh", "-c", "dpkg --purge flotilla && rm -rf /etc/flotilla /usr/local/bin/flotilla") // if this machine has one
 	machine.bind(packaged(t, "*.deb"), "/flotilla.deb")
 	expectIn(t, machine.run("dpkg-deb", "--field", "/flotilla.deb", "Depends"), "libzmq5")
-	machine.run("dpkg", "--install", "/flotilla.deb")
+	booted := boot(machine)
+	booted.run("dpkg", "--install", "/flotilla.deb")
 	expect(t, "changed files", machine.run("dpkg", "--verify", "flotilla"), "")
 	expect(t, "the secret", machine.run("stat", "-c", "%a %U:%G %s", "/etc/flotilla/secret"), "640 root:flotilla 65\n")
 	checkDemo(machine)
-	checkUnits(machine, "/usr/lib/systemd/system")
+	startUnits(booted)
 
 	settings := machine.run("sh", "-c", "cd /etc/flotilla && echo 'min-model-len: 8' >>router.yaml && cat secret router.yaml")
-	machine.run("dpkg", "--install", "/flotilla.deb")
+	ids := []string{"systemctl", "show", "--property", "MainPID", "flotilla-router", "flotilla-worker@sim"}
+	running := booted.run(ids...)
+	booted.run("dpkg", "--install", "/flotilla.deb")
+	expect(t, "the processes after an upgrade", booted.run(ids...), running)
 	expect(t, "settings outlive an upgrade", machine.run("cat", "/etc/flotilla/secret", "/etc/flotilla/router.yaml") == settings, true)
-	machine.run("dpkg", "--purge", "flotilla")
+	booted.run("dpkg", "--purge", "flotilla")
+	expect(t, "the processes after a purge", booted.run(ids...), "MainPID=0\n\nMainPID=0\n")
 	expect(t, "what a purge leaves", machine.run("find", "/etc/flotilla", "-type", "f", "!", "-name", "*.env"), "")
 }
 
@@ -99,10 +104,12 @@ func TestPackageTarball(t *testing.T) {
 		p.stop()
 	}
 
-	machine := unpack(s.box())
+	machine := unpack(boot(s.box()))
 	machine.run("rm", "-rf", "/etc/flotilla")
-	machine.run("/usr/local/share/flotilla/prepare.sh")
-	checkUnits(machine, "/usr/local/lib/systemd/system")
+	// sudo keeps a strict umask.
+	machine.run("sh", "-c", "umask 077 && /usr/local/share/flotilla/prepare.sh")
+	startUnits(machine)
+	checkUnitsComeAndGo(machine)
 }
 
 // A clone has only what is committed.

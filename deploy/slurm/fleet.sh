@@ -29,8 +29,10 @@ export FLOTILLA_CLUSTER_SECRET FLOTILLA_CLUSTER_NAME=slurm-$SLURM_JOB_ID
 FLOTILLA_API_KEY=$api_key FLOTILLA_ADMIN_KEY=$admin_key flotilla router --host "$host" --admin-host "$host" \
   --cluster-host "$host" --gossip-port "$gossip_port" --drain-timeout 50s &
 router=$!
-# The fleet outlives any one task.
-srun --kill-on-bad-exit=0 --wait=0 --label flotilla worker --join "$host:$gossip_port" -- "$@" &
+# The fleet outlives any one task. Left to itself, srun passes on the secret only if sbatch
+# exported everything, and some releases give each task one CPU.
+srun --kill-on-bad-exit=0 --wait=0 --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --label \
+  flotilla worker --join "$host:$gossip_port" -- "$@" &
 workers=$!
 
 contact=flotilla-$SLURM_JOB_ID.env

@@ -3,6 +3,7 @@
 # installed. It keeps whatever is there, and starts nothing.
 set -eu
 here=$(dirname "$0")
+umask 022 # the units read these settings as other users
 
 systemd-sysusers "$here/sysusers.conf"
 mkdir -p /etc/flotilla

@@ -1,6 +1,6 @@
-{{/* Short enough that a pod's name keeps all of its pool's, by which the autoscaler selects. */}}
+{{/* Short enough that a pod's name keeps all of its pool's, by which the autoscaler selects, and that keda-hpa-NAME-worker-POOL has 63 characters. */}}
 {{- define "flotilla.name" -}}
-{{- ternary .Release.Name (printf "%s-flotilla" .Release.Name) (contains "flotilla" .Release.Name) | trunc 36 | trimSuffix "-" -}}
+{{- ternary .Release.Name (printf "%s-flotilla" .Release.Name) (contains "flotilla" .Release.Name) | trunc 34 | trimSuffix "-" -}}
 {{- end -}}
 
 {{- define "flotilla.secretName" -}}

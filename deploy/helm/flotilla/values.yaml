@@ -70,7 +70,8 @@ workerDefaults:
   maxUnavailable: 1
   # No surge, which would wait for a spare GPU.
   rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
-  # The engine's home, where it keeps weights. Name a PersistentVolumeClaim to keep them between pods.
+  # The engine's home, where it keeps weights. Name a PersistentVolumeClaim to keep them between pods;
+  # replicas on several nodes need one that is ReadWriteMany.
   cacheClaim: ""
   sharedMemory: 8Gi
   volumes: []

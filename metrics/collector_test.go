@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -83,4 +84,36 @@ func TestBadBucketsAreRefusedWithTheReason(t *testing.T) {
 			t.Errorf("%s: %v", text, err)
 		}
 	}
+}
+
+// unread is a scraper that takes nothing until it is told to.
+type unread struct {
+	*httptest.ResponseRecorder
+	read <-chan struct{}
+}
+
+func (u unread) Write(page []byte) (int, error) {
+	<-u.read
+	return len(page), nil
+}
+
+func TestScrapersThatDoNotReadHoldABoundedNumberOfPages(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry, read := prometheus.NewRegistry(), make(chan struct{})
+		page, request := Page(registry), httptest.NewRequest(http.MethodGet, "/metrics", nil)
+		for range maxScrapes {
+			go page.ServeHTTP(unread{httptest.NewRecorder(), read}, request)
+		}
+		status := func() int {
+			synctest.Wait()
+			response := httptest.NewRecorder()
+			page.ServeHTTP(response, request)
+			return response.Code
+		}
+		whileFull := status()
+		close(read)
+		if afterwards := status(); whileFull != http.StatusServiceUnavailable || afterwards != http.StatusOK {
+			t.Errorf("the status is %d, and then %d", whileFull, afterwards)
+		}
+	})
 }

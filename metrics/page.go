@@ -3,17 +3,25 @@ package metrics
 import (
 	"bytes"
 	"net/http"
+	"sync/atomic"
+	"time"
 
 	"github.com/klauspost/compress/gzhttp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/common/expfmt"
 )
 
+// A page of a large fleet takes megabytes until its scraper has read it, and may need no key.
+const (
+	maxScrapes    = 16
+	scrapeTimeout = time.Minute
+)
+
 // Page serves the metrics as OpenMetrics or as Prometheus text, with `le`
 // spelled as Python's client spells it in both. Prometheus 2 keeps le="1" and
 // le="1.0" apart, so the router's series would not add up with an engine's.
 func Page(gatherer prometheus.Gatherer) http.Handler {
-	return gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return bounded(gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		format := expfmt.NegotiateAccept(r.Header, expfmt.DefaultOpenMetricsAcceptedFormats()...)
 		if format.FormatType() != expfmt.TypeOpenMetrics {
 			format = expfmt.NewFormat(expfmt.TypeTextPlain)
@@ -25,7 +33,21 @@ func Page(gatherer prometheus.Gatherer) http.Handler {
 		}
 		w.Header().Set("Content-Type", string(format))
 		_, _ = w.Write(page) // a scraper that has left needs no answer
-	}))
+	})))
+}
+
+func bounded(page http.Handler) http.Handler {
+	var scrapes atomic.Int32
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer scrapes.Add(-1)
+		if scrapes.Add(1) > maxScrapes {
+			w.Header().Set("Retry-After", "1")
+			http.Error(w, "too many scrapes at once; try again shortly", http.StatusServiceUnavailable)
+			return
+		}
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(scrapeTimeout)) // a writer that hides its deadline keeps its own
+		page.ServeHTTP(w, r)
+	})
 }
 
 func render(gatherer prometheus.Gatherer, format expfmt.Format) ([]byte, error) {

@@ -4,14 +4,11 @@ package router
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"go.opentelemetry.io/otel/trace"
 
 	"flotilla/cluster"
 	"flotilla/metrics"
@@ -26,81 +23,15 @@ import (
 	"flotilla/router/internal/queue"
 )
 
-// Config holds a router's settings. Each has a flag of `flotilla router`.
-type Config struct {
-	// A port of 0 is a free one.
-	Host      string
-	Port      int
-	AdminHost string
-	AdminPort int
-
-	APIKeys        []string
-	APIKeyFile     string
-	AdminKeys      []string
-	CertFile       string // "" for no TLS
-	KeyFile        string
-	AllowedOrigins []string
-	Profiling      bool
-
-	MaxPayloadSize int64
-	MaxHeaderSize  int
-	MaxSequences   int
-	MaxHeldBytes   int64
-	ReadTimeout    time.Duration
-	WriteTimeout   time.Duration // 0 for none
-
-	Seeds           []string
-	ClusterName     string
-	ClusterHost     string
-	AdvertiseHost   string
-	GossipPort      int
-	Security        cluster.Security
-	LinkCompression string // auto, always or never
-
-	// EngineURLs each get a worker in this process, as do the engines that admin calls add.
-	EngineURLs   []string
-	EngineAPIKey string
-	// RunWorker runs such a worker until ctx ends and it has drained.
-	RunWorker func(ctx context.Context, engine Engine) error
-
-	MaxModelLen       int // 0 for no cap
-	MinModelLen       int
-	AllowRoutes       []string
-	RequestIDHeaders  []string // read before X-Request-Id
-	Shown             metrics.Shown
-	ForceIncludeUsage bool
-	KeepAliveInterval time.Duration
-	Buckets           metrics.Buckets
-
-	Policy                string // a value of --policy; "" is auto
-	MaxAttempts           int
-	ResumeStreams         bool
-	MaxConcurrentRequests int // 0 for no bound
-	QueueSize             int
-	QueueBytes            int64
-	QueueTimeout          time.Duration
-	NoWorkerTimeout       time.Duration
-	DrainDelay            time.Duration
-	DrainTimeout          time.Duration
-
-	Tracer trace.Tracer // nil for no spans
-	Logger *slog.Logger
-}
-
-// Engine says what a worker inside the router's process is to attach to.
-type Engine = attach.Engine
-
 // Run serves until ctx ends, and then lets running requests finish for up to DrainTimeout.
 func Run(ctx context.Context, config Config) error {
+	if err := config.check(); err != nil {
+		return err
+	}
 	log := config.Logger
 	allowedRoutes, err := api.ParseRoutes(config.AllowRoutes)
 	if err != nil {
 		return err
-	}
-	for _, url := range config.EngineURLs {
-		if _, err := attach.ParseURL(url); err != nil {
-			return fmt.Errorf("--worker-urls: %w", err)
-		}
 	}
 	credentials, err := loadCredentials(config)
 	if err != nil {
@@ -136,32 +67,33 @@ func Run(ctx context.Context, config Config) error {
 	credentials.follow(following, &follower, log)
 	defer follower.Wait()
 	defer stopFollowing()
-	attached := attach.New(attach.Config{Run: config.RunWorker, APIKey: config.EngineAPIKey, Seed: node.Addr(), Logger: log})
+	attached := attach.New(attach.Config{
+		Run:    func(ctx context.Context, engine attach.Engine) error { return config.RunWorker(ctx, Engine(engine)) },
+		APIKey: config.EngineAPIKey, Seed: node.Addr(), Logger: log,
+	})
 	defer func() {
 		apiPort.close() // cuts off what outlasted the drain, which the workers would wait for again
 		attached.Close()
 	}()
 
-	handler := api.New(api.Config{
-		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, Registry: registry, Logger: log, Tracer: config.Tracer,
-		Keys: credentials.apiKeys, Budget: budget.New(config.MaxHeldBytes), MaxPayloadSize: config.MaxPayloadSize,
-		MaxHeaderSize: config.MaxHeaderSize, ReadTimeout: config.ReadTimeout, WriteTimeout: config.WriteTimeout,
-		AllowedRoutes: allowedRoutes, Shown: config.Shown, History: past,
-		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
-	})
 	adminConfig := admin.Config{
-		Status: newStatus(config, past, apiPort.addr(), node.Addr()),
-
-		Fleet: dispatcher.Fleet, Gatherer: registry, Keys: credentials.adminKeys, Loopback: adminPort.isLoopback(), Profiling: config.Profiling,
-		Attached: attached, MaxPayloadSize: config.MaxPayloadSize,
+		Fleet: dispatcher.Fleet, Gatherer: registry, Status: newStatus(config, past, apiPort.addr(), node.Addr()),
+		Keys: credentials.adminKeys, Profiling: config.Profiling, Attached: attached, MaxPayloadSize: config.MaxPayloadSize,
 	}
-	apiHandler := admin.BesideAPI(adminConfig, admin.API{
-		Handler: api.AllowOrigins(config.AllowedOrigins, takeRequestID(config.RequestIDHeaders, handler)),
-		HasKeys: len(config.APIKeys) > 0 || config.APIKeyFile != "", Loopback: apiPort.isLoopback(), Refuse: handler.Refuse,
+	handler := api.New(api.Config{
+		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, History: past, Registry: registry, Logger: log, Tracer: config.Tracer,
+		Operator: admin.NewBesideAPI(adminConfig, admin.APIPort{HasKeys: len(credentials.apiKeys()) > 0, Loopback: apiPort.isLoopback()}),
+		Keys:     credentials.apiKeys, Budget: budget.New(config.MaxHeldBytes), MaxPayloadSize: config.MaxPayloadSize,
+		MaxHeaderSize: config.MaxHeaderSize, ReadTimeout: config.ReadTimeout, WriteTimeout: config.WriteTimeout,
+		AllowedRoutes: allowedRoutes, RequestIDHeaders: config.RequestIDHeaders, Shown: config.Shown,
+		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
 	})
 	log.Info("listening", "api", apiPort.addr(), "admin", adminPort.addr(), "gossip", node.Addr(), "max_held_bytes", config.MaxHeldBytes)
 	if !apiPort.isLoopback() && len(credentials.apiKeys()) == 0 {
 		log.Warn("anyone who can reach the API may use it; --api-key closes it")
+	}
+	if !adminPort.isLoopback() && len(credentials.adminKeys) == 0 {
+		log.Warn("the admin port is open beyond loopback, so it serves only /metrics; --admin-key opens the status page and admin calls")
 	}
 	for _, url := range config.EngineURLs {
 		if _, _, err := attached.Add(url, ""); err != nil {
@@ -169,8 +101,8 @@ func Run(ctx context.Context, config Config) error {
 		}
 	}
 	select {
-	case err = <-apiPort.serve(apiHandler, credentials.tls()):
-	case err = <-adminPort.forOperators().serve(admin.New(adminConfig), nil):
+	case err = <-apiPort.serve(api.AllowOrigins(config.AllowedOrigins, handler), credentials.tls()):
+	case err = <-adminPort.forOperators().serve(admin.New(adminConfig, adminPort.isLoopback()), nil):
 	case <-ctx.Done():
 		log.Info("draining")
 		apiPort.drain(config.DrainTimeout, func(ctx context.Context) { handler.Drain(ctx, config.DrainDelay) })
@@ -203,7 +135,8 @@ func newDispatcher(config Config, startID string, past *history.Recorder, regist
 	collector := metrics.NewCollector(config.Buckets)
 	registry.MustRegister(collector)
 	balancer := balance.New(balance.Policy(config.Policy), rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
-	waiting := queue.New(queue.Limits{Requests: config.QueueSize, Bytes: config.QueueBytes, Wait: config.QueueTimeout})
+	// The queue must fill before the memory does, since it turns requests away fairly.
+	waiting := queue.New(queue.Limits{Requests: config.QueueSize, Bytes: config.MaxHeldBytes / 2, Wait: config.QueueTimeout})
 	workers := fleet.New(fleet.Config{
 		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen},
 		Compression: fleet.Compression(config.LinkCompression), Balancer: balancer, Registry: registry, Logger: config.Logger,
@@ -217,7 +150,7 @@ func newDispatcher(config Config, startID string, past *history.Recorder, regist
 	return dispatch.New(dispatch.Config{
 		Fleet: workers, Balancer: balancer, Queue: waiting, Collector: collector, Registry: registry,
 		MaxAttempts: config.MaxAttempts, MaxConcurrent: config.MaxConcurrentRequests, ResumeStreams: config.ResumeStreams,
-		NoWorkerWait: config.NoWorkerTimeout, MaxSequences: config.MaxSequences,
+		NoWorkerWait: config.NoWorkerTimeout, MaxSequences: config.MaxSequences, ExpectedModels: config.ExpectedModels,
 	})
 }
 

@@ -13,16 +13,21 @@ import (
 
 // newStatus describes this router to its status page.
 func newStatus(config Config, past *history.Recorder, apiAddr, gossipAddr string) admin.Status {
+	api, _ := netip.ParseAddrPort(apiAddr) // both are being listened at
+	gossip, _ := netip.ParseAddrPort(gossipAddr)
+	// A wildcard is no address to call, and others reach this machine at that of its gossip.
+	if api.Addr().IsUnspecified() {
+		api = netip.AddrPortFrom(gossip.Addr(), api.Port())
+	}
 	scheme := "http://"
 	if config.CertFile != "" {
 		scheme = "https://"
 	}
-	return admin.Status{History: past, Started: time.Now(), API: scheme + apiAddr, Join: howToJoin(config, gossipAddr)}
+	return admin.Status{History: past, Started: time.Now(), APIURL: scheme + api.String(), Join: howToJoin(config, gossip)}
 }
 
-func howToJoin(config Config, gossipAddr string) admin.Join {
-	gossip, _ := netip.ParseAddrPort(gossipAddr) // the node is listening there
-	join := admin.Join{Command: "flotilla worker --join " + shellWord(gossipAddr), LocalOnly: gossip.Addr().IsLoopback()}
+func howToJoin(config Config, gossip netip.AddrPort) admin.Join {
+	join := admin.Join{Command: "flotilla worker --join " + shellWord(gossip.String()), LocalOnly: gossip.Addr().IsLoopback()}
 	if config.ClusterName != "flotilla" {
 		join.Command += " --cluster-name " + shellWord(config.ClusterName)
 	}

@@ -39,6 +39,7 @@ func TestAnAdminPortBeyondLoopbackServesOnlyMetricsWithoutAKey(t *testing.T) {
 	r := startRouter(t, "--admin-host", "0.0.0.0")
 	admin := "http://127.0.0.1" + r.admin[strings.LastIndexByte(r.admin, ':'):]
 	get(t, admin+"/metrics").ok(t)
+	awaitShown(r.process, "it serves only /metrics")
 	get(t, admin+"/workers").refused(t, 403, "--admin-key")
 	post(t, admin+"/workers/a/drain", "").refused(t, 403, "--admin-key")
 }
@@ -62,4 +63,18 @@ func TestNoWebPageCanCallTheAdminPort(t *testing.T) {
 	}
 	expect(t, "state", r.worker("a").Get("state").Str, "ready")
 	expect(t, "an order from its own page", post(t, r.admin+"/workers/a/cordon", "", "Origin", r.admin).status, 204)
+}
+
+func TestACallToTheWrongPortOrRouteIsToldWhereToGo(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	post(t, r.admin+chatPath, chat("hi")).refused(t, 404, r.api)
+	get(t, r.admin+"/control/pause").refused(t, 405, "takes POST")
+	get(t, r.admin+"/debug/pprof/").refused(t, 404, "--enable-pprof")
+	get(t, r.api+"/status").refused(t, 404, "--admin-port")
+	r.post("/workers/a/drain", "").refused(t, 404, "--admin-port")
+	wrongMethod := get(t, r.api+"/add_worker", "X-Request-Id", "mine")
+	wrongMethod.refused(t, 405, "takes POST")
+	expect(t, "its headers", wrongMethod.header.Get("Allow")+" "+wrongMethod.header.Get("X-Request-Id"), "POST mine")
+	expect(t, "what tells a router from an engine", get(t, r.api+"/v1/models").header.Get("Server"), "flotilla")
 }

@@ -114,6 +114,6 @@ func TestTwoHundredWorkersInABrowser(t *testing.T) {
 	b.awaitPart("#lost", "status 502")
 	round.Store(100)
 	b.awaitText("#link, #lost", "Live|")
-	b.press("#pause", kb.Enter)
-	b.awaitText("#link", "Paused")
+	b.press("#freeze", kb.Enter)
+	b.awaitText("#link", "Frozen")
 }

@@ -44,6 +44,7 @@ func TestALiveFleetInABrowser(t *testing.T) {
 
 	b.awaitText(".model", "flotilla-sim 2 of 2 workers ready Limit 1,000 tokens, set by small")
 	expect(t, "draft acceptance without speculation", b.text("tbody .drafts"), "–|–")
+	expect(t, "who holds the others back", b.eval(`[...document.querySelectorAll("tbody .sets")].map(e => e.textContent)`), ",sets the limit")
 	expect(t, "outcomes", b.text("#requests .pill"), "served|resumed")
 	b.awaitPart("#events", "1 stream resumed after a cut on doomed")
 	b.awaitPart("#events", "doomed left")
@@ -68,6 +69,7 @@ func TestALiveFleetInABrowser(t *testing.T) {
 	expect(t, "the worker's exit", small.worker.awaitExit(), 0)
 	b.awaitText(".model .bound", "Limit 2,000 tokens, set by large")
 	b.awaitText("tbody .name", "large")
+	expect(t, "a lone worker holds others back", b.text("tbody .sets"), "")
 
 	r.kill()
 	b.awaitText("#link", "Disconnected")

@@ -73,3 +73,23 @@ func TestOnlyTheQueueTimeoutEndsAWaitForABusyFleet(t *testing.T) {
 	expect(t, "status", r.post(chatPath, chat("second")).status, 503)
 	expect(t, "refusals", r.scrape().sum("flotilla_refusals_total", `reason="queue_timeout"`), 1)
 }
+
+func TestAnExpectedModelIsWaitedForBesideOthers(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--expect-model", "cold", "--no-worker-timeout", "1h")
+	r.addEngine("a", sim.Config{Instant: true})
+	demand := func() string { return fmt.Sprint(r.scrape().samples("flotilla_requests_waiting", `"cold"`)) }
+	expect(t, "demand before anyone asks", demand(), `[flotilla_requests_waiting{model_name="cold"} 0]`)
+	r.post(chatPath, chat("hi", `"model":"another"`)).refused(t, 404, "does not exist")
+
+	waiter := later(func() reply { return r.post(chatPath, chat("hi", `"model":"cold"`)) })
+	r.awaitWaiting(1)
+	expect(t, "demand", demand(), `[flotilla_requests_waiting{model_name="cold"} 1]`)
+	r.post(chatPath, chat("hi", `"model":"flotilla-sim"`)).ok(t)
+	r.addEngine("b", sim.Config{Instant: true, Model: "cold"})
+	expect(t, "worker", (<-waiter).ok(t).worker(), "b")
+
+	impatient := r.startPeer("--expect-model", "never", "--no-worker-timeout", "1ms")
+	impatient.awaitState("a", "ready")
+	impatient.post(chatPath, chat("hi", `"model":"never"`)).refused(t, 503, "--no-worker-timeout")
+}

@@ -176,6 +176,7 @@ func TestWorkersAreManagedWithTheOtherRoutersRoutes(t *testing.T) {
 		r.awaitServing(1)
 		id := added.get("worker_id").Str
 		expect(t, "the id of a second add", post(t, base+"/workers", fmt.Sprintf(`{"url":%q}`, e.url)).get("worker_id").Str, id)
+		expect(t, "an add with another key", post(t, base+"/workers", fmt.Sprintf(`{"url":%q,"api_key":"other"}`, e.url)).status, 409)
 		expect(t, "its entry", get(t, base+added.header.Get("Location")).ok(t).get("[id,url,model_id,is_healthy,worker_type]").Raw,
 			fmt.Sprintf(`[%q,%q,"flotilla-sim",true,"regular"]`, id, e.url))
 		expect(t, "the list", get(t, base+"/workers").get(fmt.Sprintf(`workers.#(id==%q).state`, id)).Str, "ready")
@@ -207,6 +208,27 @@ func TestWorkersAreManagedWithTheOtherRoutersRoutes(t *testing.T) {
 			expect(t, "adding "+body, post(t, base+"/workers", body).get("code").Str, "ADD_WORKER_FAILED")
 		}
 	}
+}
+
+func TestADrainedEngineCanBeAddedAgainWhileItsRequestsFinish(t *testing.T) {
+	t.Parallel()
+	e := startEngine(t, sim.Config{Instant: true})
+	r := startRouter(t, "--worker-urls", e.url, "--drain-timeout", "1h")
+	peer := r.startPeer()
+	e.inject(`{"hold_after_tokens":2}`)
+	for _, through := range []*router{r, peer} {
+		r.awaitServing(1)
+		worker := get(t, r.admin+"/workers").get(`workers.#(state=="ready")`)
+		entry := "/workers/" + worker.Get("id").Str
+		running := openStream(t, r.api+chatPath, chat("hi", `"stream":true,"max_tokens":8,"ignore_eos":true`))
+		defer func() { expect(t, "finish", running.rest().finish(), "length") }()
+		await(t, func() error { return differs("its state", get(t, through.admin+entry).get("state").Str, "ready") })
+		expect(t, "drain", post(t, through.admin+"/workers/"+worker.Get("name").Str+"/drain", "").status, 204)
+		await(t, func() error { return differs("its state", get(t, r.admin+entry).get("state").Str, "draining") })
+		post(t, r.admin+"/add_worker?url="+e.url, "").ok(t)
+	}
+	r.awaitServing(1)
+	e.inject(`{}`)
 }
 
 func TestRemovingAGossipedWorkerDrainsIt(t *testing.T) {
@@ -248,4 +270,5 @@ func TestOnlyTheOperatorManagesWorkersOnTheAPIPort(t *testing.T) {
 	wide := startRouter(t, "--host", "0.0.0.0")
 	closed("http://127.0.0.1"+wide.api[strings.LastIndexByte(wide.api, ':'):], 403, "beyond loopback")
 	get(t, wide.admin+"/list_workers").ok(t)
+	expectIn(t, wide.inStatus("api_url"), "http://127.0.0.1:")
 }

@@ -53,8 +53,6 @@ func (f *limitFlags) apply(config *router.Config, log *slog.Logger) {
 	}
 	// The other half is for garbage, and for buffers that are not counted.
 	config.MaxHeldBytes = cmp.Or(int64(f.MaxHeldBytes), min(defaultHeldBytes, debug.SetMemoryLimit(-1)/2))
-	// The queue must fill first, since it turns requests away fairly.
-	config.QueueBytes = config.MaxHeldBytes / 2
 	config.MaxPayloadSize, config.MaxHeaderSize, config.MaxSequences = int64(f.MaxPayloadSize), int(f.MaxHeaderSize), f.MaxSequences
 	config.ReadTimeout, config.WriteTimeout = f.ReadTimeout, f.WriteTimeout
 }

@@ -43,6 +43,7 @@ type routerCmd struct {
 	MaxConcurrentRequests int           `group:"Queue" placeholder:"N" help:"Most engine calls that this router has running. Default: as many as the engines take."`
 	QueueSize             int           `group:"Queue" default:"10000" help:"Most requests that wait for a worker. Further ones get 429."`
 	QueueTimeout          time.Duration `group:"Queue" default:"10m" help:"How long a request waits for room on a busy fleet before it gets 503."`
+	ExpectModel           []string      `group:"Queue" placeholder:"NAME" help:"A model that may have no worker. Its requests wait for one instead of getting 404. Repeatable."`
 	NoWorkerTimeout       time.Duration `group:"Queue" default:"30s" help:"How long a request waits while no worker is ready for it."`
 
 	MaxAttempts   int  `group:"Failures" default:"4" help:"Most attempts that may fail for one request."`
@@ -108,7 +109,7 @@ func (c *routerCmd) config(log *slog.Logger) (router.Config, error) {
 		KeepAliveInterval: c.SSEKeepAliveInterval,
 
 		Policy: c.Policy, MaxConcurrentRequests: c.MaxConcurrentRequests,
-		QueueSize: c.QueueSize, QueueTimeout: c.QueueTimeout, NoWorkerTimeout: c.NoWorkerTimeout,
+		QueueSize: c.QueueSize, QueueTimeout: c.QueueTimeout, NoWorkerTimeout: c.NoWorkerTimeout, ExpectedModels: c.ExpectModel,
 		MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay, DrainTimeout: c.DrainTimeout,
 
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},

@@ -43,12 +43,14 @@ func TestRepeatedAndEscapedKeysAreReadAsEnginesReadThem(t *testing.T) {
 	if got := object.Get("max_tokens"); got != "9000" {
 		t.Errorf("Get = %s, want the last one", got)
 	}
-	object.Set("max_tokens", "5")
-	if got, want := string(object.Bytes()), `{"max_tokens":5,"max\u005ftokens":5}`; got != want {
-		t.Errorf("got %s, want %s", got, want)
+	for value, want := range map[Value]string{"5": `{"max\u005ftokens":5}`, "9000": `{"max\u005ftokens":9000}`, "": `{}`} {
+		edited := object.Clone()
+		if edited.Set("max_tokens", value); string(edited.Bytes()) != want {
+			t.Errorf("Set(%s) gives %s, want %s", value, edited.Bytes(), want)
+		}
 	}
 	object.DropShadowed()
-	if got, want := string(object.Bytes()), `{"max\u005ftokens":5}`; got != want {
+	if got, want := string(object.Bytes()), `{"max\u005ftokens":9000}`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

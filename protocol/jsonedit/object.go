@@ -92,24 +92,24 @@ func (o *Object) Get(key string) Value {
 }
 
 // Set gives the named member a value, adding it at the end if it is new. The
-// empty Value removes it.
+// empty Value removes it. No other member of that key is left, so that no reader
+// can see another value.
 func (o *Object) Set(key string, value Value) {
-	old := o.Get(key)
-	switch {
-	case old == value:
-		return
-	case value == "":
-		o.members = slices.DeleteFunc(o.members, func(m member) bool { return m.key == key })
-	case old == "":
-		o.members = append(o.members, member{key: key, head: string(String(key)) + ":", value: value})
-	default:
-		for i := range o.members {
-			if o.members[i].key == key {
-				o.members[i].value = value
-			}
+	found := false
+	for i := len(o.members) - 1; i >= 0; i-- {
+		switch m := &o.members[i]; {
+		case m.key != key:
+			continue
+		case found || value == "":
+			o.members, o.text = slices.Delete(o.members, i, i+1), ""
+		case m.value != value:
+			m.value, o.text = value, ""
 		}
+		found = true
 	}
-	o.text = ""
+	if !found && value != "" {
+		o.members, o.text = append(o.members, member{key: key, head: string(String(key)) + ":", value: value}), ""
+	}
 }
 
 // DropShadowed removes the members that a later one of the same key overrides.

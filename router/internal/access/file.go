@@ -112,6 +112,10 @@ func parseTerms(terms *Key, node *yaml.Node) (secrets *yaml.Node, err error) {
 			if terms.CacheSalt = text(value); terms.CacheSalt == "" || value.ShortTag() == "!!bool" {
 				return nil, faultAt(value, "cache-salt must be a text that others cannot guess; make one with: openssl rand -hex 24")
 			}
+			// vLLM would refuse every request of the key.
+			if len(terms.CacheSalt) > 128 || strings.ContainsAny(terms.CacheSalt, "@/\\\x00") {
+				return nil, faultAt(value, `cache-salt is up to 128 characters, without @, / or \; make one with: openssl rand -hex 24`)
+			}
 		default:
 			return nil, faultAt(field, "unknown setting; the valid ones are key, best-priority and cache-salt")
 		}

@@ -28,20 +28,21 @@ func TestAFileIsReadAsPeopleWriteIt(t *testing.T) {
 
 func TestAFaultNamesItsLineAndNoKey(t *testing.T) {
 	for file, want := range map[string]string{
-		"":                                 "1: there are no keys",
-		"{}":                               `1: expected "NAME: KEY"`,
-		"SECRET\nSECRET2":                  `1: expected "NAME: KEY"`,
-		"a: x\nb: *SECRET":                 "this is not YAML",
-		"a: x\nSECRET:":                    "2: a key is empty",
-		"a: x\nb: SECRET word":             "2: a key has a space",
-		"a: SECRET\nb: SECRET":             "2: this key is already on line 1",
-		"a: SECRET\na: y":                  "2: this name is already on line 1",
-		"a: x\n---\nb: SECRET":             "2: a second YAML document",
-		"a:\n  cache-salt: SECRET":         "1: this name has no key",
-		"a:\n  key: x\n  SECRET: 1":        "3: unknown setting",
-		"a:\n  key: x\n  key: SECRET":      "3: this setting is given twice",
-		"a:\n  key: x\n  cache-salt: true": "3: cache-salt must be",
-		"a: {key: x, best-priority: high}": "1: best-priority must be",
+		"":                                     "1: there are no keys",
+		"{}":                                   `1: expected "NAME: KEY"`,
+		"SECRET\nSECRET2":                      `1: expected "NAME: KEY"`,
+		"a: x\nb: *SECRET":                     "this is not YAML",
+		"a: x\nSECRET:":                        "2: a key is empty",
+		"a: x\nb: SECRET word":                 "2: a key has a space",
+		"a: SECRET\nb: SECRET":                 "2: this key is already on line 1",
+		"a: SECRET\na: y":                      "2: this name is already on line 1",
+		"a: x\n---\nb: SECRET":                 "2: a second YAML document",
+		"a:\n  cache-salt: SECRET":             "1: this name has no key",
+		"a:\n  key: x\n  SECRET: 1":            "3: unknown setting",
+		"a:\n  key: x\n  key: SECRET":          "3: this setting is given twice",
+		"a:\n  key: x\n  cache-salt: SECRET/=": "3: cache-salt is up to",
+		"a:\n  key: x\n  cache-salt: true":     "3: cache-salt must be",
+		"a: {key: x, best-priority: high}":     "1: best-priority must be",
 	} {
 		if _, err := ParseFile([]byte(file)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%q: %v, want %q", file, err, want)

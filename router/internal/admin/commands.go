@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"time"
@@ -15,30 +16,43 @@ const commandTimeout = 5 * time.Second
 
 // command passes an operator's order to the workers of a name. The worker keeps
 // the state, so the order holds for every router.
-func command(workers *fleet.Fleet, order protocol.Command) http.HandlerFunc {
+func command(config Config, order protocol.Command) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), commandTimeout)
 		defer cancel()
 		name := r.PathValue("name")
-		refusal := apierror.New(http.StatusNotFound, "There is no worker named %q. GET /workers lists them.", name)
-		for _, worker := range workers.View().Workers {
-			if worker.Name != name {
-				continue
-			}
-			end, err := worker.Ask(ctx, fleet.Message{Kind: protocol.KindCommand, Data: []byte(order)})
-			if err != nil || end.Outcome != protocol.OutcomeServed {
-				refusal = apierror.New(http.StatusBadGateway, "Worker %s did not take the order to %s. Its state is %s.", name, order, worker.State)
-				break
-			}
-			refusal = nil
-			awaitEffect(ctx, workers, worker, order)
-		}
-		if refusal == nil {
-			w.WriteHeader(http.StatusNoContent)
+		named := slices.DeleteFunc(slices.Clone(config.Fleet.View().Workers), func(w *fleet.Worker) bool { return w.Name != name })
+		if len(named) == 0 {
+			writeError(w, noWorkerNamed(name))
 			return
 		}
-		writeError(w, refusal)
+		for _, worker := range named {
+			if err := tell(ctx, worker, order); err != nil {
+				writeError(w, apierror.New(http.StatusBadGateway, "Worker %s did not take the order to %s: %v. Its state is %s.", name, order, err, worker.State))
+				return
+			}
+			awaitEffect(ctx, config.Fleet, worker, order)
+			membership{config}.releaseIfDrained(engineID(worker))
+		}
+		w.WriteHeader(http.StatusNoContent)
 	}
+}
+
+func noWorkerNamed(name string) *apierror.Error {
+	return apierror.New(http.StatusNotFound, "There is no worker named %.200q. GET /workers lists them.", name)
+}
+
+// tell takes no offence at a worker that is leaving anyway: the next life of its name
+// must still get the order.
+func tell(ctx context.Context, worker *fleet.Worker, order protocol.Command) error {
+	end, err := worker.Ask(ctx, fleet.Message{Kind: protocol.KindCommand, Data: []byte(order)})
+	switch {
+	case !stays(worker):
+		return nil
+	case err == nil && end.Outcome != protocol.OutcomeServed:
+		return errors.New("it does not know that order")
+	}
+	return err
 }
 
 // awaitEffect waits until this router's view shows the order, so that what the

@@ -85,7 +85,7 @@ func checkOrder(order *protocol.Control, options url.Values, body []byte) *apier
 func chooseEngines(view *fleet.View, names, models []string) ([]engine, *apierror.Error) {
 	for _, name := range names {
 		if !slices.ContainsFunc(view.Workers, func(w *fleet.Worker) bool { return w.Name == name }) {
-			return nil, apierror.New(http.StatusNotFound, "There is no worker named %.200q. GET /workers lists them.", name)
+			return nil, noWorkerNamed(name)
 		}
 	}
 	engines := enginesOf(view, func(w *fleet.Worker) bool {

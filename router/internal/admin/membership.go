@@ -40,6 +40,35 @@ func writeMemberError(w http.ResponseWriter, status int, code string, err error)
 	writeJSONAs(w, status, map[string]string{"error": err.Error(), "code": code})
 }
 
+// attach is Pool.Add, but an engine whose workers are leaving gets new ones.
+func (m membership) attach(url, apiKey string) (added *attach.Attachment, isNew bool, err error) {
+	if known := m.Attached.Find(url); known != nil && len(m.workersOf(known.ID)) > 0 {
+		m.releaseIfDrained(known.ID)
+	}
+	return m.Attached.Add(url, apiKey)
+}
+
+// releaseIfDrained frees the URL of an attached engine none of whose workers stays.
+func (m membership) releaseIfDrained(id string) {
+	if attached := m.Attached.Find(id); attached != nil && !slices.ContainsFunc(m.workersOf(id), stays) {
+		m.Attached.Remove(attached)
+	}
+}
+
+func (m membership) workersOf(id string) engine {
+	return slices.Concat(enginesOf(m.Fleet.View(), func(w *fleet.Worker) bool { return engineID(w) == id })...)
+}
+
+func statusOfBadAdd(err error) int {
+	switch {
+	case errors.Is(err, attach.ErrOtherKey):
+		return http.StatusConflict
+	case errors.Is(err, attach.ErrClosed):
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusBadRequest
+}
+
 // post may be repeated for the same engine.
 func (m membership) post(w http.ResponseWriter, r *http.Request) {
 	var request struct {
@@ -55,10 +84,10 @@ func (m membership) post(w http.ResponseWriter, r *http.Request) {
 	case request.Type != "" && request.Type != "regular":
 		err = fmt.Errorf("worker_type %.40q: prefill/decode disaggregation is not supported", request.Type)
 	default:
-		added, _, err = m.Attached.Add(request.URL, request.APIKey)
+		added, _, err = m.attach(request.URL, request.APIKey)
 	}
 	if err != nil {
-		writeMemberError(w, http.StatusBadRequest, "ADD_WORKER_FAILED", err)
+		writeMemberError(w, statusOfBadAdd(err), "ADD_WORKER_FAILED", err)
 		return
 	}
 	status, reply := http.StatusOK, memberReply{
@@ -76,12 +105,13 @@ func (m membership) post(w http.ResponseWriter, r *http.Request) {
 
 // add answers in plain text, once the engine serves.
 func (m membership) add(w http.ResponseWriter, r *http.Request) {
-	added, isNew, err := m.Attached.Add(r.URL.Query().Get("url"), r.URL.Query().Get("api_key"))
+	added, isNew, err := m.attach(r.URL.Query().Get("url"), r.URL.Query().Get("api_key"))
 	switch {
 	case err != nil:
 	case !isNew:
 		err = fmt.Errorf("a worker for %s already exists", added.URL)
 	default:
+		// A caller that leaves has not changed its mind, so the engine stays then.
 		if err = m.awaitEngine(r.Context(), added, addWait); err != nil && r.Context().Err() == nil {
 			m.Attached.Remove(added)
 		}
@@ -114,12 +144,16 @@ func (m membership) awaitEngine(ctx context.Context, added *attach.Attachment, l
 }
 
 func (m membership) show(w http.ResponseWriter, r *http.Request) {
-	found, err := m.find(r.PathValue("id"))
+	key := r.PathValue("id")
+	found, err := m.find(key, stays)
+	if errors.Is(err, errNoSuchWorker) {
+		found, err = m.find(key, func(w *fleet.Worker) bool { return !stays(w) })
+	}
 	if err != nil {
 		writeMemberError(w, statusOfMiss(err), "WORKER_NOT_FOUND", err)
 		return
 	}
-	named := slices.IndexFunc(found, func(w *fleet.Worker) bool { return w.Name == r.PathValue("id") })
+	named := slices.IndexFunc(found, func(w *fleet.Worker) bool { return w.Name == key })
 	writeJSON(w, entryFor(found[max(named, 0)]))
 }
 
@@ -151,8 +185,9 @@ func (m membership) remove(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// find returns the engine with this id or URL, or with a worker of this name.
-func (m membership) find(key string) (engine, error) {
+// find returns the engine with this id or URL, or with a worker of this name, going only
+// by the workers that count.
+func (m membership) find(key string, counts func(*fleet.Worker) bool) (engine, error) {
 	url, _ := attach.ParseURL(key)
 	chosen := func(w *fleet.Worker) bool {
 		return engineID(w) == key || w.Name == key || url != "" && w.EngineURL == url
@@ -161,7 +196,7 @@ func (m membership) find(key string) (engine, error) {
 		chosen = func(w *fleet.Worker) bool { return w.EngineID == attached.ID }
 	}
 	// The engines of different machines may all be at http://127.0.0.1:8000.
-	switch found := enginesOf(m.Fleet.View(), func(w *fleet.Worker) bool { return stays(w) && chosen(w) }); len(found) {
+	switch found := enginesOf(m.Fleet.View(), func(w *fleet.Worker) bool { return counts(w) && chosen(w) }); len(found) {
 	case 0:
 		return nil, errNoSuchWorker
 	case 1:
@@ -182,7 +217,7 @@ func statusOfMiss(err error) int {
 func (m membership) takeOut(ctx context.Context, key string) (id, url string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	found, err := m.find(key)
+	found, err := m.find(key, stays)
 	if err == nil {
 		key = found.id()
 	}
@@ -195,7 +230,7 @@ func (m membership) takeOut(ctx context.Context, key string) (id, url string, er
 	} else {
 		id, url = found.id(), found.url()
 		for _, worker := range found {
-			if _, err := worker.Ask(ctx, fleet.Message{Kind: protocol.KindCommand, Data: []byte(protocol.CommandDrain)}); err != nil && stays(worker) {
+			if err := tell(ctx, worker, protocol.CommandDrain); err != nil {
 				return "", "", fmt.Errorf("worker %s did not take the order to drain: %w", worker.Name, err)
 			}
 		}

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"flotilla/protocol"
-	"flotilla/protocol/apierror"
 	"flotilla/router/internal/fleet"
 )
 
@@ -27,34 +25,6 @@ func peerRoutes(config Config) map[string]http.HandlerFunc {
 		"DELETE /workers/{id}": members.delete,
 		"POST /remove_worker":  members.remove,
 	}
-}
-
-// API is what serves clients on the API port.
-type API struct {
-	http.Handler
-	HasKeys  bool
-	Loopback bool
-	// Refuse bounds what a refusal costs, since anyone may be calling.
-	Refuse func(http.ResponseWriter, *http.Request, *apierror.Error)
-}
-
-// BesideAPI serves the routes of peerRoutes on the API port, where such scripts call
-// them, and leaves all others to api.
-func BesideAPI(config Config, api API) http.Handler {
-	config.Loopback = api.Loopback
-	routes, roots := http.NewServeMux(), map[string]bool{}
-	for pattern, handler := range peerRoutes(config) {
-		routes.Handle(pattern, handler)
-		roots[strings.Split(pattern, "/")[1]] = true
-	}
-	guarded := guard(config, api.Refuse, keepClientsOut(config, api, routes))
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if root, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/"); roots[root] {
-			guarded.ServeHTTP(w, r)
-		} else {
-			api.ServeHTTP(w, r)
-		}
-	})
 }
 
 // peerFields are what the other routers say of a worker. Some mean nothing here, and

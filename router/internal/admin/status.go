@@ -11,7 +11,7 @@ import (
 type Status struct {
 	History *history.Recorder
 	Started time.Time
-	API     string // its URL
+	APIURL  string
 	Join    Join
 }
 
@@ -26,7 +26,7 @@ type Join struct {
 type statusDocument struct {
 	Time     history.Time      `json:"time"`
 	Started  history.Time      `json:"start_time"`
-	API      string            `json:"api_url"`
+	APIURL   string            `json:"api_url"`
 	Join     Join              `json:"join"`
 	Models   []modelEntry      `json:"models"`
 	Workers  []statusWorker    `json:"workers"`
@@ -52,7 +52,7 @@ type statusWorker struct {
 
 func (s Status) document(view *fleet.View) statusDocument {
 	document := statusDocument{
-		Time: history.TimeOf(time.Now()), Started: history.TimeOf(s.Started), API: s.API, Join: s.Join,
+		Time: history.TimeOf(time.Now()), Started: history.TimeOf(s.Started), APIURL: s.APIURL, Join: s.Join,
 		Models: make([]modelEntry, len(view.Models)), Workers: make([]statusWorker, len(view.Workers)),
 		Samples: s.History.Samples(), Events: s.History.Events(), Requests: s.History.Requests(),
 	}

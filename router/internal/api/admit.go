@@ -24,9 +24,14 @@ const (
 // are not among them.
 var passedHeaders = []string{"X-Session-Id", priorityHeader, "Anthropic-Version", "Anthropic-Beta"}
 
-// requestID keeps the client's id if it is fit for headers and logs, or makes one.
-func requestID(r *http.Request) string {
-	id := r.Header.Get("X-Request-Id")
+// requestID keeps the client's id if it is fit for headers and logs, or makes one. The
+// first of the preferred headers that is there counts before X-Request-Id.
+func requestID(r *http.Request, preferred []string) string {
+	var id string
+	for _, name := range preferred {
+		id = cmp.Or(id, r.Header.Get(name))
+	}
+	id = cmp.Or(id, r.Header.Get("X-Request-Id"))
 	if id == "" || len(id) > maxRequestID || strings.ContainsFunc(id, func(c rune) bool { return c < ' ' || c > '~' }) {
 		return fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64())
 	}

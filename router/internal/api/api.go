@@ -32,6 +32,7 @@ type Config struct {
 	Registry   *prometheus.Registry
 	Logger     *slog.Logger
 	Tracer     trace.Tracer // nil for no spans
+	Operator   OperatorRoutes
 
 	// Keys returns the keys that open the API now. With none it is open to all.
 	Keys           func() access.Keys
@@ -43,9 +44,17 @@ type Config struct {
 
 	// AllowedRoutes are relayed beside the listed ones. ParseRoutes makes them.
 	AllowedRoutes     map[string]protocol.Route
+	RequestIDHeaders  []string // read before X-Request-Id
 	Shown             metrics.Shown
 	ForceIncludeUsage bool
 	KeepAliveInterval time.Duration // 0 for no keep-alive comments
+}
+
+// OperatorRoutes share the API's port, under a guard of their own.
+type OperatorRoutes interface {
+	Has(path string) bool
+	// Serve answers the call, or returns why it does not.
+	Serve(http.ResponseWriter, *http.Request) *apierror.Error
 }
 
 // Server is the API's handler.
@@ -72,16 +81,12 @@ func New(config Config) *Server {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	id, path := requestID(r), tidy(r.URL.Path)
+	id := requestID(r, s.RequestIDHeaders)
 	w.Header().Set("X-Request-Id", id)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	client := newClient(w, s.WriteTimeout)
 	defer client.finish(r)
-	key, refusal := s.guard(w, r, path)
-	if refusal == nil {
-		refusal = s.serve(client, r, path, id, key)
-	}
-	if refusal != nil {
+	if refusal := s.serve(client, r, id); refusal != nil {
 		s.refusals.WithLabelValues(string(refusal.Reason)).Inc()
 		s.answerBriefly(client, r, func() { writeError(client, refusal) })
 	}
@@ -95,8 +100,16 @@ func tidy(path string) string {
 	return cmp.Or(strings.TrimSuffix(path, "/"), "/")
 }
 
-// serve passes the request to its route, or returns why it has none.
-func (s *Server) serve(w *client, r *http.Request, path, id string, key *access.Key) *apierror.Error {
+// serve passes the request to its route, or returns why it does not get there.
+func (s *Server) serve(w *client, r *http.Request, id string) *apierror.Error {
+	if s.Operator.Has(r.URL.Path) {
+		return s.Operator.Serve(w, r)
+	}
+	path := tidy(r.URL.Path)
+	key, refusal := s.guard(w, r, path)
+	if refusal != nil {
+		return refusal
+	}
 	method, handler := http.MethodGet, s.own[path]
 	route, storedID, relayed := s.findRoute(path)
 	if relayed = relayed && handler == nil; relayed {
@@ -106,7 +119,8 @@ func (s *Server) serve(w *client, r *http.Request, path, id string, key *access.
 	}
 	switch {
 	case handler == nil && !relayed:
-		return apierror.New(http.StatusNotFound, "There is no route %.200s here. Chat is at POST /v1/chat/completions.", path)
+		return apierror.New(http.StatusNotFound,
+			"There is no route %.200s on this API port. Chat is at POST /v1/chat/completions, and admin calls go to the router's --admin-port.", path)
 	case r.Method != method && (method != http.MethodGet || r.Method != http.MethodHead):
 		w.Header().Set("Allow", method)
 		return apierror.New(http.StatusMethodNotAllowed, "%.200s takes %s, not %.20s.", path, method, r.Method)
@@ -121,7 +135,7 @@ func (s *Server) serve(w *client, r *http.Request, path, id string, key *access.
 
 func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	switch {
-	case s.probed(r.URL.Path == "/readiness"):
+	case s.probed(tidy(r.URL.Path) == "/readiness"):
 		writeError(w, errShuttingDown)
 	case !s.Fleet.View().Ready():
 		writeError(w, errNoWorkers)

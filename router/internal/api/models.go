@@ -39,6 +39,8 @@ func (s *Server) listModels(w http.ResponseWriter, _ *http.Request) {
 	for _, model := range s.Fleet.View().Models {
 		list.Data = append(list.Data, entryFor(model))
 	}
+	// By this a worker knows that it has been pointed at a router, where requests would loop.
+	w.Header().Set("Server", "flotilla")
 	writeJSON(w, list)
 }
 

@@ -17,15 +17,14 @@ import (
 
 const maxEngines = 1024
 
-// Engine says what one worker is to attach to.
-type Engine struct {
-	// ID is what the worker must report as its EngineID.
-	ID     string
-	URL    string
-	APIKey string
-	// Seed is the router's gossip address.
-	Seed string
-}
+// The errors of Add that are not the fault of the URL.
+var (
+	ErrOtherKey = errors.New("this engine has been added with another api_key; remove it, and add it again")
+	ErrClosed   = errors.New("this router is shutting down")
+)
+
+// Engine is router.Engine, which has the comments.
+type Engine struct{ ID, URL, APIKey, Seed string }
 
 // Config holds a pool's settings.
 type Config struct {
@@ -49,6 +48,7 @@ type Pool struct {
 // Attachment is an engine in the pool.
 type Attachment struct {
 	ID, URL string
+	apiKey  string
 	stop    context.CancelFunc
 	ended   chan struct{}
 }
@@ -86,19 +86,21 @@ func (p *Pool) Add(engineURL, apiKey string) (a *Attachment, isNew bool, err err
 	defer p.mu.Unlock()
 	switch known := p.byURL[engineURL]; {
 	case p.closed:
-		return nil, false, errors.New("this router is shutting down")
+		return nil, false, ErrClosed
+	case known != nil && apiKey != "" && apiKey != known.apiKey:
+		return nil, false, ErrOtherKey
 	case known != nil:
 		return known, false, nil
 	case len(p.byURL) >= maxEngines:
 		return nil, false, fmt.Errorf("a router attaches to at most %d engines; put `flotilla worker` in front of further ones", maxEngines)
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	a = &Attachment{ID: cluster.NewStartID(), URL: engineURL, stop: stop, ended: make(chan struct{})}
+	a = &Attachment{ID: cluster.NewStartID(), URL: engineURL, apiKey: cmp.Or(apiKey, p.config.APIKey), stop: stop, ended: make(chan struct{})}
 	p.byURL[engineURL] = a
 	p.running.Go(func() {
 		defer close(a.ended)
 		defer p.Remove(a) // it may have been told to drain
-		if err := p.config.Run(ctx, Engine{ID: a.ID, URL: a.URL, APIKey: cmp.Or(apiKey, p.config.APIKey), Seed: p.config.Seed}); err != nil {
+		if err := p.config.Run(ctx, Engine{ID: a.ID, URL: a.URL, APIKey: a.apiKey, Seed: p.config.Seed}); err != nil {
 			p.config.Logger.Error("cannot run a worker for an engine", "engine_url", a.URL, "error", err)
 		}
 	})

@@ -36,15 +36,13 @@ func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance
 				delete(p.retrying, worker.StartID)
 			}
 		}
-		p.calling--
 		p.relayed = p.relayed || p.progress.relayed
-		if end != nil && end.Outcome == protocol.OutcomeServed {
-			p.moved = time.Now()
-		}
 		if p.progress.relayed && p.weights == nil {
 			p.weights = &worker.WeightsVersion
 		}
 	})
+	// A waiting part has had its chance at the worker by now, so the job does not seem to stand still in between.
+	p.activity.end(end != nil && end.Outcome == protocol.OutcomeServed)
 	if err != nil {
 		return nil, err
 	}

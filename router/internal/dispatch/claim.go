@@ -2,8 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -18,8 +16,9 @@ import (
 // claimWorker waits until a worker is booked for the part. If there will be none,
 // it returns the part's end instead. last is the end of the previous attempt.
 func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fleet.Worker, lease *balance.Lease, end *protocol.End) {
-	busy, gaveUp, since := false, false, time.Now()
-	err := p.wait(ctx, func() queue.Claim {
+	busy, gaveUp, start := false, false, time.Now()
+	err := p.awaitClaim(ctx, func() queue.Claim {
+		// The budget may also be spent by others, while this part waits to try again.
 		if last != nil && p.quarantine.holds(&p.digest) {
 			end = quarantined()
 			return queue.Settled
@@ -31,7 +30,7 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 			if end = p.verdict(view, hopeless, last); end != nil {
 				return queue.Settled
 			}
-			if gaveUp = min(time.Since(p.since), time.Since(p.sawFull), time.Since(p.lineFull[p.job.Model])) > p.NoWorkerWait; gaveUp {
+			if gaveUp = p.lacksWorkers(); gaveUp {
 				return queue.Settled
 			}
 			return queue.NotForMe
@@ -40,13 +39,13 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 		offered := len(candidates)
 		candidates = slices.DeleteFunc(candidates, func(w *fleet.Worker) bool { return w.Paused != "" && p.job.Route.RunsModel() })
 		var chosen int
-		if chosen, lease = p.book(candidates, p.waited+time.Since(since)); lease != nil {
+		if chosen, lease = p.book(candidates, p.wait.total+time.Since(start)); lease != nil {
 			worker = candidates[chosen]
 			return queue.Settled
 		}
-		p.sawFull = time.Now()
+		p.wait.sawFull = time.Now()
 		if model := view.Model(p.job.Model); chosen == balance.AllFull && model != nil && offered == len(model.Ready) {
-			p.noteLineFull(p.job.Model, p.sawFull)
+			p.noteLineFull(p.job.Model, p.wait.sawFull)
 			return queue.LineFull
 		}
 		return queue.NotForMe
@@ -58,45 +57,6 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 		return nil, nil, last
 	}
 	return nil, nil, turnedAway(err, busy)
-}
-
-// noteLineFull speaks for the waiters behind the first, whose claims are not tried
-// while their line is full. It runs under the queue's lock.
-func (d *Dispatcher) noteLineFull(model string, now time.Time) {
-	if _, known := d.lineFull[model]; !known {
-		maps.DeleteFunc(d.lineFull, func(_ string, at time.Time) bool { return now.Sub(at) > d.NoWorkerWait })
-	}
-	d.lineFull[model] = now
-}
-
-// wait waits in the queue until the claim is settled.
-func (p *part) wait(ctx context.Context, claim func() queue.Claim) error {
-	for {
-		ticket := p.ticket(p.since, claim)
-		ticket.Cost, ticket.Admitted, ticket.Repeated = p.demand.Tokens(), p.underway, p.queued
-		if p.underway {
-			ticket.Bytes = 0
-		}
-		p.underway, p.queued = true, true
-		if err := p.Queue.Wait(ctx, ticket); !errors.Is(err, queue.ErrTimeout) || !p.mayWaitOn() {
-			return err
-		}
-	}
-}
-
-// mayWaitOn reports whether the part has time left. Waiting behind other parts of
-// the same job does not count.
-func (p *part) mayWaitOn() bool {
-	if p.request.Part != nil {
-		p.Queue.Release(func() {
-			if p.calling > 0 {
-				p.since = time.Now()
-			} else if p.moved.After(p.since) {
-				p.since = p.moved
-			}
-		})
-	}
-	return p.Queue.TimeLeft(p.since) > 0
 }
 
 // book runs under the queue's lock. Its results are those of Balancer.Book.
@@ -113,7 +73,7 @@ func (p *part) book(candidates []*fleet.Worker, waited time.Duration) (int, *bal
 		return chosen, nil
 	}
 	p.running++
-	p.calling++
+	p.activity.begin()
 	if p.tried != nil {
 		p.retrying[candidates[chosen].StartID]++
 	}

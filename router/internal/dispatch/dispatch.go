@@ -81,8 +81,10 @@ type Config struct {
 	// MaxConcurrent bounds the engine calls of this router; 0 is no bound.
 	MaxConcurrent int
 	// NoWorkerWait bounds a wait with no worker ready. The queue bounds every wait.
-	NoWorkerWait  time.Duration
-	ResumeStreams bool
+	NoWorkerWait time.Duration
+	// ExpectedModels are waited for while no worker has them. None is "".
+	ExpectedModels []string
+	ResumeStreams  bool
 }
 
 // Dispatcher is safe for concurrent use.

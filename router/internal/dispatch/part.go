@@ -24,23 +24,24 @@ type part struct {
 	body     []byte
 	demand   balance.Demand
 	sink     Sink
-	accepted func()    // is told when an engine has accepted the part
-	underway bool      // the job has been let into the queue
-	queued   bool      // this part has been
-	sawFull  time.Time // when it last found workers, but no room
-	since    time.Time // when it began to wait for an engine
+	accepted func() // is told when an engine has accepted the part
 
+	wait     waiting
 	progress progress
-	waited   time.Duration
 	failures int
 	tried    map[string]time.Time // by start id: until when to keep off it, or zero for good
 	calls    []metrics.Call
 	engine   metrics.Engine // that of the last call
 }
 
-func (r *run) newPart(fields *jsonedit.Object, body []byte, sink Sink) *part {
+// demandOf hashes the whole prompt.
+func (r *run) demandOf(fields *jsonedit.Object) balance.Demand {
+	return prompt.Demand(r.job.Model, r.job.Session, r.job.Route.Dialect, fields)
+}
+
+func (r *run) newPart(body []byte, demand balance.Demand, sink Sink) *part {
 	dialect := r.job.Route.Dialect
-	p := &part{run: r, request: r.job.Request, body: body, demand: prompt.Demand(r.job.Model, r.job.Session, dialect, fields), sink: sink, accepted: func() {}}
+	p := &part{run: r, request: r.job.Request, body: body, demand: demand, sink: sink, accepted: func() {}}
 	p.request.Model = r.job.Model
 	p.request.Resumable = r.ResumeStreams && r.job.Streamed && (dialect == protocol.DialectChat || dialect == protocol.DialectCompletion)
 	p.progress.resumable = p.request.Resumable
@@ -51,38 +52,43 @@ func (r *run) newPart(fields *jsonedit.Object, body []byte, sink Sink) *part {
 func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 	defer p.dropResumeState()
 	var last *protocol.End
-	if p.since = p.admitted; p.underway {
-		p.since = time.Now()
+	if p.wait.since = p.admitted; p.wait.standing == sibling {
+		p.wait.since = time.Now()
 	}
 	for asked := p.admitted; ; asked = time.Now() {
 		worker, lease, refusal := p.claimWorker(ctx, last)
 		if worker == nil {
 			return refusal, ctx.Err()
 		}
-		p.waited += time.Since(asked)
+		p.wait.total += time.Since(asked)
 		end, err := p.attempt(ctx, worker, lease)
 		if err != nil {
 			return nil, err
 		}
 		// Being turned back by workers is part of the wait, and ends with it.
 		if end.Outcome != protocol.OutcomeFull && end.Outcome != protocol.OutcomeDeclined {
-			p.since = time.Now()
+			p.wait.since = time.Now()
 		} else if p.tried != nil && !p.mayWaitOn() {
 			return end, nil
 		}
 		if end.Outcome == protocol.OutcomeFull {
 			continue // no engine saw it, and the balancer now knows that the worker is full
 		}
-		retry := p.shouldRetry(worker, end)
+		if !p.shouldRetry(worker, end) {
+			return p.finalEnd(end), nil
+		}
 		if last == nil || end.Outcome != protocol.OutcomeDeclined || last.Outcome == protocol.OutcomeDeclined {
 			last = end
 		}
-		if end.Outcome != protocol.OutcomeServed && p.quarantine.holds(&p.digest) {
-			return quarantined(), nil
-		} else if !retry {
-			return end, nil
-		}
 	}
+}
+
+// finalEnd keeps a client from sending a request again that has spent its crashes.
+func (p *part) finalEnd(end *protocol.End) *protocol.End {
+	if end.Outcome != protocol.OutcomeServed && p.quarantine.holds(&p.digest) {
+		return quarantined()
+	}
+	return end
 }
 
 // shouldRetry books an attempt's outcome against the budgets, and decides whether
@@ -126,7 +132,7 @@ func (p *part) record(worker *fleet.Worker, end *protocol.End, seen *watch) {
 		return
 	}
 	arrival := p.job.Arrival
-	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.waited, Dispatched: seen.dispatched.Sub(arrival), Ended: time.Since(arrival)}
+	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.wait.total, Dispatched: seen.dispatched.Sub(arrival), Ended: time.Since(arrival)}
 	if end.Outcome == protocol.OutcomeServed {
 		call.Report = end.Report
 	} else if !seen.first.IsZero() {

@@ -16,6 +16,7 @@ import (
 	"flotilla/metrics"
 	"flotilla/protocol"
 	"flotilla/protocol/apierror"
+	"flotilla/protocol/jsonedit"
 	"flotilla/router/internal/balance"
 	"flotilla/router/internal/split"
 )
@@ -45,6 +46,22 @@ type finishedPart struct {
 	engine metrics.Engine
 }
 
+// family is what the samples of one prompt share.
+type family struct {
+	placed balance.Family
+	once   sync.Once
+	demand balance.Demand
+}
+
+// demandOf reads the body of only the first sample that asks: they differ in nothing but their seeds.
+func (f *family) demandOf(r *run, fields *jsonedit.Object) balance.Demand {
+	f.once.Do(func() {
+		f.demand = r.demandOf(fields)
+		f.demand.Family = &f.placed
+	})
+	return f.demand
+}
+
 // serveParts runs each sequence of a job as a part, and merges their ends.
 func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, result *Result) error {
 	order := longestFirst(plan)
@@ -55,7 +72,7 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 	}
 	defer r.job.Hold.Shrink(room)
 	finished := make([]finishedPart, plan.Parts())
-	families := make([]balance.Family, plan.Parts()/plan.N)
+	families := make([]family, plan.Parts()/plan.N)
 	group, partsCtx := errgroup.WithContext(ctx)
 	group.SetLimit(atOnce)
 	gate := newGate(partsCtx, sink, atOnce)
@@ -66,8 +83,11 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 		}
 		group.Go(func() error {
 			fields := plan.Body(index)
-			p := r.newPart(fields, fields.Bytes(), gate)
-			p.joinSplit(index, &families[index/plan.N], started > 0, gate.accepter(started))
+			p := r.newPart(fields.Bytes(), families[index/plan.N].demandOf(r, fields), gate)
+			p.joinSplit(index, gate.accepter(started))
+			if started > 0 {
+				p.wait.standing = sibling
+			}
 			end, err := p.serve(partsCtx)
 			finished[index] = finishedPart{end, p.calls, p.engine}
 			switch {
@@ -150,7 +170,7 @@ func (r *run) merge(plan *split.Plan, finished []finishedPart, result *Result) {
 }
 
 // joinSplit makes the part one sequence of a split job.
-func (p *part) joinSplit(index int, family *balance.Family, admitted bool, accepted func()) {
+func (p *part) joinSplit(index int, accepted func()) {
 	job := p.job
 	prefix := "cmpl-"
 	if job.Route.Dialect == protocol.DialectChat {
@@ -160,7 +180,7 @@ func (p *part) joinSplit(index int, family *balance.Family, admitted bool, accep
 		ReplyID: prefix + cmp.Or(job.Fields.Get("request_id").Text(), job.Request.ID), Created: job.Arrival.Unix(), Index: index,
 	}
 	p.request.ID += "-" + strconv.Itoa(index)
-	p.demand.Family, p.underway, p.accepted = family, admitted, accepted
+	p.accepted = accepted
 }
 
 // gate holds back a split stream until its first parts have all been accepted, so

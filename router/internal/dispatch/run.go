@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"flotilla/metrics"
@@ -20,6 +21,7 @@ type run struct {
 	digest   digest
 	admitted time.Time
 	holder   string // the only worker that can serve, if there is one
+	activity activity
 
 	// Queue's lock guards the rest.
 
@@ -28,10 +30,8 @@ type run struct {
 	weights *string
 	// retrying counts the parts that are on each worker for a further attempt.
 	retrying map[string]int
-	calling  int       // parts that have a worker
-	moved    time.Time // when a part last gave one back
-	relayed  bool      // the client has some of the answer
-	stranded bool      // no worker with the job's weights is left
+	relayed  bool // the client has some of the answer
+	stranded bool // no worker with the job's weights is left
 }
 
 // mayRetryOn reports whether a retry may go to the worker. Parts retry on one
@@ -47,22 +47,8 @@ func (r *run) prepare(ctx context.Context) *protocol.End {
 		return quarantined()
 	}
 	if job.Route.Dialect != protocol.DialectStoredResponse {
-		// Any model may be about to arrive in an empty fleet, so the job waits for one.
-		var refusal *apierror.Error
-		err := r.Queue.Wait(ctx, r.ticket(r.admitted, func() queue.Claim {
-			model, err := r.Fleet.View().Resolve(job.Fields.Get("model"))
-			if model != nil {
-				job.Model, job.Request.Limit = model.ID, model.Limit
-			} else if refusal = err; err == nil && time.Since(r.admitted) <= r.NoWorkerWait {
-				return queue.NotForMe
-			}
-			return queue.Settled
-		}))
-		if refusal != nil {
-			return protocol.EndWith(protocol.OutcomeRefused, refusal)
-		}
-		if job.Model == "" {
-			return turnedAway(err, false)
+		if end := r.awaitModel(ctx); end != nil {
+			return end
 		}
 	}
 	var end *protocol.End
@@ -72,13 +58,43 @@ func (r *run) prepare(ctx context.Context) *protocol.End {
 	return end
 }
 
+// awaitModel fixes the job's model and limit. It waits for a model that may be about
+// to arrive: one that is expected, or any in an empty fleet.
+func (r *run) awaitModel(ctx context.Context) *protocol.End {
+	job, field := r.job, r.job.Fields.Get("model")
+	expected := slices.Index(r.ExpectedModels, field.Text())
+	var refusal *apierror.Error
+	ticket := r.ticket(r.admitted, func() queue.Claim {
+		switch model, err := r.Fleet.View().Resolve(field); {
+		case model != nil:
+			job.Model, job.Request.Limit = model.ID, model.Limit
+		case err != nil && expected < 0:
+			refusal = err
+		case time.Since(r.admitted) <= r.NoWorkerWait:
+			return queue.NotForMe
+		}
+		return queue.Settled
+	})
+	// Any other name is the client's text, and a line's name becomes a label.
+	if expected >= 0 {
+		ticket.Line = r.ExpectedModels[expected]
+	}
+	switch err := r.Queue.Wait(ctx, ticket); {
+	case refusal != nil:
+		return protocol.EndWith(protocol.OutcomeRefused, refusal)
+	case job.Model == "":
+		return turnedAway(err, false)
+	}
+	return nil
+}
+
 func (r *run) ticket(since time.Time, claim func() queue.Claim) queue.Ticket {
 	return queue.Ticket{Line: r.job.Model, Tenant: r.job.Tenant, Priority: r.job.Priority, Bytes: r.job.Hold.Bytes(), Since: since, Claim: claim}
 }
 
 // serveWhole runs a job as one part.
 func (r *run) serveWhole(ctx context.Context, sink Sink, result *Result) error {
-	p := r.newPart(r.job.Fields, r.job.Body, sink)
+	p := r.newPart(r.job.Body, r.demandOf(r.job.Fields), sink)
 	end, err := p.serve(ctx)
 	result.End, result.Stats.Calls, result.Stats.Attempts = end, p.calls, len(p.calls)
 	if err != nil || end.Outcome != protocol.OutcomeServed || end.Report == nil {

@@ -10,7 +10,7 @@ import (
 )
 
 var waitingDesc = prometheus.NewDesc("flotilla_requests_waiting",
-	"Requests in the router's queue: the demand that the fleet does not meet. The model is empty while the fleet has none.", []string{"model_name"}, nil)
+	"Requests in the router's queue: the demand that the fleet does not meet. The model is empty for those that wait for any.", []string{"model_name"}, nil)
 
 // series holds the dispatcher's own metrics.
 type series struct {
@@ -64,6 +64,9 @@ func (s *series) Collect(out chan<- prometheus.Metric) {
 	waiting[""] += 0
 	for _, model := range s.dispatcher.Fleet.View().Models {
 		waiting[model.ID] += 0
+	}
+	for _, model := range s.dispatcher.ExpectedModels {
+		waiting[model] += 0
 	}
 	for model, count := range waiting {
 		out <- prometheus.MustNewConstMetric(waitingDesc, prometheus.GaugeValue, float64(count), model)

@@ -10,6 +10,7 @@ import (
 
 	"flotilla/metrics"
 	"flotilla/protocol"
+	"flotilla/protocol/apierror"
 	"flotilla/router/internal/dispatch"
 	"flotilla/router/internal/fleet"
 )
@@ -137,6 +138,25 @@ func TestEventsAndTalliesFollowTheFleet(t *testing.T) {
 	r.serve(call)
 	expect(t, r.Tally("a"), "@values", `[0,null,null]`)
 	expect(t, r.Events(), "#.[kind,worker,state]", `[["left","a"],["state","a","ready"],["joined","a"]]`)
+}
+
+func TestACallWithoutAReportCountsAsServed(t *testing.T) {
+	r := New()
+	r.Follow(viewOf(protocol.StateReady, "a", "b"))
+	r.serve(metrics.Call{Worker: "a"}, metrics.Call{Worker: "b"})
+	expect(t, []Tally{r.Tally("a"), r.Tally("b")}, "#.served", `[0,1]`)
+}
+
+func TestAFaultOfTheFleetIsNoBadRequest(t *testing.T) {
+	r := New()
+	for _, end := range []*protocol.End{
+		protocol.EndWith(protocol.OutcomeCrashed, apierror.New(502, "lost")),
+		protocol.EndWith(protocol.OutcomeDeclined, apierror.New(503, "not linked")),
+		{Outcome: protocol.OutcomeRefused, Status: 400},
+	} {
+		r.Record(newJob(), &dispatch.Result{End: end}, "", end.Status)
+	}
+	expect(t, r.Requests(), "#.[status,reason]", `[[400,"engine"],[503,"no_worker"],[502]]`)
 }
 
 func TestSamplesLookBackTenSeconds(t *testing.T) {

@@ -53,7 +53,7 @@ func (r *Recorder) Record(job *dispatch.Job, result *dispatch.Result, outcome st
 		record.promptTokens, record.outputTokens = usage.Prompt, usage.Completion
 	}
 	for i := range calls {
-		c := outline(&calls[i], served && i == len(calls)-1)
+		c := outline(&calls[i], finished(calls, i, served))
 		if i < keptCalls {
 			record.calls[i] = c
 		}
@@ -73,7 +73,7 @@ func (r *Recorder) Record(job *dispatch.Job, result *dispatch.Result, outcome st
 	r.count(&record, served && job.Route.Dialect.Generates())
 	for i := range calls {
 		c := &calls[i]
-		if tally := r.tallies[c.Worker]; tally != nil && c.Report != nil {
+		if tally := r.tallies[c.Worker]; tally != nil && finished(calls, i, served) {
 			tally.add(c.Report)
 		}
 		if record.resumed && c.FirstOutput != nil {
@@ -82,10 +82,14 @@ func (r *Recorder) Record(job *dispatch.Job, result *dispatch.Result, outcome st
 	}
 }
 
-// outline places a call's phases in order, whatever its engine claims. A call that
-// served has no report on some routes, and then only the caller knows that it did.
-func outline(c *metrics.Call, served bool) call {
-	o := call{worker: c.Worker, start: c.Dispatched, scheduled: unknown, firstToken: unknown, end: c.Ended, finished: served || c.Report != nil}
+// finished reports whether a call of a request served. On some routes none has a report.
+func finished(calls []metrics.Call, i int, requestServed bool) bool {
+	return calls[i].Report != nil || requestServed && i == len(calls)-1
+}
+
+// outline places a call's phases in order, whatever its engine claims.
+func outline(c *metrics.Call, finished bool) call {
+	o := call{worker: c.Worker, start: c.Dispatched, scheduled: unknown, firstToken: unknown, end: c.Ended, finished: finished}
 	first := c.FirstToken()
 	if first == nil {
 		return o

@@ -35,8 +35,11 @@ type tally struct {
 	cached, accepted share
 }
 
+// add counts a call that served, whose report may be nil.
 func (t *tally) add(report *metrics.Report) {
-	t.served++
+	if t.served++; report == nil {
+		return
+	}
 	if usage := report.Usage; usage != nil && usage.Cached != nil {
 		t.cached.add(*usage.Cached, usage.Prompt)
 	}

@@ -13,7 +13,7 @@ import { showWorkers } from "./workers.js";
 const interval = 1000;
 
 const main = document.querySelector("main");
-let paused = false;
+let frozen = false;
 let shownTime = null; // of the status on the page
 let trouble = null; // why the last read failed
 
@@ -26,8 +26,8 @@ function show(status) {
 }
 
 function showLink() {
-  const lost = trouble !== null && !paused;
-  const [text, tone] = paused ? ["Paused", "warn"] : lost ? ["Disconnected", "bad"] : ["Live", "good"];
+  const lost = trouble !== null && !frozen;
+  const [text, tone] = frozen ? ["Frozen", "warn"] : lost ? ["Disconnected", "bad"] : ["Live", "good"];
   setText(byId("link"), text);
   setTone(byId("link"), tone);
   const age = shownTime === null ? "" : ` What you see is from ${clock(shownTime)}.`;
@@ -44,22 +44,22 @@ async function refresh() {
   } catch (error) {
     trouble = error.message;
   }
-  if (status && !paused) show(status);
+  if (status && !frozen) show(status);
   showLink();
 }
 
 async function poll() {
   try {
     // A page that nobody can see costs the router nothing.
-    if (!paused && (!document.hidden || shownTime === null)) await refresh();
+    if (!frozen && (!document.hidden || shownTime === null)) await refresh();
   } finally {
     setTimeout(poll, interval);
   }
 }
 
-byId("pause").addEventListener("click", () => {
-  paused = !paused;
-  setText(byId("pause"), paused ? "Resume" : "Pause");
+byId("freeze").addEventListener("click", () => {
+  frozen = !frozen;
+  setText(byId("freeze"), frozen ? "Unfreeze" : "Freeze");
   showLink();
 });
 

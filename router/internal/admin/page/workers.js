@@ -41,6 +41,10 @@ function matches(worker, words) {
   return words.every((word) => text.includes(word));
 }
 
+// Among equals, the worker that sets a limit is nothing to look into.
+const holdsOthersBack = ({ name }) =>
+  status.models.some((model) => model.limited_by === name && status.workers.some((w) => w.max_model_len > model.max_model_len && w.models.includes(model.id)));
+
 function setMeter(meter, share, text = percent(share)) {
   setText(meter.querySelector(".value"), text);
   meter.classList.toggle("unknown", share === null);
@@ -66,7 +70,7 @@ const rows = keyedList(body, (w) => `${w.link_address} ${w.name}`, ({ name }) =>
     setClipped(engine, w.engine ?? dash);
     setClipped(version, w.engine_version ?? "");
     setText(limit, count(w.max_model_len));
-    setText(sets, status.models.some((model) => model.limited_by === name && model.workers > 0) ? "sets the limit" : "");
+    setText(sets, holdsOthersBack(w) ? "sets the limit" : "");
     setMeter(load, w.sequences / mostLoad, count(w.sequences));
     setText(waiting, w.engine_waiting ? `${count(w.engine_waiting)} waiting` : "");
     setMeter(kv, w.kv_cache_usage);

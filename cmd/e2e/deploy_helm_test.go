@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"strings"
@@ -44,9 +45,8 @@ func checkBadChartValues(k *kubernetes) {
 		"workers.a.replicas=2":      "workers.a.model is required",
 		"workers.a.engineArgs=-tp":  "engineArgs",
 		"workers.Not-Short.model=m": "Not-Short",
-		"workers.a.model=m,workers.a.autoscaling.enabled=true":               "needs monitoring.serviceMonitor",
-		scaled + "workers.a.autoscaling.minReplicas=9":                       "over maxReplicas",
-		scaled + "workers.a.autoscaling.minReplicas=0,workers.b.model=other": "a release of its own",
+		"workers.a.model=m,workers.a.autoscaling.enabled=true": "needs monitoring.serviceMonitor",
+		scaled + "workers.a.autoscaling.minReplicas=9":         "over maxReplicas",
 	} {
 		_, err := tryProgram(k.t, k.client("helm", "template", chartDir, kubeVersion, "--set", "image="+chartImage, "--set", values)...)
 		_, printed, _ := strings.Cut(fmt.Sprint(err), "\n")
@@ -60,7 +60,7 @@ func checkChartFleet(k *kubernetes) {
 		"--set-file", "monitoring.alerts=" + alertRules, "--set-file", "monitoring.dashboard=" + dashboardFile,
 		"--values", writeFile(t, k.home+"/fleet.yaml", `
 image: `+chartImage+`
-router: {minModelLen: 2048, args: [--queue-size=1000], podLabels: {team: a}}
+router: {minModelLen: 2048, args: [--no-worker-timeout=1h], podLabels: {team: a}}
 workers:
   qwen: {model: Qwen/Qwen3-8B, replicas: 2, gpus: 2, args: [--weights-version=2]}
   small: {model: Qwen/Qwen3-8B, engineArgs: [--max-model-len=1024], gpus: 0, replicas: 0}
@@ -105,9 +105,15 @@ monitoring: {serviceMonitor: true, prometheusUrl: "http://prometheus:9090"}
 	expect(t, "the status without a key", post(t, api+chatPath, chat("hi")).status, 401)
 	expect(t, "the model", get(t, api+"/v1/models", bearer(key)...).get("data.0.id").Str, "Qwen/Qwen3-8B")
 
-	// Among several models, a pool's query names its own.
+	// Beside other models, a request for one that has no worker waits, and counts for its own pool.
 	demandIs := k.monitor(objects, "flotilla", routers[0])
 	await(t, func() error { return demandIs("flotilla-worker-other", 0) })
+	waiting, giveUp := context.WithCancel(t.Context())
+	go func() {
+		_, _ = call(waiting, "POST", api+chatPath, chat("hi", `"model":"org/other-1.5"`), bearer(key)...)
+	}()
+	await(t, func() error { return demandIs("flotilla-worker-other", 1) })
+	giveUp()
 
 	expectStreamOutlives(t, api, key, func() {
 		worker.signal(syscall.SIGTERM)

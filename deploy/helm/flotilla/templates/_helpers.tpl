@@ -88,15 +88,17 @@ seccompProfile: {type: RuntimeDefault}
 {{- toJson $models -}}
 {{- end -}}
 
+{{/* Not empty if any pool is autoscaled. */}}
+{{- define "flotilla.autoscaled" -}}
+{{- range include "flotilla.pools" . | fromJson }}{{ if .autoscaling.enabled }}true{{ end }}{{ end -}}
+{{- end -}}
+
 {{/* The seconds that a request may have to wait for a first worker, or nothing if one is always there. */}}
 {{- define "flotilla.coldStart" -}}
 {{- $models := include "flotilla.models" . | fromJson -}}
 {{- $seconds := 0 -}}
 {{- range $name, $pool := include "flotilla.pools" . | fromJson -}}
 {{- if and $pool.autoscaling.enabled (not (get $models $pool.model)) -}}
-{{- if gt (len $models) 1 -}}
-{{- fail (printf "workers.%s.autoscaling.minReplicas cannot be 0: while other models are served, a request for one without workers gets 404 and does not wait. Give this model a release of its own." $name) -}}
-{{- end -}}
 {{- $seconds = max $seconds $pool.startTimeoutSeconds -}}
 {{- end -}}
 {{- end -}}

@@ -11,8 +11,8 @@
 {{- $deployment := printf "%s-worker-%s" (include "flotilla.name" $) $name }}
 {{- $job := printf "job=%q" (include "flotilla.job" $) }}
 {{- $ours := printf `%s,engine=~"%s-.*"` $job $deployment }}
-{{- /* While the fleet has no worker, a waiting request has no model_name. */}}
-{{- $waiting := ternary $job (printf "%s,model_name=~%q" $job (print (regexQuoteMeta $pool.model) "|")) (eq (len $models) 1) }}
+{{- /* A request need not name the only model, and then waits under no model_name. */}}
+{{- $waiting := ternary $job (printf "%s,model_name=%q" $job $pool.model) (eq (len $models) 1) }}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject

@@ -40,6 +40,12 @@ spec:
             - --min-model-len={{ int $router.minModelLen }}
             - --drain-delay={{ int $router.drainDelaySeconds }}s
             - --drain-timeout={{ int $router.drainTimeoutSeconds }}s
+            {{- /* Only where it is needed, since each change to the list restarts the routers. */}}
+            {{- if include "flotilla.autoscaled" . }}
+            {{- range $model, $_ := include "flotilla.models" . | fromJson }}
+            - {{ print "--expect-model=" $model | quote }}
+            {{- end }}
+            {{- end }}
             {{- if $coldStart }}
             - --no-worker-timeout={{ $coldStart }}s
             - --queue-timeout={{ max $coldStart 600 }}s

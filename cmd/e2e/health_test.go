@@ -287,3 +287,14 @@ func TestTheSimulatorTakesNewWeights(t *testing.T) {
 	got := r.steer("update_weights_from_disk", `{"model_path":"/ckpt/step-7","weight_version":"7"}`).ok(t)
 	expect(t, "statuses", got.get("results.0.calls.#.status").Raw, "[200,200,200]")
 }
+
+func TestARouterIsNotTakenForAnEngine(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	r.addEngine("a", sim.Config{Instant: true})
+	r.startWorker("loop", "--engine-url", r.api)
+	await(t, func() error {
+		return differs("the reason is shown", strings.Contains(r.worker("loop").Get("reason").Str, "a Flotilla router answers there"), true)
+	})
+	expect(t, "state", r.worker("loop").Get("state").Str, "starting")
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"time"
@@ -25,7 +26,7 @@ type loadFlags struct {
 	Workload string  `group:"Workload" default:"chat" enum:"chat,shared-prefixes,hot-prefix,no-sharing,long-outputs,groups" help:"Workload to generate: ${enum}."`
 	Trace    string  `group:"Workload" placeholder:"FILE" help:"Replay this trace in Mooncake's format instead. It may be compressed with gzip."`
 	Requests int     `group:"Workload" default:"1000" help:"Requests in a run."`
-	Seed     uint64  `group:"Workload" default:"1" help:"Seed of the first run, or its window of the trace. Each further run takes the next, so as not to find its prompts cached."`
+	Seed     uint64  `group:"Workload" default:"1" help:"Seed of the lengths and arrivals, or the window of the trace. Every run has new words, so as not to find its prompts cached."`
 	WarmUp   float64 `group:"Workload" default:"0.2" help:"Share of the time of arrivals that is left out of the figures."`
 	Shrink   float64 `group:"Workload" default:"1" help:"Divide all lengths by this, for small engines."`
 	CutOff   bool    `group:"Workload" help:"Drop the turns that come due after the last chat has started, when the load tails off."`
@@ -97,11 +98,11 @@ func (f *loadFlags) sweeper(ctx context.Context) (_ *sweeper, err error) {
 
 func (s *sweeper) run(ctx context.Context, rate float64) (replay.Result, error) {
 	f := s.flags
-	seed := f.Seed + uint64(len(s.Runs))
-	plan, err := s.source.Plan(workload.Options{Requests: f.Requests, Rate: rate, Seed: seed, Scale: workload.Scale{Shrink: f.Shrink, Speedup: 1}})
+	plan, err := s.source.Plan(workload.Options{Requests: f.Requests, Rate: rate, Seed: f.Seed, Scale: workload.Scale{Shrink: f.Shrink, Speedup: 1}})
 	if err != nil {
 		return replay.Result{}, err
 	}
+	plan.Salt = rand.Uint64()
 	if rate == 0 && plan.Span() > 0 {
 		rate = float64(plan.Requests()) / plan.Span().Seconds()
 	}
@@ -110,7 +111,7 @@ func (s *sweeper) run(ctx context.Context, rate float64) (replay.Result, error) 
 		return replay.Result{}, err
 	}
 	fmt.Fprintf(os.Stderr, "%.2f requests/s: %s\n", rate, report.Line(result))
-	s.Runs = append(s.Runs, report.Run{Rate: rate, Seed: seed, Result: result})
+	s.Runs = append(s.Runs, report.Run{Rate: rate, Seed: f.Seed, Result: result})
 	if result.Errors == result.Sent {
 		return result, fmt.Errorf("every request failed: %s", result.FirstError)
 	}

@@ -85,19 +85,19 @@ func (p *player) waitUntil(ctx context.Context, due time.Duration) bool {
 func (p *player) play(ctx context.Context, session workload.Session) {
 	if !p.plan.Chat {
 		turn := session.Turns[0]
-		p.send(ctx, session.Start, request{Prompt: session.Prefix.String() + turn.Prompt.String(), MaxTokens: turn.OutputTokens})
+		p.send(ctx, session.Start, request{Prompt: session.Prefix.Spell(p.plan.Salt) + turn.Prompt.Spell(p.plan.Salt), MaxTokens: turn.OutputTokens})
 		return
 	}
 	var messages []message
 	if len(session.Prefix) > 0 {
-		messages = append(messages, message{"system", session.Prefix.String()})
+		messages = append(messages, message{"system", session.Prefix.Spell(p.plan.Salt)})
 	}
 	due := session.Start
 	for _, turn := range session.Turns {
 		if due += turn.Think; p.options.CutOff && due > p.plan.Span() || !p.waitUntil(ctx, due) {
 			return
 		}
-		messages = append(messages, message{"user", turn.Prompt.String()})
+		messages = append(messages, message{"user", turn.Prompt.Spell(p.plan.Salt)})
 		text, s := p.send(ctx, due, request{Messages: messages, MaxTokens: turn.OutputTokens})
 		if s.err != nil {
 			return

@@ -42,7 +42,7 @@ type Prompt struct {
 // prose has lines of words, escaped for JSON.
 var prose = sync.OnceValue(func() (text []byte) {
 	for line := uint64(0); len(text) < 2*MaxPrompt; line++ {
-		text = append(append(text, workload.Text{{ID: line, Tokens: 24}}.String()...), `.\n`...)
+		text = append(append(text, workload.Text{{ID: line, Tokens: 24}}.Spell(0)...), `.\n`...)
 	}
 	return text
 })

@@ -27,10 +27,11 @@ type Block struct {
 	Tokens int
 }
 
-func (t Text) String() string {
+// Spell writes the text out. Each salt gives it other words.
+func (t Text) Spell(salt uint64) string {
 	var text strings.Builder
 	for _, block := range t {
-		random := rand.NewPCG(block.ID, 0)
+		random := rand.NewPCG(block.ID, salt)
 		text.Grow(6 * block.Tokens)
 		for range block.Tokens {
 			text.WriteByte(' ')

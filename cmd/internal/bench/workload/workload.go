@@ -12,6 +12,8 @@ type Plan struct {
 	Sessions []Session
 	// Chat makes each session a conversation. Otherwise a session is one completion.
 	Chat bool
+	// Salt chooses the words. With a new one, a server has none of the prompts cached.
+	Salt uint64
 }
 
 // Session starts on schedule, whatever the server is doing.

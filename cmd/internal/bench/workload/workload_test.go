@@ -47,7 +47,7 @@ func TestShapesShareWhatTheirNamesSay(t *testing.T) {
 	} {
 		heads := map[string]bool{}
 		for _, s := range mustPlan(t, Shapes()[name], Options{Requests: 320, Rate: 1, Seed: 1, Scale: Scale{16, 1}}).Sessions {
-			heads[(s.Prefix.String() + s.Turns[0].Prompt.String())[:256]] = true
+			heads[(s.Prefix.Spell(0) + s.Turns[0].Prompt.Spell(0))[:256]] = true
 		}
 		if len(heads) < want.least || len(heads) > want.most {
 			t.Errorf("%s: prompts start in %d ways, want %+v", name, len(heads), want)
@@ -83,7 +83,7 @@ func TestATraceKeepsItsPrefixesAndTimes(t *testing.T) {
 		}
 		plan := mustPlan(t, trace, Options{Requests: 2, Seed: 1, Scale: Scale{Shrink: 16, Speedup: 2}})
 		first, second := plan.Sessions[0].Turns[0], plan.Sessions[1].Turns[0]
-		if words := len(strings.Fields(first.Prompt.String())); words != 48 || !strings.HasPrefix(second.Prompt.String(), first.Prompt.String()) {
+		if words := len(strings.Fields(first.Prompt.Spell(0))); words != 48 || !strings.HasPrefix(second.Prompt.Spell(0), first.Prompt.Spell(0)) {
 			t.Errorf("the first prompt has %d words, want 48 that start the second", words)
 		}
 		if first.OutputTokens != 10 || second.OutputTokens != 1 || plan.Span() != 1500*time.Millisecond {
@@ -120,5 +120,12 @@ func TestABadTraceIsRefused(t *testing.T) {
 		if _, err := readContent(t, []byte(content)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
+	}
+}
+
+func TestAnotherSaltSharesNoPrefix(t *testing.T) {
+	text := Text{{ID: 1, Tokens: 16}}
+	if first, second := text.Spell(1), text.Spell(2); first[:16] == second[:16] {
+		t.Errorf("%q and %q begin alike", first, second)
 	}
 }

@@ -5,6 +5,7 @@ package prefix
 
 import (
 	"encoding/binary"
+	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -63,6 +64,9 @@ func (c *Chain) write(text string) {
 	c.room -= len(text)
 }
 
+// writeBytes spares the copy that a conversion makes. write keeps nothing of its text.
+func (c *Chain) writeBytes(data []byte) { c.write(unsafe.String(unsafe.SliceData(data), len(data))) }
+
 var padding = string(make([]byte, largestBlock))
 
 // writeDigest stands for something that matches whole or not at all.
@@ -77,7 +81,7 @@ func (c *Chain) writeDigest(hash uint64, size int) {
 
 // writeIDs takes a JSON array of token ids.
 func (c *Chain) writeIDs(array string) {
-	var space [8 * tokenBytes]byte
+	var space [largestBlock]byte
 	batch, id, inNumber := space[:0], uint32(0), false
 	for i := range len(array) {
 		if digit := array[i] - '0'; digit <= 9 {
@@ -85,10 +89,10 @@ func (c *Chain) writeIDs(array string) {
 		} else if inNumber {
 			batch, id, inNumber = binary.LittleEndian.AppendUint32(batch, id), 0, false
 			if c.Counted++; len(batch) == len(space) {
-				c.write(string(batch))
+				c.writeBytes(batch)
 				batch = space[:0]
 			}
 		}
 	}
-	c.write(string(batch))
+	c.writeBytes(batch)
 }

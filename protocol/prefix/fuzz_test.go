@@ -19,6 +19,7 @@ var surrogateEscape = regexp.MustCompile(`(?i)\\ud[89a-f]`)
 func FuzzJSON(f *testing.F) {
 	for _, seed := range []string{
 		`"a\n\u00e9\/\\"`, `"\ud83d\ude00\ud83d\u12"`, `"\`, `{"a": [1, "]\\", {"b\"": null}], "c":-1e3}`, `]},:`, ` [ [ ] , "" ] `,
+		strings.Repeat(`\u20ac\b\f\r\t`, 400), strings.Repeat(strings.Repeat("x", largestBlock-5)+`\u20ac`, 3), `\n` + strings.Repeat("x", 2*largestBlock) + `\nx`,
 	} {
 		f.Add(seed)
 	}

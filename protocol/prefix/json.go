@@ -18,18 +18,30 @@ func (c *Chain) writeString(value jsonedit.Value) {
 	if !value.IsString() {
 		return
 	}
-	for text := string(value[1 : len(value)-1]); ; {
-		at := strings.IndexByte(text, '\\')
-		if at < 0 || at == len(text)-1 {
-			c.write(text)
-			return
+	// Each write has a fixed cost, so what lies between escapes is gathered first.
+	var space [largestBlock]byte
+	gathered := space[:0]
+	for text := string(value[1 : len(value)-1]); text != ""; {
+		plain := 0
+		if text[0] != '\\' {
+			plain = strings.IndexByte(text, '\\')
 		}
-		c.write(text[:at])
-		var space [utf8.UTFMax]byte
-		char, width := unescape(text[at:])
-		c.write(string(utf8.AppendRune(space[:0], char)))
-		text = text[at+width:]
+		if plain < 0 || plain == len(text)-1 {
+			plain = len(text)
+		}
+		if len(gathered)+plain+utf8.UTFMax > len(space) {
+			c.writeBytes(gathered)
+			c.write(text[:plain])
+			gathered = space[:0]
+		} else {
+			gathered = append(gathered, text[:plain]...)
+		}
+		if text = text[plain:]; text != "" {
+			char, width := unescape(text)
+			gathered, text = utf8.AppendRune(gathered, char), text[width:]
+		}
 	}
+	c.writeBytes(gathered)
 }
 
 // unescape reads the escape that text starts with, which has at least two bytes.
@@ -43,8 +55,17 @@ func unescape(text string) (char rune, width int) {
 		}
 		return utf8.RuneError, 6
 	}
-	if at := strings.IndexByte("nrtbf", text[1]); at >= 0 {
-		return rune("\n\r\t\b\f"[at]), 2
+	switch text[1] {
+	case 'n':
+		return '\n', 2
+	case 'r':
+		return '\r', 2
+	case 't':
+		return '\t', 2
+	case 'b':
+		return '\b', 2
+	case 'f':
+		return '\f', 2
 	}
 	return rune(text[1]), 2
 }

@@ -133,3 +133,18 @@ func FuzzAChainIsCutAtItsSpans(f *testing.F) {
 		}
 	})
 }
+
+func BenchmarkRead(b *testing.B) {
+	for name, prompt := range map[string]string{
+		"code":            `"` + strings.Repeat(`\tif x == \"abc\" { return nil }\n`, 480) + `"`,
+		"escaped Chinese": `"` + strings.Repeat(`\u4e2d\u6587`, 1400) + `"`,
+		"ids":             `[` + strings.Repeat(`12345,`, 4000) + `1]`,
+	} {
+		body := parse(b, `{"prompt":`+prompt+`}`)
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				Read("m", completion, body)
+			}
+		})
+	}
+}

@@ -7,6 +7,7 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -75,6 +76,7 @@ type Conn struct {
 	ctx         context.Context
 	cancel      context.CancelCauseFunc
 	silentBeats atomic.Int32
+	answered    atomic.Bool   // a listener has answered a ping since its last beat
 	released    chan struct{} // closed once a dialled connection's socket is
 
 	// mu guards the fields below and the shared fields of every stream.
@@ -186,5 +188,18 @@ func (c *Conn) beat() {
 		c.turnAway(ErrSecret)
 		return
 	}
-	c.signal(framePing, c.guard.proofs())
+	if !c.answered.Swap(false) {
+		c.signal(framePing, c.guard.proofs())
+	}
+}
+
+// receivePing has a listener answer at once, in place of its next ping. A router pings all
+// its workers together, and so wakes once for their answers. The caller holds mu.
+func (c *Conn) receivePing(proofs []byte) {
+	if len(proofs) > 0 {
+		c.peerProofs = bytes.Clone(proofs)
+	}
+	if c.accept != nil && !c.answered.Swap(true) {
+		c.queue(framePing, 0, nil, c.guard.proofs())
+	}
 }

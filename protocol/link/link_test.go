@@ -196,6 +196,27 @@ func TestANewerPeerIsUnderstoodAndAnAlienOneRefused(t *testing.T) {
 	}
 }
 
+func TestAListenerAnswersAPingInPlaceOfItsOwn(t *testing.T) {
+	conn := greetedConn(func(*Stream) {})
+	ping := appendFrame(nil, framePing, 0, nil, nil)
+	hear := func() { conn.receive(ping) }
+	_ = conn.flush(func(string, []byte) error { return nil })
+	for i, step := range []struct {
+		do    func()
+		pings int
+	}{{hear, 1}, {hear, 0}, {conn.beat, 0}, {conn.beat, 1}, {hear, 1}} {
+		step.do()
+		var sent []byte
+		_ = conn.flush(func(_ string, batch []byte) error {
+			sent = append(sent, batch...)
+			return nil
+		})
+		if !bytes.Equal(sent, bytes.Repeat(ping, step.pings)) {
+			t.Errorf("step %d sent %x, want %d pings", i, sent, step.pings)
+		}
+	}
+}
+
 func TestSilenceIsCountedInOwnBeats(t *testing.T) {
 	conn := greetedConn(nil)
 	for range 3 {

@@ -1,7 +1,6 @@
 package link
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -54,8 +53,8 @@ func (c *Conn) receiveFrame(f frame, raw []byte) error {
 	switch {
 	case f.typ == frameGoodbye:
 		return fmt.Errorf("%w: %.200q", ErrGoodbye, f.payload)
-	case f.typ == framePing && len(f.payload) > 0:
-		c.peerProofs = bytes.Clone(f.payload)
+	case f.typ == framePing:
+		c.receivePing(f.payload)
 	case f.typ == frameOpen:
 		return c.receiveOpen(f.stream)
 	case stream == nil:

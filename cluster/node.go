@@ -113,7 +113,7 @@ func Join(cfg Config) (*Node, error) {
 	}
 
 	r := &rejoiner{
-		plan:   newPlan(n.addr, cfg.Linked, func() time.Duration { return randomTurn(n.roster.size()) }),
+		plan:   newPlan(n.addr, cfg.Linked, func() time.Duration { return longestTurn(n.roster.size()) }),
 		seeds:  seeds,
 		peers:  n.roster.routersAnd,
 		join:   n.exchangeState,
@@ -155,22 +155,22 @@ func (cfg Config) record() record {
 	return r
 }
 
-// gossipTimers drops a dead node in 3 to 5 s. They are twice as fast as
-// memberlist's defaults and no faster, because a false alarm on a busy host
-// costs more than a slow verdict on a node whose link is already down.
+// gossipTimers drops a dead node of a small fleet in 3 to 5 s. Probes and gossip keep
+// memberlist's pace: on a busy host faster ones raise false alarms, whose news makes it
+// busier still, and a worker whose link is down gets no requests in any case.
 func gossipTimers() *memberlist.Config {
 	conf := memberlist.DefaultLANConfig()
-	conf.ProbeInterval = 500 * time.Millisecond
-	conf.ProbeTimeout = 250 * time.Millisecond
-	conf.GossipInterval = 100 * time.Millisecond
+	// At 2 a verdict waits for no confirmations. Dead nodes still count in the cluster's
+	// size, so those may never come, and each would be broadcast to everyone.
+	conf.SuspicionMult = 2
+	conf.AwarenessMaxMultiplier = 2
+	// Every node repeats the news of every other. The news that matters has a second
+	// way, since a worker joins any router that has not linked to it.
+	conf.RetransmitMult = 3
 	// Packets are filled before they are compressed, so it saves none, and it takes
 	// a 64 KiB table for each.
 	conf.EnableCompression = false
 	conf.TCPTimeout = 5 * time.Second
-	// Dead nodes still count in the cluster's size, so survivors can wait for
-	// confirmations that never come. These two cap that wait.
-	conf.SuspicionMaxTimeoutMult = 2
-	conf.AwarenessMaxMultiplier = 4
 	return conf
 }
 

@@ -24,13 +24,13 @@ const (
 	joinsPerRound = 32
 )
 
-// randomTurn returns how long a node that knows so many members waits before a join.
+// longestTurn bounds how long a node that knows so many members waits before a join.
 //
 // A router that starts, or falls behind, is out of touch with all workers at once. If all
 // joined it, their member lists would keep it too busy to link to them. It needs only one
 // list, and each link that it then makes calls off a join that has not had its turn.
-func randomTurn(members int) time.Duration {
-	return time.Duration(rand.N(1+members/joinsPerRound)) * roundInterval
+func longestTurn(members int) time.Duration {
+	return time.Duration(members/joinsPerRound) * roundInterval
 }
 
 // plan decides which addresses to join. memberlist mends no lasting partition
@@ -41,7 +41,7 @@ func randomTurn(members int) time.Duration {
 type plan struct {
 	self   netip.AddrPort
 	linked func(startID string) bool // nil on a router
-	turn   func() time.Duration      // the wait before a first join, and after a failed one
+	spread func() time.Duration      // the longest turn
 
 	inTouch  map[netip.AddrPort]bool      // our address, and members that need no join
 	routers  map[string]bool              // by start id: whether in touch at the last round
@@ -56,19 +56,22 @@ type attempt struct {
 	notBefore time.Time
 }
 
-func newPlan(self netip.AddrPort, linked func(string) bool, turn func() time.Duration) *plan {
+func newPlan(self netip.AddrPort, linked func(string) bool, spread func() time.Duration) *plan {
 	return &plan{
 		self:     self,
 		linked:   linked,
-		turn:     turn,
+		spread:   spread,
 		lastSeen: make(map[netip.AddrPort]time.Time),
 		attempts: make(map[netip.AddrPort]*attempt),
 	}
 }
 
+// turn returns the wait before a first join, and after a failed one.
+func (p *plan) turn() time.Duration { return rand.N(1+p.spread()/roundInterval) * roundInterval }
+
 // due returns the addresses to join now. Each must be reported to finished.
 func (p *plan) due(now time.Time, peers []peer, seeds []netip.AddrPort) []netip.AddrPort {
-	lostRouter := p.observe(now, peers)
+	newRouters, lostRouter := p.observe(now, peers)
 	wanted := append(p.lostRouters(now), seeds...)
 	wanted = slices.DeleteFunc(wanted, func(addr netip.AddrPort) bool { return p.inTouch[addr] })
 	maps.DeleteFunc(p.attempts, func(addr netip.AddrPort, a *attempt) bool {
@@ -83,6 +86,10 @@ func (p *plan) due(now time.Time, peers []peer, seeds []netip.AddrPort) []netip.
 			a = &attempt{notBefore: now.Add(p.turn())}
 			p.attempts[addr] = a
 		}
+		// A router that gossip has just told of has a list already, and is linking to those on it.
+		if slices.Contains(newRouters, addr) && p.spread() > 0 {
+			a.notBefore = now.Add(p.spread() + p.turn())
+		}
 		if !a.running && !now.Before(a.notBefore) {
 			a.running = true
 			due = append(due, addr)
@@ -91,9 +98,9 @@ func (p *plan) due(now time.Time, peers []peer, seeds []netip.AddrPort) []netip.
 	return due
 }
 
-// observe notes who is in touch, and reports whether a router has left or lost
-// its link since the last round.
-func (p *plan) observe(now time.Time, peers []peer) (lostRouter bool) {
+// observe notes who is in touch. It returns the routers that are new since the last
+// round, and whether one has left or lost its link.
+func (p *plan) observe(now time.Time, peers []peer) (newRouters []netip.AddrPort, lostRouter bool) {
 	p.inTouch = map[netip.AddrPort]bool{p.self: true}
 	routers := make(map[string]bool)
 	for _, peer := range peers {
@@ -102,6 +109,9 @@ func (p *plan) observe(now time.Time, peers []peer) (lostRouter bool) {
 			if p.linked != nil {
 				inTouch = p.linked(peer.StartID)
 				p.lastSeen[peer.gossip] = now
+			}
+			if _, known := p.routers[peer.StartID]; !known {
+				newRouters = append(newRouters, peer.gossip)
 			}
 			routers[peer.StartID] = inTouch
 		}
@@ -114,7 +124,7 @@ func (p *plan) observe(now time.Time, peers []peer) (lostRouter bool) {
 		}
 	}
 	p.routers = routers
-	return lostRouter
+	return newRouters, lostRouter
 }
 
 // lostRouters returns the recently seen routers that are out of touch, and

@@ -101,13 +101,13 @@ func TestALargeFleetTakesTurnsToJoinARouterThatAllHaveLost(t *testing.T) {
 	for _, workers := range []int{joinsPerRound - 1, 2500} {
 		plans := make([]*plan, workers)
 		for i := range plans {
-			plans[i] = newPlan(at(1), linkedIfUp, func() time.Duration { return randomTurn(workers) })
+			plans[i] = newPlan(at(1), linkedIfUp, func() time.Duration { return longestTurn(workers) })
 		}
 		tried := map[*plan]bool{}
 		for round := range 1 + workers/joinsPerRound {
 			now, joins := epoch.Add(time.Duration(round)*roundInterval), 0
 			for _, p := range plans {
-				for _, addr := range p.due(now, []peer{routerAt(2, "down")}, nil) {
+				for _, addr := range p.due(now, nil, []netip.AddrPort{at(2)}) {
 					p.finished(now, addr, errRefused)
 					tried[p] = true
 					joins++
@@ -127,7 +127,23 @@ func TestALargeFleetTakesTurnsToJoinARouterThatAllHaveLost(t *testing.T) {
 func TestALinkCallsOffAJoinThatWaitsForItsTurn(t *testing.T) {
 	p := newPlan(at(1), linkedIfUp, func() time.Duration { return time.Second })
 	got := p.due(epoch, []peer{routerAt(2, "down")}, nil)
-	if got = append(got, p.due(epoch.Add(time.Second), []peer{routerAt(2, "up")}, nil)...); len(got) > 0 {
+	if got = append(got, p.due(epoch.Add(time.Minute), []peer{routerAt(2, "up")}, nil)...); len(got) > 0 {
 		t.Errorf("joins %v", got)
+	}
+}
+
+func TestANewRouterOfALargeFleetHasTimeToLinkBeforeAnyoneJoinsIt(t *testing.T) {
+	spread := longestTurn(500)
+	for range 100 {
+		p := newPlan(at(1), linkedIfUp, func() time.Duration { return spread })
+		joinsAfter := func(wait time.Duration) bool {
+			return len(p.due(epoch.Add(wait), []peer{routerAt(2, "down")}, nil)) > 0
+		}
+		if joinsAfter(0) || joinsAfter(spread-1) {
+			t.Fatal("it was joined before it could link")
+		}
+		if !joinsAfter(2 * spread) {
+			t.Fatal("it was not joined although it never linked")
+		}
 	}
 }

@@ -30,8 +30,9 @@ type roster struct {
 	changed    chan struct{}
 	unreadable chan error // for logUnreadable, because writing a log line can block
 
-	mu    sync.Mutex      // guards peers
-	peers map[string]peer // by memberlist name
+	mu      sync.Mutex      // guards the rest
+	peers   map[string]peer // by memberlist name
+	routers map[string]peer // those of peers that are routers
 }
 
 func newRoster(self string, security Security, badRecords prometheus.Counter) *roster {
@@ -42,6 +43,7 @@ func newRoster(self string, security Security, badRecords prometheus.Counter) *r
 		changed:    make(chan struct{}, 1),
 		unreadable: make(chan error, 1),
 		peers:      make(map[string]peer),
+		routers:    make(map[string]peer),
 	}
 }
 
@@ -69,6 +71,9 @@ func (r *roster) NotifyUpdate(n *memberlist.Node) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.peers[n.Name] = peer{Member: member, gossip: netip.AddrPortFrom(ip, n.Port)}
+	if delete(r.routers, n.Name); member.Role == RoleRouter {
+		r.routers[n.Name] = r.peers[n.Name]
+	}
 	r.signal()
 }
 
@@ -77,6 +82,7 @@ func (r *roster) NotifyLeave(n *memberlist.Node) {
 	defer r.mu.Unlock()
 	if _, known := r.peers[n.Name]; known {
 		delete(r.peers, n.Name)
+		delete(r.routers, n.Name)
 		r.signal()
 	}
 }
@@ -107,13 +113,20 @@ func (r *roster) size() int {
 	return len(r.peers)
 }
 
-// routersAnd returns the routers and the peers at these addresses, in no order. Every
-// worker asks twice a second, so it must not copy the other workers.
-func (r *roster) routersAnd(addrs []netip.AddrPort) (found []peer) {
+// routersAnd returns the routers and the peers at these addresses, in no order. Every worker
+// asks twice a second, so it looks through the workers only for an address that is no router's.
+func (r *roster) routersAnd(addrs []netip.AddrPort) []peer {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	found := slices.Collect(maps.Values(r.routers))
+	addrs = slices.DeleteFunc(slices.Clone(addrs), func(addr netip.AddrPort) bool {
+		return slices.ContainsFunc(found, func(router peer) bool { return router.gossip == addr })
+	})
+	if len(addrs) == 0 {
+		return found
+	}
 	for _, p := range r.peers {
-		if p.Role == RoleRouter || slices.Contains(addrs, p.gossip) {
+		if slices.Contains(addrs, p.gossip) {
 			found = append(found, p)
 		}
 	}

@@ -113,7 +113,7 @@ bench-routing: build ## Compare routers over simulated engines (30 minutes); TRA
 bench-overhead: build ## Compare the routers' CPU, latency and memory (15 minutes; Linux)
 	peers=$$(deploy/bench/peers.sh) && nginx=$$(deploy/bench/nginx.sh) && exec bin/flotilla-bench overhead --peers "$$peers" --nginx "$$nginx" $(BENCH_FLAGS)
 
-bench-scale: build ## Measure a router among 50 and 500 workers (Linux; 500 need more than 2 cores)
+bench-scale: build ## Measure a router among 50 and 500 workers (7 minutes; Linux)
 	exec bin/flotilla-bench scale $(BENCH_FLAGS)
 
 generate: ## Regenerate generated code

@@ -22,7 +22,7 @@ type scaleCmd struct {
 }
 
 func (c *scaleCmd) Help() string {
-	return `The workers run in one process, over real gossip and real links, and form a fleet around one router. Each further router is timed until it has found them all, is left idle, and then gets 250 streamed chats of 16 KiB a second. It needs Linux.`
+	return `The workers run in one process, over real gossip and real links, and form a fleet around one router. Each further router is timed until it has found them all, is left idle, and then gets 100 streamed chats of 16 KiB a second. It needs Linux.`
 }
 
 func (c *scaleCmd) Run(ctx context.Context) error {

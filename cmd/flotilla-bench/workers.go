@@ -20,6 +20,8 @@ type workersCmd struct {
 	Join        []string `required:""`
 	ClusterName string   `required:""`
 	EngineURLs  []string `required:"" name:"engine-urls"`
+	// FirstGossipPort is that of the first worker, through which routers can then join.
+	FirstGossipPort int
 }
 
 func (c *workersCmd) Run(ctx context.Context, log *slog.Logger) error {
@@ -27,12 +29,16 @@ func (c *workersCmd) Run(ctx context.Context, log *slog.Logger) error {
 	debug.SetGCPercent(400)
 	workers, ctx := errgroup.WithContext(ctx)
 	for i := range c.Count {
-		workers.Go(func() error {
-			return worker.Run(ctx, worker.Config{
-				Name: fmt.Sprint("gpu-", i), EngineURL: c.EngineURLs[i%len(c.EngineURLs)], Seeds: c.Join, ClusterName: c.ClusterName, Logger: log,
-			})
-		})
-		time.Sleep(overhead.StartSpacing)
+		config := worker.Config{
+			Name: fmt.Sprint("gpu-", i), EngineURL: c.EngineURLs[i%len(c.EngineURLs)], Seeds: c.Join, ClusterName: c.ClusterName, Logger: log,
+		}
+		if i == 0 {
+			config.GossipPort = c.FirstGossipPort
+		}
+		workers.Go(func() error { return worker.Run(ctx, config) })
+		if started := i + 1; started%overhead.Wave == 0 {
+			time.Sleep(overhead.RestAfterWave(started))
+		}
 	}
 	return workers.Wait()
 }

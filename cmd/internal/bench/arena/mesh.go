@@ -14,7 +14,7 @@ import (
 type Mesh struct {
 	flotilla    string
 	clusterName string
-	seed        string // the first router's gossip address
+	seed        string // the gossip address of the first router, and then of the first worker
 }
 
 // MeshRouter is a router of a Mesh.
@@ -28,7 +28,7 @@ func (p Programs) NewMesh() *Mesh {
 	return &Mesh{flotilla: p.Flotilla, clusterName: "bench-" + rand.Text()[:8]}
 }
 
-// StartRouter does not wait for the router. All others join the first.
+// StartRouter does not wait for the router.
 func (m *Mesh) StartRouter(stage *Stage) (MeshRouter, error) {
 	ports, err := freePorts(3)
 	if err != nil {
@@ -51,8 +51,14 @@ func (m *Mesh) StartWorkers(stage *Stage, count int, engineURLs []string) (Group
 	if err != nil {
 		return 0, err
 	}
+	ports, err := freePorts(1)
+	if err != nil {
+		return 0, err
+	}
+	router := m.seed
+	m.seed = net.JoinHostPort(loopback, ports[0])
 	return stage.Start(self, "workers", "--log-level", "warn", "--count", strconv.Itoa(count), "--cluster-name", m.clusterName,
-		"--join", m.seed, "--engine-urls", strings.Join(engineURLs, ","))
+		"--join", router, "--first-gossip-port", ports[0], "--engine-urls", strings.Join(engineURLs, ","))
 }
 
 // AwaitWorkers returns once that many workers take the router's requests.

@@ -15,20 +15,26 @@ import (
 	"flotilla/cmd/internal/bench/stub"
 )
 
-// StartSpacing spreads the starts of workers. Each passes on the news of every other,
-// and here one host does that for them all.
-const StartSpacing = 100 * time.Millisecond
+// Wave is how many workers start together.
+const Wave = 4
+
+// RestAfterWave is the pause that follows a wave. All who have started pass on its
+// news, and here one host does that for them all.
+func RestAfterWave(started int) time.Duration { return time.Duration(started) * 6 * time.Millisecond }
 
 const (
-	// gossipSettles, for each worker, is how long the news of everyone's arrival takes to die down.
-	gossipSettles = 80 * time.Millisecond
+	// gossipSettles, for each worker, is how long the last to start go on repeating what they have learnt.
+	gossipSettles = 60 * time.Millisecond
 	// deathSettles is the same for the end of a router, in all.
 	deathSettles = 10 * time.Second
 	// routerSettles is the same for its start.
 	routerSettles = 3 * time.Second
 	idleWindow    = 3 * time.Second
-	busyWindow    = 3 * time.Second
-	scaleRate     = 250
+	busyWindow    = 6 * time.Second
+	// scaleRate leaves two cores some room beside 500 idle workers.
+	scaleRate = 100
+	// mostWithBystander is the largest fleet whose links to two routers fit two cores.
+	mostWithBystander = 300
 )
 
 // Scale is what a router costs in a fleet of some size.
@@ -44,7 +50,7 @@ type Scale struct {
 	Resident int64         `json:"resident"`
 	Pick     time.Duration `json:"pick_ns"`
 	// RequestCPU is beyond the idle CPU. BystanderCPU is the same for another router,
-	// which only hears of each request's load and cached blocks.
+	// which only hears of each request's load and cached blocks, or 0 if there is none.
 	RequestCPU   time.Duration `json:"request_cpu_ns"`
 	BystanderCPU time.Duration `json:"bystander_cpu_ns"`
 	// Scrape and ScrapeBytes are those of one reading of /metrics.
@@ -52,13 +58,18 @@ type Scale struct {
 	ScrapeBytes int           `json:"scrape_bytes"`
 }
 
-// MeasureScale forms a fleet around one router. A second router then joins, is measured
-// and is killed, that many times.
+// MeasureScale forms a fleet around one router, which stays as a bystander unless the
+// fleet is large. Another router then joins, is measured and is killed, that many times.
 func MeasureScale(ctx context.Context, programs arena.Programs, workers, routers int, log *os.File) (runs []Scale, err error) {
 	ctx, stage := arena.NewStage(ctx, log)
 	defer stage.Close()
 	f := &bigFleet{Scale: Scale{Workers: workers}, mesh: programs.NewMesh()}
-	for err = f.form(ctx, stage); err == nil && len(runs) < routers; {
+	_, firstRouter := arena.NewStage(ctx, log)
+	defer firstRouter.Close()
+	if err = f.form(ctx, stage, firstRouter); !f.hasBystander() {
+		firstRouter.Close()
+	}
+	for err == nil && len(runs) < routers {
 		if err = f.measureRouter(ctx, log); err == nil {
 			runs = append(runs, f.Scale)
 		}
@@ -76,12 +87,14 @@ type bigFleet struct {
 	workers           arena.Meter
 }
 
-func (f *bigFleet) form(ctx context.Context, stage *arena.Stage) error {
+func (f *bigFleet) hasBystander() bool { return f.Workers <= mostWithBystander }
+
+func (f *bigFleet) form(ctx context.Context, stage, firstRouter *arena.Stage) error {
 	urls, err := arena.StartStubs(ctx, stage, engines)
 	if err != nil {
 		return err
 	}
-	if f.bystander, err = f.mesh.StartRouter(stage); err != nil {
+	if f.bystander, err = f.mesh.StartRouter(firstRouter); err != nil {
 		return err
 	}
 	group, err := f.mesh.StartWorkers(stage, f.Workers, urls)
@@ -92,7 +105,11 @@ func (f *bigFleet) form(ctx context.Context, stage *arena.Stage) error {
 		return err
 	}
 	// Asking for the list all the while would take CPU that gossip needs.
-	if err := pause(ctx, time.Duration(f.Workers)*(StartSpacing+gossipSettles)); err != nil {
+	forming := time.Duration(f.Workers) * gossipSettles
+	for started := Wave; started < f.Workers; started += Wave {
+		forming += RestAfterWave(started)
+	}
+	if err := pause(ctx, forming); err != nil {
 		return err
 	}
 	return f.bystander.AwaitWorkers(ctx, f.Workers)
@@ -195,10 +212,13 @@ type fleetCPU struct{ router, bystander, workers time.Duration }
 func (f *bigFleet) watch(work func() error) (used fleetCPU, took time.Duration, err error) {
 	read := func() fleetCPU {
 		router, err1 := f.router.Meter.Read()
-		bystander, err2 := f.bystander.Meter.Read()
-		workers, err3 := f.workers.Read()
-		err = errors.Join(err, err1, err2, err3)
-		return fleetCPU{router.CPU, bystander.CPU, workers.CPU}
+		workers, err2 := f.workers.Read()
+		now := fleetCPU{router: router.CPU, workers: workers.CPU}
+		if err = errors.Join(err, err1, err2); f.hasBystander() {
+			bystander, err3 := f.bystander.Meter.Read()
+			now.bystander, err = bystander.CPU, errors.Join(err, err3)
+		}
+		return now
 	}
 	before, start := read(), time.Now()
 	failure := work()

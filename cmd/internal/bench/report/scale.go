@@ -26,7 +26,11 @@ func Scale(runs []overhead.Scale) string {
 			for _, run := range bySize[size] {
 				values = append(values, figure(run))
 			}
-			cells = append(cells, spreadCell(spreadOf(values)))
+			cell := "-" // not measured
+			if slices.ContainsFunc(values, func(value float64) bool { return value != 0 }) {
+				cell = spreadCell(spreadOf(values))
+			}
+			cells = append(cells, cell)
 		}
 		rows = append(rows, cells)
 	}

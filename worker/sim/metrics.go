@@ -42,7 +42,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 		count := func(name, help string, value int) { emit(counter, name, help, float64(value), labels) }
 
 		emit(gauge, "vllm:num_requests_running", "Sequences being run.", float64(stats.Running), labels)
-		emit(gauge, "vllm:num_requests_waiting", "Sequences waiting to be run.", float64(stats.Waiting), labels)
+		emit(gauge, "vllm:num_requests_waiting", "Sequences waiting to be run.", float64(stats.PassedOver), labels)
 		emit(gauge, "vllm:kv_cache_usage_perc", "Share of the KV cache held by running sequences, from 0 to 1.", stats.CacheUsage, labels)
 		count("vllm:prompt_tokens_total", "Prompt tokens, cached or not.", stats.PromptTokens)
 		count("vllm:prompt_tokens_cached_total", "Prompt tokens taken from the cache.", stats.CachedPromptTokens)

@@ -14,6 +14,7 @@ type scheduler struct {
 	waiting []*sequence
 	running []*sequence // oldest first
 	frozen  bool        // no sequence may generate
+	left    int         // how many the last plan left waiting
 	totals  Totals
 }
 
@@ -35,6 +36,7 @@ func newScheduler(limits Limits) *scheduler {
 // plan appends the next step's work to batch. No work means that nothing can
 // move until something changes from outside.
 func (s *scheduler) plan(batch []work, now time.Time) []work {
+	defer func() { s.left = len(s.waiting) }()
 	budget := s.limits.MaxBatchedTokens
 	preemptions := s.totals.Preemptions
 	for i := 0; i < len(s.running) && budget > 0; i++ {

@@ -38,6 +38,18 @@ func TestPrefillIsChunkedBehindDecodesAndWaitsForASlot(t *testing.T) {
 	}
 }
 
+func TestASequenceIsPassedOverOnlyOnceAStepHasHadNoRoomForIt(t *testing.T) {
+	e := New(Limits{MaxSeqs: 2, MaxBatchedTokens: 100, KVCacheTokens: 1024}, Cost{})
+	for i, want := range [][2]int{{0, 0}, {0, 0}, {0, 1}, {1, 2}} {
+		e.Submit([]Request{{Prompt: words(1), MaxTokens: 100, IgnoreEOS: true}}, NoPause)
+		before := e.Stats().PassedOver
+		step(e)
+		if got := [2]int{before, e.Stats().PassedOver}; got != want {
+			t.Errorf("sequence %d: passed over before and after a step %v, want %v", i, got, want)
+		}
+	}
+}
+
 func TestCachedPrefixIsNotComputedAgain(t *testing.T) {
 	e := New(Limits{MaxSeqs: 4, MaxBatchedTokens: 1000, KVCacheTokens: 1024}, Cost{})
 	e.Submit([]Request{

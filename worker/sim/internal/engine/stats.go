@@ -5,6 +5,7 @@ import "slices"
 // Stats is an engine's state at one moment. Running and Waiting count sequences.
 type Stats struct {
 	Running, Waiting int
+	PassedOver       int     // of those waiting, the ones that a step has had no room for
 	Blocks           int     // in the KV cache
 	CacheUsage       float64 // the share of blocks that running sequences hold
 	Totals
@@ -36,7 +37,7 @@ func (t *Totals) countStep(drafts, generated int) {
 
 func (s *scheduler) stats() Stats {
 	stats := Stats{
-		Running: len(s.running), Waiting: len(s.waiting),
+		Running: len(s.running), Waiting: len(s.waiting), PassedOver: min(s.left, len(s.waiting)),
 		Blocks: s.cache.capacity, CacheUsage: float64(s.cache.used) / float64(s.cache.capacity),
 		Totals: s.totals,
 	}

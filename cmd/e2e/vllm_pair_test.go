@@ -22,7 +22,8 @@ const prometheusScript = "../../deploy/test-engines/prometheus.sh"
 func TestVLLMPair(t *testing.T) {
 	first, second := startPythonVLLM(t), startVLLM(t, "VLLM_SECOND_PYTHON_URL", "python", pythonFlags...)
 	awaitEngines(t, first, second)
-	r := startRouter(t)
+	// auto may rightly give a whole list to the engine that it has seen to be faster.
+	r := startRouter(t, "--policy", "round_robin")
 	r.attach("first", first)
 	r.attach("second", second)
 	engines := func() page { return scrape(t, first) + scrape(t, second) }

@@ -107,7 +107,7 @@ test-clients: libzmq ## Run vllm bench serve and Python's openai through a route
 	deploy/test-engines/vllm.sh setup
 	go test -tags clients,llamacpp -count=1 -timeout 20m -v -run PublicClients ./cmd/e2e
 
-bench-routing: build ## Compare routers over simulated engines (30 minutes); TRACE=FILE adds a Mooncake trace
+bench-routing: build ## Compare routers over simulated engines (under an hour); TRACE=FILE adds a Mooncake trace
 	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
 
 bench-overhead: build ## Compare the routers' CPU, latency and memory (15 minutes; Linux)

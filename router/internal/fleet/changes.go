@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"log/slog"
+	"maps"
 
 	"flotilla/protocol"
 )
@@ -34,6 +35,12 @@ func logChanges(log *slog.Logger, last, next *View) {
 			log.Info("worker left", "worker", worker.Name)
 		}
 	}
+	known := last.sharedNames()
+	for name, addrs := range next.sharedNames() {
+		if len(addrs) > len(known[name]) {
+			log.Warn("workers share a name; give each its own --name, or their metrics, stored responses and drains get mixed up", "worker", name, "links", addrs)
+		}
+	}
 	for _, model := range next.Models {
 		setBy := cmp.Or(model.LimitedBy, "--max-model-len")
 		switch before := last.Model(model.ID); {
@@ -45,4 +52,17 @@ func logChanges(log *slog.Logger, last, next *View) {
 			log.Info("fleet limit rose", "model", model.ID, "from", before.Limit, "to", model.Limit, "caused_by", before.LimitedBy, "set_by", setBy)
 		}
 	}
+}
+
+// sharedNames returns the link addresses under each name that several ready workers have.
+// Other states do not count, because a worker's next life may start while the last one drains.
+func (v *View) sharedNames() map[string][]string {
+	addrs := map[string][]string{}
+	for _, worker := range v.Workers {
+		if worker.State == protocol.StateReady {
+			addrs[worker.Name] = append(addrs[worker.Name], worker.Addr)
+		}
+	}
+	maps.DeleteFunc(addrs, func(_ string, under []string) bool { return len(under) == 1 })
+	return addrs
 }

@@ -35,12 +35,7 @@ func logChanges(log *slog.Logger, last, next *View) {
 			log.Info("worker left", "worker", worker.Name)
 		}
 	}
-	known := last.sharedNames()
-	for name, addrs := range next.sharedNames() {
-		if len(addrs) > len(known[name]) {
-			log.Warn("workers share a name; give each its own --name, or their metrics, stored responses and drains get mixed up", "worker", name, "links", addrs)
-		}
-	}
+	logSharedNames(log, last, next)
 	for _, model := range next.Models {
 		setBy := cmp.Or(model.LimitedBy, "--max-model-len")
 		switch before := last.Model(model.ID); {
@@ -50,6 +45,20 @@ func logChanges(log *slog.Logger, last, next *View) {
 			log.Warn("fleet limit fell", "model", model.ID, "from", before.Limit, "to", model.Limit, "caused_by", setBy)
 		case model.Limit > before.Limit:
 			log.Info("fleet limit rose", "model", model.ID, "from", before.Limit, "to", model.Limit, "caused_by", before.LimitedBy, "set_by", setBy)
+		}
+	}
+}
+
+// logSharedNames warns of each name that more ready workers share than before.
+func logSharedNames(log *slog.Logger, last, next *View) {
+	shared := next.sharedNames()
+	if len(shared) == 0 {
+		return
+	}
+	known := last.sharedNames()
+	for name, addrs := range shared {
+		if len(addrs) > len(known[name]) {
+			log.Warn("workers share a name; give each its own --name, or their metrics, stored responses and drains get mixed up", "worker", name, "links", addrs)
 		}
 	}
 }

@@ -10,10 +10,12 @@ import (
 	"gonum.org/v1/plot/vg/vgsvg"
 )
 
+const plotWidth = 11 * vg.Inch
+
 // savePlots writes an SVG file with the plots one above the other.
 func savePlots(path string, plots ...*plot.Plot) error {
-	const width, height, margin = 11 * vg.Inch, 3.8 * vg.Inch, vg.Inch / 8
-	canvas := vgsvg.New(width, height*vg.Length(len(plots)))
+	const height, margin = 3.8 * vg.Inch, vg.Inch / 8
+	canvas := vgsvg.New(plotWidth, height*vg.Length(len(plots)))
 	for i, p := range plots {
 		p.Draw(draw.Tiles{Rows: len(plots), Cols: 1, PadY: 2 * margin, PadTop: margin, PadBottom: margin, PadLeft: margin, PadRight: margin}.At(draw.New(canvas), 0, i))
 	}

@@ -78,7 +78,7 @@ func (c Comparison) plot(title string, figure func(standing) float64) (*plot.Plo
 	p.Title.Text = fmt.Sprintf("%s on simulated engines (lower is better; bars are cut at %d)", title, tallestBar)
 	p.Y.Label.Text = "ratio to the best peer"
 	// Labels follow their swatches, because a viewer that lacks the font draws the text wider.
-	p.Legend.Top, p.Legend.Left, p.Legend.XOffs = true, true, 8.5*vg.Inch
+	p.Legend.Top, p.Legend.Left, p.Legend.XOffs = true, true, plotWidth-2.5*vg.Inch
 	p.Legend.TextStyle.Font.Size, p.Legend.Padding = 10, vg.Points(4)
 
 	all := contests(c)

@@ -17,6 +17,9 @@ import (
 // ErrCannotCount is returned by CountTokens where the engine has no way to count.
 var ErrCannotCount = errors.New("the engine cannot count this prompt")
 
+// ErrCannotRender is returned by RenderChat where the engine does not show its prompts.
+var ErrCannotRender = errors.New("the engine cannot show this prompt")
+
 // Adapter knows one life of one engine. It is safe for concurrent use.
 type Adapter interface {
 	// Traits returns what was learned when the engine was detected.
@@ -32,6 +35,9 @@ type Adapter interface {
 	// CountTokens counts the prompt of a chat request, or of a completion request
 	// with one text prompt, with the engine's own tokenizer and template.
 	CountTokens(ctx context.Context, dialect protocol.Dialect, request *jsonedit.Object) (int, error)
+	// RenderChat returns the text that the engine's template makes of a chat request. An
+	// engine that puts a continued message through its template must be able to.
+	RenderChat(ctx context.Context, request *jsonedit.Object) (string, error)
 	// Send passes a client's request on, with whatever the engine needs in order to
 	// report its statistics. Ending ctx must stop the engine's work.
 	Send(ctx context.Context, request Request) (*http.Response, error)

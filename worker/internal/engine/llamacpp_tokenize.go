@@ -35,6 +35,11 @@ func (l *llamaCpp) CountTokens(ctx context.Context, dialect protocol.Dialect, re
 	return tokens.Len(), err
 }
 
+func (l *llamaCpp) RenderChat(ctx context.Context, request *jsonedit.Object) (string, error) {
+	prompt, err := l.render(ctx, request)
+	return prompt.Text(), err
+}
+
 // render applies the chat template. The server parses the request as it would for
 // generation, so every field that shapes the prompt has its effect.
 func (l *llamaCpp) render(ctx context.Context, chat *jsonedit.Object) (jsonedit.Value, error) {

@@ -109,6 +109,10 @@ func (p *plain) CountTokens(context.Context, protocol.Dialect, *jsonedit.Object)
 	return 0, ErrCannotCount
 }
 
+func (p *plain) RenderChat(context.Context, *jsonedit.Object) (string, error) {
+	return "", ErrCannotRender
+}
+
 // Send names the model, which OpenAI's API requires, and a completion's budget,
 // whose default differs between servers.
 func (p *plain) Send(ctx context.Context, request Request) (*http.Response, error) {

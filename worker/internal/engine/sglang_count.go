@@ -37,6 +37,11 @@ func (s *sglang) CountTokens(ctx context.Context, dialect protocol.Dialect, requ
 	return reply.Count, err
 }
 
+// RenderChat is not needed: SGLang appends a continued message to the finished prompt.
+func (s *sglang) RenderChat(context.Context, *jsonedit.Object) (string, error) {
+	return "", ErrCannotRender
+}
+
 // sglangHasMedia reports whether a message has a part that /tokenize would count
 // as one placeholder, rather than as the tokens that it becomes.
 func sglangHasMedia(messages jsonedit.Value) bool {

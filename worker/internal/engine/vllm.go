@@ -147,12 +147,27 @@ var vllmPromptFields = map[protocol.Dialect][]string{
 }
 
 func (v *vllm) CountTokens(ctx context.Context, dialect protocol.Dialect, request *jsonedit.Object) (int, error) {
+	reply, err := fetchJSON[struct{ Count int }](ctx, v.client, "/tokenize", tokenizeQuery(dialect, request))
+	return reply.Count, err
+}
+
+func (v *vllm) RenderChat(ctx context.Context, request *jsonedit.Object) (string, error) {
+	tokenized, err := v.client.fetch(ctx, "/tokenize", tokenizeQuery(protocol.DialectChat, request))
+	if err != nil {
+		return "", err
+	}
+	query := request.Select("model")
+	query.Set("tokens", jsonedit.Value(tokenized).Get("tokens"))
+	reply, err := fetchJSON[struct{ Prompt string }](ctx, v.client, "/detokenize", query.Bytes())
+	return reply.Prompt, err
+}
+
+func tokenizeQuery(dialect protocol.Dialect, request *jsonedit.Object) []byte {
 	query := request.Select(vllmPromptFields[dialect]...)
 	if dialect == protocol.DialectChat {
 		query.Set("chat_template_kwargs", templateArguments(request))
 	}
-	reply, err := fetchJSON[struct{ Count int }](ctx, v.client, "/tokenize", query.Bytes())
-	return reply.Count, err
+	return query.Bytes()
 }
 
 // templateArguments adds the fields that the chat route hands to the template

@@ -42,7 +42,7 @@ func (c *Call) continueAnswer(ctx context.Context) (end *protocol.End) {
 		return c.exchangeWithinLimit(ctx)
 	}
 	for way := resume.ByIDs; way <= resume.ByWholeText; way++ {
-		c.continuation, err = resume.Plan(ctx, c.limited(), resume.Engine{Count: c.count, Detokenize: c.detokenize}, c.sofar, way)
+		c.continuation, err = resume.Plan(ctx, c.limited(), resume.Engine{Count: c.count, Detokenize: c.detokenize, RenderChat: c.Adapter.RenderChat}, c.sofar, way)
 		switch {
 		case engine.IsRefusal(err):
 			return cannotContinue(err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"unicode"
 
 	"flotilla/protocol"
 	"flotilla/protocol/jsonedit"
@@ -15,6 +14,7 @@ import (
 type Engine struct {
 	Count      limit.Counter
 	Detokenize func(ctx context.Context, ids jsonedit.Value) (string, error)
+	RenderChat func(ctx context.Context, request *jsonedit.Object) (string, error)
 }
 
 // Way is how a continuation gives the engine the answer so far. Each is tried
@@ -96,68 +96,6 @@ func (p *planner) continueFromIDs(lag lag) {
 	}
 	p.next.Carried = len(prompt) - p.next.PromptTokens
 	p.next.covered = string(p.state.reasoning) + string(p.state.text) + lag.unsent
-}
-
-func (p *planner) continueFromText(ctx context.Context, original limit.Request, unsent string, trim bool) (err error) {
-	body, text := p.request.Body, string(p.state.text)+unsent
-	switch {
-	case len(p.state.reasoning) > 0:
-		return unsafe("this engine cannot be given the reasoning so far")
-	case body.Get("truncate_prompt_tokens").IsSet():
-		return unsafe("the prompt would be truncated differently")
-	}
-	if p.next.covered = text; trim {
-		p.next.covered = strings.TrimRightFunc(text, unicode.IsSpace)
-	}
-	p.next.repeated = text[len(p.next.covered):]
-	if err := p.appendToPrompt(p.next.covered); err != nil {
-		return err
-	}
-	if p.next.PromptTokens == 0 {
-		if p.next.PromptTokens, err = p.engine.Count(ctx, original); err != nil {
-			return err
-		}
-	}
-	tokens, err := p.engine.Count(ctx, p.request)
-	p.next.Carried = max(0, min(tokens, p.request.Limit)-p.next.PromptTokens)
-	return err
-}
-
-func (p *planner) appendToPrompt(text string) error {
-	body := p.request.Body
-	switch prompt := body.Get("prompt"); {
-	case text == "":
-		return nil
-	case p.request.Dialect == protocol.DialectCompletion && prompt.IsString():
-		body.Set("prompt", joinStrings(prompt, text))
-		return nil
-	case p.request.Dialect == protocol.DialectCompletion:
-		return unsafe("the prompt is token ids, and the engine told none for the answer")
-	case !p.request.Traits.ContinuesChatText:
-		return unsafe("this engine is not known to continue a message")
-	}
-	messages := slices.Collect(body.Get("messages").Elements())
-	if len(messages) == 0 {
-		return unsafe("the request has no messages")
-	}
-	last := &messages[len(messages)-1]
-	switch content := last.Get("content"); {
-	case body.Get("continue_final_message").Bool() && content.IsString():
-		*last = last.With("content", joinStrings(content, text))
-	case body.Get("continue_final_message").Bool(), last.Get("role").Text() == "assistant", body.Get("add_generation_prompt") == jsonedit.False:
-		return unsafe("it is not certain which message the answer belongs to")
-	default:
-		messages = append(messages, jsonedit.Value(`{"role":"assistant"}`).With("content", jsonedit.String(text)))
-	}
-	body.Set("messages", jsonedit.Array(messages...))
-	body.Set("continue_final_message", jsonedit.True)
-	body.Set("add_generation_prompt", jsonedit.False)
-	return nil
-}
-
-// joinStrings leaves the bytes of the first as they are.
-func joinStrings(first jsonedit.Value, more string) jsonedit.Value {
-	return first[:len(first)-1] + jsonedit.String(more)[1:]
 }
 
 // settleLength gives the continuation what is left of the request's budget.

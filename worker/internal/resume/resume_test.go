@@ -19,6 +19,12 @@ func ids(numbers ...int) jsonedit.Value { return idArray(numbers) }
 // plan continues a chat whose prompt was token 0, after the given pieces.
 func plan(t *testing.T, fields string, fromIDs bool, pieces ...Piece) (*Continuation, error) {
 	t.Helper()
+	return planWithTemplate(t, func(answer string) string { return answer }, ByIDs, fields, fromIDs, pieces...)
+}
+
+// planWithTemplate has an engine whose template writes the message to be continued as template does.
+func planWithTemplate(t *testing.T, template func(string) string, way Way, fields string, fromIDs bool, pieces ...Piece) (*Continuation, error) {
+	t.Helper()
 	head, _ := jsonedit.Parse([]byte(`{"id":"1"}`))
 	deltas := (&Piece{PromptIDs: ids(0)}).Append(AppendHead(nil, head))
 	for _, piece := range pieces {
@@ -41,7 +47,20 @@ func plan(t *testing.T, fields string, fromIDs bool, pieces ...Piece) (*Continua
 			}
 			return text, nil
 		},
-	}, state, ByIDs)
+		RenderChat: func(_ context.Context, request *jsonedit.Object) (string, error) {
+			if !request.Get("continue_final_message").Bool() {
+				return "Q\nA:", nil
+			}
+			return "Q\nA:" + template(lastMessage(request)), nil
+		},
+	}, state, way)
+}
+
+func lastMessage(request *jsonedit.Object) (content string) {
+	for message := range request.Get("messages").Elements() {
+		content = message.Get("content").Text()
+	}
+	return content
 }
 
 func thought(text string, numbers ...int) Piece {
@@ -117,6 +136,32 @@ func TestAnEngineThatGoesOnWithoutTheTrimmedSpaceIsCaught(t *testing.T) {
 		next, _ := plan(t, "", false, Piece{Text: "It ", IDs: ids(5)})
 		if err := next.Splice(&piece); !errors.Is(err, ErrWrongWay) {
 			t.Errorf("%+v: %v", piece, err)
+		}
+	}
+}
+
+func TestTextIsContinuedOnlyIfTheTemplateLeavesItAsItWas(t *testing.T) {
+	spaced := func(answer string) string { return " " + answer }
+	const refused = ""
+	for name, c := range map[string]struct {
+		template   func(string) string
+		way        Way
+		sent, want string
+	}{
+		"a leading space that is kept":       {func(answer string) string { return answer }, ByTrimmedText, " It is", " It is"},
+		"a space that the template supplies": {spaced, ByTrimmedText, " It is", "It is"},
+		"a space that the model left out":    {spaced, ByTrimmedText, "It is", refused},
+		"a start that is trimmed":            {strings.TrimSpace, ByTrimmedText, "\nIt is", refused},
+		"an end that we trim too":            {strings.TrimSpace, ByTrimmedText, "It is ", "It is"},
+		"an end that is trimmed":             {strings.TrimSpace, ByWholeText, "It is ", refused},
+		"a header that the model never saw":  {func(answer string) string { return "<think></think>" + answer }, ByTrimmedText, "It is", refused},
+	} {
+		next, err := planWithTemplate(t, c.template, c.way, "", false, Piece{Text: c.sent})
+		switch {
+		case c.want == refused && !errors.As(err, new(*UnsafeError)), c.want != refused && err != nil:
+			t.Errorf("%s: %v", name, err)
+		case c.want != refused && (lastMessage(next.Body) != c.want || next.Body.Get("messages").Len() != 2):
+			t.Errorf("%s: continues with %s", name, next.Body.Bytes())
 		}
 	}
 }

@@ -12,15 +12,14 @@ import (
 
 func TestPublicClientsNeedOnlyTheURL(t *testing.T) {
 	// The load tool finds the tokenizer by --model, or else by `root` in /v1/models, which here is a GGUF file.
-	const model = "HuggingFaceTB/SmolLM2-135M-Instruct"
 	r := startRouter(t)
 	for _, name := range []string{"a", "b"} {
-		r.startWorker(name, "--", llamaScript, "exact", "--alias", model, "--parallel", "2", "--ctx-size", "1024", "--port", freePort(t))
+		r.startWorker(name, "--", llamaScript, "serve", gpt2Model, "--alias", gpt2Model, "--parallel", "2", "--ctx-size", "1024", "--port", freePort(t))
 	}
 	r.awaitState("a", "ready")
 	r.awaitState("b", "ready")
 	run := func(t *testing.T, args ...string) {
-		client := exec.CommandContext(t.Context(), "../../deploy/test-engines/clients.sh", args...)
+		client := exec.CommandContext(t.Context(), enginesDir+"/clients.sh", args...)
 		client.Env = append(os.Environ(), "OPENAI_BASE_URL="+r.api+"/v1", "OPENAI_API_KEY=unused")
 		output, err := client.CombinedOutput()
 		if t.Logf("%s", output); err != nil {
@@ -33,7 +32,7 @@ func TestPublicClientsNeedOnlyTheURL(t *testing.T) {
 	for backend, path := range map[string]string{"openai": completionPath, "openai-chat": chatPath} {
 		t.Run("vllm bench serve "+backend, func(t *testing.T) {
 			dir, before := t.TempDir(), r.scrape()
-			run(t, "bench", "--base-url", r.api, "--model", model, "--backend", backend, "--endpoint", path, "--dataset-name", "random",
+			run(t, "bench", "--base-url", r.api, "--model", gpt2Model, "--backend", backend, "--endpoint", path, "--dataset-name", "random",
 				"--num-prompts", "12", "--random-input-len", "32", "--random-output-len", "16", "--ignore-eos", "--max-concurrency", "4",
 				"--disable-tqdm", "--save-result", "--result-dir", dir, "--result-filename", "result.json")
 			result, err := os.ReadFile(dir + "/result.json")

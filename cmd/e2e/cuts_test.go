@@ -24,16 +24,15 @@ type cutCase struct {
 }
 
 func cutCases(tokens int) []cutCase {
-	const cities = "Write a numbered list of cities.\n"
 	// Each of these characters takes several tokens.
 	const rare = "龘鑫犇龘鑫犇龘鑫犇龘鑫犇龘"
 	base := fmt.Sprintf(`"temperature":0,"max_tokens":%d,%s`, tokens, withUsage)
 	return []cutCase{
-		{chatPath, chat(cities, base), 2, 13},
-		{chatPath, chat(cities, base, `"stop":["NEVER-SEEN","Rome, It"]`), 2, 10},
+		{chatPath, chat(travel, base), 2, 13},
+		{chatPath, chat(travel, base, `"stop":["NEVER-SEEN","a while."]`), 2, 10},
 		{completionPath, completion(rare, base), 1, 5},
 		{completionPath, completion(rare, base, `"stop":["NEVER"]`), 1, 5},
-		{completionPath, completion("The three primary colours are", base), 1, 5},
+		{completionPath, completion("Scientists announced on Monday that", base), 1, 5},
 	}
 }
 
@@ -92,18 +91,24 @@ func startValve(t *testing.T, engineURL string) *valve {
 // cutTally counts cut streams and how they compare with uncut ones.
 type cutTally struct {
 	cuts, sameText, sameUsage int
+	// refused counts the streams that ended with the error of one that cannot be continued.
+	refused int
 }
 
 func (c *cutTally) add(t *testing.T, got, uncut reply) {
 	t.Helper()
+	c.cuts++
+	if strings.Contains(got.get("error.message").Str, "cannot be continued safely") && !strings.Contains(got.body, "[DONE]") {
+		c.refused++
+		return
+	}
 	if got.get("error").Exists() || got.finish() == "" || got.get("metrics.routing.attempts").Int() < 2 {
 		t.Errorf("not resumed:\n%s", got.body)
 	}
-	c.cuts++
-	if got.text()+got.finish() == uncut.text()+uncut.finish() {
+	if got.answer() == uncut.answer() {
 		c.sameText++
 	} else {
-		t.Logf("resumed: %q\n  uncut: %q", got.text(), uncut.text())
+		t.Errorf("resumed: %+v\n  uncut: %+v", got.answer(), uncut.answer())
 	}
 	if counts := "usage.[prompt_tokens,completion_tokens]"; got.get(counts).Raw == uncut.get(counts).Raw {
 		c.sameUsage++
@@ -112,7 +117,7 @@ func (c *cutTally) add(t *testing.T, got, uncut reply) {
 
 // startCutFleet returns a router in which cut streams wait while the survivor is cordoned.
 func startCutFleet(t *testing.T, survivorURL string) *router {
-	r := startRouter(t, "--no-worker-timeout", "10m", "--max-model-len", "256")
+	r := startRouter(t, "--no-worker-timeout", "10m", "--max-model-len", "1024")
 	r.attach("survivor", survivorURL)
 	return r
 }
@@ -123,11 +128,11 @@ func (r *router) order(command, worker string) {
 }
 
 // killWorkerAtEveryCut stops a stream at each cut point of a case, and then kills their worker.
-func killWorkerAtEveryCut(t *testing.T, victimURL, survivorURL string) (tally cutTally) {
+func killWorkerAtEveryCut(t *testing.T, victimURL, survivorURL string, cases []cutCase) (tally cutTally) {
 	r, v := startCutFleet(t, survivorURL), startValve(t, victimURL)
 	var mu sync.Mutex
 	var streams int64
-	for i, c := range cutCases(20) {
+	for i, c := range cases {
 		uncut := r.post(c.path, c.body).ok(t)
 		victim := r.attach(fmt.Sprint("victim-", i), v.url)
 		r.order("cordon", "survivor")
@@ -179,7 +184,7 @@ func killEngineInMidAnswer(t *testing.T, victimURL, survivorURL string, cases []
 // endlessCutCases are too long to finish while the others start.
 func endlessCutCases(tokens int) (cases []cutCase) {
 	for _, c := range cutCases(tokens) {
-		c.body = strings.Replace(c.body, `,"Rome, It"`, "", 1)
+		c.body = strings.Replace(c.body, `,"a while."`, "", 1)
 		c.body = strings.Replace(c.body, `"temperature"`, fmt.Sprintf(`"min_tokens":%d,"ignore_eos":true,"temperature"`, tokens), 1)
 		cases = append(cases, c)
 	}

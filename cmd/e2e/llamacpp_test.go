@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	llamaScript = "../../deploy/test-engines/llamacpp.sh"
-	llamaModel  = "smol"
+	llamaScript = enginesDir + "/llamacpp.sh"
 	// llamaPattern is a prompt whose continuation n-grams predict in part.
 	llamaPattern = "red green blue black white. red green blue black pink. red green blue black white. red green"
 )
@@ -38,8 +37,13 @@ type llama struct {
 // must be a multiple of 256. Its text at temperature 0 is the same on every run.
 func startLlama(t *testing.T, limit int, flags ...string) *llama {
 	t.Helper()
+	return startLlamaOf(t, gpt2Model, limit, flags...)
+}
+
+func startLlamaOf(t *testing.T, model string, limit int, flags ...string) *llama {
+	t.Helper()
 	port := freePort(t)
-	args := []string{"exact", "--port", port, "--alias", llamaModel + ",tiny", "--parallel", "2", "--ctx-size", strconv.Itoa(2 * limit)}
+	args := []string{"serve", model, "--port", port, "--alias", model + ",tiny", "--parallel", "2", "--ctx-size", strconv.Itoa(2 * limit)}
 	l := &llama{startProgram(t, llamaScript, append(args, flags...)...), "http://127.0.0.1:" + port}
 	await(t, func() error {
 		if !l.running() {
@@ -73,10 +77,9 @@ func TestLlamaCppFleet(t *testing.T) {
 	}
 
 	t.Run("text is the engine's own", func(t *testing.T) {
-		const prompt = "Write a numbered list of cities.\n"
-		want := openAITexts(t, large.url, llamaModel, prompt)
+		want := openAITexts(t, large.url, gpt2Model, travel)
 		each(t, func(r *router, name string, _ *llama) {
-			expect(t, "the official client's texts on "+name, openAITexts(t, r.api, llamaModel, prompt), want)
+			expect(t, "the official client's texts on "+name, openAITexts(t, r.api, gpt2Model, travel), want)
 		})
 	})
 
@@ -107,10 +110,9 @@ func TestLlamaCppFleet(t *testing.T) {
 		}
 		each(t, func(r *router, name string, _ *llama) {
 			checkLimitCases(r, cases, name)
-			const template = 30 // the tokens around a chat's one message
-			text := words(limit - template - 3)
+			text := words(limit - templateTokens - 3)
 			// /v1/messages has no ignore_eos, but the model never ends an answer that has begun like this.
-			begun := fmt.Sprintf(`{"messages":[{"role":"user","content":"hi"},{"role":"assistant","content":%q}],"max_tokens":9,"temperature":0}`, words(limit-template-4))
+			begun := fmt.Sprintf(`{"messages":[{"role":"user","content":" word"},{"role":"assistant","content":%q}],"max_tokens":9,"temperature":0}`, words(limit-templateTokens-4))
 			expect(t, "a chat's usage on "+name, r.post(chatPath, chat(text, `"ignore_eos":true,"n_predict":9`)).ok(t).get("usage.[prompt_tokens,completion_tokens]").Raw, "[253,3]")
 			expect(t, "a response's total on "+name, r.post("/v1/responses", fmt.Sprintf(`{"input":%q,"ignore_eos":true,"max_tokens":9}`, text)).ok(t).get("usage.total_tokens").Int(), limit)
 			expect(t, "a message's output on "+name, r.post("/v1/messages", begun).ok(t).get("[stop_reason,usage.output_tokens]").Raw, `["max_tokens",3]`)
@@ -170,10 +172,10 @@ func TestLlamaCppFleet(t *testing.T) {
 	t.Run("routes and names", func(t *testing.T) {
 		r := startRouter(t)
 		r.attach("small", small.url)
-		expect(t, "/tokenize", r.post("/tokenize", completion("Hello world")).ok(t).get("[count,tokens,max_model_len]").Raw, "[2,[19556,905],256]")
-		expect(t, "/detokenize", r.post("/detokenize", `{"tokens":[19556,905]}`).ok(t).get("prompt").Str, "Hello world")
+		expect(t, "/tokenize", r.post("/tokenize", completion("Hello world")).ok(t).get("[count,tokens,max_model_len]").Raw, "[2,[15496,995],256]")
+		expect(t, "/detokenize", r.post("/detokenize", `{"tokens":[15496,995]}`).ok(t).get("prompt").Str, "Hello world")
 		counted := r.post("/tokenize", chat("hi")).ok(t).get("count").Int()
-		for _, alias := range []string{llamaModel, "tiny"} {
+		for _, alias := range []string{gpt2Model, "tiny"} {
 			got := r.post(chatPath, chat("hi", fmt.Sprintf(`"model":%q,"max_tokens":1`, alias))).ok(t)
 			expect(t, "the prompt tokens of "+alias, got.get("usage.prompt_tokens").Int(), counted)
 		}
@@ -200,13 +202,5 @@ func TestLlamaCppWithItsOwnBudgetAKeyAndEmbeddings(t *testing.T) {
 		expect(t, path+"'s default", r.post(path, request("hi", `"ignore_eos":true`)).ok(t).get("usage.completion_tokens").Int(), 3)
 	}
 	expect(t, "the default at the limit", r.post(completionPath, completion(words(98), `"ignore_eos":true`)).ok(t).get("usage.total_tokens").Int(), 100)
-	expect(t, "dimensions", r.post("/v1/embeddings", `{"input":"hi"}`).ok(t).get("data.0.embedding.#").Int(), 576)
-}
-
-func TestLlamaCppDemo(t *testing.T) {
-	demo, _ := startDemo(t, "--", llamaScript, "serve", "--temp", "0")
-	for _, want := range []string{"llamacpp-small", "max_model_len of 2048", "Paris"} {
-		expect(t, want+" is shown", strings.Contains(demo.log(), want), true)
-	}
-	demo.stop()
+	expect(t, "dimensions", r.post("/v1/embeddings", `{"input":"hi"}`).ok(t).get("data.0.embedding.#").Int(), 768)
 }

@@ -5,12 +5,8 @@ package e2e
 import (
 	"cmp"
 	"fmt"
-	"os/exec"
-	"strings"
 	"testing"
 )
-
-const vllmScript = "../../deploy/test-engines/vllm.sh"
 
 // steeredEngine is a real engine that reports cached tokens, and how it differs from others.
 type steeredEngine struct {
@@ -88,13 +84,10 @@ func checkSteering(t *testing.T, e steeredEngine) (r *router, name string) {
 	})
 
 	t.Run("it loads weights from disk, and keeps its name", func(t *testing.T) {
-		weights, err := exec.Command(vllmScript, "weights").Output()
-		if err != nil {
-			t.Fatal(err)
-		}
+		weights := scriptSays(t, "models.sh", "path", e.model)
 		cached(t)
 		r.steer("pause?mode=wait&clear_cache=false").ok(t)
-		r.steer("update_weights_from_disk", fmt.Sprintf(`{"model_path":%q,"weight_version":"step-1"}`, strings.TrimSpace(string(weights)))).ok(t)
+		r.steer("update_weights_from_disk", fmt.Sprintf(`{"model_path":%q,"weight_version":"step-1"}`, weights)).ok(t)
 		expect(t, "version", e.weightsVersion(), "step-1")
 		respond := func(r *router, stream bool) reply {
 			return r.post(responsesPath, fmt.Sprintf(`{"model":%q,"input":"hi","max_output_tokens":4,"stream":%t}`, e.model, stream))

@@ -14,7 +14,6 @@ import (
 )
 
 const (
-	sglangModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
 	// sglangLimit follows from a cache of 256 tokens, while /v1/models says 2048.
 	sglangLimit    = 251
 	sglangAdminKey = "sk-admin"
@@ -35,7 +34,7 @@ func startSGLang(t *testing.T) (url string, launcher *router) {
 		return url, nil
 	}
 	launcher = startRouter(t)
-	worker := launcher.startWorker("launcher", "--", "../../deploy/test-engines/sglang.sh", "serve",
+	worker := launcher.startWorker("launcher", "--", enginesDir+"/sglang.sh", "serve", gpt2Model,
 		"--context-length", "2048", "--max-total-tokens", "256", "--enable-response-store", "--admin-api-key", sglangAdminKey,
 		"--max-running-requests", "1", "--enable-priority-scheduling", "--schedule-low-priority-values-first")
 	worker.awaitLog("engine is ready")
@@ -65,11 +64,10 @@ func TestSGLangFleet(t *testing.T) {
 
 	t.Run("text is the engine's own", func(t *testing.T) {
 		r := fleet(t)
-		const prompt = "Write a numbered list of cities.\n"
-		expect(t, "the official client's texts", openAITexts(t, r.api, sglangModel, prompt), openAITexts(t, url, sglangModel, prompt))
+		expect(t, "the official client's texts", openAITexts(t, r.api, gpt2Model, travel), openAITexts(t, url, gpt2Model, travel))
 		for path, request := range generationRoutes {
 			for _, stream := range streams {
-				expect(t, "the model of a request without one", r.post(path, request("hi", `"max_tokens":1`, stream)).ok(t).get("model").Str, sglangModel)
+				expect(t, "the model of a request without one", r.post(path, request("hi", `"max_tokens":1`, stream)).ok(t).get("model").Str, gpt2Model)
 			}
 		}
 	})
@@ -101,8 +99,8 @@ func TestSGLangFleet(t *testing.T) {
 	t.Run("the tokenizer answers as vLLM's does", func(t *testing.T) {
 		r := fleet(t)
 		expect(t, "/tokenize", r.post("/tokenize", completion("red green")).ok(t).get("[count,max_model_len,tokens,token_strs]").Raw,
-			fmt.Sprintf("[2,%d,[455,2654],null]", sglangLimit))
-		expect(t, "/detokenize", r.post("/detokenize", `{"tokens":[1,455,2654]}`).ok(t).body, `{"prompt":"<|im_start|>red green"}`)
+			fmt.Sprintf("[2,%d,[445,4077],null]", sglangLimit))
+		expect(t, "/detokenize", r.post("/detokenize", `{"tokens":[50256,445,4077]}`).ok(t).body, `{"prompt":"<|endoftext|>red green"}`)
 	})
 
 	t.Run("metrics come from the engine where it has them", func(t *testing.T) {
@@ -138,8 +136,7 @@ func TestSGLangFleet(t *testing.T) {
 					expect(t, c.path+"'s usage", got.get(c.total).Raw, "[37,3]")
 					continue
 				}
-				// The template adds 30 tokens.
-				got := r.post(c.path, fmt.Sprintf(c.body, words(limit-32), stream)).ok(t)
+				got := r.post(c.path, fmt.Sprintf(c.body, words(limit-templateTokens-2), stream)).ok(t)
 				output := lastOfSGLang(got, "usage.output_tokens").Int() + lastOfSGLang(got, "response.usage.output_tokens").Int()
 				expect(t, c.path+"'s output with "+stream, output, 2)
 			}
@@ -202,7 +199,7 @@ func TestSGLangFleet(t *testing.T) {
 	// This comes last, since it changes the engine.
 	t.Run("it is steered", func(t *testing.T) {
 		r, name := checkSteering(t, steeredEngine{
-			url: url, model: sglangModel, key: sglangAdminKey, room: 100, // more would push the cached prompt out
+			url: url, model: gpt2Model, key: sglangAdminKey, room: 100, // more would push the cached prompt out
 			standsStill:    func() bool { return get(t, url+"/ready").status == http.StatusServiceUnavailable },
 			weightsVersion: func() string { return get(t, url+"/model_info").get("weight_version").Str },
 		})

@@ -7,9 +7,8 @@ import "testing"
 // TestVLLMIsSteered runs an engine in vLLM's development mode, with one request at a time.
 func TestVLLMIsSteered(t *testing.T) {
 	t.Setenv("VLLM_SERVER_DEV_MODE", "1")
-	url := startVLLM(t, "VLLM_DEV_URL", "python", "--max-model-len", "2048", "--enable-prompt-tokens-details",
-		"--max-num-seqs", "1", "--scheduling-policy", "priority")
-	awaitEngines(t, url)
+	url := startVLLM(t, "VLLM_DEV_URL", "python", gpt2Model, "--max-model-len", "2048", "--enable-prompt-tokens-details",
+		"--max-num-seqs", "1", "--scheduling-policy", "priority").await(t)
 
 	t.Run("a key's priority is capped", func(t *testing.T) {
 		checkPriorityIsCapped(t, url, func() (running, waiting int64) {
@@ -19,7 +18,7 @@ func TestVLLMIsSteered(t *testing.T) {
 	})
 
 	r, name := checkSteering(t, steeredEngine{
-		url: url, model: vllmModel, room: 2000, pauseFlushes: true,
+		url: url, model: gpt2Model, room: 2000, pauseFlushes: true,
 		standsStill:    func() bool { return get(t, url+"/is_paused").get("is_paused").Bool() },
 		weightsVersion: func() string { return get(t, url+"/weight_info").get("weight_version").Str },
 	})

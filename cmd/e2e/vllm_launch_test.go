@@ -11,15 +11,18 @@ import (
 
 func TestVLLMLaunchedByAWorker(t *testing.T) {
 	r := startRouter(t)
-	worker := r.startWorker("a", "--", vllmScript, "python", "--max-model-len", "1024", "--api-key", "sk-hush",
-		"--load-format", "dummy", "--hf-overrides", `{"num_hidden_layers":2}`, "--speculative-config", ngram)
+	command, speculation := []string{"--", vllmScript, "python", gpt2Model, "--max-model-len", "1024", "--api-key", "sk-hush"}, "none"
+	if chosenVLLM(t).speculates {
+		command, speculation = append(command, "--speculative-config", ngram), "summary"
+	}
+	worker := r.startWorker("a", command...)
 	worker.awaitLog("engine is ready")
 	r.awaitState("a", "ready")
 	expect(t, "starts", len(worker.logLines("starting the engine")), 1)
 	expect(t, "the key is logged", strings.Contains(worker.log(), "sk-hush"), false)
 
 	got := r.post(completionPath, completion(repetitive, `"temperature":0,"max_tokens":10,"ignore_eos":true`)).ok(t)
-	checkMetrics(t, got, true, "summary")
+	checkMetrics(t, got, true, speculation)
 	expect(t, "cached tokens are told", got.get("usage.prompt_tokens_details.cached_tokens").Exists(), true)
 
 	pids := descendantsOf(worker.cmd.Process.Pid)

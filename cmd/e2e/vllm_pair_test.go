@@ -16,12 +16,11 @@ import (
 	"time"
 )
 
-const prometheusScript = "../../deploy/test-engines/prometheus.sh"
+const prometheusScript = enginesDir + "/prometheus.sh"
 
 // TestVLLMPair runs two equal Python-frontend engines.
 func TestVLLMPair(t *testing.T) {
-	first, second := startPythonVLLM(t), startVLLM(t, "VLLM_SECOND_PYTHON_URL", "python", pythonFlags...)
-	awaitEngines(t, first, second)
+	first, second := awaitEngines(t, startPythonVLLM(t), startVLLM(t, "VLLM_SECOND_PYTHON_URL", "python", gpt2Model, pythonFlags(t)...))
 	// auto may rightly give a whole list to the engine that it has seen to be faster.
 	r := startRouter(t, "--policy", "round_robin")
 	r.attach("first", first)
@@ -39,7 +38,7 @@ func TestVLLMPair(t *testing.T) {
 			m := got.get("metrics")
 			expect(t, "merged", m.Get("[routing.workers.#,routing.timing_source,request.num_generation_tokens]").Raw,
 				fmt.Sprintf(`[2,"engine",%d]`, got.get("usage.completion_tokens").Int()))
-			expect(t, "has merged speculation", m.Get("speculative_decoding.num_spec_steps").Int() > 0, true)
+			expect(t, "has merged speculation", m.Get("speculative_decoding.num_spec_steps").Int() > 0, chosenVLLM(t).speculates)
 		}
 	})
 
@@ -107,7 +106,7 @@ func TestVLLMPair(t *testing.T) {
 	})
 
 	t.Run("streams outlive a killed worker", func(t *testing.T) {
-		tally := killWorkerAtEveryCut(t, second, first)
+		tally := killWorkerAtEveryCut(t, second, first, cutCases(20))
 		expect(t, "cuts that gave the uncut text", tally.sameText, tally.cuts)
 		expect(t, "at least 30 cuts", tally.cuts >= 30, true)
 	})
@@ -139,11 +138,9 @@ func TestVLLMStreamsOutliveTheirEngine(t *testing.T) {
 		"API server": (*process).kill,
 	} {
 		t.Run(name, func(t *testing.T) {
-			port := freePort(t)
-			server := startProgram(t, vllmScript, append([]string{"python", "--port", port}, pythonFlags...)...)
+			server := runVLLM(t, "python", gpt2Model, pythonFlags(t)...)
 			t.Cleanup(func() { _ = syscall.Kill(-server.cmd.Process.Pid, syscall.SIGKILL) }) // an orphaned core
-			awaitEngines(t, survivor, "http://127.0.0.1:"+port)
-			tally := killEngineInMidAnswer(t, "http://127.0.0.1:"+port, survivor, endlessCutCases(48), func() { kill(server) })
+			tally := killEngineInMidAnswer(t, server.await(t), survivor.await(t), endlessCutCases(48), func() { kill(server.process) })
 			expect(t, "cuts that gave the uncut text", tally.sameText, tally.cuts)
 		})
 	}
@@ -151,8 +148,7 @@ func TestVLLMStreamsOutliveTheirEngine(t *testing.T) {
 
 // The Rust frontend ignores a chat's token ids, so it continues from the text.
 func TestVLLMRustContinuesPythonsStreams(t *testing.T) {
-	python, rust := startPythonVLLM(t), startRustVLLM(t)
-	awaitEngines(t, python, rust)
-	tally := killWorkerAtEveryCut(t, python, rust)
+	python, rust := awaitEngines(t, startPythonVLLM(t), startRustVLLM(t))
+	tally := killWorkerAtEveryCut(t, python, rust, cutCases(20))
 	expect(t, "cuts that gave the uncut text", tally.sameText, tally.cuts)
 }

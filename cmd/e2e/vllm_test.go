@@ -3,88 +3,58 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
-	"net/http"
-	"os"
+	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/responses"
 	"github.com/tidwall/gjson"
 )
 
-const (
-	vllmModel  = "HuggingFaceTB/SmolLM2-135M-Instruct"
-	ngram      = `{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1,"prompt_lookup_max":3}`
-	repetitive = "red green blue red green blue red green blue red"
-)
-
-func init() {
-	patience = 10 * time.Minute
-	httpClient.Timeout = patience
-}
-
-// startVLLM returns the URL of a real engine, which awaitEngines waits for. An
-// engine takes over a minute to start, so the variable can name one that is
-// already running with these flags.
-func startVLLM(t *testing.T, variable, frontend string, flags ...string) string {
-	t.Helper()
-	if url := os.Getenv(variable); url != "" {
-		return url
-	}
-	port := freePort(t)
-	startProgram(t, vllmScript, append([]string{frontend, "--port", port}, flags...)...)
-	return "http://127.0.0.1:" + port
-}
-
-var pythonFlags = []string{
-	"--max-model-len", "4096", "--enable-prompt-tokens-details", "--enable-per-request-metrics",
-	"--per-request-spec-decode-metrics", "detailed", "--speculative-config", ngram,
-}
-
-func startPythonVLLM(t *testing.T) string {
-	return startVLLM(t, "VLLM_PYTHON_URL", "python", pythonFlags...)
-}
-
-func startRustVLLM(t *testing.T) string {
-	return startVLLM(t, "VLLM_RUST_URL", "rust", "--max-model-len", "2048")
-}
-
-func awaitEngines(t *testing.T, urls ...string) {
-	t.Helper()
-	for _, url := range urls {
-		await(t, func() error {
-			got, _ := call(t.Context(), http.MethodGet, url+"/health", "")
-			return differs(url+"/health", got.status, http.StatusOK)
-		})
-	}
-}
-
 // TestVLLMFleet runs a Python-frontend engine at 4096 and a Rust-frontend engine at 2048.
 func TestVLLMFleet(t *testing.T) {
-	python, rust := startPythonVLLM(t), startRustVLLM(t)
-	awaitEngines(t, python, rust)
+	release := chosenVLLM(t)
+	python, rust := awaitEngines(t, startPythonVLLM(t), startRustVLLM(t))
+	frontends := map[string]string{"python": python, "rust": rust}
+	dialectFrontends := []string{"python"}
+	if release.rustHasDialects {
+		dialectFrontends = append(dialectFrontends, "rust")
+	}
+	alone := func(t *testing.T, frontend string, flags ...string) *router {
+		r := startRouter(t, flags...)
+		r.attach(frontend, frontends[frontend])
+		return r
+	}
 	both := func(t *testing.T, flags ...string) (r *router, small *process) {
 		r = startRouter(t, append(flags, "--policy", "round_robin")...)
 		r.attach("python", python)
 		return r, r.attach("rust", rust)
 	}
 
+	t.Run("each frontend is recognised", func(t *testing.T) {
+		r, _ := both(t)
+		for name, engine := range map[string]string{"python": "vllm", "rust": "vllm-rust"} {
+			expect(t, name+"'s engine", r.worker(name).Get("[engine,engine_version]").Raw, fmt.Sprintf("[%q,%q]", engine, release.version))
+			for _, path := range []string{responsesPath, messagesPath} {
+				expect(t, name+" offers "+path, r.worker(name).Get(fmt.Sprintf("routes.#(==%q)", path)).Exists(), slices.Contains(dialectFrontends, name))
+			}
+		}
+	})
+
 	t.Run("text is the engine's own", func(t *testing.T) {
 		r, _ := both(t)
-		const prompt = "Write a numbered list of cities.\n"
-		direct := map[string]string{"python": python, "rust": rust}
 		for path, request := range generationRoutes {
 			for _, stream := range []string{`"stream":false`, `"stream":true`} {
-				body := request(prompt, `"temperature":0,"max_tokens":8`, stream)
+				body := request(travel, `"temperature":0,"max_tokens":8`, stream)
 				for _, got := range onEveryWorker(r, path, body, "python", "rust") {
-					expect(t, path+" on "+got.worker(), got.ok(t).text(), post(t, direct[got.worker()]+path, body).ok(t).text())
+					expect(t, path+" on "+got.worker(), got.ok(t).text(), post(t, frontends[got.worker()]+path, body).ok(t).text())
 				}
 			}
 		}
-		expect(t, "the official client's texts", openAITexts(t, r.api, vllmModel, prompt), openAITexts(t, python, vllmModel, prompt))
+		expect(t, "the official client's texts", openAITexts(t, r.api, gpt2Model, travel), openAITexts(t, python, gpt2Model, travel))
 	})
 
 	t.Run("the limit is the smaller engine's until it leaves", func(t *testing.T) {
@@ -104,8 +74,10 @@ func TestVLLMFleet(t *testing.T) {
 
 	t.Run("metrics switch independently and add up", func(t *testing.T) {
 		for _, c := range metricsSwitches {
-			r := startRouter(t, c.flags...)
-			r.attach("python", python)
+			if !release.speculates {
+				c.speculation = "none"
+			}
+			r := alone(t, "python", c.flags...)
 			before := scrape(t, python)
 			var replies []reply
 			for path, request := range generationRoutes {
@@ -122,14 +94,11 @@ func TestVLLMFleet(t *testing.T) {
 	})
 
 	t.Run("the worker times the Rust frontend", func(t *testing.T) {
-		r := startRouter(t)
-		r.attach("rust", rust)
-		checkTimedByWorker(t, r)
+		checkTimedByWorker(t, alone(t, "rust"))
 	})
 
 	t.Run("bounds are spelled as the engine spells them", func(t *testing.T) {
-		r := startRouter(t, "--policy", "round_robin")
-		r.attach("python", python)
+		r := alone(t, "python")
 		own := scrape(t, python)
 		for _, accept := range acceptedFormats {
 			for _, histogram := range tokenHistograms {
@@ -139,11 +108,24 @@ func TestVLLMFleet(t *testing.T) {
 		t.Log(own.bounds(tokenHistograms[0]))
 	})
 
-	t.Run("responses", func(t *testing.T) {
-		r, _ := both(t)
+	t.Run("responses and messages are the engine's own", func(t *testing.T) {
+		for _, name := range dialectFrontends {
+			r := alone(t, name)
+			for stream, text := range map[bool]string{false: "output.0.content.0.text", true: "response.output.0.content.0.text"} {
+				body := fmt.Sprintf(`{"model":%q,"input":%q,"max_output_tokens":6,"temperature":0,"stream":%t}`, gpt2Model, travel, stream)
+				want := post(t, frontends[name]+responsesPath, body).ok(t).get(text).Str
+				expect(t, "a response on "+name, r.post(responsesPath, body).ok(t).get(text).Str, cmp.Or(want, "not empty"))
+			}
+			expect(t, "messages on "+name, fmt.Sprintln(anthropicTexts(t, r.api, gpt2Model, travel)), fmt.Sprintln(anthropicTexts(t, frontends[name], gpt2Model, travel)))
+		}
+	})
+
+	// Only the Python frontend stores them.
+	t.Run("stored responses", func(t *testing.T) {
+		r := alone(t, "python")
 		peer := r.startPeer()
 		peer.awaitState("python", "ready")
-		params := responseParams(vllmModel, "Name a city.")
+		params := responseParams(gpt2Model, "Name a city.")
 		params.MaxOutputTokens, params.Temperature = openai.Int(6), openai.Float(0)
 		made, err := openAI(r.api).Responses.New(t.Context(), params)
 		if err != nil {
@@ -170,10 +152,11 @@ func TestVLLMFleet(t *testing.T) {
 	t.Run("a key owns its responses", func(t *testing.T) { checkResponsesAreOwned(t, python) })
 
 	t.Run("keys do not share a cache", func(t *testing.T) {
-		for url, paths := range map[string][]string{
-			python: {chatPath, completionPath, responsesPath, messagesPath, tokensPath},
-			rust:   {chatPath, completionPath, tokensPath},
-		} {
+		for name, url := range frontends {
+			paths := []string{chatPath, completionPath, tokensPath}
+			if slices.Contains(dialectFrontends, name) {
+				paths = append(paths, responsesPath, messagesPath)
+			}
 			checkSaltsKeepCachesApart(t, url, func(call func() reply) int64 {
 				before := scrape(t, url)
 				call()
@@ -184,11 +167,6 @@ func TestVLLMFleet(t *testing.T) {
 		}
 	})
 
-	t.Run("messages", func(t *testing.T) {
-		r, _ := both(t)
-		expect(t, "answers", fmt.Sprintln(anthropicTexts(t, r.api, vllmModel, "Name a city.")), fmt.Sprintln(anthropicTexts(t, python, vllmModel, "Name a city.")))
-	})
-
 	t.Run("token ids in and out", func(t *testing.T) {
 		r, _ := both(t)
 		ids := r.post("/tokenize", completion(repetitive)).get("tokens").Raw
@@ -197,34 +175,34 @@ func TestVLLMFleet(t *testing.T) {
 			for _, got := range onEveryWorker(r, tokensPath, body, "python", "rust") {
 				expect(t, "finish on "+got.worker(), got.ok(t).finish(), "length")
 				expect(t, "routing on "+got.worker(), got.get("metrics.routing.workers.0").Str, got.worker())
-				expect(t, "speculation on "+got.worker(), got.get("metrics.speculative_decoding.num_spec_steps").Int() > 0, got.worker() == "python")
+				expect(t, "speculation on "+got.worker(), got.get("metrics.speculative_decoding.num_spec_steps").Int() > 0, got.worker() == "python" && release.speculates)
 			}
 		}
 	})
 
 	t.Run("the other generating routes obey the limit", func(t *testing.T) {
-		r := startRouter(t, "--max-model-len", "64")
-		r.attach("python", python)
-		for path, body := range map[string]func(tokens int) string{
-			responsesPath: func(n int) string { return fmt.Sprintf(`{"input":%q,"ignore_eos":true}`, words(n-30)) },
-			messagesPath: func(n int) string {
-				return chat(words(n-30), `"max_tokens":50,"temperature":0,"model":"`+vllmModel+`"`)
-			},
-			tokensPath: func(n int) string {
-				return `{"token_ids":[` + strings.Repeat("500,", n-1) + `500],"sampling_params":{"ignore_eos":true}}`
-			},
-		} {
-			expect(t, path+" with a long prompt", r.post(path, body(70)).get("error.param").Str, "input_tokens")
-			got := r.post(path, body(61)).ok(t)
-			total := got.get("usage.input_tokens").Int() + got.get("usage.output_tokens").Int() + got.get("usage.prompt_tokens").Int() + got.get("usage.completion_tokens").Int()
-			expect(t, path+"'s total", total, 64)
+		for _, name := range dialectFrontends {
+			r := alone(t, name, "--max-model-len", "64")
+			for path, body := range map[string]func(tokens int) string{
+				responsesPath: func(n int) string { return fmt.Sprintf(`{"input":%q,"ignore_eos":true}`, words(n-templateTokens)) },
+				messagesPath: func(n int) string {
+					return chat(words(n-templateTokens), `"max_tokens":50,"temperature":0,"model":"`+gpt2Model+`"`)
+				},
+				tokensPath: func(n int) string {
+					return `{"token_ids":[` + strings.Repeat("500,", n-1) + `500],"sampling_params":{"ignore_eos":true}}`
+				},
+			} {
+				expect(t, path+" with a long prompt on "+name, r.post(path, body(70)).get("error.param").Str, "input_tokens")
+				got := r.post(path, body(61)).ok(t)
+				total := got.get("usage.input_tokens").Int() + got.get("usage.output_tokens").Int() + got.get("usage.prompt_tokens").Int() + got.get("usage.completion_tokens").Int()
+				expect(t, path+"'s total on "+name, total, 64)
+			}
 		}
 	})
 
 	t.Run("a client that leaves stops the engine", func(t *testing.T) {
-		for name, url := range map[string]string{"python": python, "rust": rust} {
-			r := startRouter(t)
-			r.attach(name, url)
+		for name, url := range frontends {
+			r := alone(t, name)
 			for _, stream := range []string{`"stream":false`, `"stream":true`} {
 				before := scrape(t, url).sum("vllm:generation_tokens_total")
 				leave := begin(t, r.api+chatPath, chat("hi", `"max_tokens":1000,"ignore_eos":true`, stream))

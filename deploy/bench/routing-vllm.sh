@@ -49,8 +49,8 @@ lists_all_engines() {
 start_engines() {
   local url
   for url in "${engine_urls[@]}"; do
-    VLLM_SERVER_DEV_MODE=1 "$here/../test-engines/vllm.sh" python --port "${url##*:}" --enable-prompt-tokens-details \
-      --load-format dummy --hf-overrides '{"num_hidden_layers":2}' --max-model-len 6144 --kv-cache-memory-bytes 25165824 \
+    VLLM_SERVER_DEV_MODE=1 "$here/../test-engines/vllm.sh" python distilgpt2 --port "${url##*:}" --enable-prompt-tokens-details \
+      --load-format dummy --hf-overrides '{"n_layer":2}' --max-model-len 6144 --kv-cache-memory-bytes 100663296 \
       &>"$out/engine-${url##*:}.log" &
     engine_pids+=($!)
   done
@@ -100,7 +100,7 @@ for seed in "${seeds[@]}"; do
     ask --request POST "${engine_urls[@]/%//reset_prefix_cache}" >/dev/null
     start_router "$router"
     before=$(counts)
-    "$bin/flotilla-bench" run --url "http://$host:$port" --model "$TEST_MODEL" --no-reuse --timeout 1m --out "$out/$router.$seed" \
+    "$bin/flotilla-bench" run --url "http://$host:$port" --model distilgpt2 --no-reuse --timeout 1m --out "$out/$router.$seed" \
       --workload chat --shrink 16 --think 2s --requests 80 --rate 3 --seed "$seed" --warm-up 0 >/dev/null
     after=$(counts)
     awk '{ printf "| %s | %d | %d | %d | %.1f%% |\n", $1, $2, $5 - $3, $6 - $4, 100 * ($6 - $4) / ($5 - $3) }' \

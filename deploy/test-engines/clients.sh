@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
 # Public clients, for tests. Both come with vLLM, which `vllm.sh setup` installs.
 #
-#   clients.sh bench [FLAG...]    vllm bench serve
+#   clients.sh bench [FLAG...]    vllm bench serve, to which distilgpt2 names a tokenizer
 #   clients.sh openai             openai_client.py, which the openai package points at OPENAI_BASE_URL
 set -euo pipefail
 here=$(dirname "${BASH_SOURCE[0]}")
 # shellcheck source=deploy/test-engines/common.sh
 source "$here/common.sh"
 
-bin=$ENGINES_DIR/vllm-$(sed -n 's/^version=//p' "$here/vllm.sh")/bin
+bin=$ENGINES_DIR/vllm-$("$here/vllm.sh" release)/bin
 
 case ${1:-} in
-  bench) OMP_NUM_THREADS=1 VLLM_NO_USAGE_STATS=1 exec "$bin/vllm" bench serve "${@:2}" ;;
+  bench) enter_models distilgpt2; OMP_NUM_THREADS=1 VLLM_NO_USAGE_STATS=1 exec "$bin/vllm" bench serve "${@:2}" ;;
   openai) exec "$bin/python" "$here/openai_client.py" ;;
   *) say "usage: $0 bench [FLAG...] | openai" && exit 2 ;;
 esac

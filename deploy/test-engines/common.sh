@@ -3,20 +3,49 @@
 
 # Everything that is downloaded or built lives here, outside the checkout.
 ENGINES_DIR=${ENGINES_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/flotilla/engines}
-TEST_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
-export ENGINES_DIR TEST_MODEL
+# The engines are started in this folder, so its path must hold from anywhere.
+[[ $ENGINES_DIR == /* ]] || ENGINES_DIR=$PWD/$ENGINES_DIR
+MODELS_DIR=${MODELS_DIR:-$ENGINES_DIR/models}
+# The vLLM that the others borrow torch from. It is the last release with a build for CPUs.
+BASE_VLLM_DIR=$ENGINES_DIR/vllm-0.32
+export ENGINES_DIR MODELS_DIR BASE_VLLM_DIR
 
-say() { printf '%s\n' "$*" >&2; }
+say() { printf '%s\n' "$@" >&2; }
+fail() { say "$@" && exit 1; }
+
+# ensure DIR RECIPE COMMAND... runs the command to fill DIR, unless DIR was made whole from
+# the same recipe: any text that changes with the pins. A run that was broken off starts afresh.
+ensure() {
+  local dir=$1 stamp
+  stamp=$(cksum <<<"$2")
+  if [[ -e $dir/.complete && $(<"$dir/.complete") == "$stamp" ]]; then return; fi
+  rm -rf "$dir"
+  "${@:3}" >&2
+  echo "$stamp" >"$dir/.complete"
+}
 
 # conda_env DIR PACKAGE... makes a fresh conda-forge environment in DIR.
 conda_env() {
   local dir=$1
   shift
-  if ! command -v micromamba >/dev/null; then
-    say "The test engines come from conda-forge, and micromamba is missing."
-    say "Install it (https://mamba.readthedocs.io) and run this again."
-    exit 1
-  fi
+  command -v micromamba >/dev/null ||
+    fail "The engines come from conda-forge, and micromamba is missing." "Install it (https://mamba.readthedocs.io) and run this again."
   rm -rf "$dir"
   micromamba create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge "$@" >&2
+}
+
+# pip_exactly DIR ARG... installs the named packages in an environment, and nothing that they depend on.
+pip_exactly() {
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore --no-compile --no-deps "${@:2}"
+}
+
+# over_vllm_base DIR makes an environment that has the base vLLM's packages behind its own.
+over_vllm_base() { "$BASE_VLLM_DIR/bin/python" -m venv --system-site-packages --without-pip "$1"; }
+
+# enter_models MODEL changes to the folder in which MODEL names a test model. An engine then
+# calls the model by that name alone, so neither its replies nor recordings of them hold a path.
+enter_models() {
+  [[ -e $MODELS_DIR/$1/.complete ]] || fail "There is no model \"$1\". Run this script's setup, and then name distilgpt2 or scripted."
+  cd "$MODELS_DIR" || exit
+  export HF_HUB_OFFLINE=1
 }

@@ -8,7 +8,7 @@ import asyncio
 import openai
 from openai.types.chat import ChatCompletionMessageParam
 
-QUESTION = "What is the capital of France?"
+QUESTION = "Where should I travel next summer?"
 MESSAGES: list[ChatCompletionMessageParam] = [{"role": "user", "content": QUESTION}]
 
 
@@ -16,7 +16,7 @@ def check_chat(client: openai.OpenAI, model: str) -> str:
     whole = client.chat.completions.create(model=model, messages=MESSAGES, max_tokens=12, temperature=0)
     text = whole.choices[0].message.content or ""
     print(f"chat: {text!r}")
-    assert "Paris" in text
+    assert text.strip()
 
     with client.chat.completions.stream(
         model=model, messages=MESSAGES, max_tokens=12, temperature=0, stream_options={"include_usage": True}
@@ -36,10 +36,10 @@ def check_completions(client: openai.OpenAI, model: str) -> None:
     assert texts[0] == texts[1] != texts[2] == texts[3]
 
 
-def check_responses(client: openai.OpenAI, model: str) -> None:
-    reply = client.responses.create(model=model, input=QUESTION, max_output_tokens=16, temperature=0)
+def check_responses(client: openai.OpenAI, model: str, expected: str) -> None:
+    reply = client.responses.create(model=model, input=QUESTION, max_output_tokens=12, temperature=0)
     print(f"responses: {reply.output_text!r}")
-    assert "Paris" in reply.output_text
+    assert reply.output_text == expected
 
 
 def check_refusal(client: openai.OpenAI, expected: type[openai.APIStatusError], model: str, prompt: str) -> None:
@@ -66,7 +66,7 @@ def main() -> None:
     print(f"openai {openai.__version__}, model {model}")
     text = check_chat(client, model)
     check_completions(client, model)
-    check_responses(client, model)
+    check_responses(client, model, text)
     check_refusal(client, openai.NotFoundError, "no-such-model", "Hello")
     check_refusal(client, openai.BadRequestError, model, " word" * 5000)
     asyncio.run(check_concurrent(model, text))

@@ -1,14 +1,12 @@
 #!/usr/bin/env bash
 # Records the replies of a real SGLang that the adapter's tests replay.
 #
-#   sglang.sh serve --port 8003 --context-length 2048 --max-total-tokens 256 --enable-metrics --enable-cache-report
+#   sglang.sh serve distilgpt2 --port 8003 --context-length 2048 --max-total-tokens 256 --enable-metrics --enable-cache-report
 #   record-sglang.sh http://127.0.0.1:8003 >worker/internal/engine/testdata/sglang/recorded.jsonl
 #
 # Each line of the output is one exchange. Needs curl and jq.
 set -euo pipefail
 url=${1:?usage: $0 ENGINE_URL}
-# shellcheck source=deploy/test-engines/common.sh
-source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 reply=$(mktemp)
 trap 'rm -f "$reply"' EXIT
 
@@ -39,7 +37,7 @@ aborted() {
   wait $!
 }
 
-model="model: \"$TEST_MODEL\""
+model='model: "distilgpt2"'
 messages='messages: [{role: "user", content: "Name a city."}]'
 common="$model, max_tokens: 3, temperature: 0, ignore_eos: true"
 usage='stream: true, stream_options: {include_usage: true}'

@@ -1,9 +1,9 @@
-"""Write a Llama-architecture model of the SmolLM2 family as an F16 GGUF file.
+"""Write the demo's chat model, SmolLM2-135M-Instruct, as a GGUF file with 8-bit weights.
 
-    python make_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct OUT.gguf
+    python make_smollm2.py OUT_DIR
 
 conda-forge's llama.cpp has no converter, and the upstream one needs torch.
-This needs only: pip install gguf huggingface_hub safetensors
+The weights are Hugging Face's, under the Apache 2.0 licence.
 """
 
 import json
@@ -14,8 +14,10 @@ from typing import TypedDict
 import gguf
 import numpy as np
 import safetensors
-from huggingface_hub import hf_hub_download
+from hub import Checkpoint
 from numpy.typing import NDArray
+
+SOURCE = Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")
 
 
 class Config(TypedDict):
@@ -33,12 +35,8 @@ class Config(TypedDict):
     eos_token_id: int
 
 
-def download(repo: str, name: str) -> bytes:
-    return Path(hf_hub_download(repo, name)).read_bytes()
-
-
 def add_architecture(out: gguf.GGUFWriter, config: Config) -> None:
-    out.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    out.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     out.add_block_count(config["num_hidden_layers"])
     out.add_context_length(config["max_position_embeddings"])
     out.add_embedding_length(config["hidden_size"])
@@ -49,8 +47,8 @@ def add_architecture(out: gguf.GGUFWriter, config: Config) -> None:
     out.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
-def add_tokenizer(out: gguf.GGUFWriter, repo: str, config: Config) -> None:
-    tokenizer = json.loads(download(repo, "tokenizer.json"))
+def add_tokenizer(out: gguf.GGUFWriter, config: Config) -> None:
+    tokenizer = json.loads(SOURCE.file("tokenizer.json").read_bytes())
     vocabulary: dict[str, int] = tokenizer["model"]["vocab"]
     tokens = sorted(vocabulary, key=vocabulary.__getitem__)
     special = {t["content"] for t in tokenizer["added_tokens"] if t["special"]}
@@ -63,7 +61,7 @@ def add_tokenizer(out: gguf.GGUFWriter, repo: str, config: Config) -> None:
     out.add_bos_token_id(config["bos_token_id"])
     out.add_eos_token_id(config["eos_token_id"])
     out.add_add_bos_token(False)
-    chat = json.loads(download(repo, "tokenizer_config.json"))
+    chat = json.loads(SOURCE.file("tokenizer_config.json").read_bytes())
     out.add_chat_template(chat["chat_template"])
 
 
@@ -79,30 +77,26 @@ def interleave(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
     return halves.swapaxes(1, 2).reshape(weights.shape)
 
 
-def add_tensors(out: gguf.GGUFWriter, repo: str, config: Config) -> None:
+def add_tensors(out: gguf.GGUFWriter, config: Config) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    tensors = safetensors.deserialize(download(repo, "model.safetensors"))
+    tensors = safetensors.deserialize(SOURCE.file("model.safetensors").read_bytes())
     for name, tensor in sorted(tensors):
-        if tensor["dtype"] != "BF16":
-            sys.exit(f"{name} is {tensor['dtype']}; only BF16 weights are converted")
         weights = from_bfloat16(tensor["data"], tensor["shape"])
         if "q_proj" in name:
             weights = interleave(weights, config["num_attention_heads"])
         elif "k_proj" in name:
             weights = interleave(weights, config["num_key_value_heads"])
-        out.add_tensor(
-            names.get_name(name, try_suffixes=(".weight",)),
-            weights.astype(np.float16) if weights.ndim == 2 else weights,
-        )
+        kind = gguf.GGMLQuantizationType.Q8_0 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
+        out.add_tensor(names.get_name(name, try_suffixes=(".weight",)), gguf.quantize(weights, kind), raw_dtype=kind)
 
 
-def convert(repo: str, path: str) -> None:
-    config: Config = json.loads(download(repo, "config.json"))
-    out = gguf.GGUFWriter(path, "llama")
-    out.add_name(repo.rpartition("/")[2])
+def convert(folder: Path) -> None:
+    config: Config = json.loads(SOURCE.file("config.json").read_bytes())
+    out = gguf.GGUFWriter(folder / "smollm2.gguf", "llama")
+    out.add_name(SOURCE.repo.rpartition("/")[2])
     add_architecture(out, config)
-    add_tokenizer(out, repo, config)
-    add_tensors(out, repo, config)
+    add_tokenizer(out, config)
+    add_tensors(out, config)
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_tensors_to_file()
@@ -110,6 +104,6 @@ def convert(repo: str, path: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) != 2:
         sys.exit(__doc__)
-    convert(sys.argv[1], sys.argv[2])
+    convert(Path(sys.argv[1]))

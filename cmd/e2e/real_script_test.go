@@ -1,0 +1,51 @@
+//go:build vllm || llamacpp
+
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/gjson"
+)
+
+// scriptRequest asks scriptedModel for its script.
+func scriptRequest(fields ...string) string {
+	const tools = `"tools":[{"type":"function","function":{"name":"write_file","parameters":{"type":"object","properties":` +
+		`{"path":{"type":"string"},"content":{"type":"string"},"mode":{"type":"integer"}}}}},` +
+		`{"type":"function","function":{"name":"get_weather","parameters":{"type":"object","properties":` +
+		`{"city":{"type":"string"},"days":{"type":"integer"}}}}}]`
+	return chat("Take a note.", append(fields, tools, `"temperature":0,"max_tokens":200,"parallel_tool_calls":true`)...)
+}
+
+// checkScriptIsRelayed requires that what the engine's parsers make of the script reaches a client unchanged.
+func checkScriptIsRelayed(t *testing.T, url string) {
+	r := startRouter(t)
+	r.attach("a", url)
+	for _, stream := range []string{`"stream":false`, withUsage} {
+		got := r.post(chatPath, scriptRequest(stream)).ok(t).answer()
+		expect(t, "the answer with "+stream, got, post(t, url+chatPath, scriptRequest(stream)).ok(t).answer())
+		// Parsers differ in the white space that they keep.
+		expect(t, "reasoning", strings.TrimSpace(got.reasoning), "The user wants a note, so I will call the tools.")
+		expect(t, "text", strings.TrimSpace(got.text), "Sure, café first 🙂 and then the file.")
+		expect(t, "calls", strings.ReplaceAll(got.calls, " ", ""),
+			`write_file{"path":"notes/today.txt","content":"Say\"hello\"to世界.\nThedoorisredandthekeyisunderthemat.","mode":420}`+
+				`get_weather{"city":"Zürich","days":3}`)
+		expect(t, "finish", got.finish, "tool_calls")
+	}
+}
+
+// cutScriptEverywhere kills a worker after each event of the script. A stream must then
+// have the uncut answer or end with an error. It returns how the cuts before the
+// first tool call went.
+func cutScriptEverywhere(t *testing.T, url string) (beforeCalls cutTally) {
+	body := scriptRequest(withUsage)
+	// A worker asks for the ids, and an engine that has them then sends an event for every token.
+	events := post(t, url+chatPath, scriptRequest(withUsage, `"return_token_ids":true`)).ok(t).documents()
+	firstCall := slices.IndexFunc(events, func(event gjson.Result) bool { return event.Get("choices.0.delta.tool_calls.0").Exists() })
+	beforeCalls = killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, body, 2, firstCall}})
+	inCalls := killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, body, firstCall + 1, len(events)}})
+	expect(t, "there were cuts before and in the calls", beforeCalls.cuts > 0 && inCalls.cuts > 0, true)
+	return beforeCalls
+}

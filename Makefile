@@ -7,7 +7,9 @@ PREFIX ?= /usr/local
 DESTDIR ?=
 CHAOS_SEED ?= 1
 CHAOS_DURATION ?= 10m
-ENGINE ?= sim
+# Only the command line sets MODEL, since many shells export one for other programs.
+MODEL :=
+ENGINE ?= $(if $(value MODEL),llamacpp,sim)
 DEMO_FLAGS ?=
 TRACE ?=
 BENCH_FLAGS ?=
@@ -79,12 +81,14 @@ recovery-times: libzmq ## Measure how soon failed workers are out and a restarte
 lint: libzmq ## Check all Go, shell and Python code
 	deploy/lint.sh $(ENGINE_TAGS),$(FLEET_TAGS)
 
-demo: build ## Serve a simulated fleet until Ctrl-C, or a real one with ENGINE=llamacpp
+# Through the environment, so that a file's name may hold any character.
+demo: override export MODEL := $(value MODEL)
+demo: build ## Serve a simulated fleet until Ctrl-C, or a real one with ENGINE=llamacpp or MODEL=FILE.gguf
 ifeq ($(ENGINE),sim)
+	$(if $(value MODEL),$(error MODEL needs ENGINE=llamacpp))
 	@exec bin/flotilla demo $(DEMO_FLAGS)
 else ifeq ($(ENGINE),llamacpp)
-	@$(LLAMACPP) setup
-	@exec bin/flotilla demo $(DEMO_FLAGS) -- $(LLAMACPP) serve --alias smollm2 --temp 0.2
+	@exec deploy/demo-llamacpp.sh bin/flotilla $(DEMO_FLAGS)
 else
 	$(error ENGINE must be sim or llamacpp)
 endif
@@ -93,7 +97,7 @@ test-llamacpp: libzmq ## Set up real llama.cpp on the CPU and test against it
 	$(LLAMACPP) setup
 	go test -tags llamacpp -count=1 -timeout 20m -v -run LlamaCpp ./cmd/e2e
 
-test-vllm: libzmq ## Set up real vLLM on the CPU and test against it (slow)
+test-vllm: libzmq ## Set up real vLLM on the CPU and test against it (slow); VLLM_RELEASE=0.32 or 0.36
 	deploy/test-engines/vllm.sh setup
 	deploy/test-engines/prometheus.sh setup
 	go test -tags vllm -count=1 -timeout 40m -v -run VLLM ./cmd/e2e

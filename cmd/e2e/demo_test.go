@@ -10,13 +10,18 @@ import (
 func startDemo(t *testing.T, args ...string) (demo *process, chatURL string) {
 	t.Helper()
 	demo = startProgram(t, binary, append([]string{"demo", "--port", "0", "--admin-port", "0"}, args...)...)
+	return demo, awaitDemo(t, demo)
+}
+
+func awaitDemo(t *testing.T, demo *process) (chatURL string) {
+	t.Helper()
 	await(t, func() error {
 		if !demo.running() {
 			t.Fatal("the demo has ended")
 		}
 		return differs("serving", strings.Contains(demo.log(), "Serving until Ctrl-C."), true)
 	})
-	return demo, regexp.MustCompile(`http://\S+` + chatPath).FindString(demo.log())
+	return regexp.MustCompile(`http://\S+` + chatPath).FindString(demo.log())
 }
 
 func TestTheDemoShowsAFleetAndServes(t *testing.T) {

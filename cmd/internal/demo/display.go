@@ -53,7 +53,9 @@ func (d display) reply(r reply) {
 
 func (d display) invitation(router routerClient, model string, cfg Config) {
 	d.heading("Try it")
-	fmt.Fprintf(d.out, "  curl %s -H 'Content-Type: application/json' \\\n    -d '%s'\n", router.api+chatPath, newChatRequest(model, "Hello!"))
+	// A model is named after its file, and a quote in that name must not end the shell's.
+	body := strings.ReplaceAll(string(newChatRequest(model, "Hello!")), "'", `\u0027`)
+	fmt.Fprintf(d.out, "  curl %s -H 'Content-Type: application/json' \\\n    -d '%s'\n", router.api+chatPath, body)
 	fmt.Fprintf(d.out, "  flotilla status --watch --admin-url %s\n", router.admin)
 	fmt.Fprintf(d.out, "\nThe status page is at %s/\n", router.admin)
 	if cfg.Traffic {
@@ -78,4 +80,6 @@ func (d display) revived(worker string) {
 	fmt.Fprintf(d.out, "  %s was started again, and has rejoined by itself.\n", worker)
 }
 
-func (d display) mishap(err error) { fmt.Fprintf(d.out, "  That did not go as planned: %v.\n", err) }
+func (d display) mishap(err error) {
+	fmt.Fprintf(d.out, "  That did not go as planned: %s.\n", strings.TrimSuffix(err.Error(), "."))
+}

@@ -18,12 +18,15 @@ import (
 	"flotilla/protocol/jsonedit"
 )
 
-// To record anew, start this server and give its URL:
+// To record anew, start these servers and give their URLs:
 //
-//	deploy/test-engines/llamacpp.sh exact --port 8080 -c 1024 -np 2 -n 7 -a smol,other \
-//	  --chat-template-file worker/internal/engine/testdata/llamacpp/tools.jinja
-//	go test ./worker/internal/engine -run LlamaCpp -record-llamacpp http://127.0.0.1:8080
-var llamaRecordURL = flag.String("record-llamacpp", "", "record the exchanges of the llama.cpp tests from this server")
+//	deploy/test-engines/llamacpp.sh serve distilgpt2 --port 8080 -c 1024 -np 2 -n 7 -a small,other &
+//	deploy/test-engines/llamacpp.sh serve scripted --port 8081 -c 1024 -np 1 &
+//	go test ./worker/internal/engine -run LlamaCpp -record-llamacpp http://127.0.0.1:8080 -record-scripted http://127.0.0.1:8081
+var (
+	llamaRecordURL   = flag.String("record-llamacpp", "", "record the exchanges of the llama.cpp tests from this server")
+	llamaScriptedURL = flag.String("record-scripted", "", "record those with tool calls from this one")
+)
 
 type llamaExchange struct {
 	Request     string `json:"request"` // method, path and body
@@ -37,6 +40,7 @@ type llamaReplay struct {
 	t       *testing.T
 	client  *Client
 	adapter Adapter
+	source  string // the server to record from
 
 	mu        sync.Mutex // guards the rest
 	exchanges []llamaExchange
@@ -46,7 +50,7 @@ type llamaReplay struct {
 // replayLlamaCpp detects the engine of the test's own recording.
 func replayLlamaCpp(t *testing.T) *llamaReplay {
 	t.Helper()
-	r := &llamaReplay{t: t}
+	r := &llamaReplay{t: t, source: *llamaRecordURL}
 	server := httptest.NewServer(r)
 	t.Cleanup(server.Close)
 	var err error
@@ -114,7 +118,7 @@ func (r *llamaReplay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 }
 
 func (r *llamaReplay) record(key string, request *http.Request, body []byte) llamaExchange {
-	forwarded, _ := http.NewRequest(request.Method, *llamaRecordURL+request.URL.Path, bytes.NewReader(body))
+	forwarded, _ := http.NewRequest(request.Method, r.source+request.URL.Path, bytes.NewReader(body))
 	forwarded.Close = true
 	response, err := http.DefaultClient.Do(forwarded)
 	if err != nil {
@@ -122,11 +126,6 @@ func (r *llamaReplay) record(key string, request *http.Request, body []byte) lla
 	}
 	defer func() { _ = response.Body.Close() }()
 	reply, _ := io.ReadAll(response.Body)
-	// The model's folder is that of whoever records.
-	folder, _ := filepath.Split(jsonedit.Value(reply).Get("model_path").Text())
-	if folder != "" {
-		reply = bytes.ReplaceAll(reply, []byte(folder), []byte("/models/"))
-	}
 	return llamaExchange{key, response.StatusCode, response.Header.Get("Content-Type"), string(reply)}
 }
 

@@ -30,19 +30,22 @@ func (l *llamaCpp) Send(ctx context.Context, request Request) (*http.Response, e
 	return l.pass(ctx, request)
 }
 
-// generate has the server stream even if the client does not. A busy server never
-// notices that a non-streamed client has left, and generates to the end.
+// generate has the server stream even if the client does not, where the reply stays the same.
+// A busy server never notices that a non-streamed client has left, and generates to the end.
 func (l *llamaCpp) generate(ctx context.Context, request Request) (*http.Response, error) {
 	body, dialect := request.JSON.Clone(), request.Route.Dialect
 	if err := settleBudget(body, dialect, l.Traits().DefaultMaxTokens); err != nil {
 		return llamaReply("", err)
 	}
 	clientStreams, wantsTimings := body.Get("stream").Bool(), body.Get(llamaTimingsField) == jsonedit.True
+	request.JSON = body
+	if !clientStreams && streamLacksPartOfReply(body) {
+		return l.generateWhole(ctx, request, wantsTimings)
+	}
 	body.Set("stream", jsonedit.True)
 	if !clientStreams {
 		prepareForAssembly(body, dialect)
 	}
-	request.JSON = body
 	// The server closes the connection after a stream, without saying so unless asked to.
 	request.Headers = append(slices.Clip(request.Headers), protocol.Header{Name: "Connection", Value: "close"})
 	response, err := l.pass(ctx, request)
@@ -55,30 +58,47 @@ func (l *llamaCpp) generate(ctx context.Context, request Request) (*http.Respons
 	}
 	defer func() { _ = response.Body.Close() }()
 	reply, err := assemble.Reply(dialect, response.Body)
-	if wantsTimings && reply.Get("timings").IsSet() {
-		reply = reply.With(llamaTimingsField, jsonedit.True)
+	return llamaReply(markTimings(reply, wantsTimings), err)
+}
+
+func (l *llamaCpp) generateWhole(ctx context.Context, request Request, wantsTimings bool) (*http.Response, error) {
+	response, err := l.pass(ctx, request)
+	if err != nil || response.StatusCode != http.StatusOK {
+		return response, err
 	}
-	return llamaReply(reply, err)
+	defer func() { _ = response.Body.Close() }()
+	l.gauge.requestEnded()
+	reply, err := ReadBody(response)
+	return llamaReply(markTimings(jsonedit.Value(reply), wantsTimings), err)
+}
+
+// markTimings tells TakeFigures to leave the timings in a whole reply.
+func markTimings(reply jsonedit.Value, wanted bool) jsonedit.Value {
+	if wanted && reply.Get("timings").IsSet() {
+		return reply.With(llamaTimingsField, jsonedit.True)
+	}
+	return reply
 }
 
 // prepareForAssembly asks for all that a whole reply holds, and for nothing that only a stream has.
 func prepareForAssembly(body *jsonedit.Object, dialect protocol.Dialect) {
 	body.Delete(llamaTimingsField)
 	body.Delete("return_progress")
-	if dialect != protocol.DialectChat {
-		return
+	if dialect == protocol.DialectChat {
+		body.Set("stream_options", `{"include_usage":true}`)
 	}
-	body.Set("stream_options", `{"include_usage":true}`)
-	// A stream with tools refuses `logprobs`, but not the field that it stands for.
-	if body.Get("logprobs") == jsonedit.True && !body.Get("tools").IsEmpty() {
-		const defaultAlternatives = "20"
-		body.Set("n_probs", defaultAlternatives)
-		if alternatives := body.Get("top_logprobs"); alternatives.IsSet() {
-			body.Set("n_probs", alternatives)
-		}
-		body.Delete("logprobs")
-		body.Delete("top_logprobs")
+}
+
+// streamLacksPartOfReply reports a request whose whole reply cannot be put together from its
+// stream. That omits what was held back for a stop string when the budget ended, the log
+// probabilities of tokens that have no chunk, and the start of the answer if the request gave it.
+func streamLacksPartOfReply(body *jsonedit.Object) bool {
+	var lastRole string
+	for message := range body.Get("messages").Elements() {
+		lastRole = message.Get("role").Text()
 	}
+	asks := func(field string) bool { return !body.Get(field).IsEmpty() && body.Get(field) != jsonedit.False }
+	return lastRole == "assistant" || slices.ContainsFunc([]string{"stop", "stop_sequences", "logprobs", "n_probs"}, asks)
 }
 
 // llamaBadInput matches the messages of the 500s that a request's own content

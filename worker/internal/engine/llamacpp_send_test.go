@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,38 +25,60 @@ func llamaComparable(reply jsonedit.Value) string {
 
 func TestLlamaCppAssembly(t *testing.T) {
 	r := replayLlamaCpp(t)
-	// Two examples are enough for the test model to think and then call the tool.
-	examples := func(question, answer string) string {
-		return `[` + strings.Repeat(question+`,`+answer+`,`, 2) + question + `]`
-	}
-	const question = `{"role":"user","content":"Weather in Paris?"}`
-	chatCall := llamaTools + `,"messages":` + examples(question,
-		`{"role":"assistant","reasoning_content":"Ask.","content":"","tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"{\"city\":\"Paris\"}"}}]}`)
-	messagesCall := `"tools":[{"name":"f","description":"d","input_schema":` + llamaSchema + `}],"messages":` + examples(question,
-		`{"role":"assistant","content":[{"type":"thinking","thinking":"Ask."},{"type":"tool_use","id":"1","name":"f","input":{"city":"Paris"}}]}`)
-
 	for _, c := range []struct{ path, fields, holds string }{
-		{"/v1/completions", `"prompt":"The capital of France is","max_tokens":3,"logprobs":1`, `"top_logprobs"`},
 		{"/v1/completions", `"prompt":["One two","Red green and"],"max_tokens":2`, `"index":1`},
-		{"/v1/completions", `"prompt":"The capital of France is","stop":[". P"]`, `"finish_reason":"stop"`},
 		{"/v1/chat/completions", llamaHi + `,"max_tokens":2,"n":2`, `"index":1`},
 		{"/v1/chat/completions", llamaHi + `,"max_tokens":12,"grammar":"root ::= \"a🦖\\\"\\n\""`, `"a🦖\"\n"`},
-		{"/v1/chat/completions", llamaHi + `,"max_tokens":2,"logprobs":true,"top_logprobs":1`, `"top_logprobs"`},
-		{"/v1/chat/completions", llamaHi + `,"max_tokens":2,"logprobs":true,"top_logprobs":1,` + llamaTools, `"top_logprobs"`},
-		{"/v1/chat/completions", chatCall + `,"max_tokens":40`, `"reasoning_content":"Ask.","tool_calls"`},
 		{"/v1/messages", llamaHi + `,"max_tokens":3`, `"type":"text"`},
-		{"/v1/messages", messagesCall + `,"max_tokens":40`, `"input":{"city"`},
 		{"/v1/responses", `"input":"hi","max_output_tokens":2`, `"output_text"`},
 	} {
-		body := `{"temperature":0,"cache_prompt":false,` + c.fields + `}`
-		_, want := r.direct(c.path, body)
-		status, got := r.send(c.path, body)
-		if c.path == "/v1/messages" { // the route always caches, and counts only the rest as input
-			want = want.With("usage", want.Get("usage").With("input_tokens", got.Get("usage").Get("input_tokens")))
-		}
-		if status != http.StatusOK || llamaComparable(got) != llamaComparable(want) || !strings.Contains(string(got), c.holds) {
-			t.Errorf("%s %s: %d\n got %s\nwant %s", c.path, c.fields, status, llamaComparable(got), llamaComparable(want))
-		}
+		r.checkWholeReply(c.path, c.fields, c.holds)
+	}
+}
+
+func TestLlamaCppAssemblyOfToolCalls(t *testing.T) {
+	r := replayLlamaCpp(t)
+	r.source = *llamaScriptedURL
+	var chatTools, messagesTools []string
+	for _, tool := range [][2]string{
+		{"write_file", `{"path":{"type":"string"},"content":{"type":"string"},"mode":{"type":"integer"}}`},
+		{"get_weather", `{"city":{"type":"string"},"days":{"type":"integer"}}`},
+	} {
+		name, schema := `"name":"`+tool[0]+`"`, `{"type":"object","properties":`+tool[1]+`}`
+		chatTools = append(chatTools, `{"type":"function","function":{`+name+`,"parameters":`+schema+`}}`)
+		messagesTools = append(messagesTools, `{`+name+`,"input_schema":`+schema+`}`)
+	}
+	const ask = llamaHi + `,"max_tokens":200,"parallel_tool_calls":true,"tools":`
+	r.checkWholeReply("/v1/chat/completions", ask+`[`+strings.Join(chatTools, ",")+`]`, `"reasoning_content":"The user wants a note`, `Zürich`)
+	r.checkWholeReply("/v1/messages", ask+`[`+strings.Join(messagesTools, ",")+`]`, `"type":"thinking"`, `"input":{"path"`)
+}
+
+func TestLlamaCppRepliesThatStreamsLackPartOf(t *testing.T) {
+	r := replayLlamaCpp(t)
+	const travel = `"messages":[{"role":"user","content":"Where should I travel next summer?"}],"max_tokens":2`
+	r.checkWholeReply("/v1/completions", `"prompt":"The capital of France is","max_tokens":7,"stop":[". P"]`, `French Republic."`)
+	r.checkWholeReply("/v1/chat/completions", travel+`,"stop":["'m not"]`, ` I'm"`)
+	r.checkWholeReply("/v1/messages", travel+`,"stop_sequences":["'m not"]`, ` I'm"`)
+	r.checkWholeReply("/v1/completions", `"prompt":"The capital of France is","max_tokens":3,"logprobs":1`, `"top_logprobs"`)
+	r.checkWholeReply("/v1/completions", `"prompt":"The capital of France is","stop":["the French"]`, `"finish_reason":"stop"`)
+	r.checkWholeReply("/v1/chat/completions", llamaHi+`,"max_tokens":2,"logprobs":true,"top_logprobs":1`, `"top_logprobs"`)
+	r.checkWholeReply("/v1/chat/completions", llamaHi+`,"max_tokens":2,"logprobs":true,"top_logprobs":1,`+llamaTools, `"top_logprobs"`)
+	r.checkWholeReply("/v1/chat/completions", llamaHi+`,"max_tokens":12,"logprobs":true,"top_logprobs":1,"grammar":"root ::= \"a🦖\""`, `"top_logprobs"`)
+	r.checkWholeReply("/v1/chat/completions", `"messages":[{"role":"user","content":"hi"},{"role":"assistant","content":" Well,"}],"max_tokens":2`, `Well,`)
+}
+
+// checkWholeReply requires that the adapter gives the reply that the server gives by itself.
+func (r *llamaReplay) checkWholeReply(path, fields string, holds ...string) {
+	r.t.Helper()
+	body := `{"temperature":0,"cache_prompt":false,` + fields + `}`
+	_, want := r.direct(path, body)
+	status, got := r.send(path, body)
+	if path == "/v1/messages" { // the route always caches, and counts only the rest as input
+		want = want.With("usage", want.Get("usage").With("input_tokens", got.Get("usage").Get("input_tokens")))
+	}
+	lacks := func(part string) bool { return !strings.Contains(string(got), part) }
+	if status != http.StatusOK || llamaComparable(got) != llamaComparable(want) || slices.ContainsFunc(holds, lacks) {
+		r.t.Errorf("%s %s: %d\n got %s\nwant %s", path, fields, status, llamaComparable(got), llamaComparable(want))
 	}
 }
 

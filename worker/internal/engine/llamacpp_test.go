@@ -41,9 +41,9 @@ func TestLlamaCppDiscovery(t *testing.T) {
 		t.Errorf("traits are %+v", traits)
 	}
 
-	const file = "smollm2-f16.gguf"
+	const file = "distilgpt2.gguf"
 	catalog, err := r.adapter.Catalog(t.Context())
-	models := []protocol.Model{{ID: "other", OwnedBy: "llamacpp", Root: file}, {ID: "smol", OwnedBy: "llamacpp", Root: file}}
+	models := []protocol.Model{{ID: "other", OwnedBy: "llamacpp", Root: file}, {ID: "small", OwnedBy: "llamacpp", Root: file}}
 	if err != nil || !reflect.DeepEqual(catalog, Catalog{Models: models, MaxModelLen: 512, WeightsVersion: file}) {
 		t.Errorf("the catalog is %+v, %v", catalog, err)
 	}
@@ -102,7 +102,7 @@ func TestLlamaCppLoadNeitherWaitsForABatchNorPollsOften(t *testing.T) {
 func TestLlamaCppCounts(t *testing.T) {
 	r := replayLlamaCpp(t)
 	for _, c := range [][2]string{
-		{"/v1/completions", `"prompt":"Héllo <|im_end|> 🦖\n\n"`},
+		{"/v1/completions", `"prompt":"Héllo <|endoftext|> 🦖\n\n"`},
 		{"/v1/chat/completions", llamaHi},
 		{"/v1/chat/completions", llamaHi + "," + llamaTools},
 		{"/v1/chat/completions", `"messages":[{"role":"user","content":[{"type":"text","text":"hi"}]},{"role":"assistant","content":"Well,"}]`},
@@ -131,11 +131,11 @@ func TestLlamaCppCounts(t *testing.T) {
 func TestLlamaCppTokenize(t *testing.T) {
 	r := replayLlamaCpp(t)
 	for _, c := range []struct{ path, body, want string }{
-		{"/tokenize", `{"prompt":"Hello world"}`, `{"count":2,"tokens":[19556,905],"token_strs":null}`},
+		{"/tokenize", `{"prompt":"Hello world"}`, `{"count":2,"tokens":[15496,995],"token_strs":null}`},
 		{"/tokenize", `{"prompt":"","add_special_tokens":false}`, `{"count":0,"tokens":[],"token_strs":null}`},
-		{"/tokenize", `{"prompt":"a🦖","return_token_strs":true}`, `{"count":4,"tokens":[81,10813,116,240],"token_strs":["a","<0xF0><0x9F>","<0xA6>","<0x96>"]}`},
-		{"/tokenize", `{` + llamaHi + `,"add_generation_prompt":false}`, `{"count":6,"tokens":[1,4093,198,6004,2,198],"token_strs":null}`},
-		{"/detokenize", `{"tokens":[19556,905]}`, `{"prompt":"Hello world"}`},
+		{"/tokenize", `{"prompt":"a🦖","return_token_strs":true}`, `{"count":4,"tokens":[64,8582,99,244],"token_strs":["a","<0xF0><0x9F>","<0xA6>","<0x96>"]}`},
+		{"/tokenize", `{` + llamaHi + `,"add_generation_prompt":false}`, `{"count":4,"tokens":[7220,25,23105,198],"token_strs":null}`},
+		{"/detokenize", `{"tokens":[15496,995]}`, `{"prompt":"Hello world"}`},
 	} {
 		if status, reply := r.send(c.path, c.body); status != http.StatusOK || string(reply) != c.want {
 			t.Errorf("%s: %d %s", c.body, status, reply)

@@ -24,8 +24,6 @@ type choice struct {
 	last               jsonedit.Value
 	content, reasoning text
 	calls              map[int]*toolCall
-	// logprobs lacks the tokens that the stream has no chunk for, such as a chat's last.
-	logprobs []jsonedit.Value
 }
 
 type toolCall struct {
@@ -58,10 +56,6 @@ func (c *choice) add(piece jsonedit.Value) (bytes int) {
 		call.id = cmp.Or(piece.Get("id"), call.id)
 		bytes += call.name.add(function.Get("name")) + call.arguments.add(function.Get("arguments"))
 	}
-	for token := range piece.Get("logprobs").Get("content").Elements() {
-		c.logprobs = append(c.logprobs, token)
-		bytes += len(token)
-	}
 	return bytes
 }
 
@@ -81,7 +75,7 @@ func (c *completion) reply() jsonedit.Value {
 }
 
 func (c *choice) asText() jsonedit.Value {
-	return c.withLogprobs(c.last.With("text", c.content.value()))
+	return c.last.With("text", c.content.value())
 }
 
 func (c *choice) asMessage() jsonedit.Value {
@@ -92,14 +86,7 @@ func (c *choice) asMessage() jsonedit.Value {
 	if len(c.calls) > 0 {
 		message = message.With("tool_calls", list(c.calls, (*toolCall).value))
 	}
-	return c.withLogprobs(c.last.With("delta", "").With("message", message))
-}
-
-func (c *choice) withLogprobs(choice jsonedit.Value) jsonedit.Value {
-	if len(c.logprobs) == 0 {
-		return choice
-	}
-	return choice.With("logprobs", `{"content":`+jsonedit.Array(c.logprobs...)+`}`)
+	return c.last.With("delta", "").With("message", message)
 }
 
 func (t *toolCall) value() jsonedit.Value {

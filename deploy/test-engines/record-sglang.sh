@@ -73,7 +73,7 @@ post count-chat /tokenize "{$messages, $common, return_meta_info: true} | del(.m
 post count-continued /tokenize "{$continued, $common, return_meta_info: true} | del(.max_tokens)"
 post tokenize /tokenize "{$model, prompt: \"red green\"}"
 post tokenize-continued /tokenize "{$model, $continued}"
-post detokenize /detokenize "{$model, tokens: [1, 100, 101], skip_special_tokens: false}"
+post detokenize /detokenize "{$model, tokens: [50256, 445, 4077], skip_special_tokens: false}"
 
 aborted chat-aborted /v1/chat/completions "{$messages, $common, max_tokens: 200}"
 aborted generate-aborted /generate '{text: "red green", sampling_params: {max_new_tokens: 200, ignore_eos: true}}'

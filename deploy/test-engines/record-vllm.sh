@@ -30,6 +30,8 @@ post() { exchange "$1" "$2" "$(jq --null-input --compact-output "def L: $limit; 
 # Generation ignores EOS so that it ends the same way whatever the model says.
 common='max_tokens: 3, temperature: 0, ignore_eos: true'
 messages='messages: [{role: "user", content: "Name a city."}]'
+# Any answer soon has one of these, and is not empty before it.
+stops='stop: [" ", "\n", "a", "e"], min_tokens: 2'
 usage='stream: true, stream_options: {include_usage: true}'
 continuous='stream: true, stream_options: {include_usage: true, continuous_usage_stats: true}'
 chat() { post "chat-$1" /v1/chat/completions "{$messages, $common} + {${2:-}}"; }
@@ -55,7 +57,7 @@ for route in chat completion; do
   $route echo 'echo: true'
   $route n2 'n: 2, temperature: 1, seed: 1'
   $route n2-greedy 'n: 2'
-  $route stop 'stop: [" ", "a", "e", "o"], min_tokens: 2, max_tokens: 8'
+  $route stop "$stops, max_tokens: 8"
   $route unknown-fields 'made_up: {nested: [1]}'
   $route stream 'stream: true'
   $route stream-usage "$usage"
@@ -63,7 +65,7 @@ for route in chat completion; do
   $route stream-continuous "$continuous"
   $route stream-echo 'stream: true, echo: true'
   $route stream-n2 "$usage, n: 2, temperature: 1, seed: 1"
-  $route stream-stop "$usage"', stop: [" ", "a", "e", "o"], min_tokens: 2, max_tokens: 8'
+  $route stream-stop "$usage, $stops, max_tokens: 8"
   $route stream-holdback 'stream: true, stop: "NEVER-SEEN-IN-ANY-ANSWER-AT-ALL"'
   $route stream-holdback-ids 'stream: true, stop: "NEVER-SEEN-IN-ANY-ANSWER-AT-ALL", return_token_ids: true'
   $route stream-one-token "$usage, max_tokens: 1"
@@ -71,7 +73,7 @@ for route in chat completion; do
   $route unknown-model 'model: "nope"'
   $route max-tokens-zero 'max_tokens: 0'
   $route max-tokens-text 'max_tokens: "many"'
-  $route max-tokens-over-limit 'max_tokens: (L + 1), stop: [" ", "a", "e", "o"]'
+  $route max-tokens-over-limit "max_tokens: (L + 1), $stops"
   $route min-tokens-over-max 'min_tokens: 4'
   $route min-tokens-negative 'min_tokens: -1'
   $route n-zero 'n: 0'
@@ -84,7 +86,7 @@ done
 chat parts 'messages: [{role: "user", content: [{type: "text", text: "Name a city."}]}]'
 chat no-messages 'messages: []'
 chat max-completion-tokens 'max_completion_tokens: 2'
-chat max-completion-tokens-over-limit 'max_completion_tokens: (L + 1), stop: [" ", "a", "e", "o"]'
+chat max-completion-tokens-over-limit "max_completion_tokens: (L + 1), $stops"
 chat continue 'messages: [{role: "user", content: "Count."}, {role: "assistant", content: "One, two,"}],
   continue_final_message: true, add_generation_prompt: false'
 chat continue-and-prompt 'continue_final_message: true, add_generation_prompt: true'

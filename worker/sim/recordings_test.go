@@ -24,10 +24,10 @@ type recording struct {
 // otherWords matches the recorded errors whose message is not imitated: those
 // that a validation library wrote, and those that depend on the tokenizer.
 var otherWords = regexp.MustCompile(`[Vv]alidation error|^Failed to|^temperature: |not compatible|Vocabulary size|` +
-	`empty prompt_token_ids|contains 2079|max_tokens=(4062|2014)`)
+	`empty prompt_token_ids|contains 2055|max_tokens=(4086|2038)`)
 
 func TestRepliesHaveTheShapesOfRealVLLM(t *testing.T) {
-	const model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	const model = "distilgpt2"
 	for _, config := range []Config{
 		{Frontend: python, Model: model, MaxModelLen: 4096, NumSpeculativeTokens: 3, Instant: true},
 		{Frontend: rust, Model: model, MaxModelLen: 2048, Instant: true},

@@ -18,7 +18,7 @@ import (
 	"flotilla/protocol/sse"
 )
 
-const sglangTestModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
+const sglangTestModel = "distilgpt2"
 
 // sglangExchange is a line of testdata/sglang. Those of recorded.jsonl come from
 // a real server. Those of from-source.jsonl do not, and have no request.

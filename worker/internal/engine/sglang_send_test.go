@@ -104,8 +104,8 @@ func TestSGLangsTokenizerAnswersAsVLLMs(t *testing.T) {
 	r := replaySGLang(t)
 	adapter := r.detect()
 	wantEqual(t, "/tokenize", relayThrough(t, adapter, "/tokenize", `{"prompt":"red green"}`).documents,
-		[]string{`{"tokens":[455,2654],"count":2,"max_model_len":8192,"token_strs":null}`})
-	wantEqual(t, "/detokenize", relayThrough(t, adapter, "/detokenize", `{"tokens":[1,100,101]}`).documents, []string{`{"prompt":"<|im_start|>tu"}`})
+		[]string{`{"tokens":[445,4077],"count":2,"max_model_len":8192,"token_strs":null}`})
+	wantEqual(t, "/detokenize", relayThrough(t, adapter, "/detokenize", `{"tokens":[50256,445,4077]}`).documents, []string{`{"prompt":"<|endoftext|>red green"}`})
 	continued := withMembers(r.exchange("tokenize-continued").Request, "add_generation_prompt", "false")
 	wantEqual(t, "status of a continued message", relayThrough(t, adapter, "/tokenize", continued).status, http.StatusOK)
 }

@@ -11,7 +11,7 @@ from sglang.srt.entrypoints.openai.utils import spec_tokens_details_from_meta_in
 from sglang.srt.managers.load_snapshot import LoadSnapshot
 from sglang.srt.speculative.spec_decoding_metrics import populate_spec_info
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "distilgpt2"
 USAGE = api.UsageInfo(prompt_tokens=2, completion_tokens=8, total_tokens=10)
 
 

@@ -65,7 +65,8 @@ func startValve(t *testing.T, engineURL string) *valve {
 		var ids []string
 		for lines := bufio.NewScanner(response.Body); events > 0 && lines.Scan(); {
 			if data, found := strings.CutPrefix(lines.Text(), "data: "); found {
-				events--
+				// vLLM joins the events of several tokens when it falls behind.
+				events -= max(1, int(gjson.Get(data, "choices.0.token_ids.#").Int()))
 				_, _ = fmt.Fprintf(w, "data: %s\n\n", data)
 				for _, id := range gjson.Get(data, "choices.0.token_ids").Array() {
 					ids = append(ids, id.Raw)
@@ -92,14 +93,20 @@ func startValve(t *testing.T, engineURL string) *valve {
 type cutTally struct {
 	cuts, sameText, sameUsage int
 	// refused counts the streams that ended with the error of one that cannot be continued.
-	refused int
+	refused, refusedBeforeEndOfText int
 }
 
 func (c *cutTally) add(t *testing.T, got, uncut reply) {
 	t.Helper()
 	c.cuts++
 	if strings.Contains(got.get("error.message").Str, "cannot be continued safely") && !strings.Contains(got.body, "[DONE]") {
-		c.refused++
+		sent, whole := got.answer(), uncut.answer()
+		if !strings.HasPrefix(whole.reasoning, sent.reasoning) || !strings.HasPrefix(whole.text, sent.text) || !strings.HasPrefix(whole.calls, sent.calls) {
+			t.Errorf("before the error: %+v\n           uncut: %+v", sent, whole)
+		}
+		if c.refused++; sent.text != whole.text {
+			c.refusedBeforeEndOfText++
+		}
 		return
 	}
 	if got.get("error").Exists() || got.finish() == "" || got.get("metrics.routing.attempts").Int() < 2 {

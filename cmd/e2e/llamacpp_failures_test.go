@@ -33,7 +33,7 @@ func TestLlamaCppLaunchedByAWorker(t *testing.T) {
 
 func TestLlamaCppReasonsAndCallsTools(t *testing.T) {
 	// A slot for each stream that is held at its cut.
-	engine := startLlamaOf(t, scriptedModel, 1024, "--jinja", "--parallel", "64", "--ctx-size", "65536")
+	engine := startLlamaOf(t, scriptedModel, 1024, "--jinja", "--parallel", "96", "--ctx-size", "98304")
 	checkScriptIsRelayed(t, engine.url)
 	cutScriptEverywhere(t, engine.url)
 

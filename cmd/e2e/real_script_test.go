@@ -3,11 +3,9 @@
 package e2e
 
 import (
-	"slices"
+	"math"
 	"strings"
 	"testing"
-
-	"github.com/tidwall/gjson"
 )
 
 // scriptRequest asks scriptedModel for its script.
@@ -37,15 +35,9 @@ func checkScriptIsRelayed(t *testing.T, url string) {
 }
 
 // cutScriptEverywhere kills a worker after each event of the script. A stream must then
-// have the uncut answer or end with an error. It returns how the cuts before the
-// first tool call went.
-func cutScriptEverywhere(t *testing.T, url string) (beforeCalls cutTally) {
-	body := scriptRequest(withUsage)
-	// A worker asks for the ids, and an engine that has them then sends an event for every token.
-	events := post(t, url+chatPath, scriptRequest(withUsage, `"return_token_ids":true`)).ok(t).documents()
-	firstCall := slices.IndexFunc(events, func(event gjson.Result) bool { return event.Get("choices.0.delta.tool_calls.0").Exists() })
-	beforeCalls = killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, body, 2, firstCall}})
-	inCalls := killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, body, firstCall + 1, len(events)}})
-	expect(t, "there were cuts before and in the calls", beforeCalls.cuts > 0 && inCalls.cuts > 0, true)
-	return beforeCalls
+// have the uncut answer, or a start of it and an error.
+func cutScriptEverywhere(t *testing.T, url string) cutTally {
+	tally := killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, scriptRequest(withUsage), 2, math.MaxInt}})
+	expect(t, "the cuts reached the calls", tally.refused > tally.refusedBeforeEndOfText, true)
+	return tally
 }

@@ -26,7 +26,12 @@ var metricsSwitches = []struct {
 
 var timingFields = []string{"time_to_first_token_ms", "generation_time_ms", "queue_time_ms", "mean_itl_ms", "tokens_per_second"}
 
-// checkMetrics checks a reply of several tokens from an engine that reports everything.
+// noDrafts is the speculation of a router that would show it, over an engine that has none.
+const noDrafts = "no drafts"
+
+func showsDrafts(speculation string) bool { return speculation != "none" && speculation != noDrafts }
+
+// checkMetrics checks a reply of several tokens from an engine that reports all that it has.
 func checkMetrics(t *testing.T, got reply, timing bool, speculation string) {
 	t.Helper()
 	shown := timing || speculation != "none"
@@ -37,7 +42,7 @@ func checkMetrics(t *testing.T, got reply, timing bool, speculation string) {
 	for _, field := range append(timingFields, "request.first_scheduled_time", "request.time_in_queue") {
 		expect(t, field+" is a number", m.Get(field).Type == gjson.Number, timing)
 	}
-	expect(t, "speculation is shown", m.Get("speculative_decoding.num_spec_steps").Type == gjson.Number, speculation != "none")
+	expect(t, "speculation is shown", m.Get("speculative_decoding.num_spec_steps").Type == gjson.Number, showsDrafts(speculation))
 	expect(t, "steps are shown", m.Get("speculative_decoding.per_step_accepted").Exists(), speculation == "detailed")
 	if shown {
 		expect(t, "routing", m.Get("routing.[workers,attempts,timing_source,complete]").Raw, fmt.Sprintf(`[[%q],1,"engine",true]`, got.worker()))

@@ -14,7 +14,7 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 			checkScriptIsRelayed(t, url)
 			tally := cutScriptEverywhere(t, url)
 			if name == "python" && chosenVLLM(t).takesChatIDs {
-				expect(t, "cuts before the calls that gave the uncut answer", tally.sameText, tally.cuts)
+				expect(t, "cuts before the calls that were not resumed", tally.refusedBeforeEndOfText, 0)
 			}
 		})
 	}

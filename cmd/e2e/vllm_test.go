@@ -74,8 +74,8 @@ func TestVLLMFleet(t *testing.T) {
 
 	t.Run("metrics switch independently and add up", func(t *testing.T) {
 		for _, c := range metricsSwitches {
-			if !release.speculates {
-				c.speculation = "none"
+			if !release.speculates && showsDrafts(c.speculation) {
+				c.speculation = noDrafts
 			}
 			r := alone(t, "python", c.flags...)
 			before := scrape(t, python)
@@ -87,7 +87,7 @@ func TestVLLMFleet(t *testing.T) {
 					replies = append(replies, got)
 				}
 			}
-			if c.speculation != "none" {
+			if showsDrafts(c.speculation) {
 				checkSpeculationAddsUp(t, python, before, replies)
 			}
 		}

@@ -79,6 +79,8 @@ serve() {
   shift
   enter_models "$model"
   export OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo VLLM_NO_USAGE_STATS=1
+  # Its default way to load new weights fails on a CPU, where it repacks them.
+  if [[ $release == 0.36 ]]; then export VLLM_RELOAD_MODE=layerwise; fi
   export PATH=$env_dir/bin:$BASE_VLLM_DIR/bin:$PATH
   exec vllm serve "$model" --host 127.0.0.1 --enforce-eager --dtype float32 --kv-cache-memory-bytes 536870912 --enable-scale-out "$@"
 }

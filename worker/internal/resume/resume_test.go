@@ -26,7 +26,10 @@ func plan(t *testing.T, fields string, fromIDs bool, pieces ...Piece) (*Continua
 func planWithTemplate(t *testing.T, template func(string) string, way Way, fields string, fromIDs bool, pieces ...Piece) (*Continuation, error) {
 	t.Helper()
 	head, _ := jsonedit.Parse([]byte(`{"id":"1"}`))
-	deltas := (&Piece{PromptIDs: ids(0)}).Append(AppendHead(nil, head))
+	deltas := AppendHead(nil, head)
+	if fromIDs || pieces[0].IDs.IsSet() {
+		deltas = (&Piece{PromptIDs: ids(0)}).Append(deltas)
+	}
 	for _, piece := range pieces {
 		deltas = piece.Append(deltas)
 	}
@@ -38,6 +41,9 @@ func planWithTemplate(t *testing.T, template func(string) string, way Way, field
 	traits := engine.Traits{BudgetAliases: []string{"n_predict"}, ContinuesChatText: true, ContinuesFromIDs: map[protocol.Dialect]bool{protocol.DialectChat: fromIDs}}
 	return Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits}, Engine{
 		Count: func(_ context.Context, request limit.Request) (int, error) {
+			if request.Dialect == protocol.DialectCompletion {
+				return len(strings.Fields(request.Body.Get("prompt").Text())), nil
+			}
 			return len(strings.Fields(string(request.Body.Get("messages")))) + request.Body.Get("messages").Len() - 1, nil
 		},
 		Detokenize: func(_ context.Context, array jsonedit.Value) (text string, _ error) {
@@ -163,6 +169,14 @@ func TestTextIsContinuedOnlyIfTheTemplateLeavesItAsItWas(t *testing.T) {
 		case c.want != refused && (lastMessage(next.Body) != c.want || next.Body.Get("messages").Len() != 2):
 			t.Errorf("%s: continues with %s", name, next.Body.Bytes())
 		}
+	}
+}
+
+func TestAFinishedAnswerIsClosedWhateverTheTemplate(t *testing.T) {
+	padded := func(answer string) string { return "<think> </think> " + answer }
+	next, err := planWithTemplate(t, padded, ByIDs, "", false, Piece{Text: "It is 42\n", Finish: "stop"})
+	if err != nil || next.Finish != "stop" || next.Tokens() != 3 {
+		t.Errorf("got %+v, %v", next, err)
 	}
 }
 

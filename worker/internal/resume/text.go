@@ -13,6 +13,8 @@ import (
 	"flotilla/worker/internal/limit"
 )
 
+var errAltered = unsafe("the chat template would alter the answer so far")
+
 func (p *planner) continueFromText(ctx context.Context, original limit.Request, unsent string, trim bool) (err error) {
 	body, text := p.request.Body, string(p.state.text)+unsent
 	switch {
@@ -25,13 +27,24 @@ func (p *planner) continueFromText(ctx context.Context, original limit.Request, 
 		p.next.covered = strings.TrimRightFunc(text, unicode.IsSpace)
 	}
 	p.next.repeated = text[len(p.next.covered):]
-	if err := p.appendToPrompt(ctx, original.Body, p.next.covered); err != nil {
+	err = p.appendToPrompt(ctx, original.Body, p.next.covered)
+	// Nothing is generated after a finished answer, so the template could spoil only its count.
+	countsAlone := errors.Is(err, errAltered) && p.state.finish != ""
+	if err != nil && !countsAlone {
 		return err
 	}
 	if p.next.PromptTokens == 0 {
 		if p.next.PromptTokens, err = p.engine.Count(ctx, original); err != nil {
 			return err
 		}
+	}
+	if countsAlone {
+		alone := original
+		alone.Dialect, alone.Body = protocol.DialectCompletion, body.Select("model")
+		alone.Body.Set("prompt", jsonedit.String(text))
+		alone.Body.Set("add_special_tokens", jsonedit.False)
+		p.next.Carried, err = p.engine.Count(ctx, alone)
+		return err
 	}
 	tokens, err := p.engine.Count(ctx, p.request)
 	p.next.Carried = max(0, min(tokens, p.request.Limit)-p.next.PromptTokens)
@@ -67,7 +80,7 @@ func (p *planner) appendToPrompt(ctx context.Context, original *jsonedit.Object,
 			return err
 		}
 	}
-	return unsafe("the chat template would alter the answer so far")
+	return errAltered
 }
 
 // continueMessage makes body the original chat, with text as the start of its answer.

@@ -72,12 +72,20 @@ func TestLlamaCppDemoSaysHowToGoOnWithoutItsModel(t *testing.T) {
 			w.WriteHeader(status)
 		}))
 		t.Cleanup(hub.Close)
-		demo := startRealDemo(t, "MODEL=", "MODELS_DIR="+t.TempDir(), "HF_ENDPOINT="+hub.URL, "HF_HUB_CACHE="+t.TempDir(), "HF_HUB_OFFLINE=0")
+		own := t.TempDir()
+		if err := os.Mkdir(own+"/smollm2", 0o700); err != nil {
+			t.Fatal(err)
+		}
+		writeFile(t, own+"/smollm2/mine.gguf", "GGUF")
+		demo := startRealDemo(t, "MODEL=", "SCRATCH_MODELS_DIR="+t.TempDir(), "MODELS_DIR="+own, "HF_ENDPOINT="+hub.URL, "HF_HUB_CACHE="+t.TempDir(), "HF_HUB_OFFLINE=0")
 		expect(t, "the exit code", demo.awaitExit(), 1)
 		for _, want := range []string{"Could not download config.json of HuggingFaceTB/SmolLM2-135M-Instruct", "make demo MODEL=FILE.gguf"} {
 			expectIn(t, demo.log(), want)
 		}
 		expect(t, "a traceback is shown", strings.Contains(demo.log(), "Traceback"), false)
+		if _, err := os.Stat(own + "/smollm2/mine.gguf"); err != nil {
+			t.Errorf("the user's own models were touched: %v", err)
+		}
 		path, _ := asked.Load().(string)
 		expect(t, path+" names a commit", regexp.MustCompile(`/resolve/[0-9a-f]{40}/`).MatchString(path), true)
 	}

@@ -5,7 +5,8 @@
 ENGINES_DIR=${ENGINES_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/flotilla/engines}
 # The engines are started in this folder, so its path must hold from anywhere.
 [[ $ENGINES_DIR == /* ]] || ENGINES_DIR=$PWD/$ENGINES_DIR
-MODELS_DIR=${MODELS_DIR:-$ENGINES_DIR/models}
+# Folders in it are replaced, so a MODELS_DIR that the user has set for their own models is ignored.
+MODELS_DIR=${SCRATCH_MODELS_DIR:-$ENGINES_DIR/models}
 # The vLLM that the others borrow torch from. It is the last release with a build for CPUs.
 BASE_VLLM_DIR=$ENGINES_DIR/vllm-0.32
 export ENGINES_DIR MODELS_DIR BASE_VLLM_DIR

@@ -36,6 +36,18 @@ func cutCases(tokens int) []cutCase {
 	}
 }
 
+// eventsIn counts an event once for each of its tokens, since vLLM joins events when it falls behind.
+func eventsIn(data string) int { return max(1, int(gjson.Get(data, "choices.0.token_ids.#").Int())) }
+
+// lastCut is the number of events before an engine's finish and usage. It asks for ids, as a worker does.
+func (c cutCase) lastCut(t *testing.T, engineURL string) int {
+	events := -2
+	for _, event := range post(t, engineURL+c.path, `{"return_token_ids":true,`+c.body[1:]).ok(t).documents() {
+		events += eventsIn(event.Raw)
+	}
+	return min(c.last, events)
+}
+
 // valve stands between a worker and a real engine, and stops each stream after
 // the number of events in its X-Session-Id. That puts the cuts where a test wants them.
 type valve struct {
@@ -65,8 +77,7 @@ func startValve(t *testing.T, engineURL string) *valve {
 		var ids []string
 		for lines := bufio.NewScanner(response.Body); events > 0 && lines.Scan(); {
 			if data, found := strings.CutPrefix(lines.Text(), "data: "); found {
-				// vLLM joins the events of several tokens when it falls behind.
-				events -= max(1, int(gjson.Get(data, "choices.0.token_ids.#").Int()))
+				events -= eventsIn(data)
 				_, _ = fmt.Fprintf(w, "data: %s\n\n", data)
 				for _, id := range gjson.Get(data, "choices.0.token_ids").Array() {
 					ids = append(ids, id.Raw)
@@ -119,6 +130,8 @@ func (c *cutTally) add(t *testing.T, got, uncut reply) {
 	}
 	if counts := "usage.[prompt_tokens,completion_tokens]"; got.get(counts).Raw == uncut.get(counts).Raw {
 		c.sameUsage++
+	} else {
+		t.Errorf("usage %s, uncut %s", got.get(counts).Raw, uncut.get(counts).Raw)
 	}
 }
 
@@ -144,8 +157,7 @@ func killWorkerAtEveryCut(t *testing.T, victimURL, survivorURL string, cases []c
 		victim := r.attach(fmt.Sprint("victim-", i), v.url)
 		r.order("cordon", "survivor")
 		var clients sync.WaitGroup
-		// The last three events are the finish, the usage and [DONE].
-		for events := c.first; events <= min(c.last, len(uncut.events())-3); events++ {
+		for events, last := c.first, c.lastCut(t, survivorURL); events <= last; events++ {
 			clients.Go(func() {
 				got := r.post(c.path, c.body, "X-Session-Id", strconv.Itoa(events))
 				mu.Lock()

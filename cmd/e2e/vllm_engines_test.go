@@ -27,13 +27,13 @@ type vllmRelease struct {
 	speculates bool
 	// rustHasDialects says that the Rust frontend serves Responses and Messages.
 	rustHasDialects bool
-	// takesChatIDs says that the Python frontend continues a chat from token ids without a flag.
-	takesChatIDs bool
+	// chatIDsFlag is what the Python frontend needs, if anything, to continue a chat from token ids.
+	chatIDsFlag string
 }
 
 var vllmReleases = map[string]vllmRelease{
-	"0.32": {version: "0.32.0", speculates: true, takesChatIDs: true},
-	"0.36": {version: "0.36.0", rustHasDialects: true},
+	"0.32": {version: "0.32.0", speculates: true},
+	"0.36": {version: "0.36.0", rustHasDialects: true, chatIDsFlag: "--enable-prompt-token-ids"},
 }
 
 // chosenVLLM returns the release that VLLM_RELEASE names.

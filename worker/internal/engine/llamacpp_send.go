@@ -30,7 +30,7 @@ func (l *llamaCpp) Send(ctx context.Context, request Request) (*http.Response, e
 	return l.pass(ctx, request)
 }
 
-// generate has the server stream even if the client does not, where the reply stays the same.
+// generate has the server stream even if the client does not, unless its stream would lack something.
 // A busy server never notices that a non-streamed client has left, and generates to the end.
 func (l *llamaCpp) generate(ctx context.Context, request Request) (*http.Response, error) {
 	body, dialect := request.JSON.Clone(), request.Route.Dialect
@@ -97,7 +97,10 @@ func streamLacksPartOfReply(body *jsonedit.Object) bool {
 	for message := range body.Get("messages").Elements() {
 		lastRole = message.Get("role").Text()
 	}
-	asks := func(field string) bool { return !body.Get(field).IsEmpty() && body.Get(field) != jsonedit.False }
+	asks := func(field string) bool {
+		value := body.Get(field)
+		return !value.IsEmpty() && value != jsonedit.False && value != "0"
+	}
 	return lastRole == "assistant" || slices.ContainsFunc([]string{"stop", "stop_sequences", "logprobs", "n_probs"}, asks)
 }
 

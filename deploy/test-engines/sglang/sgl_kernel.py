@@ -1,6 +1,7 @@
 """Lets SGLang import its GPU kernels, none of which the torch_native backend calls."""
 
-from typing import Callable, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
 
 def __getattr__(name: str) -> Callable[..., NoReturn]:

@@ -28,7 +28,7 @@ setup() {
   local model
   for model in "$@"; do
     [[ -e $here/models/make_$model.py ]] || fail "There is no model \"$model\". Name distilgpt2, scripted or smollm2."
-    ensure "$MODELS_DIR/$model" "$(cat "$requirements" "$here/models/make_$model.py")" make_model "$model"
+    ensure "$MODELS_DIR/$model" "$(cat "$requirements" "$here"/models/{gguf_file,"make_$model"}.py)" make_model "$model"
   done
 }
 

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 import gguf
+import gguf_file
 import numpy as np
 from hub import Checkpoint
 from numpy.typing import NDArray
@@ -49,9 +50,8 @@ def write_folder(tensors: Tensors, out: Path) -> None:
     save_file({f"transformer.{n}": t for n, t in tensors.items()}, out / "model.safetensors", {"format": "pt"})
 
 
-def write_gguf(tensors: Tensors, out: Path) -> None:
+def add_model(writer: gguf.GGUFWriter, tensors: Tensors, out: Path) -> None:
     config = json.loads((out / "config.json").read_text())
-    writer = gguf.GGUFWriter(out / "distilgpt2.gguf", "gpt2")
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
     writer.add_block_count(config["n_layer"])
     writer.add_context_length(CONTEXT)
@@ -62,24 +62,15 @@ def write_gguf(tensors: Tensors, out: Path) -> None:
 
     model = json.loads((out / "tokenizer.json").read_text())["model"]
     tokens = sorted(model["vocab"], key=model["vocab"].get)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if t == END else gguf.TokenType.NORMAL for t in tokens])
-    writer.add_token_merges(model["merges"])
-    writer.add_bos_token_id(tokens.index(END))
-    writer.add_eos_token_id(tokens.index(END))
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(TEMPLATE)
+    end = tokens.index(END)
+    gguf_file.add_tokenizer(
+        writer, splitter="gpt-2", tokens=tokens, types={END: gguf.TokenType.CONTROL}, merges=model["merges"], bos=end, eos=end, template=TEMPLATE
+    )
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPT2, config["n_layer"])
     for name, tensor in sorted(tensors.items()):
         is_conv1d = name.startswith("h.") and tensor.ndim == 2  # stored transposed
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), tensor.T.copy() if is_conv1d else tensor)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 if __name__ == "__main__":
@@ -89,4 +80,5 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     weights = load_tensors()
     write_folder(weights, folder)
-    write_gguf(weights, folder)
+    with gguf_file.create(folder / "distilgpt2.gguf", "gpt2") as file:
+        add_model(file, weights, folder)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import gguf
+import gguf_file
 import numpy as np
 import safetensors
 from hub import Checkpoint
@@ -51,18 +52,12 @@ def add_tokenizer(out: gguf.GGUFWriter, config: Config) -> None:
     tokenizer = json.loads(SOURCE.file("tokenizer.json").read_bytes())
     vocabulary: dict[str, int] = tokenizer["model"]["vocab"]
     tokens = sorted(vocabulary, key=vocabulary.__getitem__)
-    special = {t["content"] for t in tokenizer["added_tokens"] if t["special"]}
-    kind = gguf.TokenType
-    out.add_tokenizer_model("gpt2")
-    out.add_tokenizer_pre("smollm")
-    out.add_token_list(tokens)
-    out.add_token_types([kind.CONTROL if t in special else kind.NORMAL for t in tokens])
-    out.add_token_merges(tokenizer["model"]["merges"])
-    out.add_bos_token_id(config["bos_token_id"])
-    out.add_eos_token_id(config["eos_token_id"])
-    out.add_add_bos_token(False)
+    special = {t["content"]: gguf.TokenType.CONTROL for t in tokenizer["added_tokens"] if t["special"]}
     chat = json.loads(SOURCE.file("tokenizer_config.json").read_bytes())
-    out.add_chat_template(chat["chat_template"])
+    gguf_file.add_tokenizer(
+        out, splitter="smollm", tokens=tokens, types=special, merges=tokenizer["model"]["merges"],
+        bos=config["bos_token_id"], eos=config["eos_token_id"], template=chat["chat_template"],
+    )
 
 
 def from_bfloat16(data: bytes, shape: list[int]) -> NDArray[np.float32]:
@@ -71,36 +66,26 @@ def from_bfloat16(data: bytes, shape: list[int]) -> NDArray[np.float32]:
     return bits.view(np.float32).reshape(shape)
 
 
-def interleave(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
-    """llama.cpp rotates neighbouring rows; the checkpoint pairs each head's halves."""
-    halves = weights.reshape(heads, 2, -1, weights.shape[1])
-    return halves.swapaxes(1, 2).reshape(weights.shape)
-
-
 def add_tensors(out: gguf.GGUFWriter, config: Config) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     tensors = safetensors.deserialize(SOURCE.file("model.safetensors").read_bytes())
     for name, tensor in sorted(tensors):
         weights = from_bfloat16(tensor["data"], tensor["shape"])
         if "q_proj" in name:
-            weights = interleave(weights, config["num_attention_heads"])
+            weights = gguf_file.interleave(weights, config["num_attention_heads"])
         elif "k_proj" in name:
-            weights = interleave(weights, config["num_key_value_heads"])
+            weights = gguf_file.interleave(weights, config["num_key_value_heads"])
         kind = gguf.GGMLQuantizationType.Q8_0 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
         out.add_tensor(names.get_name(name, try_suffixes=(".weight",)), gguf.quantize(weights, kind), raw_dtype=kind)
 
 
 def convert(folder: Path) -> None:
     config: Config = json.loads(SOURCE.file("config.json").read_bytes())
-    out = gguf.GGUFWriter(folder / "smollm2.gguf", "llama")
-    out.add_name(SOURCE.repo.rpartition("/")[2])
-    add_architecture(out, config)
-    add_tokenizer(out, config)
-    add_tensors(out, config)
-    out.write_header_to_file()
-    out.write_kv_data_to_file()
-    out.write_tensors_to_file()
-    out.close()
+    with gguf_file.create(folder / "smollm2.gguf", "llama") as out:
+        out.add_name(SOURCE.repo.rpartition("/")[2])
+        add_architecture(out, config)
+        add_tokenizer(out, config)
+        add_tensors(out, config)
 
 
 if __name__ == "__main__":

@@ -25,13 +25,12 @@ ensure() {
   echo "$stamp" >"$dir/.complete"
 }
 
-# conda_env DIR PACKAGE... makes a fresh conda-forge environment in DIR.
+# conda_env DIR PACKAGE... makes a conda-forge environment in DIR, which ensure has cleared.
 conda_env() {
   local dir=$1
   shift
   command -v micromamba >/dev/null ||
     fail "The engines come from conda-forge, and micromamba is missing." "Install it (https://mamba.readthedocs.io) and run this again."
-  rm -rf "$dir"
   micromamba create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge "$@" >&2
 }
 

@@ -18,19 +18,17 @@ copy_definitions() {
   for file in "${@:2}"; do install -m 644 "$(go env GOMODCACHE)/$module/$file" "$env_dir/crds/"; done
 }
 
-setup() {
-  [[ -e $env_dir/.complete ]] && return
+install_kubernetes() {
   say "Installing Kubernetes $version, etcd, Helm and Compose in $env_dir"
   conda_env "$env_dir" "kubernetes-server=$version" "kubernetes-client=$version" etcd=3.4.16 kubernetes-helm=4.2.0 docker-compose=5.5.1
   mkdir "$env_dir/crds"
   copy_definitions github.com/kedacore/keda/v2@v2.18.1 config/crd/bases/keda.sh_scaledobjects.yaml
   copy_definitions github.com/prometheus-operator/prometheus-operator@v0.86.1 \
     example/prometheus-operator-crd/monitoring.coreos.com_{servicemonitors,prometheusrules}.yaml
-  touch "$env_dir/.complete"
 }
 
 case ${1:-} in
-  setup) setup ;;
+  setup) ensure "$env_dir" "$version $(declare -f install_kubernetes)" install_kubernetes ;;
   path) echo "$env_dir" ;;
   *) say "usage: $0 setup | path" && exit 2 ;;
 esac

@@ -9,17 +9,15 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 packages=$ENGINES_DIR/slurm
 
-setup() {
-  [[ -e $packages/.complete ]] && return
+download_slurm() {
   say "Downloading Slurm to $packages"
   mkdir -p "$packages/partial"
   apt-get install -qq -y --download-only --reinstall --no-install-recommends \
-    -o Dir::Cache::Archives="$packages" -o APT::Sandbox::User=root munge slurmctld slurmd slurm-client >&2
-  touch "$packages/.complete"
+    -o Dir::Cache::Archives="$packages" -o APT::Sandbox::User=root munge slurmctld slurmd slurm-client
 }
 
 case ${1:-} in
-  setup) setup ;;
+  setup) ensure "$packages" "$(declare -f download_slurm)" download_slurm ;;
   path) echo "$packages" ;;
   *) say "usage: $0 setup | path" && exit 2 ;;
 esac

@@ -34,6 +34,15 @@ func TestVLLMFleet(t *testing.T) {
 		return r, r.attach("rust", rust)
 	}
 
+	// dialectFleet has one worker with Responses and Messages, and beside it any that lacks them.
+	dialectFleet := func(t *testing.T, frontend string) *router {
+		if release.rustHasDialects {
+			return alone(t, frontend)
+		}
+		r, _ := both(t)
+		return r
+	}
+
 	t.Run("each frontend is recognised", func(t *testing.T) {
 		r, _ := both(t)
 		for name, engine := range map[string]string{"python": "vllm", "rust": "vllm-rust"} {
@@ -110,7 +119,7 @@ func TestVLLMFleet(t *testing.T) {
 
 	t.Run("responses and messages are the engine's own", func(t *testing.T) {
 		for _, name := range dialectFrontends {
-			r := alone(t, name)
+			r := dialectFleet(t, name)
 			for stream, text := range map[bool]string{false: "output.0.content.0.text", true: "response.output.0.content.0.text"} {
 				body := fmt.Sprintf(`{"model":%q,"input":%q,"max_output_tokens":6,"temperature":0,"stream":%t}`, gpt2Model, travel, stream)
 				want := post(t, frontends[name]+responsesPath, body).ok(t).get(text).Str
@@ -122,7 +131,7 @@ func TestVLLMFleet(t *testing.T) {
 
 	// Only the Python frontend stores them.
 	t.Run("stored responses", func(t *testing.T) {
-		r := alone(t, "python")
+		r := dialectFleet(t, "python")
 		peer := r.startPeer()
 		peer.awaitState("python", "ready")
 		params := responseParams(gpt2Model, "Name a city.")

@@ -48,9 +48,7 @@ func TestLlamaCppDemoTakesAnyGGUFFile(t *testing.T) {
 
 func TestLlamaCppDemoSaysWhatIsWrongWithAFile(t *testing.T) {
 	dir := t.TempDir()
-	if err := os.WriteFile(dir+"/pointer.gguf", []byte("version https://git-lfs.github.com/spec/v1\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	writeFile(t, dir+"/pointer.gguf", "version https://git-lfs.github.com/spec/v1\n")
 	for file, want := range map[string]string{
 		dir + "/none.gguf": "no such file",
 		dir:                "Give the path of a GGUF file",

@@ -45,13 +45,7 @@ func startLlamaOf(t *testing.T, model string, limit int, flags ...string) *llama
 	port := freePort(t)
 	args := []string{"serve", model, "--port", port, "--alias", model + ",tiny", "--parallel", "2", "--ctx-size", strconv.Itoa(2 * limit)}
 	l := &llama{startProgram(t, llamaScript, append(args, flags...)...), "http://127.0.0.1:" + port}
-	await(t, func() error {
-		if !l.running() {
-			t.Fatal("llama.cpp has ended; `make test-llamacpp` installs it")
-		}
-		got, _ := call(t.Context(), http.MethodGet, l.url+"/health", "")
-		return differs("the status of /health", got.status, http.StatusOK)
-	})
+	awaitEngine(t, l.process, l.url)
 	return l
 }
 

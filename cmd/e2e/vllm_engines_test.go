@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"net/http"
 	"os"
 	"testing"
 	"time"
@@ -90,13 +89,7 @@ func awaitEngines(t *testing.T, first, second vllmServer) (string, string) {
 // await returns the engine's URL once it serves, and requires the chosen release.
 func (s vllmServer) await(t *testing.T) string {
 	t.Helper()
-	await(t, func() error {
-		if s.process != nil && !s.running() {
-			t.Fatal("vLLM has ended; `make test-vllm` installs it")
-		}
-		got, _ := call(t.Context(), http.MethodGet, s.url+"/health", "")
-		return differs(s.url+"/health", got.status, http.StatusOK)
-	})
+	awaitEngine(t, s.process, s.url)
 	expect(t, "the engine's version", get(t, s.url+"/version").get("version").Str, chosenVLLM(t).version)
 	return s.url
 }

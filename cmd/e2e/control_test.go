@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"flotilla/cluster"
-	"flotilla/protocol"
-	"flotilla/protocol/apierror"
-	"flotilla/protocol/link"
+	"flotilla/internal/cluster"
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/protocol/link"
 	"flotilla/worker/sim"
 )
 

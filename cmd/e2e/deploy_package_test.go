@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"flotilla/protocol"
+	"flotilla/internal/protocol"
 )
 
 func headCommit(t *testing.T) string {

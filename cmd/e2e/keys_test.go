@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"flotilla/protocol"
+	"flotilla/internal/protocol"
 	"flotilla/worker/sim"
 )
 

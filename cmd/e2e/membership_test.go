@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"testing"
 
-	"flotilla/cluster"
-	"flotilla/protocol"
-	"flotilla/protocol/link"
+	"flotilla/internal/cluster"
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/link"
 	"flotilla/worker/sim"
 )
 

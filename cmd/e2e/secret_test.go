@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
-	"flotilla/cluster"
-	"flotilla/protocol/link"
+	"flotilla/internal/cluster"
+	"flotilla/internal/protocol/link"
 	"flotilla/worker/sim"
 )
 

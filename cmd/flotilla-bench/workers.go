@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"flotilla/cmd/internal/bench/overhead"
-	"flotilla/worker"
+	"flotilla/internal/worker"
 )
 
 // workersCmd is the process in which a benchmark runs many workers. Each gossips and

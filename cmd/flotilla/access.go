@@ -8,7 +8,7 @@ import (
 	"net/url"
 	"strings"
 
-	"flotilla/router"
+	"flotilla/internal/router"
 )
 
 // accessFlags say who may use a router's HTTP ports.

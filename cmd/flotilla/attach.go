@@ -6,8 +6,8 @@ import (
 	"time"
 	"unicode"
 
-	"flotilla/router"
-	"flotilla/worker"
+	"flotilla/internal/router"
+	"flotilla/internal/worker"
 )
 
 // attachFlags give a router engines that have no worker in front of them.

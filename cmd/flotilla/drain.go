@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"flotilla/cmd/internal/adminclient"
-	"flotilla/protocol"
+	"flotilla/internal/protocol"
 )
 
 // adminFlags say how to reach a router's admin port.

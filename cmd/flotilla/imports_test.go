@@ -7,21 +7,22 @@ import (
 	"testing"
 )
 
-// mayImport lists, for each top-level folder, the others that it may import.
+// mayImport lists, for each part of the module, the others that it may import.
 var mayImport = map[string][]string{
 	"cluster":  nil,
 	"metrics":  nil,
 	"protocol": {"metrics"},
 	"router":   {"cluster", "metrics", "protocol"},
 	"worker":   {"cluster", "metrics", "protocol"},
-	"cmd":      {"cluster", "metrics", "protocol", "router", "worker"},
+	"sim":      nil,
+	"cmd":      {"cluster", "metrics", "protocol", "router", "worker", "sim"},
 }
 
 // confinedTo names the one folder that may import each library.
 var confinedTo = map[string]string{
-	"github.com/hashicorp/memberlist": "flotilla/cluster",
-	"github.com/pebbe/zmq4":           "flotilla/protocol/link",
-	"C":                               "flotilla/protocol/link",
+	"github.com/hashicorp/memberlist": "flotilla/internal/cluster",
+	"github.com/pebbe/zmq4":           "flotilla/internal/protocol/link",
+	"C":                               "flotilla/internal/protocol/link",
 }
 
 func TestImportsRunOneWay(t *testing.T) {
@@ -36,12 +37,12 @@ func TestImportsRunOneWay(t *testing.T) {
 	for line := range strings.Lines(string(out)) {
 		fields := strings.Fields(line)
 		pkg, imports := fields[0], fields[1:]
-		allowed, known := mayImport[topFolder(pkg)]
+		allowed, known := mayImport[partOf(pkg)]
 		if !known {
-			t.Errorf("%s is in a top-level folder that has no import rule", pkg)
+			t.Errorf("%s is in a folder that has no import rule", pkg)
 		}
 		for _, imported := range imports {
-			if to := topFolder(imported); to != "" && to != topFolder(pkg) && !slices.Contains(allowed, to) {
+			if to := partOf(imported); to != "" && to != partOf(pkg) && !slices.Contains(allowed, to) {
 				t.Errorf("%s imports %s, but may import only %v", pkg, imported, allowed)
 			}
 			for library, home := range confinedTo {
@@ -53,13 +54,16 @@ func TestImportsRunOneWay(t *testing.T) {
 	}
 }
 
-// topFolder returns "" for a package of another module.
-func topFolder(pkg string) string {
+// partOf returns "" for a package of another module.
+func partOf(pkg string) string {
 	path, ours := strings.CutPrefix(pkg, "flotilla/")
 	if !ours {
 		return ""
 	}
-	folder, _, _ := strings.Cut(path, "/")
+	if within(path, "worker/sim") {
+		return "sim"
+	}
+	folder, _, _ := strings.Cut(strings.TrimPrefix(path, "internal/"), "/")
 	return folder
 }
 

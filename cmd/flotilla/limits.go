@@ -9,7 +9,7 @@ import (
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
-	"flotilla/router"
+	"flotilla/internal/router"
 )
 
 const (

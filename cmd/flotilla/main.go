@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"flotilla/cmd/internal/shell"
-	"flotilla/worker"
+	"flotilla/internal/worker"
 )
 
 type cli struct {

@@ -9,8 +9,8 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"flotilla/cluster"
 	"flotilla/cmd/internal/tracing"
+	"flotilla/internal/cluster"
 )
 
 // nodeFlags are those that routers and workers have in common.

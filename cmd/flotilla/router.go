@@ -9,10 +9,10 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"flotilla/cluster"
 	"flotilla/cmd/internal/peerflags"
-	"flotilla/metrics"
-	"flotilla/router"
+	"flotilla/internal/cluster"
+	"flotilla/internal/metrics"
+	"flotilla/internal/router"
 )
 
 type routerCmd struct {

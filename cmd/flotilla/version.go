@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 
-	"flotilla/protocol"
+	"flotilla/internal/protocol"
 )
 
 // version and commit are set by the linker, from deploy/package/version.sh.

@@ -7,8 +7,8 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"flotilla/cluster"
-	"flotilla/worker"
+	"flotilla/internal/cluster"
+	"flotilla/internal/worker"
 )
 
 type workerCmd struct {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"flotilla/protocol"
+	"flotilla/internal/protocol"
 )
 
 const pollInterval = 100 * time.Millisecond

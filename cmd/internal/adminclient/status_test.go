@@ -11,7 +11,7 @@ import (
 
 // The router's types are internal to it, so they are compared as source.
 func TestEveryFieldThatIsReadIsOneThatTheRouterWrites(t *testing.T) {
-	const client, router = "flotilla/cmd/internal/adminclient", "flotilla/router/internal/admin"
+	const client, router = "flotilla/cmd/internal/adminclient", "flotilla/internal/router/admin"
 	loaded, err := packages.Load(&packages.Config{Context: t.Context(), Mode: packages.LoadSyntax}, client, router)
 	if err != nil || len(loaded) != 2 || packages.PrintErrors(loaded) > 0 {
 		t.Fatalf("cannot load the packages: %v", err)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"flotilla/protocol/sse"
+	"flotilla/internal/protocol/sse"
 )
 
 const (

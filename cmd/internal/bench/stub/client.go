@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"strings"
 
-	"flotilla/protocol/sse"
+	"flotilla/internal/protocol/sse"
 )
 
 // Request describes a chat with a new prompt.

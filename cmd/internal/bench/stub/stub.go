@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"flotilla/protocol/jsonedit"
+	"flotilla/internal/protocol/jsonedit"
 )
 
 const (

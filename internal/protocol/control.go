@@ -1,0 +1,90 @@
+package protocol
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"flotilla/internal/protocol/jsonedit"
+)
+
+// The actions that a worker translates for its kind of engine. Any other is the name
+// of a route that some kind has for updating its weights.
+const (
+	ActionFlushCache      Action = "flush_cache"
+	ActionPause           Action = "pause"
+	ActionResume          Action = "resume"
+	ActionSleep           Action = "sleep"
+	ActionWakeUp          Action = "wake_up"
+	ActionAbort           Action = "abort"
+	ActionWeightsFromDisk Action = "update_weights_from_disk"
+)
+
+var (
+	pauseModes = []string{"abort", "wait", "keep"}
+	booleans   = []string{"true", "false"}
+)
+
+// actionOptions has the values of each option of the translated actions; nil is any.
+// Those of a flush are the engines' own.
+var actionOptions = map[Action]map[string][]string{
+	ActionFlushCache:      {"reset_running_requests": nil, "reset_external": nil, "timeout": nil},
+	ActionPause:           {"mode": pauseModes, "clear_cache": booleans},
+	ActionResume:          {},
+	ActionSleep:           {"mode": pauseModes, "level": {"1", "2"}},
+	ActionWakeUp:          {"tags": {"weights", "kv_cache"}},
+	ActionAbort:           {},
+	ActionWeightsFromDisk: {},
+}
+
+// Check returns what is wrong with the call whatever its engine. An unknown option is,
+// because the default that a misspelt one leaves may be to abort every request.
+func (c Control) Check(body []byte) error {
+	options, err := url.ParseQuery(c.Options)
+	if err != nil {
+		return fmt.Errorf("the options are malformed: %w", err)
+	}
+	known, translated := actionOptions[c.Action]
+	if !translated {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		values, exists := known[name]
+		if !exists {
+			return fmt.Errorf("%s has no option %.60q; it takes %s", c.Action, name, oneOf(slices.Sorted(maps.Keys(known))))
+		}
+		if values != nil && slices.ContainsFunc(options[name], func(value string) bool { return !slices.Contains(values, value) }) {
+			return fmt.Errorf("%s must be %s", name, oneOf(values))
+		}
+	}
+	fields, err := jsonedit.Parse(body)
+	if err != nil {
+		fields = jsonedit.NewObject()
+	}
+	switch {
+	case c.Action == ActionWeightsFromDisk && fields.Get("model_path").Text() == "":
+		return errors.New(`the body must name the weights: {"model_path": "..."}`)
+	case c.Action == ActionAbort && (!fields.Get("request_ids").IsEmpty() || !fields.Get("rid").IsEmpty()):
+		return errors.New("abort ends all requests and takes no ids; to end one, close its connection")
+	}
+	for name := range known {
+		if fields.Get(name).IsSet() {
+			return fmt.Errorf("%s is read from the query, not from the body; write %s?%[1]s=VALUE", name, c.Action)
+		}
+	}
+	return nil
+}
+
+func oneOf(words []string) string {
+	switch last := len(words) - 1; last {
+	case -1:
+		return "none"
+	case 0:
+		return words[0]
+	default:
+		return strings.Join(words[:last], ", ") + " or " + words[last]
+	}
+}

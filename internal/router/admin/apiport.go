@@ -1,0 +1,57 @@
+package admin
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"flotilla/internal/protocol/apierror"
+)
+
+// APIPort describes the port that clients call.
+type APIPort struct {
+	HasKeys  bool
+	Loopback bool
+}
+
+// BesideAPI has the routes of peerRoutes for the API port, where such scripts call them.
+type BesideAPI struct {
+	guard
+	port   APIPort
+	routes *http.ServeMux
+	roots  map[string]bool // the first segment of each path
+}
+
+// NewBesideAPI returns the routes for the port.
+func NewBesideAPI(config Config, port APIPort) *BesideAPI {
+	b := &BesideAPI{guard: guard{config.Keys, port.Loopback}, port: port, routes: http.NewServeMux(), roots: map[string]bool{}}
+	for pattern, handler := range peerRoutes(config) {
+		b.routes.Handle(pattern, handler)
+		b.roots[strings.Split(pattern, "/")[1]] = true
+	}
+	return b
+}
+
+// Has reports whether the path is for Serve.
+func (b *BesideAPI) Has(path string) bool {
+	root, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	return b.roots[root]
+}
+
+// Serve leaves a refusal to its caller, who bounds what that costs: anyone may be calling.
+func (b *BesideAPI) Serve(w http.ResponseWriter, r *http.Request) *apierror.Error {
+	if refusal := b.check(w, r); refusal != nil {
+		return refusal
+	}
+	// A proxy on this machine can bring anyone to its loopback, so the admin key is
+	// needed wherever there is a sign of clients.
+	if len(b.keys) == 0 && (b.port.HasKeys || isProxied(r)) {
+		return apierror.New(http.StatusForbidden,
+			"An API port that has keys, or is behind a proxy, takes admin calls only with an --admin-key. Give the router one, or call its admin port.")
+	}
+	return route(b.routes, w, r, "this API port. Further admin calls go to the router's --admin-port")
+}
+
+func isProxied(r *http.Request) bool {
+	return slices.ContainsFunc([]string{"Forwarded", "Via", "X-Forwarded-For", "X-Real-Ip"}, func(name string) bool { return r.Header.Get(name) != "" })
+}

@@ -1,0 +1,66 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/router/fleet"
+)
+
+const commandTimeout = 5 * time.Second
+
+// command passes an operator's order to the workers of a name. The worker keeps
+// the state, so the order holds for every router.
+func command(config Config, order protocol.Command) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), commandTimeout)
+		defer cancel()
+		name := r.PathValue("name")
+		named := slices.DeleteFunc(slices.Clone(config.Fleet.View().Workers), func(w *fleet.Worker) bool { return w.Name != name })
+		if len(named) == 0 {
+			writeError(w, noWorkerNamed(name))
+			return
+		}
+		for _, worker := range named {
+			if err := tell(ctx, worker, order); err != nil {
+				writeError(w, apierror.New(http.StatusBadGateway, "Worker %s did not take the order to %s: %v. Its state is %s.", name, order, err, worker.State))
+				return
+			}
+			awaitEffect(ctx, config.Fleet, worker, order)
+			membership{config}.releaseIfDrained(engineID(worker))
+		}
+		w.WriteHeader(http.StatusNoContent)
+	}
+}
+
+func noWorkerNamed(name string) *apierror.Error {
+	return apierror.New(http.StatusNotFound, "There is no worker named %.200q. GET /workers lists them.", name)
+}
+
+// tell takes no offence at a worker that is leaving anyway: the next life of its name
+// must still get the order.
+func tell(ctx context.Context, worker *fleet.Worker, order protocol.Command) error {
+	end, err := worker.Ask(ctx, fleet.Message{Kind: protocol.KindCommand, Data: []byte(order)})
+	switch {
+	case !stays(worker):
+		return nil
+	case err == nil && end.Outcome != protocol.OutcomeServed:
+		return errors.New("it does not know that order")
+	}
+	return err
+}
+
+// awaitEffect waits until this router's view shows the order, so that what the
+// operator does next sees it too.
+func awaitEffect(ctx context.Context, workers *fleet.Fleet, before *fleet.Worker, order protocol.Command) {
+	pending := func(w *fleet.Worker) bool {
+		return w.StartID == before.StartID && w.State != protocol.StateDraining &&
+			(order == protocol.CommandDrain || w.Cordoned != (order == protocol.CommandCordon))
+	}
+	awaitView(ctx, workers, func(all []*fleet.Worker) bool { return !slices.ContainsFunc(all, pending) })
+}

@@ -1,0 +1,171 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/router/fleet"
+)
+
+// controlReply is the answer to a control call.
+type controlReply struct {
+	Results []controlResult `json:"results"`
+}
+
+// controlResult is what came of a control call on one engine.
+type controlResult struct {
+	Workers []string                `json:"workers"`
+	Outcome protocol.ControlOutcome `json:"outcome"`
+	Error   string                  `json:"error,omitempty"`
+	Calls   []engineCall            `json:"calls"`
+}
+
+type engineCall struct {
+	Path   string `json:"path"`
+	Status int    `json:"status"`
+	// Reply is the engine's JSON, or its text as a string.
+	Reply json.RawMessage `json:"reply"`
+}
+
+// control relays a call to the engines of the workers that the query chooses. The
+// rest of the query is the call's options.
+func control(config Config) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		// Not r.URL.Query, which would drop a malformed choice and so choose every engine.
+		options, err := url.ParseQuery(r.URL.RawQuery)
+		if err != nil {
+			writeError(w, apierror.New(http.StatusBadRequest, "The query is malformed: %v.", err))
+			return
+		}
+		names, models := options["worker"], options["model"]
+		options.Del("worker")
+		options.Del("model")
+		order := &protocol.Control{Action: protocol.Action(r.PathValue("action")), Options: options.Encode()}
+		var engines []engine
+		body, refusal := readBody(w, r, config.MaxPayloadSize)
+		if refusal == nil {
+			refusal = checkOrder(order, options, body)
+		}
+		if refusal == nil {
+			engines, refusal = chooseEngines(config.Fleet.View(), names, models)
+		}
+		if refusal != nil {
+			writeError(w, refusal)
+			return
+		}
+		results := steerAll(r.Context(), config.Fleet, engines, order, body)
+		writeJSONAs(w, statusOf(results), controlReply{Results: results})
+	}
+}
+
+// checkOrder finds the caller's mistakes before any engine is touched.
+func checkOrder(order *protocol.Control, options url.Values, body []byte) *apierror.Error {
+	// An engine's own route may have any option but these.
+	for _, misspelt := range []string{"workers", "models", "name", "url"} {
+		if options.Has(misspelt) {
+			return apierror.New(http.StatusBadRequest, "Choose engines with worker=NAME or model=NAME, not with %s=.", misspelt)
+		}
+	}
+	if err := order.Check(body); err != nil {
+		return apierror.New(http.StatusBadRequest, "No engine was called: %v.", err)
+	}
+	return nil
+}
+
+// chooseEngines takes nil for any name or model. It leaves out the workers that drain, unless they are named.
+func chooseEngines(view *fleet.View, names, models []string) ([]engine, *apierror.Error) {
+	for _, name := range names {
+		if !slices.ContainsFunc(view.Workers, func(w *fleet.Worker) bool { return w.Name == name }) {
+			return nil, noWorkerNamed(name)
+		}
+	}
+	engines := enginesOf(view, func(w *fleet.Worker) bool {
+		serves := models == nil || slices.ContainsFunc(w.Models, func(m protocol.Model) bool { return slices.Contains(models, m.ID) })
+		return serves && (names == nil && stays(w) || slices.Contains(names, w.Name))
+	})
+	if len(engines) == 0 {
+		return nil, apierror.New(http.StatusNotFound, "There is no worker to take this call. GET /workers lists them.")
+	}
+	return engines, nil
+}
+
+func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, *apierror.Error) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, apierror.New(http.StatusRequestEntityTooLarge, "The body is over the limit of %d bytes, which the router's --max-payload-size sets.", limit)
+	} else if err != nil {
+		return nil, apierror.New(http.StatusBadRequest, "The body cannot be read: %v.", err)
+	}
+	return body, nil
+}
+
+// steerAll calls all engines at once, since a broadcast of weights waits for each of them.
+func steerAll(ctx context.Context, workers *fleet.Fleet, engines []engine, order *protocol.Control, body []byte) []controlResult {
+	results := make([]controlResult, len(engines))
+	var calls sync.WaitGroup
+	for i, e := range engines {
+		calls.Go(func() {
+			result := ask(ctx, e.spokesman(), order, body)
+			awaitRevision(ctx, workers, e.id(), result.Revision)
+			results[i] = controlResult{Workers: e.names(), Outcome: result.Outcome, Error: result.Error, Calls: []engineCall{}}
+			for _, call := range result.Calls {
+				if !json.Valid(call.Reply) {
+					call.Reply, _ = json.Marshal(string(call.Reply)) // a string always encodes
+				}
+				results[i].Calls = append(results[i].Calls, engineCall{Path: call.Path, Status: call.Status, Reply: call.Reply})
+			}
+		})
+	}
+	calls.Wait()
+	return results
+}
+
+// ask has no time limit: weights can take any time to load, and a lost worker ends its link.
+func ask(ctx context.Context, worker *fleet.Worker, order *protocol.Control, body []byte) (result protocol.ControlResult) {
+	end, err := worker.Ask(ctx,
+		fleet.Message{Kind: protocol.KindCommand, Data: []byte(protocol.CommandControl)},
+		fleet.Message{Kind: protocol.KindControl, Data: protocol.Encode(order)},
+		fleet.Message{Kind: protocol.KindBody, Data: body})
+	if err == nil && end.Outcome == protocol.OutcomeRefused {
+		return protocol.ControlResult{Outcome: protocol.ControlUnsupported, Error: "the worker is of an older release, which relays no control calls; upgrade it"}
+	} else if err == nil {
+		err = protocol.Decode(end.Body, &result)
+	}
+	if err != nil {
+		return protocol.ControlResult{Outcome: protocol.ControlFailed, Error: fmt.Sprintf("the worker gave no answer: %v", err)}
+	}
+	return result
+}
+
+// awaitRevision waits until this router has heard of a call's effect from every rank,
+// so that the caller's next request is routed in the light of it.
+func awaitRevision(ctx context.Context, workers *fleet.Fleet, id string, revision int) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	awaitView(ctx, workers, func(all []*fleet.Worker) bool {
+		return !slices.ContainsFunc(all, func(w *fleet.Worker) bool { return engineID(w) == id && w.Conn != nil && w.Revision < revision })
+	})
+}
+
+// statusOf is 501 where trying again is of no use.
+func statusOf(results []controlResult) int {
+	all := func(outcome protocol.ControlOutcome) bool {
+		return !slices.ContainsFunc(results, func(r controlResult) bool { return r.Outcome != outcome })
+	}
+	switch {
+	case all(protocol.ControlDone):
+		return http.StatusOK
+	case all(protocol.ControlUnsupported):
+		return http.StatusNotImplemented
+	}
+	return http.StatusBadGateway
+}

@@ -1,0 +1,73 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/router/fleet"
+)
+
+const viewInterval = 2 * time.Millisecond
+
+// engine is the workers in front of one engine: one for each of its ranks.
+type engine []*fleet.Worker
+
+// engineID is the start id for a worker of a release that tells none.
+func engineID(worker *fleet.Worker) string { return cmp.Or(worker.EngineID, worker.StartID) }
+
+// enginesOf returns each engine that has a chosen worker, with all its workers.
+func enginesOf(view *fleet.View, chosen func(*fleet.Worker) bool) (engines []engine) {
+	places := map[string]int{}
+	for _, worker := range view.Workers {
+		place, known := places[engineID(worker)]
+		if !known {
+			place, engines = len(engines), append(engines, nil)
+			places[engineID(worker)] = place
+		}
+		engines[place] = append(engines[place], worker)
+	}
+	return slices.DeleteFunc(engines, func(e engine) bool { return !slices.ContainsFunc(e, chosen) })
+}
+
+func stays(worker *fleet.Worker) bool { return worker.State != protocol.StateDraining }
+
+func (e engine) id() string { return engineID(e[0]) }
+
+// url is as the engine's workers see it, and empty until one of them has been heard.
+func (e engine) url() (url string) {
+	for _, worker := range e {
+		url = cmp.Or(url, worker.EngineURL)
+	}
+	return url
+}
+
+func (e engine) names() (names []string) {
+	for _, worker := range e {
+		names = append(names, worker.Name)
+	}
+	return names
+}
+
+// spokesman returns the worker that is best placed to pass a call on.
+func (e engine) spokesman() *fleet.Worker {
+	linked := slices.DeleteFunc(slices.Clone(e), func(w *fleet.Worker) bool { return w.Conn == nil })
+	if at := slices.IndexFunc(linked, stays); at >= 0 {
+		return linked[at]
+	}
+	return append(linked, e[0])[0]
+}
+
+// awaitView reports whether the fleet came to look as wanted before ctx ended.
+func awaitView(ctx context.Context, workers *fleet.Fleet, wanted func([]*fleet.Worker) bool) bool {
+	for interval := viewInterval; !wanted(workers.View().Workers); interval = min(2*interval, 25*viewInterval) {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(interval):
+		}
+	}
+	return true
+}

@@ -1,0 +1,72 @@
+package admin
+
+import (
+	"time"
+
+	"flotilla/internal/router/fleet"
+	"flotilla/internal/router/history"
+)
+
+// Status holds what GET /status tells beside the fleet's view.
+type Status struct {
+	History *history.Recorder
+	Started time.Time
+	APIURL  string
+	Join    Join
+}
+
+// Join says how to add a worker.
+type Join struct {
+	// Command lacks only the engine. It never holds a secret.
+	Command string `json:"command"`
+	// LocalOnly says that gossip is on loopback.
+	LocalOnly bool `json:"local_only"`
+}
+
+type statusDocument struct {
+	Time     history.Time      `json:"time"`
+	Started  history.Time      `json:"start_time"`
+	APIURL   string            `json:"api_url"`
+	Join     Join              `json:"join"`
+	Models   []modelEntry      `json:"models"`
+	Workers  []statusWorker    `json:"workers"`
+	Samples  []history.Sample  `json:"samples"`
+	Events   []history.Event   `json:"events"`
+	Requests []history.Request `json:"requests"`
+}
+
+type modelEntry struct {
+	ID          string `json:"id"`
+	Parent      string `json:"parent,omitempty"`
+	MaxModelLen int    `json:"max_model_len"`
+	// LimitedBy is nil if the router's --max-model-len sets the limit.
+	LimitedBy    *string `json:"limited_by"`
+	Workers      int     `json:"workers"`
+	ReadyWorkers int     `json:"ready_workers"`
+}
+
+type statusWorker struct {
+	workerEntry
+	history.Tally
+}
+
+func (s Status) document(view *fleet.View) statusDocument {
+	document := statusDocument{
+		Time: history.TimeOf(time.Now()), Started: history.TimeOf(s.Started), APIURL: s.APIURL, Join: s.Join,
+		Models: make([]modelEntry, len(view.Models)), Workers: make([]statusWorker, len(view.Workers)),
+		Samples: s.History.Samples(), Events: s.History.Events(), Requests: s.History.Requests(),
+	}
+	for i, model := range view.Models {
+		entry := modelEntry{ID: model.ID, Parent: model.Parent, MaxModelLen: model.Limit, Workers: len(model.Workers), ReadyWorkers: len(model.Ready)}
+		if model.LimitedBy != "" {
+			entry.LimitedBy = &model.LimitedBy
+		}
+		document.Models[i] = entry
+	}
+	for i, worker := range view.Workers {
+		entry := entryFor(worker)
+		entry.Routes = nil // they would be most of the document
+		document.Workers[i] = statusWorker{entry, s.History.Tally(worker.Name)}
+	}
+	return document
+}

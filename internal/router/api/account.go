@@ -1,0 +1,96 @@
+package api
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/protocol/spans"
+	"flotilla/internal/router/budget"
+	"flotilla/internal/router/dispatch"
+)
+
+// tallies count finished requests.
+type tallies struct {
+	requests, refusals *prometheus.CounterVec
+}
+
+func newTallies(registry prometheus.Registerer, memory *budget.Budget) tallies {
+	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "flotilla_held_bytes", Help: "Memory that requests and replies hold in the router, which --max-held-bytes bounds.",
+	}, func() float64 { return float64(memory.Held()) })
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	t := tallies{
+		requests: counter("flotilla_requests_total", "Client requests to engine routes, by how they ended.", "route", "outcome"),
+		refusals: counter("flotilla_refusals_total", "Client requests that were refused, by reason.", "reason"),
+	}
+	// An alert on a rate does not see the step from no series to 1.
+	for _, reason := range apierror.Labels() {
+		t.refusals.WithLabelValues(reason)
+	}
+	return t
+}
+
+// account writes a finished request to the counters, the log and its span. Its
+// text goes to none of them. A result without an End is a client that left.
+func (s *Server) account(ctx context.Context, span trace.Span, job *dispatch.Job, result dispatch.Result) {
+	outcome, status := "cancelled", spans.StatusClientLeft
+	if end := result.End; end != nil {
+		switch status = end.Status; end.Outcome {
+		case protocol.OutcomeServed:
+			outcome = "served"
+		case protocol.OutcomeRefused, protocol.OutcomeDeclined:
+			outcome = "refused"
+			s.refusals.WithLabelValues(apierror.Label(end.Reason)).Inc()
+		default:
+			outcome = "failed"
+		}
+	}
+	s.requests.WithLabelValues(job.Route.Path, outcome).Inc()
+	s.History.Record(job, &result, outcome, status)
+	if !span.IsRecording() && !s.Logger.Enabled(ctx, slog.LevelInfo) {
+		return
+	}
+
+	digest := result.Stats.Digest()
+	line := []slog.Attr{
+		slog.String("id", job.Request.ID), slog.String("route", job.Route.Path), slog.String("model", job.Model),
+		slog.String("outcome", outcome), slog.Int("status", status),
+		slog.String("worker", strings.Join(digest.Workers, ",")), slog.Int("attempts", result.Stats.Attempts),
+	}
+	if owner := job.Request.Owner; owner != "" {
+		line = append(line, slog.String("key_name", owner))
+	}
+	if usage := result.Usage; usage != nil {
+		line = append(line, slog.Int("prompt_tokens", usage.Prompt), slog.Int("completion_tokens", usage.Completion))
+	}
+	line = appendMillis(line, "queue_ms", digest.Queue)
+	line = appendMillis(line, "first_token_ms", digest.FirstToken)
+	line = appendMillis(line, "duration_ms", new(time.Since(job.Arrival)))
+	if id := trace.SpanContextFromContext(ctx); id.IsValid() {
+		line = append(line, slog.String("trace_id", id.TraceID().String()))
+	}
+	s.Logger.LogAttrs(ctx, slog.LevelInfo, "request", line...)
+
+	span.SetAttributes(attribute.StringSlice("flotilla.workers", digest.Workers), attribute.Int("flotilla.attempts", result.Stats.Attempts))
+	spans.Finish(span, spans.Result{
+		Model: job.Model, Outcome: outcome, Status: status, Usage: result.Usage, Queue: digest.Queue, FirstToken: digest.FirstToken,
+	})
+}
+
+func appendMillis(line []slog.Attr, key string, duration *time.Duration) []slog.Attr {
+	if duration == nil {
+		return line
+	}
+	return append(line, slog.Float64(key, float64(duration.Microseconds())/1000))
+}

@@ -1,0 +1,155 @@
+// Package api serves the router's public, OpenAI-compatible port.
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/otel/trace"
+
+	"flotilla/internal/metrics"
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/router/access"
+	"flotilla/internal/router/budget"
+	"flotilla/internal/router/dispatch"
+	"flotilla/internal/router/fleet"
+	"flotilla/internal/router/history"
+)
+
+// Config holds the API's settings.
+type Config struct {
+	Fleet      *fleet.Fleet
+	Dispatcher *dispatch.Dispatcher
+	History    *history.Recorder
+	Registry   *prometheus.Registry
+	Logger     *slog.Logger
+	Tracer     trace.Tracer // nil for no spans
+	Operator   OperatorRoutes
+
+	// Keys returns the keys that open the API now. With none it is open to all.
+	Keys           func() access.Keys
+	Budget         *budget.Budget
+	MaxPayloadSize int64
+	MaxHeaderSize  int
+	ReadTimeout    time.Duration // which the port enforces
+	WriteTimeout   time.Duration // 0 for none
+
+	// AllowedRoutes are relayed beside the listed ones. ParseRoutes makes them.
+	AllowedRoutes     map[string]protocol.Route
+	RequestIDHeaders  []string // read before X-Request-Id
+	Shown             metrics.Shown
+	ForceIncludeUsage bool
+	KeepAliveInterval time.Duration // 0 for no keep-alive comments
+}
+
+// OperatorRoutes share the API's port, under a guard of their own.
+type OperatorRoutes interface {
+	Has(path string) bool
+	// Serve answers the call, or returns why it does not.
+	Serve(http.ResponseWriter, *http.Request) *apierror.Error
+}
+
+// Server is the API's handler.
+type Server struct {
+	Config
+	own          map[string]http.HandlerFunc // the GET routes that the router answers itself
+	briefStreams atomic.Int32
+	tallies
+	door
+}
+
+// New returns the handler.
+func New(config Config) *Server {
+	s := &Server{Config: config, tallies: newTallies(config.Registry, config.Budget)}
+	s.drained, s.endDrain = context.WithCancel(context.Background())
+	s.own = map[string]http.HandlerFunc{
+		"/v1/models": s.listModels,
+		"/health":    s.health,
+		"/readiness": s.health,
+		"/liveness":  func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) },
+		"/metrics":   metrics.Page(config.Registry).ServeHTTP,
+	}
+	return s
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	id := requestID(r, s.RequestIDHeaders)
+	w.Header().Set("X-Request-Id", id)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	client := newClient(w, s.WriteTimeout)
+	defer client.finish(r)
+	if refusal := s.serve(client, r, id); refusal != nil {
+		s.refusals.WithLabelValues(string(refusal.Reason)).Inc()
+		s.answerBriefly(client, r, func() { writeError(client, refusal) })
+	}
+}
+
+// tidy drops a trailing slash and doubled ones, which come of joining a base URL and a path.
+func tidy(path string) string {
+	if strings.Contains(path, "//") {
+		path = "/" + strings.Join(strings.FieldsFunc(path, func(c rune) bool { return c == '/' }), "/")
+	}
+	return cmp.Or(strings.TrimSuffix(path, "/"), "/")
+}
+
+// serve passes the request to its route, or returns why it does not get there.
+func (s *Server) serve(w *client, r *http.Request, id string) *apierror.Error {
+	if s.Operator.Has(r.URL.Path) {
+		return s.Operator.Serve(w, r)
+	}
+	path := tidy(r.URL.Path)
+	key, refusal := s.guard(w, r, path)
+	if refusal != nil {
+		return refusal
+	}
+	method, handler := http.MethodGet, s.own[path]
+	route, storedID, relayed := s.findRoute(path)
+	if relayed = relayed && handler == nil; relayed {
+		method = route.Method
+	} else if strings.HasPrefix(path, "/v1/models/") {
+		handler = s.showModel
+	}
+	switch {
+	case handler == nil && !relayed:
+		return apierror.New(http.StatusNotFound,
+			"There is no route %.200s on this API port. Chat is at POST /v1/chat/completions, and admin calls go to the router's --admin-port.", path)
+	case r.Method != method && (method != http.MethodGet || r.Method != http.MethodHead):
+		w.Header().Set("Allow", method)
+		return apierror.New(http.StatusMethodNotAllowed, "%.200s takes %s, not %.20s.", path, method, r.Method)
+	}
+	if relayed {
+		s.relay(w, r, newJob(r, route, path, id, storedID), key)
+	} else {
+		s.answerBriefly(w, r, func() { handler(w, r) })
+	}
+	return nil
+}
+
+func (s *Server) health(w http.ResponseWriter, r *http.Request) {
+	switch {
+	case s.probed(tidy(r.URL.Path) == "/readiness"):
+		writeError(w, errShuttingDown)
+	case !s.Fleet.View().Ready():
+		writeError(w, errNoWorkers)
+	}
+}
+
+var errNoWorkers = apierror.New(http.StatusServiceUnavailable,
+	"No worker is ready. If none is starting, add one with: flotilla worker --join ROUTER --engine-url URL")
+
+func writeError(w http.ResponseWriter, err *apierror.Error) {
+	writeWhole(w, err.Status, protocol.JSONHeaders(), err.Body())
+}
+
+func writeJSON[Body modelEntry | modelList](w http.ResponseWriter, body Body) {
+	text, _ := json.Marshal(body) // strings and numbers always encode
+	writeWhole(w, http.StatusOK, protocol.JSONHeaders(), text)
+}

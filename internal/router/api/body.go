@@ -1,0 +1,133 @@
+package api
+
+import (
+	"compress/gzip"
+	"compress/zlib"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/router/budget"
+)
+
+const (
+	// firstBuffer is the most memory that a body gets before any of it has come.
+	firstBuffer = 8 << 10
+	// flateMemory and zstdMemory are about what the decoders take.
+	flateMemory = 64 << 10
+	zstdWindow  = 8 << 20 // the most that HTTP allows (RFC 9659)
+	zstdMemory  = zstdWindow + 2<<20
+)
+
+// readBody returns the body, decompressed, with its room taken from the hold.
+func (s *Server) readBody(w http.ResponseWriter, r *http.Request, hold *budget.Hold) ([]byte, *apierror.Error) {
+	if refusal := hold.Grow(budget.PerRequest + headerSize(r)); refusal != nil {
+		return nil, refusal
+	}
+	var body []byte
+	var err error
+	if encoding := strings.ToLower(r.Header.Get("Content-Encoding")); r.ContentLength > s.MaxPayloadSize {
+		err = &http.MaxBytesError{}
+	} else if encoding == "" || encoding == "identity" {
+		body, err = s.readAll(r.Body, r.ContentLength, hold)
+	} else {
+		body, err = s.decompress(http.MaxBytesReader(w, r.Body, s.MaxPayloadSize), encoding, hold)
+	}
+	if err == nil {
+		return body, nil
+	}
+	if refusal, ours := errors.AsType[*apierror.Error](err); ours {
+		return nil, refusal
+	}
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, apierror.New(http.StatusRequestEntityTooLarge,
+			"The request body is over the limit of %d bytes, which the router's --max-payload-size sets. That counts after decompression too.",
+			s.MaxPayloadSize).Because(apierror.ReasonTooLarge)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, apierror.New(http.StatusRequestTimeout,
+			"The request did not arrive within %v, which the router's --read-timeout sets.", s.ReadTimeout).Because(apierror.ReasonTooSlow)
+	}
+	return nil, apierror.New(http.StatusBadRequest, "The request body could not be read: %v.", err)
+}
+
+func (s *Server) decompress(source io.Reader, encoding string, hold *budget.Hold) ([]byte, error) {
+	memory := flateMemory
+	if encoding == "zstd" {
+		memory = zstdMemory
+	}
+	if refusal := hold.Grow(memory); refusal != nil {
+		return nil, refusal
+	}
+	defer hold.Shrink(memory)
+	plain, err := newDecoder(source, encoding)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = plain.Close() }() // reading has reported any fault
+	return s.readAll(plain, -1, hold)
+}
+
+func newDecoder(source io.Reader, encoding string) (io.ReadCloser, error) {
+	switch encoding {
+	case "gzip", "x-gzip":
+		return gzip.NewReader(source)
+	case "deflate":
+		return zlib.NewReader(source)
+	case "zstd":
+		decoder, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(zstdWindow))
+		if err != nil {
+			return nil, err
+		}
+		return decoder.IOReadCloser(), nil
+	}
+	return nil, apierror.New(http.StatusUnsupportedMediaType, "The Content-Encoding %.40q is not supported. Use gzip, deflate, zstd or none.", encoding)
+}
+
+// readAll reads a body of the given length, which is negative if it is unknown.
+// Memory is taken as the bytes come, so a slow or false sender holds four times what it has sent, at most.
+func (s *Server) readAll(source io.Reader, length int64, hold *budget.Hold) ([]byte, error) {
+	// One byte more than there can be, so that the end is seen without growing again.
+	most := int(s.MaxPayloadSize) + 1
+	if length >= 0 {
+		most = int(length) + 1
+	}
+	var body []byte
+	for {
+		if len(body) == cap(body) {
+			size := nextSize(len(body), most, length >= 0)
+			if refusal := hold.Grow(size - len(body)); refusal != nil {
+				return nil, refusal
+			}
+			body = append(make([]byte, 0, size), body...)
+		}
+		read, err := source.Read(body[len(body):cap(body)])
+		switch body = body[:len(body)+read]; {
+		case len(body) == most:
+			return nil, &http.MaxBytesError{}
+		case err == io.EOF: //nolint:errorlint // a wrapped EOF is a body that was cut short
+			return body, nil
+		case err != nil:
+			return nil, err
+		}
+	}
+}
+
+// nextSize returns the size of the buffer that follows a full one. Sizes are fractions
+// of the last, so that the copy into it is small: a quarter if it is certain to be needed.
+func nextSize(full, last int, certain bool) int {
+	step := 2
+	if certain {
+		step = 4
+	}
+	size := last
+	for size > firstBuffer && size/step > full {
+		size /= step
+	}
+	return size
+}

@@ -1,0 +1,153 @@
+package api
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/protocol/sse"
+)
+
+// reply writes one answer to a client. The status waits for the first event, so
+// that an early failure gets its true status; after it, a failure is an error event.
+type reply struct {
+	dialect           protocol.Dialect
+	keepAliveInterval time.Duration // 0 for none
+
+	// mu keeps the keep-alive timer off the connection while an event is written.
+	mu        sync.Mutex
+	w         *client
+	shortcut  *shortcut // nil if there is none
+	flushed   bool      // the status is out, and all that was written since
+	committed bool      // the status of a stream is out
+	written   bool      // an event was written since the last keep-alive
+	keepAlive *time.Timer
+}
+
+// Dispatched implements dispatch.Sink.
+func (r *reply) Dispatched(worker string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.committed {
+		r.w.Header().Set("X-Flotilla-Worker", worker)
+	}
+	if r.keepAlive == nil && r.keepAliveInterval > 0 {
+		r.keepAlive = time.AfterFunc(r.keepAliveInterval, r.sendKeepAlive)
+	}
+}
+
+// Event implements dispatch.Sink.
+func (r *reply) Event(data []byte, more bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(data) == 0 && !r.committed {
+		return nil
+	}
+	r.written = r.written || len(data) > 0
+	return r.write(data, !more)
+}
+
+// TryEvent implements dispatch.EagerSink.
+func (r *reply) TryEvent(data []byte) bool {
+	if len(data) == 0 || len(data) > maxShortcut || !r.mu.TryLock() {
+		return false
+	}
+	if r.shortcut == nil || !r.flushed {
+		r.mu.Unlock()
+		return false
+	}
+	if r.written = true; r.shortcut.start(data) {
+		r.mu.Unlock()
+		return true
+	}
+	// The lock keeps back the next event, and the end of the reply, until this one is out.
+	go func() {
+		defer r.mu.Unlock()
+		r.shortcut.finish()
+	}()
+	return true
+}
+
+func (r *reply) write(data []byte, flush bool) error {
+	if !r.committed {
+		r.committed = true
+		header := r.w.Header()
+		header.Set("Content-Type", sse.ContentType+"; charset=utf-8")
+		header.Set("Cache-Control", "no-cache")
+		header.Set("X-Accel-Buffering", "no")
+	}
+	if r.flushed = false; flush {
+		err := r.w.writeAndFlush(data)
+		r.flushed = err == nil
+		return err
+	}
+	_, err := r.w.Write(data)
+	return err
+}
+
+// sendKeepAlive keeps proxies from closing a silent stream.
+func (r *reply) sendKeepAlive() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.keepAlive == nil {
+		return
+	}
+	if !r.written {
+		_ = r.write([]byte(": keep-alive\n\n"), true) // a failed write ends the request's context
+	}
+	r.written = false
+	r.keepAlive.Reset(r.keepAliveInterval)
+}
+
+// stopKeepAlive returns once the timer can no longer write.
+func (r *reply) stopKeepAlive() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.keepAlive != nil {
+		r.keepAlive.Stop()
+		r.keepAlive = nil
+	}
+}
+
+// finish writes the end of the answer, after stopKeepAlive.
+func (r *reply) finish(end *protocol.End) {
+	// The clients of these two APIs know an error by its type and its event name.
+	typed := r.dialect == protocol.DialectMessages || r.dialect == protocol.DialectResponses && r.committed
+	if typed && end.Outcome != protocol.OutcomeServed {
+		end.Event, end.Body = "error", []byte(jsonedit.Value(end.Body).With("type", `"error"`))
+	}
+	// A stream can consist of its last event alone.
+	if !r.committed && !end.Done && (end.Event == "" || end.Outcome != protocol.OutcomeServed) {
+		writeWhole(r.w, end.Status, end.Headers, end.Body)
+		return
+	}
+	var events []byte
+	if len(end.Body) > 0 {
+		events = sse.Event{Name: []byte(end.Event), Data: end.Body}.Append(events)
+	}
+	// A failed stream has no [DONE], so it cannot pass for a finished one.
+	if end.Done {
+		events = sse.Event{Data: []byte(sse.Done)}.Append(events)
+	}
+	_ = r.write(events, false) // a client that has left needs no answer
+}
+
+func writeWhole(w http.ResponseWriter, status int, headers []protocol.Header, body []byte) {
+	if status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests {
+		w.Header().Set("Retry-After", "1")
+	}
+	for _, header := range headers {
+		w.Header().Set(header.Name, header.Value)
+	}
+	// An engine's reply may be HTML that quotes the request.
+	if !strings.HasPrefix(w.Header().Get("Content-Type"), "application/json") {
+		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	}
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // a client that has left needs no answer
+}

@@ -1,0 +1,141 @@
+// Package attach keeps the workers that run inside a router's process, one for each
+// engine that the router was given the URL of. They join the fleet as any worker does.
+package attach
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"strings"
+	"sync"
+
+	"flotilla/internal/cluster"
+)
+
+const maxEngines = 1024
+
+// The errors of Add that are not the fault of the URL.
+var (
+	ErrOtherKey = errors.New("this engine has been added with another api_key; remove it, and add it again")
+	ErrClosed   = errors.New("this router is shutting down")
+)
+
+// Engine is router.Engine, which has the comments.
+type Engine struct{ ID, URL, APIKey, Seed string }
+
+// Config holds a pool's settings.
+type Config struct {
+	// Run runs a worker until ctx ends and it has drained.
+	Run    func(ctx context.Context, engine Engine) error
+	APIKey string // for the engines that are given none of their own
+	Seed   string
+	Logger *slog.Logger
+}
+
+// Pool is safe for concurrent use.
+type Pool struct {
+	config  Config
+	running sync.WaitGroup
+
+	mu     sync.Mutex             // guards the rest
+	byURL  map[string]*Attachment // without those that have been told to leave
+	closed bool
+}
+
+// Attachment is an engine in the pool.
+type Attachment struct {
+	ID, URL string
+	apiKey  string
+	stop    context.CancelFunc
+	ended   chan struct{}
+}
+
+// Ended is closed when the worker has gone. The log tells why.
+func (a *Attachment) Ended() <-chan struct{} { return a.ended }
+
+// New returns an empty pool.
+func New(config Config) *Pool { return &Pool{config: config, byURL: map[string]*Attachment{}} }
+
+// ParseURL returns an engine's URL in the form in which its worker reports it.
+func ParseURL(text string) (string, error) {
+	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	parsed, err := url.Parse(text)
+	switch {
+	case strings.Contains(text, "@"):
+		return "", errors.New("an engine's URL cannot have an @: its ranks are found without one, and its key is --engine-api-key")
+	case err == nil && strings.HasPrefix(parsed.Scheme, "grpc"):
+		return "", fmt.Errorf("%.200q: engines are not reached over gRPC; start this one as an HTTP server", text)
+	case err != nil, parsed.Hostname() == "", parsed.Scheme != "http" && parsed.Scheme != "https", strings.ContainsAny(text, "?#"):
+		return "", fmt.Errorf("%.200q is not an engine's URL; give one like http://127.0.0.1:8000", text)
+	}
+	parsed.Path = strings.TrimSuffix(strings.TrimRight(parsed.Path, "/"), "/v1")
+	return parsed.String(), nil
+}
+
+// Add starts a worker for the engine, unless it has one. apiKey may be "".
+func (p *Pool) Add(engineURL, apiKey string) (a *Attachment, isNew bool, err error) {
+	if engineURL, err = ParseURL(engineURL); err != nil {
+		return nil, false, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch known := p.byURL[engineURL]; {
+	case p.closed:
+		return nil, false, ErrClosed
+	case known != nil && apiKey != "" && apiKey != known.apiKey:
+		return nil, false, ErrOtherKey
+	case known != nil:
+		return known, false, nil
+	case len(p.byURL) >= maxEngines:
+		return nil, false, fmt.Errorf("a router attaches to at most %d engines; put `flotilla worker` in front of further ones", maxEngines)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	a = &Attachment{ID: cluster.NewStartID(), URL: engineURL, apiKey: cmp.Or(apiKey, p.config.APIKey), stop: stop, ended: make(chan struct{})}
+	p.byURL[engineURL] = a
+	p.running.Go(func() {
+		defer close(a.ended)
+		defer p.Remove(a) // it may have been told to drain
+		if err := p.config.Run(ctx, Engine{ID: a.ID, URL: a.URL, APIKey: a.apiKey, Seed: p.config.Seed}); err != nil {
+			p.config.Logger.Error("cannot run a worker for an engine", "engine_url", a.URL, "error", err)
+		}
+	})
+	return a, true, nil
+}
+
+// Find returns the attachment with this ID or URL, or nil.
+func (p *Pool) Find(idOrURL string) *Attachment {
+	engineURL, _ := ParseURL(idOrURL)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, a := range p.byURL {
+		if a.ID == idOrURL || a.URL == engineURL {
+			return a
+		}
+	}
+	return nil
+}
+
+// Remove tells the worker to drain, and does not wait. Its URL can be added again at once.
+func (p *Pool) Remove(a *Attachment) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if a.stop(); p.byURL[a.URL] == a {
+		delete(p.byURL, a.URL)
+	}
+}
+
+// Close returns when every worker has drained and left.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	p.closed = true
+	for _, a := range p.byURL {
+		a.stop()
+	}
+	p.mu.Unlock()
+	p.running.Wait()
+}

@@ -1,0 +1,408 @@
+package balance
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"flotilla/internal/metrics"
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/protocol/prefix"
+)
+
+func newFleet(policy Policy, size int) (*Balancer, []*Account) {
+	b := New(policy, rand.New(rand.NewPCG(1, 2)))
+	accounts := make([]*Account, size)
+	for i := range accounts {
+		accounts[i] = b.NewAccount(fmt.Sprint("w", i))
+	}
+	return b, accounts
+}
+
+// text returns so many tokens at four bytes each, which differ for each name.
+func text(name any, tokens int) string {
+	return strings.Repeat(fmt.Sprint(name, " "), 2*tokens)[:4*tokens]
+}
+
+func stream(prompt string) Demand {
+	body := jsonedit.NewObject()
+	body.Set("prompt", jsonedit.Value(`"`+prompt+`"`))
+	return Demand{Sequences: 1, Prompt: prefix.Read("m", protocol.DialectCompletion, body), Generates: true, Streamed: true}
+}
+
+func served(usage metrics.Usage, timing metrics.Timing) *protocol.End {
+	return &protocol.End{Outcome: protocol.OutcomeServed, Report: &metrics.Report{Usage: &usage, Timing: timing}}
+}
+
+// serve runs a request on an idle engine of the given speed, in virtual time.
+func serve(a *Account, s speed, name any, prompt, output int, source metrics.Source) {
+	demand := stream(text(name, prompt))
+	demand.Streamed = source != ""
+	_, lease := a.balancer.Book([]*Account{a}, demand, 0)
+	step := s.step + s.context*float64(prompt)
+	prefill, decode := seconds(step+float64(prompt)*s.token), seconds(float64(output-1)*step)
+	var timing metrics.Timing
+	if time.Sleep(prefill); demand.Streamed {
+		lease.Prefilled()
+		timing = metrics.Timing{Source: source, Prefill: &prefill, Decode: &decode}
+	}
+	time.Sleep(decode)
+	lease.Release(served(metrics.Usage{Prompt: prompt, Completion: output}, timing))
+}
+
+var gpu = speed{token: 1.0 / 20000, step: 0.01, context: 40e-9}
+
+func (s speed) slower(times float64) speed {
+	return speed{s.token * times, s.step * times, s.context * times}
+}
+
+// warm gives each account a fit of its speed.
+func warm(accounts []*Account, speeds ...speed) {
+	for i := range 8 {
+		for n, s := range speeds {
+			serve(accounts[n], s, fmt.Sprint("warm", i, n), 500+1000*i, 20+10*(i%3), metrics.SourceEngine)
+		}
+	}
+}
+
+// burst books requests that do not end, and returns how many each account got.
+func burst(b *Balancer, accounts []*Account, count int, prompt func(i int) string) []int {
+	picks := make([]int, len(accounts))
+	for i := range count {
+		chosen, _ := b.Book(accounts, stream(prompt(i)), 0)
+		accounts[chosen].Report(protocol.Load{})
+		picks[chosen]++
+	}
+	return picks
+}
+
+func TestStaleIdleReportsDoNotHideABurst(t *testing.T) {
+	for _, speeds := range [][]speed{nil, {gpu, gpu, gpu, gpu}} {
+		for _, tokens := range []int{2, 50, 500, 5000} {
+			for _, equal := range []bool{true, false} {
+				synctest.Test(t, func(t *testing.T) {
+					b, accounts := newFleet(Auto, 4)
+					warm(accounts, speeds...)
+					picks := burst(b, accounts, 64, func(i int) string {
+						if equal {
+							i = 0
+						}
+						return text(i, tokens)
+					})
+					for _, got := range picks {
+						if got < 15 || got > 17 {
+							t.Fatalf("%d fitted, %d tokens, equal %t: %v", len(speeds), tokens, equal, picks)
+						}
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestTiesAreSpread(t *testing.T) {
+	for _, policy := range []Policy{Auto, LeastPrefill, LeastLoad, PowerOfTwo, RoundRobin, Random, ConsistentHash} {
+		b, accounts := newFleet(policy, 4)
+		picks := make([]int, 4)
+		for i := range 4000 {
+			chosen, lease := b.Book(accounts, stream(fmt.Sprint(i)), 0)
+			picks[chosen]++
+			lease.Release(nil)
+		}
+		for _, count := range picks {
+			if count < 900 || count > 1100 {
+				t.Errorf("%s: %v", policy, picks)
+			}
+		}
+	}
+}
+
+func TestChatsThatShareASystemPromptSpreadAndStay(t *testing.T) {
+	for _, speeds := range [][]speed{nil, {gpu, gpu, gpu, gpu}} {
+		synctest.Test(t, func(t *testing.T) {
+			b, accounts := newFleet(Auto, 4)
+			warm(accounts, speeds...)
+			var chats [32]struct {
+				text  string
+				home  int
+				lease *Lease
+			}
+			homes := make([]int, 4)
+			for turn := range 5 {
+				for i := range chats {
+					c := &chats[i]
+					if turn == 0 {
+						c.text = text("system", 1000)
+					} else {
+						c.lease.Release(&protocol.End{Outcome: protocol.OutcomeServed})
+					}
+					c.text += text(fmt.Sprint(i, "-", turn), 300)
+					var chosen int
+					chosen, c.lease = b.Book(accounts, stream(c.text), 0)
+					if turn == 0 {
+						c.home = chosen
+						homes[chosen]++
+						continue
+					}
+					if c.lease.Prefilled(); chosen != c.home {
+						t.Errorf("%d fitted: turn %d of chat %d moved", len(speeds), turn, i)
+					}
+				}
+				for i := range chats {
+					chats[i].lease.Prefilled()
+				}
+			}
+			if fmt.Sprint(homes) != "[8 8 8 8]" {
+				t.Errorf("%d fitted: the chats began on %v", len(speeds), homes)
+			}
+		})
+	}
+}
+
+func TestSpeedsAreFittedFromAnyKindOfTiming(t *testing.T) {
+	for _, source := range []metrics.Source{metrics.SourceEngine, metrics.SourceWorker, ""} {
+		synctest.Test(t, func(t *testing.T) {
+			_, accounts := newFleet(Auto, 2)
+			speeds := []speed{gpu, {token: 4 * gpu.token, step: 1.5 * gpu.step, context: 2 * gpu.context}}
+			random := rand.New(rand.NewPCG(3, 4))
+			for i := range 400 {
+				serve(accounts[i%2], speeds[i%2], i, 100+random.IntN(30000), 2+random.IntN(200), source)
+			}
+			for i, want := range speeds {
+				got := accounts[i].fit.speed
+				for _, work := range []sample{{tokens: 1}, {steps: 1, context: 15000}} {
+					if math.Abs(got.predict(work)/want.predict(work)-1) > 0.2 {
+						t.Errorf("timed by %q: fitted %v, want %v", source, got, want)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestASlowWorkerGetsLessAndANewOneItsShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, accounts := newFleet(Auto, 3)
+		warm(accounts, gpu, gpu.slower(2))
+		picks := burst(b, accounts, 60, func(i int) string { return text(i, 2000) })
+		if fast, slow, unknown := picks[0], picks[1], picks[2]; slow == 0 || 3*slow > 2*fast || unknown <= slow || unknown >= fast {
+			t.Errorf("a fast, a slow and a new worker got %v", picks)
+		}
+	})
+}
+
+func TestAWorkerThatWasSlowGetsAnotherChance(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, accounts := newFleet(Auto, 2)
+		warm(accounts, gpu, gpu.slower(3))
+		picks := make([]int, 2)
+		for i := range 300 {
+			chosen, lease := b.Book(accounts, stream("hi"), 0)
+			lease.Release(nil)
+			serve(accounts[chosen], gpu, i, 1000, 100, metrics.SourceEngine)
+			picks[chosen]++
+		}
+		if picks[1] < 10 {
+			t.Errorf("picks: %v", picks)
+		}
+	})
+}
+
+func TestASpeedFarFromTheAssumedProportionsIsFitted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, accounts := newFleet(Auto, 1)
+		want := speed{token: gpu.token, step: gpu.step, context: 20 * gpu.context}
+		random := rand.New(rand.NewPCG(3, 4))
+		for i := range 400 {
+			serve(accounts[0], want, i, 100+random.IntN(12000), 2+random.IntN(200), metrics.SourceEngine)
+		}
+		if got := accounts[0].fit.speed; math.Abs(got.context/want.context-1) > 0.2 {
+			t.Errorf("fitted %v, want %v", got, want)
+		}
+	})
+}
+
+func TestRecentPrefillsCountAgainstAWorkerUntilTheyFade(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, accounts := newFleet(Auto, 2)
+		warm(accounts, gpu, gpu)
+		accounts[0].Report(protocol.Load{Requests: 1})
+		accounts[1].Report(protocol.Load{Requests: 8})
+		for i := range 5 {
+			serve(accounts[0], gpu, i, 20000, 10, metrics.SourceEngine)
+		}
+		for _, want := range []int{1, 0} {
+			chosen, lease := b.Book(accounts, stream("hi"), 0)
+			if lease.Release(nil); chosen != want {
+				t.Errorf("chose %d, want %d", chosen, want)
+			}
+			time.Sleep(time.Hour)
+		}
+	})
+}
+
+func TestGroupsOfSamplesStayWithTheirPromptBeforeAnyFit(t *testing.T) {
+	b, accounts := newFleet(Auto, 4)
+	for _, a := range accounts {
+		a.Report(protocol.Load{Requests: 8, ContextTokens: 128000})
+	}
+	for group := range 8 {
+		used := map[int]bool{}
+		for range 16 {
+			chosen, _ := b.Book(accounts, stream(text(group, 16000)), 0)
+			used[chosen] = true
+		}
+		if len(used) != 1 {
+			t.Errorf("group %d went to %d workers", group, len(used))
+		}
+	}
+}
+
+func TestUsageCorrectsTheEstimates(t *testing.T) {
+	b, accounts := newFleet(Auto, 1)
+	// The engine's tokens have two bytes, and it caches nothing.
+	book := func() protocol.Work {
+		_, lease := b.Book(accounts, stream(text("a", 2048)), 0)
+		lease.Release(served(metrics.Usage{Prompt: 4096, Completion: 1, Cached: new(0)}, metrics.Timing{}))
+		return lease.Work
+	}
+	if work := book(); work.ContextTokens != 2048 || work.PromptTokens != 2048 {
+		t.Errorf("at first: %+v", work)
+	}
+	if work := book(); work.PromptTokens != 0 {
+		t.Errorf("a repeat: %+v", work)
+	}
+	for range 20 {
+		book()
+	}
+	if work := book(); work.ContextTokens < 4000 || work.PromptTokens < 3900 {
+		t.Errorf("after twenty misses: %+v", work)
+	}
+}
+
+func TestAPromptThatWasNotComputedLeavesTheIndexAsItWas(t *testing.T) {
+	for _, end := range []*protocol.End{nil, {Outcome: protocol.OutcomeRefused}, {Outcome: protocol.OutcomeFull}} {
+		b, accounts := newFleet(Auto, 1)
+		accounts[0].Learn(protocol.Cache{Capacity: 1000})
+		_, lease := b.Book(accounts, stream(text("a", 640)), 0)
+		lease.Release(&protocol.End{Outcome: protocol.OutcomeServed})
+		longer := stream(text("a", 640) + text("b", 5000))
+		_, lease = b.Book(accounts, longer, 0)
+		lease.Release(end)
+		if got := accounts[0].index.Match(longer.blocks()).Blocks; got != 20 {
+			t.Errorf("after %+v it has %d blocks", end, got)
+		}
+	}
+}
+
+func TestAFullWorkerTakesNothingUntilItHasRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, accounts := newFleet(Auto, 1)
+		expect := func(when string, demand Demand, want int) *Lease {
+			chosen, lease := b.Book(accounts, demand, 0)
+			if chosen != want {
+				t.Fatalf("%s: got %d, want %d", when, chosen, want)
+			}
+			return lease
+		}
+		accounts[0].Report(protocol.Load{Requests: 3, Limit: 4})
+		lease := expect("below the limit", stream("a"), 0)
+		expect("at the limit", stream("b"), AllFull)
+		expect("without a prompt", Demand{Sequences: 1}, 0).Release(nil)
+		for range 2 * failuresToDistrust {
+			lease.Release(&protocol.End{Outcome: protocol.OutcomeFull})
+			expect("just sent back", stream("b"), AllFull)
+			time.Sleep(fullPause)
+			lease = expect("after the pause", stream("b"), 0)
+		}
+		if accounts[0].Statement().Resting {
+			t.Error("being full counted against the worker")
+		}
+	})
+}
+
+func TestSessionsAreBoundedAndTheActiveOnesKept(t *testing.T) {
+	var s sessions
+	for i := range uint64(5 * sessionGeneration) {
+		if s.put(i+2, 9); i%1000 == 0 {
+			s.put(1, 7)
+		}
+	}
+	if size := len(s.young) + len(s.old); size > 2*sessionGeneration || s.get(1) != 7 || s.get(2) != 0 {
+		t.Errorf("%d sessions; the active one is on %d and the oldest on %d", size, s.get(1), s.get(2))
+	}
+}
+
+func TestAPromptWithoutAStreamLeavesTheQueueAtItsPredictedPrefill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, accounts := newFleet(Auto, 1)
+		warm(accounts, gpu)
+		demand := stream(text("a", 60000))
+		demand.Streamed = false
+		_, lease := b.Book(accounts, demand, 0)
+		for _, step := range []struct {
+			after time.Duration
+			want  Load
+		}{{2700 * time.Millisecond, Load{60000, 1, 60000}}, {600 * time.Millisecond, Load{0, 1, 60000}}} {
+			time.Sleep(step.after)
+			synctest.Wait()
+			if got := accounts[0].Statement().Total; got != step.want {
+				t.Errorf("load is %v, want %v", got, step.want)
+			}
+		}
+		lease.Release(nil)
+		if got := accounts[0].Statement(); got != (Statement{}) {
+			t.Errorf("left over: %+v", got)
+		}
+	})
+}
+
+func TestSamplesStayTogetherUnlessSpreadingIsCheaper(t *testing.T) {
+	for promptTokens, workers := range map[int]int{2000: 1, 2: 4} {
+		b, accounts := newFleet(Auto, 4)
+		demand, used := stream(text("a", promptTokens)), map[int]bool{}
+		demand.Family, demand.MaxTokens = &Family{}, 50
+		for range 16 {
+			chosen, _ := b.Book(accounts, demand, 0)
+			used[chosen] = true
+		}
+		if len(used) != workers {
+			t.Errorf("16 samples of %d tokens went to %d workers, want %d", promptTokens, len(used), workers)
+		}
+	}
+}
+
+func TestAFailingWorkerIsRestedAndReturnsUnaided(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, accounts := newFleet(Auto, 2)
+		b.Book(accounts[1:], Demand{Sequences: 5, Streamed: true}, 0)
+		// sendFor sends 100 requests a second, and counts those that the idle worker gets.
+		sendFor := func(duration time.Duration, outcome protocol.Outcome) (count int) {
+			for end := time.Now().Add(duration); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+				chosen, lease := b.Book(accounts, Demand{Sequences: 1, Streamed: true}, 0)
+				if chosen == 0 {
+					count++
+					lease.Release(&protocol.End{Outcome: outcome})
+				} else {
+					lease.Release(nil)
+				}
+			}
+			return count
+		}
+		if got := sendFor(time.Second, protocol.OutcomeRefused); got != 100 {
+			t.Errorf("with client errors it got %d of 100", got)
+		}
+		if got := sendFor(time.Minute, protocol.OutcomeFailed); got < failuresToDistrust+1 || got > 12 {
+			t.Errorf("while failing it got %d of 6000", got)
+		}
+		sendFor(longestRest, protocol.OutcomeServed)
+		if got := sendFor(time.Second, protocol.OutcomeServed); got != 100 {
+			t.Errorf("after its recovery it got %d of 100", got)
+		}
+	})
+}

@@ -1,0 +1,107 @@
+package router
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"flotilla/internal/cluster"
+	"flotilla/internal/metrics"
+	"flotilla/internal/router/attach"
+)
+
+// Config holds a router's settings. Each has a flag of `flotilla router`, which says what
+// it means. The flags' defaults do not apply here.
+type Config struct {
+	// A port of 0 is a free one.
+	Host      string
+	Port      int
+	AdminHost string
+	AdminPort int
+
+	APIKeys        []string
+	APIKeyFile     string
+	AdminKeys      []string
+	CertFile       string // "" for no TLS
+	KeyFile        string
+	AllowedOrigins []string
+	Profiling      bool
+
+	MaxPayloadSize int64
+	MaxHeaderSize  int
+	MaxSequences   int
+	MaxHeldBytes   int64
+	ReadTimeout    time.Duration
+	WriteTimeout   time.Duration // 0 for none
+
+	Seeds           []string
+	ClusterName     string
+	ClusterHost     string
+	AdvertiseHost   string
+	GossipPort      int
+	Security        cluster.Security
+	LinkCompression string // auto, always or never
+
+	// EngineURLs each get a worker in this process, as do the engines that admin calls add.
+	EngineURLs   []string
+	EngineAPIKey string
+	// RunWorker runs such a worker until ctx ends and it has drained.
+	RunWorker func(ctx context.Context, engine Engine) error
+
+	MaxModelLen       int // 0 for no cap
+	MinModelLen       int
+	ExpectedModels    []string // waited for, and never unknown
+	AllowRoutes       []string
+	RequestIDHeaders  []string // read before X-Request-Id
+	Shown             metrics.Shown
+	ForceIncludeUsage bool
+	KeepAliveInterval time.Duration
+	Buckets           metrics.Buckets
+
+	Policy                string // a value of --policy; "" is auto
+	MaxAttempts           int
+	ResumeStreams         bool
+	MaxConcurrentRequests int // 0 for no bound
+	QueueSize             int
+	QueueTimeout          time.Duration
+	NoWorkerTimeout       time.Duration
+	DrainDelay            time.Duration
+	DrainTimeout          time.Duration
+
+	Tracer trace.Tracer // nil for no spans
+	Logger *slog.Logger
+}
+
+// Engine says what a worker inside the router's process is to attach to.
+type Engine struct {
+	// ID is what the worker must report as its EngineID.
+	ID     string
+	URL    string
+	APIKey string
+	// Seed is the router's gossip address.
+	Seed string
+}
+
+func (c *Config) check() error {
+	if c.Logger == nil || c.RunWorker == nil {
+		return errors.New("a router needs a Logger and RunWorker")
+	}
+	if min(c.MaxPayloadSize, c.MaxHeldBytes) < 1 || min(c.MaxHeaderSize, c.MaxSequences, c.MaxAttempts) < 1 {
+		return errors.New("MaxPayloadSize, MaxHeldBytes, MaxHeaderSize, MaxSequences and MaxAttempts must be at least 1")
+	}
+	if slices.ContainsFunc(c.ExpectedModels, func(name string) bool { return name == "" || !utf8.ValidString(name) }) {
+		return errors.New("--expect-model needs the name of a model, as clients ask for it")
+	}
+	for _, url := range c.EngineURLs {
+		if _, err := attach.ParseURL(url); err != nil {
+			return fmt.Errorf("--worker-urls: %w", err)
+		}
+	}
+	return nil
+}

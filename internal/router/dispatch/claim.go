@@ -1,0 +1,143 @@
+package dispatch
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/router/balance"
+	"flotilla/internal/router/fleet"
+	"flotilla/internal/router/queue"
+)
+
+// claimWorker waits until a worker is booked for the part. If there will be none,
+// it returns the part's end instead. last is the end of the previous attempt.
+func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fleet.Worker, lease *balance.Lease, end *protocol.End) {
+	busy, gaveUp, start := false, false, time.Now()
+	err := p.awaitClaim(ctx, func() queue.Claim {
+		// The budget may also be spent by others, while this part waits to try again.
+		if last != nil && p.quarantine.holds(&p.digest) {
+			end = quarantined()
+			return queue.Settled
+		}
+		defer func(start time.Time) { p.series.picks.Observe(time.Since(start).Seconds()) }(time.Now())
+		view := p.Fleet.View()
+		candidates, hopeless := p.candidates(view)
+		if busy = len(candidates) > 0; !busy {
+			if end = p.verdict(view, hopeless, last); end != nil {
+				return queue.Settled
+			}
+			if gaveUp = p.lacksWorkers(); gaveUp {
+				return queue.Settled
+			}
+			return queue.NotForMe
+		}
+		// A paused worker is as good as full, but its cache is not worth waiting for.
+		offered := len(candidates)
+		candidates = slices.DeleteFunc(candidates, func(w *fleet.Worker) bool { return w.Paused != "" && p.job.Route.RunsModel() })
+		var chosen int
+		if chosen, lease = p.book(candidates, p.wait.total+time.Since(start)); lease != nil {
+			worker = candidates[chosen]
+			return queue.Settled
+		}
+		p.wait.sawFull = time.Now()
+		if model := view.Model(p.job.Model); chosen == balance.AllFull && model != nil && offered == len(model.Ready) {
+			p.noteLineFull(p.job.Model, p.wait.sawFull)
+			return queue.LineFull
+		}
+		return queue.NotForMe
+	})
+	switch {
+	case err == nil && !gaveUp:
+		return worker, lease, end
+	case last != nil && last.Outcome != protocol.OutcomeDeclined:
+		return nil, nil, last
+	}
+	return nil, nil, turnedAway(err, busy)
+}
+
+// book runs under the queue's lock. Its results are those of Balancer.Book.
+func (p *part) book(candidates []*fleet.Worker, waited time.Duration) (int, *balance.Lease) {
+	if p.MaxConcurrent > 0 && p.running >= p.MaxConcurrent {
+		return balance.AllFull, nil
+	}
+	accounts := make([]*balance.Account, len(candidates))
+	for i, worker := range candidates {
+		accounts[i] = worker.Account
+	}
+	chosen, lease := p.Balancer.Book(accounts, p.demand, waited)
+	if lease == nil {
+		return chosen, nil
+	}
+	p.running++
+	p.activity.begin()
+	if p.tried != nil {
+		p.retrying[candidates[chosen].StartID]++
+	}
+	if p.request.Part != nil && p.weights == nil {
+		p.weights = &candidates[chosen].WeightsVersion
+	}
+	return chosen, lease
+}
+
+// candidates returns the workers that may take the part now: those not yet tried
+// if there are any. hopeless says that the fleet is up, and yet none of its
+// workers could take the part later either.
+func (p *part) candidates(view *fleet.View) (candidates []*fleet.Worker, hopeless bool) {
+	workers := view.Workers
+	if p.job.Model != "" {
+		model := view.Model(p.job.Model)
+		if model == nil {
+			return nil, false
+		}
+		workers = model.Workers
+	}
+	var again []*fleet.Worker
+	anyReady, anyFit := false, false
+	for _, worker := range workers {
+		ready := worker.State == protocol.StateReady || p.job.Route.Dialect == protocol.DialectStoredResponse && worker.KeepsResponses()
+		until, tried := p.tried[worker.StartID]
+		if anyReady = anyReady || ready; !p.fits(worker) || tried && until.IsZero() {
+			continue
+		}
+		switch anyFit = true; {
+		case !ready, p.tried != nil && !p.mayRetryOn(worker):
+		case !tried:
+			candidates = append(candidates, worker)
+		case time.Now().After(until):
+			again = append(again, worker)
+		}
+	}
+	if len(candidates) == 0 {
+		candidates = again
+	}
+	return candidates, anyReady && !anyFit
+}
+
+// fits reports whether the worker could serve the part, if it is ready.
+func (p *part) fits(worker *fleet.Worker) bool {
+	return worker.MaxModelLen >= p.request.Limit && worker.HasRoute(p.job.Route) &&
+		(p.holder == "" || worker.Name == p.holder) &&
+		(p.weights == nil || worker.WeightsVersion == *p.weights)
+}
+
+// verdict returns the end of a part that has no candidate, or nil if it should wait.
+func (p *part) verdict(view *fleet.View, hopeless bool, last *protocol.End) *protocol.End {
+	// An engine's own error is the answer unless another engine is there to ask.
+	p.stranded = p.stranded || hopeless && p.weights != nil && (last == nil || !p.isEnginesAnswer(last))
+	if last != nil && (hopeless || last.Outcome == protocol.OutcomeUnsafe || p.isEnginesAnswer(last) && len(p.retrying) == 0) {
+		return last
+	}
+	if !hopeless {
+		return nil
+	}
+	if model := view.Model(p.job.Model); model != nil && !slices.ContainsFunc(model.Workers, func(w *fleet.Worker) bool { return w.HasRoute(p.job.Route) }) {
+		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
+			"No engine that serves the model `%s` has the route %s.", p.job.Model, p.job.Route.Path))
+	}
+	return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable,
+		"The workers that this request needs have left the fleet. Try again."))
+}

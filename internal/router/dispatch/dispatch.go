@@ -1,0 +1,136 @@
+// Package dispatch runs a request on the fleet: it splits it into parts, finds
+// each a worker, relays the answer, and tries again when a worker fails.
+package dispatch
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"flotilla/internal/metrics"
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/router/balance"
+	"flotilla/internal/router/budget"
+	"flotilla/internal/router/fleet"
+	"flotilla/internal/router/queue"
+	"flotilla/internal/router/split"
+)
+
+// Job is a request that has been read.
+type Job struct {
+	// Request lacks what each attempt fills in.
+	Request protocol.Request
+	Route   protocol.Route
+	Body    []byte
+	IsJSON  bool
+	// Hold has room for the body, and is grown for whatever else the job keeps.
+	Hold *budget.Hold
+	// Fields holds what routing reads: the body if it is JSON, and otherwise `model` and `stream`.
+	Fields *jsonedit.Object
+	// Model is set by Run, except for a job that only StoredResponse directs.
+	Model string
+	// StoredResponse is the id of a response whose holder must serve the job.
+	StoredResponse string
+	Streamed       bool
+	// Tenant and Priority order the job in the queue.
+	Tenant   string
+	Priority int
+	// Session names the conversation that the client says the job belongs to.
+	Session string
+	Arrival time.Time
+}
+
+// Sink takes a job's progress, from several goroutines if the job is split.
+type Sink interface {
+	// Dispatched is called when a worker has been chosen.
+	Dispatched(worker string)
+	// Event takes bytes of a stream, which are valid only during the call. If more
+	// is set, further bytes follow at once. An error ends the job.
+	Event(data []byte, more bool) error
+}
+
+// EagerSink is a Sink that can take some events without waiting.
+type EagerSink interface {
+	// TryEvent is Event with nothing more to follow, if it returns true. It never blocks.
+	TryEvent(data []byte) bool
+}
+
+// Result is how a job ended.
+type Result struct {
+	End   *protocol.End
+	Stats metrics.Request
+	// Measured says that the answer is complete and has statistics.
+	Measured bool
+	Usage    *metrics.Usage // over all parts
+}
+
+// Config holds a Dispatcher's settings.
+type Config struct {
+	Fleet     *fleet.Fleet
+	Balancer  *balance.Balancer
+	Queue     *queue.Queue
+	Collector *metrics.Collector
+	Registry  prometheus.Registerer
+
+	// MaxAttempts bounds the failures of a part, and the crashes of a whole request.
+	MaxAttempts int
+	// MaxSequences bounds the prompts times the samples of one request.
+	MaxSequences int
+	// MaxConcurrent bounds the engine calls of this router; 0 is no bound.
+	MaxConcurrent int
+	// NoWorkerWait bounds a wait with no worker ready. The queue bounds every wait.
+	NoWorkerWait time.Duration
+	// ExpectedModels are waited for while no worker has them. None is "".
+	ExpectedModels []string
+	ResumeStreams  bool
+}
+
+// Dispatcher is safe for concurrent use.
+type Dispatcher struct {
+	Config
+	quarantine *quarantine
+	series     *series
+
+	// Queue's lock guards the rest.
+	running  int                  // engine calls
+	lineFull map[string]time.Time // by model: when its workers last had no room for anyone
+}
+
+// New returns a dispatcher.
+func New(config Config) *Dispatcher {
+	// One crash alone must not condemn every request that was running.
+	d := &Dispatcher{Config: config, quarantine: newQuarantine(max(config.MaxAttempts, 2)), lineFull: map[string]time.Time{}}
+	d.series = newSeries(config.Registry, d)
+	return d
+}
+
+// Run returns when the job has ended. Its error is the sink's or the context's,
+// and means that the client has left.
+func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, error) {
+	r := &run{Dispatcher: d, job: job, digest: digest{bytes: job.Body}, admitted: time.Now(), retrying: map[string]int{}}
+	result := Result{Stats: metrics.Request{Arrival: job.Arrival}}
+	plan, refusal := split.New(job.Route.Dialect, job.Fields, d.MaxSequences)
+	if refusal != nil {
+		result.End = protocol.EndWith(protocol.OutcomeRefused, refusal)
+		return result, nil
+	}
+	if result.End = r.prepare(ctx); result.End != nil {
+		return result, ctx.Err()
+	}
+	var err error
+	if plan == nil {
+		err = r.serveWhole(ctx, sink, &result)
+	}
+	// Parts must share their weights. If those leave the fleet before the client has
+	// anything, all start again on others.
+	for round := 0; plan != nil && err == nil && (round == 0 || r.stranded && !r.relayed && round < d.MaxAttempts); round++ {
+		r.weights, r.stranded, r.admitted = nil, false, time.Now()
+		err = r.serveParts(ctx, plan, sink, &result)
+	}
+	if err == nil && result.End.Outcome == protocol.OutcomeServed {
+		d.quarantine.acquit(&r.digest)
+	}
+	return result, err
+}

@@ -1,0 +1,44 @@
+package dispatch
+
+import (
+	"time"
+
+	"flotilla/internal/metrics"
+	"flotilla/internal/protocol"
+)
+
+// maxResumeState bounds what is kept of a stream in order to resume it.
+const maxResumeState = 16 << 20
+
+// progress is how far a part's stream has come, over all attempts.
+type progress struct {
+	relayed   bool // the client has some of it
+	resumable bool
+	state     []byte // the workers' resume deltas
+	lastToken time.Time
+	gaps      *metrics.Gaps // nil until there is output
+}
+
+// noteEvent adds to the progress. A stream whose resume state has no room goes on without one.
+func (p *part) noteEvent(event protocol.Event) {
+	s := &p.progress
+	s.relayed = s.relayed || len(event.Data) > 0
+	if !s.resumable {
+		return
+	}
+	if size := len(s.state) + len(event.Delta); size > cap(s.state) {
+		room := min(max(size+size/2, 1<<10), maxResumeState)
+		if size > room || !p.job.Hold.GrowSpare(room-cap(s.state)) {
+			p.series.unresumable.Inc()
+			p.dropResumeState()
+			return
+		}
+		s.state = append(make([]byte, 0, room), s.state...)
+	}
+	s.state = append(s.state, event.Delta...)
+}
+
+func (p *part) dropResumeState() {
+	p.job.Hold.ShrinkSpare(cap(p.progress.state))
+	p.progress.resumable, p.progress.state = false, nil
+}

@@ -1,0 +1,74 @@
+package dispatch
+
+import (
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"flotilla/internal/protocol"
+)
+
+var waitingDesc = prometheus.NewDesc("flotilla_requests_waiting",
+	"Requests in the router's queue: the demand that the fleet does not meet. The model is empty for those that wait for any.", []string{"model_name"}, nil)
+
+// series holds the dispatcher's own metrics.
+type series struct {
+	unresumable prometheus.Counter
+	attempts    *prometheus.CounterVec
+	resumes     prometheus.Counter
+	picks       prometheus.Summary
+	dispatcher  *Dispatcher
+}
+
+func newSeries(registry prometheus.Registerer, d *Dispatcher) *series {
+	s := &series{
+		dispatcher: d,
+		unresumable: promauto.With(registry).NewCounter(prometheus.CounterOpts{
+			Name: "flotilla_unresumable_streams_total", Help: "Streams that went on without the means to resume them, for lack of memory.",
+		}),
+		attempts: promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
+			Name: "flotilla_attempts_total", Help: "Calls to workers, by how they ended.",
+		}, []string{"outcome"}),
+		resumes: promauto.With(registry).NewCounter(prometheus.CounterOpts{
+			Name: "flotilla_resumed_streams_total", Help: "Cut streams that were finished by a later attempt.",
+		}),
+		picks: promauto.With(registry).NewSummary(prometheus.SummaryOpts{
+			Name: "flotilla_pick_duration_seconds", Help: "Time spent on choosing workers. Picks run one at a time, so a router is full when the sum grows as fast as time.",
+		}),
+	}
+	for _, outcome := range knownOutcomes {
+		s.attempts.WithLabelValues(string(outcome))
+	}
+	registry.MustRegister(s)
+	return s
+}
+
+var knownOutcomes = []protocol.Outcome{
+	protocol.OutcomeServed, protocol.OutcomeRefused, protocol.OutcomeDeclined, protocol.OutcomeFull, protocol.OutcomeFailed,
+	protocol.OutcomeCrashed, protocol.OutcomeBusy, protocol.OutcomeHandedOver, protocol.OutcomeUnsafe,
+}
+
+func attemptLabel(outcome protocol.Outcome) string {
+	if !slices.Contains(knownOutcomes, outcome) {
+		outcome = protocol.OutcomeFailed
+	}
+	return string(outcome)
+}
+
+func (s *series) Describe(descs chan<- *prometheus.Desc) { descs <- waitingDesc }
+
+func (s *series) Collect(out chan<- prometheus.Metric) {
+	// An autoscaler needs a zero, not a missing series.
+	waiting := s.dispatcher.Queue.Waiting()
+	waiting[""] += 0
+	for _, model := range s.dispatcher.Fleet.View().Models {
+		waiting[model.ID] += 0
+	}
+	for _, model := range s.dispatcher.ExpectedModels {
+		waiting[model] += 0
+	}
+	for model, count := range waiting {
+		out <- prometheus.MustNewConstMetric(waitingDesc, prometheus.GaugeValue, float64(count), model)
+	}
+}

@@ -1,0 +1,62 @@
+package dispatch
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/router/fleet"
+)
+
+const (
+	fetchRoute    = "/v1/responses/{id}"
+	searchTimeout = 5 * time.Second
+)
+
+// findHolder returns the name of the worker that holds the job's stored response.
+func (d *Dispatcher) findHolder(ctx context.Context, job *Job) (string, *protocol.End) {
+	id := protocol.ResponseID(job.StoredResponse)
+	workers := d.Fleet.View().Workers
+	switch {
+	case !id.OwnedBy(job.Request.Owner): // it is not told that the response exists
+	case id.NamesHolder():
+		if at := slices.IndexFunc(workers, func(w *fleet.Worker) bool { return id.HeldBy(w.Name) }); at >= 0 {
+			return workers[at].Name, nil
+		}
+	case id.FitsPath():
+		if holder := d.search(ctx, job, workers); holder != "" {
+			return holder, nil
+		}
+	}
+	return "", protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
+		"No worker holds the response `%.200s` for this API key. A stored response lasts only as long as the engine that made it.", id).About("response_id"))
+}
+
+// search asks every engine that stores responses. It is for ids that a client or
+// an engine chose itself.
+func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Worker) string {
+	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
+	defer cancel()
+	fetch := protocol.Encode(&protocol.Request{ID: job.Request.ID, Method: http.MethodGet, Path: "/v1/responses/" + job.StoredResponse})
+	found := make(chan string, len(workers))
+	var asking sync.WaitGroup
+	for _, worker := range workers {
+		if !worker.KeepsResponses() || !slices.Contains(worker.Routes, fetchRoute) {
+			continue
+		}
+		asking.Go(func() {
+			end, err := worker.Ask(ctx, fleet.Message{Kind: protocol.KindRequest, Data: fetch}, fleet.Message{Kind: protocol.KindBody})
+			if err == nil && end.Outcome == protocol.OutcomeServed {
+				found <- worker.Name
+				cancel()
+			}
+		})
+	}
+	asking.Wait()
+	close(found)
+	return <-found
+}

@@ -1,0 +1,54 @@
+package fleet
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"flotilla/internal/protocol"
+)
+
+const (
+	// maxModels leaves room for an engine with very many adapters.
+	maxModels = 1 << 16
+	// maxText is in characters. A model's name is often a long path.
+	maxText = 4096
+)
+
+// readStatus returns a status whose strings are fit for logs, pages and metric labels.
+func readStatus(data []byte) (protocol.Status, error) {
+	var status protocol.Status
+	if err := protocol.Decode(data, &status); err != nil {
+		return protocol.Status{}, err
+	}
+	if len(status.Models) > maxModels {
+		return protocol.Status{}, errors.New("too many models")
+	}
+	makeText((*string)(&status.State), &status.Reason, &status.Engine, &status.EngineVersion, &status.WeightsVersion)
+	makeText((*string)(&status.Paused), &status.EngineID, &status.EngineURL)
+	for i := range status.Models {
+		model := &status.Models[i]
+		makeText(&model.ID, &model.OwnedBy, &model.Root, &model.Parent)
+	}
+	for i := range status.Routes {
+		makeText(&status.Routes[i])
+	}
+	return status, nil
+}
+
+// makeText turns each string into one line of UTF-8, of bounded length.
+func makeText(texts ...*string) {
+	for _, text := range texts {
+		*text = strings.Map(func(r rune) rune {
+			switch {
+			case !unicode.IsControl(r):
+				return r // Map gives an invalid byte as U+FFFD
+			case unicode.IsSpace(r):
+				return ' '
+			}
+			return utf8.RuneError
+		}, fmt.Sprintf("%.*s", maxText, *text))
+	}
+}

@@ -1,0 +1,171 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/link"
+	"flotilla/internal/router/balance"
+)
+
+// departedModelLife is how long a model that has lost its last worker is still
+// known. Its clients get a 503 meanwhile, which they retry, rather than a 404.
+const departedModelLife = 10 * time.Minute
+
+// Worker is one life of a worker process, as seen at one moment.
+type Worker struct {
+	Name    string
+	StartID string
+	Addr    string
+	// Status is the worker's last word, made unhealthy while its link is down.
+	protocol.Status
+	Conn    *link.Conn // nil while the link is down
+	Account *balance.Account
+
+	// reported says that the log has told of this life already, and that it still has not linked.
+	reported bool
+	// mismatched says that a link has failed for its version or secret since the last that
+	// worked. That has a remedy of its own, so it is logged even of an unhealthy worker.
+	mismatched bool
+}
+
+// KeepsResponses reports whether the responses that its engine has stored can be
+// reached, which they can while it takes no new work too.
+func (w *Worker) KeepsResponses() bool {
+	return w.Conn != nil && w.State != protocol.StateStarting && w.State != protocol.StateUnhealthy
+}
+
+// BaseModel returns the name of the model that the worker has loaded, or "".
+func (w *Worker) BaseModel() string {
+	if len(w.Models) == 0 {
+		return ""
+	}
+	return w.Models[0].ID
+}
+
+// HasRoute reports whether the worker's engine has the route, or may have it.
+func (w *Worker) HasRoute(route protocol.Route) bool {
+	return route.Unlisted || slices.Contains(w.Routes, route.Path)
+}
+
+// bindsLimit reports whether the worker counts towards the fleet limit. Health
+// plays no part: a flapping engine must not toggle 400s.
+func (w *Worker) bindsLimit() bool {
+	return w.MaxModelLen > 0 && w.State != protocol.StateDraining && w.State != protocol.StateExcluded
+}
+
+// Model is a name that clients can ask for.
+type Model struct {
+	protocol.Model
+	Created time.Time // when this router first saw it
+	// Limit is the fleet limit: the smallest max_model_len among the model's
+	// workers, or the router's own cap. Aliases and adapters share their base's.
+	Limit int
+	// LimitedBy is the worker that sets Limit, or "" if the router's cap does.
+	LimitedBy string
+	// Ready holds the workers that can take a request for it now.
+	Ready []*Worker
+
+	// Workers holds those that count towards Limit, ready or not.
+	Workers []*Worker
+
+	departed time.Time // when it lost its last worker; zero while it has one
+}
+
+// View is the fleet at one moment. It is never changed once published.
+type View struct {
+	Workers []*Worker // by name
+	Models  []*Model  // base models first
+	byID    map[string]*Model
+}
+
+// Model returns the model with this name, or nil.
+func (v *View) Model(id string) *Model { return v.byID[id] }
+
+// Ready reports whether some worker can take a request.
+func (v *View) Ready() bool {
+	return slices.ContainsFunc(v.Models, func(m *Model) bool { return len(m.Ready) > 0 })
+}
+
+// Bounds are an operator's bounds on the limit of every model. 0 is none.
+type Bounds struct {
+	// Min holds out the workers that would bring the limit below it.
+	Min int
+	Max int
+}
+
+// next returns the view that follows v.
+func (v *View) next(workers []*Worker, bounds Bounds, now time.Time) *View {
+	for _, worker := range workers {
+		if worker.bindsLimit() && worker.MaxModelLen < bounds.Min {
+			worker.State = protocol.StateExcluded
+			worker.Reason = fmt.Sprintf("its limit of %d is under the router's --min-model-len of %d", worker.MaxModelLen, bounds.Min)
+		}
+	}
+	slices.SortFunc(workers, func(a, b *Worker) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.StartID, b.StartID))
+	})
+	next := &View{Workers: workers, byID: servedModels(workers)}
+	serving := len(next.byID) > 0
+	for id, model := range next.byID {
+		if model.Created = now; v.byID[id] != nil {
+			model.Created = v.byID[id].Created
+		}
+		if bounds.Max > 0 && bounds.Max < model.Limit {
+			model.Limit, model.LimitedBy = bounds.Max, ""
+		}
+	}
+	for id, model := range v.byID {
+		if next.byID[id] != nil {
+			continue
+		}
+		kept := *model
+		if kept.Ready, kept.Workers = nil, nil; kept.departed.IsZero() {
+			kept.departed = now
+		}
+		// An unloaded adapter is simply gone, and an empty fleet forgets nothing.
+		unloaded := kept.Parent != "" && next.byID[kept.Parent] != nil && next.byID[kept.Parent].departed.IsZero()
+		if !unloaded && (!serving || now.Sub(kept.departed) < departedModelLife) {
+			next.byID[id] = &kept
+		}
+	}
+	next.Models = slices.SortedFunc(maps.Values(next.byID), func(a, b *Model) int {
+		return cmp.Or(cmp.Compare(a.Parent, b.Parent), cmp.Compare(a.ID, b.ID))
+	})
+	return next
+}
+
+// servedModels gives each name that a worker serves its limit and ready workers.
+func servedModels(workers []*Worker) map[string]*Model {
+	workers = slices.DeleteFunc(slices.Clone(workers), func(w *Worker) bool { return !w.bindsLimit() })
+	smallest := map[string]*Worker{} // among the workers that list each name
+	for _, worker := range workers {
+		for _, listed := range worker.Models {
+			if known := smallest[listed.ID]; known == nil || worker.MaxModelLen < known.MaxModelLen {
+				smallest[listed.ID] = worker
+			}
+		}
+	}
+	models := map[string]*Model{}
+	for _, worker := range workers {
+		binding := smallest[worker.BaseModel()]
+		for _, listed := range worker.Models {
+			model := models[listed.ID]
+			if model == nil {
+				model = &Model{Model: listed}
+				models[listed.ID] = model
+			}
+			if model.Limit == 0 || binding.MaxModelLen < model.Limit {
+				model.Limit, model.LimitedBy = binding.MaxModelLen, binding.Name
+			}
+			if model.Workers = append(model.Workers, worker); worker.State == protocol.StateReady {
+				model.Ready = append(model.Ready, worker)
+			}
+		}
+	}
+	return models
+}

@@ -1,0 +1,105 @@
+package router
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"flotilla/internal/router/api"
+)
+
+const (
+	headerTimeout = 30 * time.Second
+	// maxUnsent is how much the kernel queues for a client that does not read.
+	// Its own bound is megabytes for each, which count against a container's memory.
+	maxUnsent = 64 << 10
+)
+
+// port is one of the router's HTTP listeners.
+type port struct {
+	listener net.Listener
+	server   *http.Server
+	log      *slog.Logger
+}
+
+// listen binds the port. flags names what to change if that fails.
+func listen(ctx context.Context, config Config, host string, number int, flags string) (*port, error) {
+	binding := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
+		return socket.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) // connections inherit it, where it exists
+		})
+	}}
+	binding.SetMultipathTCP(false) // which older kernels have without that option
+	listener, err := binding.Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(number)))
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another %s", err, flags)
+	}
+	// There is no WriteTimeout, because an answer can take any time.
+	server := &http.Server{
+		ReadHeaderTimeout: min(headerTimeout, config.ReadTimeout),
+		ReadTimeout:       config.ReadTimeout,
+		// Longer than a load balancer keeps an idle connection, so that it closes first.
+		IdleTimeout: 11 * time.Minute,
+		// The API refuses at half of this, and can then name the flag.
+		MaxHeaderBytes: 2 * config.MaxHeaderSize,
+		ConnContext:    api.WithConn,
+		Protocols:      &http.Protocols{},
+		HTTP2:          &http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReadFrameSize: 64 << 10, WriteByteTimeout: config.WriteTimeout},
+		// What it logs is the doing of clients, such as a failed handshake, or a panic.
+		ErrorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	return &port{listener: listener, server: server, log: config.Logger}, nil
+}
+
+// forOperators frees the port from the settings that are meant for the API's clients.
+func (p *port) forOperators() *port {
+	p.server.ReadHeaderTimeout, p.server.ReadTimeout, p.server.MaxHeaderBytes = headerTimeout, headerTimeout, 64<<10
+	p.server.Protocols = nil // and so HTTP/1, with one request for each connection
+	return p
+}
+
+func (p *port) addr() string { return p.listener.Addr().String() }
+
+func (p *port) isLoopback() bool { return p.listener.Addr().(*net.TCPAddr).IP.IsLoopback() }
+
+// serve starts serving, with TLS unless secure is nil. The channel gets the error that ends it.
+func (p *port) serve(handler http.Handler, secure *tls.Config) <-chan error {
+	p.server.Handler, p.server.TLSConfig = handler, secure
+	ended := make(chan error, 1)
+	go func() {
+		if secure != nil {
+			ended <- p.server.ServeTLS(p.listener, "", "")
+		} else {
+			ended <- p.server.Serve(p.listener)
+		}
+	}()
+	return ended
+}
+
+// drain stops accepting once finish has returned, so that until then probes and
+// late requests get an answer.
+func (p *port) drain(timeout time.Duration, finish func(context.Context)) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	p.server.SetKeepAlivesEnabled(false)
+	finish(ctx)
+	if p.server.Shutdown(ctx) != nil {
+		p.log.Warn("requests are still running at the end of --drain-timeout; cutting them off")
+	}
+}
+
+func (p *port) close() {
+	_ = p.server.Close()
+	_ = p.listener.Close() // in case it was never served
+}

@@ -1,0 +1,170 @@
+// Package router serves a fleet of workers as one OpenAI-compatible server.
+package router
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"flotilla/internal/cluster"
+	"flotilla/internal/metrics"
+	"flotilla/internal/router/admin"
+	"flotilla/internal/router/api"
+	"flotilla/internal/router/attach"
+	"flotilla/internal/router/balance"
+	"flotilla/internal/router/budget"
+	"flotilla/internal/router/dispatch"
+	"flotilla/internal/router/fleet"
+	"flotilla/internal/router/history"
+	"flotilla/internal/router/queue"
+)
+
+// Run serves until ctx ends, and then lets running requests finish for up to DrainTimeout.
+func Run(ctx context.Context, config Config) error {
+	if err := config.check(); err != nil {
+		return err
+	}
+	log := config.Logger
+	allowedRoutes, err := api.ParseRoutes(config.AllowRoutes)
+	if err != nil {
+		return err
+	}
+	credentials, err := loadCredentials(config)
+	if err != nil {
+		return err
+	}
+	apiPort, err := listen(ctx, config, config.Host, config.Port, "--host or --port")
+	if err != nil {
+		return err
+	}
+	defer apiPort.close()
+	adminPort, err := listen(ctx, config, config.AdminHost, config.AdminPort, "--admin-host or --admin-port")
+	if err != nil {
+		return err
+	}
+	defer adminPort.close()
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	startID := cluster.NewStartID()
+	node, err := join(ctx, config, startID, registry)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = node.Close() }() // peers notice a leave that failed by themselves
+
+	past := history.New()
+	dispatcher := newDispatcher(config, startID, past, registry)
+	// Links outlive ctx, because draining requests still use them.
+	following, stopFollowing := context.WithCancel(context.WithoutCancel(ctx))
+	var follower sync.WaitGroup
+	follower.Go(func() { dispatcher.Fleet.Run(following, node) })
+	follower.Go(func() { past.Run(following, loadOf(dispatcher)) })
+	credentials.follow(following, &follower, log)
+	defer follower.Wait()
+	defer stopFollowing()
+	attached := attach.New(attach.Config{
+		Run:    func(ctx context.Context, engine attach.Engine) error { return config.RunWorker(ctx, Engine(engine)) },
+		APIKey: config.EngineAPIKey, Seed: node.Addr(), Logger: log,
+	})
+	defer func() {
+		apiPort.close() // cuts off what outlasted the drain, which the workers would wait for again
+		attached.Close()
+	}()
+
+	adminConfig := admin.Config{
+		Fleet: dispatcher.Fleet, Gatherer: registry, Status: newStatus(config, past, apiPort.addr(), node.Addr()),
+		Keys: credentials.adminKeys, Profiling: config.Profiling, Attached: attached, MaxPayloadSize: config.MaxPayloadSize,
+	}
+	handler := api.New(api.Config{
+		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, History: past, Registry: registry, Logger: log, Tracer: config.Tracer,
+		Operator: admin.NewBesideAPI(adminConfig, admin.APIPort{HasKeys: len(credentials.apiKeys()) > 0, Loopback: apiPort.isLoopback()}),
+		Keys:     credentials.apiKeys, Budget: budget.New(config.MaxHeldBytes), MaxPayloadSize: config.MaxPayloadSize,
+		MaxHeaderSize: config.MaxHeaderSize, ReadTimeout: config.ReadTimeout, WriteTimeout: config.WriteTimeout,
+		AllowedRoutes: allowedRoutes, RequestIDHeaders: config.RequestIDHeaders, Shown: config.Shown,
+		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
+	})
+	log.Info("listening", "api", apiPort.addr(), "admin", adminPort.addr(), "gossip", node.Addr(), "max_held_bytes", config.MaxHeldBytes)
+	if !apiPort.isLoopback() && len(credentials.apiKeys()) == 0 {
+		log.Warn("anyone who can reach the API may use it; --api-key closes it")
+	}
+	if !adminPort.isLoopback() && len(credentials.adminKeys) == 0 {
+		log.Warn("the admin port is open beyond loopback, so it serves only /metrics; --admin-key opens the status page and admin calls")
+	}
+	for _, url := range config.EngineURLs {
+		if _, _, err := attached.Add(url, ""); err != nil {
+			return fmt.Errorf("--worker-urls: %w", err)
+		}
+	}
+	select {
+	case err = <-apiPort.serve(api.AllowOrigins(config.AllowedOrigins, handler), credentials.tls()):
+	case err = <-adminPort.forOperators().serve(admin.New(adminConfig, adminPort.isLoopback()), nil):
+	case <-ctx.Done():
+		log.Info("draining")
+		apiPort.drain(config.DrainTimeout, func(ctx context.Context) { handler.Drain(ctx, config.DrainDelay) })
+	}
+	return err
+}
+
+func join(ctx context.Context, config Config, startID string, registry prometheus.Registerer) (*cluster.Node, error) {
+	address, err := cluster.ResolveAddress(ctx, config.ClusterHost, config.AdvertiseHost, config.Seeds, config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	member := cluster.Config{
+		Name: "router", Role: cluster.RoleRouter, StartID: startID, ClusterName: config.ClusterName,
+		Address: address, Port: config.GossipPort, Seeds: config.Seeds, Security: config.Security, Logger: config.Logger, Registerer: registry,
+	}
+	node, err := cluster.Join(member)
+	// A command line from another router knows nothing of gossip, and may be one of several on this machine.
+	if err != nil && len(config.EngineURLs) > 0 && member.Port == cluster.DefaultPort {
+		taken := err
+		member.Port = 0
+		if node, err = cluster.Join(member); err == nil {
+			config.Logger.Warn("cannot gossip on the default port, and took a free one; workers must name it in --join", "gossip", node.Addr(), "error", taken)
+		}
+	}
+	return node, err
+}
+
+func newDispatcher(config Config, startID string, past *history.Recorder, registry prometheus.Registerer) *dispatch.Dispatcher {
+	collector := metrics.NewCollector(config.Buckets)
+	registry.MustRegister(collector)
+	balancer := balance.New(balance.Policy(config.Policy), rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
+	// The queue must fill before the memory does, since it turns requests away fairly.
+	waiting := queue.New(queue.Limits{Requests: config.QueueSize, Bytes: config.MaxHeldBytes / 2, Wait: config.QueueTimeout})
+	workers := fleet.New(fleet.Config{
+		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen},
+		Compression: fleet.Compression(config.LinkCompression), Balancer: balancer, Registry: registry, Logger: config.Logger,
+		LinkKeys: config.Security.LinkKeys(),
+		OnView: func(view *fleet.View) {
+			trackSeries(collector, view)
+			past.Follow(view)
+		},
+		OnChange: waiting.Wake,
+	})
+	return dispatch.New(dispatch.Config{
+		Fleet: workers, Balancer: balancer, Queue: waiting, Collector: collector, Registry: registry,
+		MaxAttempts: config.MaxAttempts, MaxConcurrent: config.MaxConcurrentRequests, ResumeStreams: config.ResumeStreams,
+		NoWorkerWait: config.NoWorkerTimeout, MaxSequences: config.MaxSequences, ExpectedModels: config.ExpectedModels,
+	})
+}
+
+// trackSeries gives each worker its series, bounded by its model's limit.
+func trackSeries(collector *metrics.Collector, view *fleet.View) {
+	var engines []metrics.Engine
+	for _, worker := range view.Workers {
+		if model := worker.BaseModel(); model != "" {
+			engines = append(engines, metrics.Engine{Model: model, Worker: worker.Name})
+		}
+	}
+	limits := make(map[string]int, len(view.Models))
+	for _, model := range view.Models {
+		limits[model.ID] = model.Limit
+	}
+	collector.Track(metrics.Fleet{Engines: engines, Limits: limits})
+}

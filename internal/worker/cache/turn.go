@@ -1,0 +1,61 @@
+package cache
+
+import (
+	"flotilla/internal/metrics"
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/protocol/prefix"
+)
+
+// Turn is one call's use of the cache.
+type Turn struct {
+	// Answer is to be given what the engine generates.
+	Answer *prefix.Answer
+
+	cache         *Cache
+	index         *prefix.Index // that of the engine which got the call
+	router        prefix.Source
+	chain         *prefix.Chain
+	prompt        []uint64
+	promptBytes   int
+	tokensPerByte float64
+}
+
+// Begin reads the prompt of a call that generates.
+func (c *Cache) Begin(router string, request *protocol.Request, dialect protocol.Dialect, body *jsonedit.Object) *Turn {
+	chain := prefix.Read(request.Model, dialect, body)
+	t := &Turn{cache: c, router: sourceOf(router), chain: chain, prompt: chain.Blocks, promptBytes: max(chain.Bytes, 1)}
+	t.tokensPerByte = float64(request.Work.ContextTokens) / float64(t.promptBytes)
+	// A resumed call sees only the end of its answer, and several answers are no one text.
+	if t.Answer = chain.Answer(dialect); request.Resumes || request.Work.Sequences > 1 {
+		t.Answer.Stop()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.index = c.index
+	return t
+}
+
+// Prefilled records that the engine holds the prompt.
+func (t *Turn) Prefilled() { t.record(nil) }
+
+// Finish records the prompt and the answer. It returns the entries of the answer,
+// which are all that the calling router does not know. usage may be nil.
+func (t *Turn) Finish(usage *metrics.Usage) []byte {
+	tokens := int(float64(t.chain.Bytes) * t.tokensPerByte)
+	if usage != nil {
+		t.tokensPerByte, tokens = float64(usage.Prompt)/float64(t.promptBytes), usage.Prompt+usage.Completion
+	}
+	entries := t.chain.Entries(len(t.prompt), t.tokensPerByte, tokens)
+	t.record(entries)
+	return entries
+}
+
+func (t *Turn) record(answer []byte) {
+	t.cache.mu.Lock()
+	defer t.cache.mu.Unlock()
+	t.index.Apply(answer, t.router)
+	t.index.Use(t.prompt, t.tokensPerByte, t.router)
+	t.index.Trim()
+	t.cache.raise(t.router)
+}

@@ -1,0 +1,141 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/protocol/link"
+	"flotilla/internal/protocol/spans"
+	"flotilla/internal/worker/ledger"
+	"flotilla/internal/worker/probe"
+	"flotilla/internal/worker/relay"
+)
+
+func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *protocol.Request) {
+	route, _, known := protocol.FindRoute(request.Path)
+	if !known {
+		route = protocol.Route{Method: request.Method, Path: request.Path, Unlisted: true}
+	}
+	ctx, span := spans.Start(ctx, w.config.Tracer, spans.Call{Route: route, Request: request})
+	call := &relay.Call{Request: request, Route: route, Received: time.Now(), Worker: w.name, Router: stream.PeerID(), Cache: w.cache}
+	seen := w.followEngine()
+	var end *protocol.End
+	// The entry outlasts the end's sending, so a drain never closes the link before it.
+	if route.Dialect == protocol.DialectStoredResponse && seen.State == protocol.StateReady {
+		// Fetching or cancelling is no new work, so it passes a cordon, a drain and a full engine.
+		call.Adapter = seen.Adapter
+		end = w.run(ctx, stream, call, func() {})
+	} else if entry, err := w.ledger.Admit(stream.PeerID(), request.Work); errors.Is(err, ledger.ErrFull) {
+		end = protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has no room: %v.", err))
+	} else if err != nil {
+		end = relay.Decline("it is draining")
+	} else {
+		defer entry.Release()
+		if end = w.decline(seen, request); end == nil {
+			call.Adapter, call.EngineLimit = w.control.Forgiving(seen.Adapter), seen.Catalog.MaxModelLen
+			end = w.run(ctx, stream, call, entry.Prefilled)
+		}
+	}
+	if end != nil {
+		_ = stream.Send(protocol.KindEnd, end.Encode()) // it fails only if nobody waits for it
+	}
+	spans.Finish(span, spanResult(seen, end))
+}
+
+// decline returns the end of a request that the worker cannot take now, or nil.
+func (w *worker) decline(seen *probe.Engine, request *protocol.Request) *protocol.End {
+	switch {
+	case w.cordoned.Load():
+		return relay.Decline("it is cordoned")
+	case seen.State != protocol.StateReady:
+		return relay.Decline("its engine is not ready")
+	case seen.Catalog.MaxModelLen < request.Limit:
+		return relay.Decline("its engine's limit has fallen")
+	}
+	return nil
+}
+
+// run relays the call. It returns nil if the client has left.
+func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call, onPrefilled func()) *protocol.End {
+	body, err := receive(stream, protocol.KindBody)
+	if err == nil && call.Request.Resumes {
+		body = bytes.Clone(body) // the next message may reuse its memory
+		call.Deltas, err = receive(stream, protocol.KindResume)
+	}
+	if err != nil {
+		return nil
+	}
+	tracked, watch := w.prober.Track(ctx, call.Route.Dialect.Generates() && call.Request.Work.Prefill == 0)
+	defer watch.Done()
+	if end := w.turnBack(call.Route); end != nil {
+		return end
+	}
+	prefilled := false
+	call.OnOutput = func() {
+		if watch.Output(); !prefilled {
+			prefilled = true
+			onPrefilled()
+			call.Prefilled()
+		}
+	}
+	call.Send = func(kind protocol.Kind, message []byte) error {
+		watch.Blocked()
+		defer watch.Unblocked()
+		return stream.Send(kind, message)
+	}
+	end := explainCut(tracked, call.Run(tracked, body))
+	switch {
+	case ctx.Err() != nil:
+		return nil // which says nothing about the engine
+	case end.Report != nil:
+		watch.Output()
+	case end.Outcome == protocol.OutcomeFailed, end.Outcome == protocol.OutcomeCrashed, end.Outcome == protocol.OutcomeDeclined:
+		w.prober.Suspect()
+	case call.Route.Unlisted && (end.Status == http.StatusNotFound || end.Status == http.StatusMethodNotAllowed):
+		end.Outcome = protocol.OutcomeDeclined // another engine may have the route
+	}
+	return end
+}
+
+// explainCut replaces the end of a call that the worker itself cut short.
+func explainCut(tracked context.Context, end *protocol.End) *protocol.End {
+	cause, outcome := context.Cause(tracked), protocol.OutcomeCrashed
+	switch {
+	case end.Outcome == protocol.OutcomeServed:
+		return end
+	case errors.Is(cause, errDrained):
+		outcome = protocol.OutcomeHandedOver
+	case !errors.Is(cause, probe.ErrStalled):
+		return end
+	}
+	return protocol.EndWith(outcome, apierror.New(http.StatusServiceUnavailable, "The request was cut off: %v.", cause))
+}
+
+// receive returns the next message of a kind, skipping those of a later release.
+func receive(stream *link.Stream, want protocol.Kind) ([]byte, error) {
+	for {
+		kind, data, err := stream.Receive()
+		if err != nil || kind == want {
+			return data, err
+		}
+	}
+}
+
+func spanResult(seen *probe.Engine, end *protocol.End) spans.Result {
+	result := spans.Result{Outcome: "cancelled", Status: spans.StatusClientLeft}
+	if len(seen.Catalog.Models) > 0 {
+		result.Model = seen.Catalog.Models[0].ID
+	}
+	if end != nil {
+		result.Outcome, result.Status = string(end.Outcome), end.Status
+		if report := end.Report; report != nil {
+			result.FinishReason, result.Usage, result.Queue, result.FirstToken = report.FinishReason, report.Usage, report.Timing.Queue, report.Timing.FirstToken
+		}
+	}
+	return result
+}

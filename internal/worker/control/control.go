@@ -1,0 +1,185 @@
+// Package control steers an engine for a training loop, and knows whether it has
+// been made to stand still.
+package control
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/probe"
+)
+
+// State is what has been done to an engine. It is never changed once published.
+type State struct {
+	// Flushes counts the times that the engine's cache was emptied.
+	Flushes  int
+	Revision int
+
+	pausing int // calls under way that will pause it
+	paused  bool
+	// The parts of its memory that it has given up.
+	withoutWeights, withoutCache bool
+}
+
+// Pause is set from the moment a pause is asked for, so that no request slips in behind it.
+func (s *State) Pause() protocol.Pause {
+	switch {
+	case s.asleep():
+		return protocol.Asleep
+	case s.paused, s.pausing > 0:
+		return protocol.Paused
+	}
+	return ""
+}
+
+func (s *State) asleep() bool { return s.withoutWeights || s.withoutCache }
+
+// The effects that a call can have.
+func paused(s *State)    { s.paused = true }
+func running(s *State)   { s.paused, s.withoutWeights, s.withoutCache = false, false, false }
+func flushed(s *State)   { s.Flushes++ }
+func offloaded(s *State) { s.withoutWeights, s.withoutCache = true, true }
+
+// Controller steers one engine, with all its ranks. It is safe for concurrent use.
+type Controller struct {
+	client  *engine.Client
+	monitor *probe.Monitor
+	log     *slog.Logger
+	calls   chan *call
+	state   atomic.Pointer[State]
+	awaited atomic.Int64 // calls that somebody waits for
+	resumes atomic.Int64 // calls ever to resume or wake up
+
+	mu     sync.Mutex // guards the rest, and each change of state
+	life   life       // that state is about
+	active int        // calls under way
+	begun  int        // calls ever
+}
+
+// life tells one stretch of an engine's health from the next.
+type life struct {
+	prober *probe.Prober
+	starts int
+}
+
+// New returns a controller that works while Run does. It tells the monitor when to
+// expect no sign of life, so the monitor must not be running yet.
+func New(client *engine.Client, monitor *probe.Monitor, log *slog.Logger) *Controller {
+	c := &Controller{client: client, monitor: monitor, log: log, calls: make(chan *call)}
+	c.state.Store(&State{})
+	monitor.ExcuseWhile(func() bool { return c.State().Pause() != "" || c.awaited.Load() > 0 })
+	return c
+}
+
+// State returns the current state. The monitor's probers announce each change.
+func (c *Controller) State() *State { return c.state.Load() }
+
+// Run carries out calls until ctx ends. They overlap, since one may be what another
+// waits for: an abort ends a pause that waits for requests.
+func (c *Controller) Run(ctx context.Context) {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	tasks.Go(func() { c.followEngine(ctx) })
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case call := <-c.calls:
+			tasks.Go(func() { call.result <- c.carryOut(ctx, call) })
+		}
+	}
+}
+
+// Do has no time limit, and returns nil if ctx ends first. The call then goes on:
+// the engine would finish it anyway, and its effect has to be known.
+func (c *Controller) Do(ctx context.Context, order protocol.Control, body []byte) *protocol.ControlResult {
+	c.awaited.Add(1)
+	defer c.awaited.Add(-1)
+	call := &call{Controller: c, Control: order, body: body, result: make(chan *protocol.ControlResult, 1)}
+	select {
+	case <-ctx.Done():
+		return nil
+	case c.calls <- call:
+	}
+	select {
+	case <-ctx.Done():
+		return nil
+	case result := <-call.result:
+		return result
+	}
+}
+
+func (c *Controller) carryOut(ctx context.Context, call *call) *protocol.ControlResult {
+	c.mu.Lock()
+	adapter := c.currentEngine().Adapter
+	c.active, c.begun = c.active+1, c.begun+1
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.active--
+	}()
+
+	began, err := time.Now(), errors.New("the engine has not answered its worker yet")
+	if adapter != nil {
+		err = call.run(ctx, dialectOf(adapter))
+	}
+	c.monitor.ProbeSoon() // for the version of the weights
+	result := &protocol.ControlResult{Outcome: protocol.ControlDone, Calls: call.made, Revision: c.State().Revision}
+	if err == nil {
+		c.log.Info("steered the engine", "action", call.Action, "duration_ms", time.Since(began).Milliseconds())
+		return result
+	}
+	if result.Outcome, result.Error = protocol.ControlFailed, err.Error(); errors.Is(err, errUnsupported) {
+		result.Outcome = protocol.ControlUnsupported
+	}
+	c.log.Warn("cannot steer the engine", "action", call.Action, "error", err)
+	return result
+}
+
+func (c *Controller) change(effects ...func(*State)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.publish(effects...)
+}
+
+// publish runs under c.mu.
+func (c *Controller) publish(effects ...func(*State)) {
+	next := *c.State()
+	for _, effect := range effects {
+		effect(&next)
+	}
+	if next == *c.State() {
+		return
+	}
+	next.Revision++
+	c.state.Store(&next)
+	for _, prober := range c.monitor.Probers() {
+		prober.Announce()
+	}
+}
+
+// Forgiving returns the adapter with a Health that takes no offence at a pause.
+// SGLang calls itself not ready then, and the requests that its pause aborts would
+// pass for the victims of a shutdown.
+func (c *Controller) Forgiving(adapter engine.Adapter) engine.Adapter { return forgiving{adapter, c} }
+
+type forgiving struct {
+	engine.Adapter
+	controller *Controller
+}
+
+func (f forgiving) Health(ctx context.Context) error {
+	wasPaused := f.controller.State().Pause() != ""
+	err := f.Adapter.Health(ctx)
+	if _, answered := errors.AsType[*engine.StatusError](err); answered && (wasPaused || f.controller.State().Pause() != "") {
+		return nil
+	}
+	return err
+}

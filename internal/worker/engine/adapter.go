@@ -1,0 +1,121 @@
+// Package engine speaks to an inference engine. An Adapter hides how each kind
+// of engine tells its limit, its load and its statistics, and makes it answer
+// as vLLM does where the fleet relies on that.
+package engine
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"flotilla/internal/metrics"
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+)
+
+// ErrCannotCount is returned by CountTokens where the engine has no way to count.
+var ErrCannotCount = errors.New("the engine cannot count this prompt")
+
+// ErrCannotRender is returned by RenderChat where the engine does not show its prompts.
+var ErrCannotRender = errors.New("the engine cannot show this prompt")
+
+// Adapter knows one life of one engine. It is safe for concurrent use.
+type Adapter interface {
+	// Traits returns what was learned when the engine was detected.
+	Traits() Traits
+	// Catalog asks what the engine serves now. It, Health and Load are called
+	// every second, and must not slow the engine.
+	Catalog(ctx context.Context) (Catalog, error)
+	// Health returns nil if the engine says that it can serve.
+	Health(ctx context.Context) error
+	// Load asks for the load of the client's rank, or of all ranks. It is nil if
+	// the engine reports none.
+	Load(ctx context.Context) (*Load, error)
+	// CountTokens counts the prompt of a chat request, or of a completion request
+	// with one text prompt, with the engine's own tokenizer and template.
+	CountTokens(ctx context.Context, dialect protocol.Dialect, request *jsonedit.Object) (int, error)
+	// RenderChat returns the text that the engine's template makes of a chat request. An
+	// engine that puts a continued message through its template must be able to.
+	RenderChat(ctx context.Context, request *jsonedit.Object) (string, error)
+	// Send passes a client's request on, with whatever the engine needs in order to
+	// report its statistics. Ending ctx must stop the engine's work.
+	Send(ctx context.Context, request Request) (*http.Response, error)
+	// TakeFigures moves the engine's statistics, if there are any, to the report.
+	// It is given a reply, each chunk of a stream, or the response object of
+	// /v1/responses. A chunk that it edits and leaves without choices or usage is dropped.
+	TakeFigures(reply *jsonedit.Object, report *metrics.Report)
+}
+
+// WhyDown asks for the engine's health at once, and returns nil unless it is bad or
+// the engine is gone. One that is slow to answer is not down.
+func WhyDown(ctx context.Context, adapter Adapter) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if err := adapter.Health(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// Request is a client's request on its way to the engine.
+type Request struct {
+	Route   protocol.Route
+	Target  string // path and query
+	Headers []protocol.Header
+	// JSON is the body if that is a JSON object. An adapter edits only a clone.
+	JSON *jsonedit.Object
+	// Raw is any other body.
+	Raw []byte
+}
+
+// Traits are the facts about an engine that hold until it restarts.
+type Traits struct {
+	Name    string
+	Version string
+	// Routes holds the Path of each protocol.Route that the engine has.
+	Routes []string
+	// Ranks is the number of data-parallel ranks behind the port, if there are several.
+	Ranks int
+	// KVCacheTokens is the cache size of one rank, or 0 if it is unknown.
+	KVCacheTokens int
+	// Slots is the most sequences that the engine runs at once, or 0 if it does not say.
+	Slots int
+	// DefaultMaxTokens is the output budget of a request that names none. Where it
+	// has no entry, the engine generates up to its limit.
+	DefaultMaxTokens map[protocol.Dialect]int
+	// ClampsAtLimit says that the engine either serves a request as the fleet
+	// would at the engine's own limit, or refuses it with a 400 before any output.
+	ClampsAtLimit bool
+	// NegativeBudgetIsEndless says that a negative max_tokens means no budget, where
+	// other engines refuse it.
+	NegativeBudgetIsEndless bool
+	// BudgetAliases are further fields with which a request can lower its budget.
+	BudgetAliases []string
+	// StreamsIDs has the dialects whose streams tell their token ids on return_token_ids.
+	StreamsIDs map[protocol.Dialect]bool
+	// ContinuesFromIDs has the dialects that take token ids as their prompt.
+	ContinuesFromIDs map[protocol.Dialect]bool
+	// ContinuesChatText says that the engine knows continue_final_message.
+	ContinuesChatText bool
+	// Truncates says that the engine knows truncate_prompt_tokens.
+	Truncates bool
+}
+
+// Catalog is what an engine serves.
+type Catalog struct {
+	Models []protocol.Model // never empty; the first is the model itself
+	// MaxModelLen is the engine's real limit: it serves any shorter prompt, and
+	// generates until prompt plus output has this length.
+	MaxModelLen int
+	// WeightsVersion is what the engine says it has loaded.
+	WeightsVersion string
+}
+
+// Load is a reading of an engine's load.
+type Load struct {
+	protocol.EngineLoad
+	// Progress changes whenever the engine has done some work, such as a sum of
+	// its token counters. Only change matters.
+	Progress float64
+}

@@ -1,0 +1,227 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"flotilla/internal/protocol"
+)
+
+// ErrKeyRefused is wrapped by the error of a call that the engine refused for its API key.
+var ErrKeyRefused = errors.New("the engine refused the worker's API key; give the right one with --engine-api-key")
+
+// errIsRouter keeps a fleet from passing requests round in a circle.
+var errIsRouter = errors.New("a Flotilla router answers there, not an engine; give the engine's own URL")
+
+// StatusError is an engine's reply to one of our own calls, other than 200.
+type StatusError struct {
+	Path   string
+	Status int
+	Body   []byte
+}
+
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("%s answered %d: %.200s", e.Path, e.Status, bytes.TrimSpace(e.Body))
+}
+
+// IsRefusal reports whether err is an engine's 4xx.
+func IsRefusal(err error) bool {
+	status, ok := errors.AsType[*StatusError](err)
+	return ok && status.Status/100 == 4
+}
+
+// isMissing reports whether err says that the engine has no such route.
+func isMissing(err error) bool {
+	status, ok := errors.AsType[*StatusError](err)
+	return ok && (status.Status == http.StatusNotFound || status.Status == http.StatusNotImplemented)
+}
+
+// IsUnreachable reports whether err means that no connection was made, so that
+// the engine saw nothing.
+func IsUnreachable(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+// Client calls one engine over HTTP. It uses no proxy and follows no redirect.
+type Client struct {
+	base   *url.URL
+	apiKey string
+	// Exactly one of plain and secure is set.
+	plain  *conns
+	secure *http.Transport
+	rank   *int // nil leaves the choice of a data-parallel rank to the engine
+}
+
+// NewClient returns a client for the engine at rawURL. The key goes on every call, or
+// without one any user and password in the URL.
+func NewClient(rawURL, apiKey string) (*Client, error) {
+	if !strings.Contains(rawURL, "://") {
+		rawURL = "http://" + rawURL
+	}
+	base, err := url.Parse(rawURL)
+	if err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https" || strings.ContainsAny(rawURL, "?#") {
+		return nil, errors.New("--engine-url is not an HTTP URL without a query; give one like http://127.0.0.1:8000")
+	}
+	// People paste the base URL that they give to OpenAI clients.
+	base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/v1")
+	client := &Client{base: base, apiKey: apiKey}
+	dialer := net.Dialer{Timeout: 3 * time.Second}
+	if base.Scheme == "http" {
+		client.plain = &conns{addr: net.JoinHostPort(base.Hostname(), cmp.Or(base.Port(), "80")), dialer: dialer}
+	} else {
+		client.secure = &http.Transport{
+			DialContext: dialer.DialContext, TLSHandshakeTimeout: 10 * time.Second, DisableCompression: true,
+			MaxIdleConnsPerHost: maxIdleConns, IdleConnTimeout: idleTimeout,
+		}
+	}
+	return client, nil
+}
+
+// URL returns the engine's base URL.
+func (c *Client) URL() *url.URL { return c.base }
+
+// ForRank returns a client whose calls go to one data-parallel rank. It shares c's connections.
+func (c *Client) ForRank(rank int) *Client {
+	ranked := *c
+	ranked.rank = &rank
+	return &ranked
+}
+
+// WithKey returns a client that sends another key. It shares c's connections.
+func (c *Client) WithKey(apiKey string) *Client {
+	keyed := *c
+	keyed.apiKey = apiKey
+	return &keyed
+}
+
+// Rank returns the rank that ForRank chose.
+func (c *Client) Rank() (rank int, chosen bool) {
+	if c.rank == nil {
+		return 0, false
+	}
+	return *c.rank, true
+}
+
+// Close releases idle connections.
+func (c *Client) Close() {
+	if c.plain != nil {
+		c.plain.closeIdle()
+	} else {
+		c.secure.CloseIdleConnections()
+	}
+}
+
+// Do sends a request. Ending ctx closes its connection, which is how an engine
+// is told to stop working on it.
+func (c *Client) Do(ctx context.Context, method, path string, headers []protocol.Header, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.base.String()+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if len(body) > 0 {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	for _, header := range headers {
+		request.Header.Set(header.Name, header.Value)
+	}
+	if c.rank != nil {
+		request.Header.Set("X-Data-Parallel-Rank", strconv.Itoa(*c.rank))
+	}
+	if c.apiKey != "" {
+		request.Header.Set("Authorization", "Bearer "+c.apiKey)
+	} else if user := c.base.User; user != nil {
+		password, _ := user.Password()
+		request.SetBasicAuth(user.Username(), password)
+	}
+	var response *http.Response
+	if c.plain != nil {
+		response, err = c.plain.roundTrip(request, body)
+	} else {
+		response, err = c.secure.RoundTrip(request)
+	}
+	if err == nil && response.StatusCode == http.StatusUnauthorized {
+		_ = response.Body.Close()
+		return nil, ErrKeyRefused
+	}
+	return response, err
+}
+
+// Send passes a client's request on as it is.
+func (c *Client) Send(ctx context.Context, request Request) (*http.Response, error) {
+	body := request.Raw
+	if request.JSON != nil {
+		body = request.JSON.Bytes()
+	}
+	return c.Do(ctx, request.Route.Method, request.Target, request.Headers, body)
+}
+
+// ReadBody reads a reply of up to protocol.MaxReply bytes.
+func ReadBody(response *http.Response) ([]byte, error) {
+	var body bytes.Buffer
+	body.Grow(int(min(max(response.ContentLength, 0), protocol.MaxReply)) + bytes.MinRead)
+	if _, err := body.ReadFrom(io.LimitReader(response.Body, protocol.MaxReply+1)); err != nil {
+		return nil, err
+	}
+	if body.Len() > protocol.MaxReply {
+		return nil, fmt.Errorf("the reply is over the limit of %d bytes", protocol.MaxReply)
+	}
+	return body.Bytes(), nil
+}
+
+// jsonResponse is a reply that an adapter has made itself.
+func jsonResponse(status int, body []byte) *http.Response {
+	return &http.Response{
+		StatusCode:    status,
+		Header:        http.Header{"Content-Type": {"application/json"}},
+		ContentLength: int64(len(body)),
+		Body:          io.NopCloser(bytes.NewReader(body)),
+	}
+}
+
+// fetch makes a call of our own: a GET, or a POST if there is a body.
+func (c *Client) fetch(ctx context.Context, path string, body []byte) ([]byte, error) {
+	method := http.MethodGet
+	if body != nil {
+		method = http.MethodPost
+	}
+	response, err := c.Do(ctx, method, path, nil, body)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.Header.Get("Server") == "flotilla" {
+		return nil, errIsRouter
+	}
+	reply, err := ReadBody(response)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, &StatusError{Path: path, Status: response.StatusCode, Body: reply}
+	}
+	return reply, nil
+}
+
+// fetchJSON is fetch, with the reply decoded.
+func fetchJSON[Reply any](ctx context.Context, c *Client, path string, body []byte) (reply Reply, err error) {
+	text, err := c.fetch(ctx, path, body)
+	if err != nil {
+		return reply, err
+	}
+	if err := json.Unmarshal(text, &reply); err != nil {
+		return reply, fmt.Errorf("read %s: %w", path, err)
+	}
+	return reply, nil
+}

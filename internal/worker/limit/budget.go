@@ -1,0 +1,130 @@
+package limit
+
+import (
+	"math"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+)
+
+// fields says where a dialect keeps the length of the output.
+type fields struct {
+	within string   // the object that holds them, or "" for the body itself
+	most   []string // in order of precedence; the last is known to every engine
+	least  string
+}
+
+var dialectFields = map[protocol.Dialect]fields{
+	protocol.DialectChat:           {most: []string{"max_completion_tokens", "max_tokens"}, least: "min_tokens"},
+	protocol.DialectCompletion:     {most: []string{"max_tokens"}, least: "min_tokens"},
+	protocol.DialectResponses:      {most: []string{"max_output_tokens"}, least: "min_tokens"},
+	protocol.DialectMessages:       {most: []string{"max_tokens"}, least: "min_tokens"},
+	protocol.DialectVLLMGenerate:   {within: "sampling_params", most: []string{"max_tokens"}, least: "min_tokens"},
+	protocol.DialectSGLangGenerate: {within: "sampling_params", most: []string{"max_new_tokens"}, least: "min_new_tokens"},
+}
+
+// unbounded is the budget of a request that only a limit will stop.
+const unbounded = math.MaxInt32
+
+// eachOptions visits the objects that hold the fields, and keeps what visit
+// changes. There is one, except in a batch of SGLang's.
+func (r Request) eachOptions(visit func(*jsonedit.Object)) {
+	within := dialectFields[r.Dialect].within
+	if within == "" {
+		visit(r.Body)
+		return
+	}
+	edit := func(value jsonedit.Value) jsonedit.Value {
+		options, err := jsonedit.Parse([]byte(value))
+		if !value.IsSet() {
+			options, err = jsonedit.Parse([]byte("{}"))
+		}
+		if err != nil {
+			return value
+		}
+		if visit(options); !options.Edited() {
+			return value
+		}
+		return options.Value()
+	}
+	value := r.Body.Get(within)
+	if !value.IsArray() {
+		r.Body.Set(within, edit(value))
+		return
+	}
+	var batch []jsonedit.Value
+	for element := range value.Elements() {
+		batch = append(batch, edit(element))
+	}
+	r.Body.Set(within, jsonedit.Array(batch...))
+}
+
+// budgetField returns the field that sets the budget, or the one that could.
+func (r Request) budgetField(options *jsonedit.Object) (field string) {
+	for _, field = range dialectFields[r.Dialect].most {
+		if options.Get(field).IsSet() {
+			break
+		}
+	}
+	return field
+}
+
+// budgetOf returns the most tokens that the options or the engine's default allow.
+// To SGLang's /generate, null means no budget rather than the default.
+func (r Request) budgetOf(options *jsonedit.Object) int {
+	value := options.Get(r.budgetField(options))
+	if tokens, ok := value.Int(); ok && tokens >= 0 {
+		return min(tokens, unbounded)
+	}
+	if tokens, has := r.Traits.DefaultMaxTokens[r.Dialect]; has && (value == "" || value == jsonedit.Null && r.Dialect != protocol.DialectSGLangGenerate) {
+		return tokens
+	}
+	return unbounded
+}
+
+// Budget returns the most tokens that a sequence of the request may generate,
+// leaving the limit aside.
+func (r Request) Budget() (tokens int) {
+	r.eachOptions(func(options *jsonedit.Object) { tokens = max(tokens, r.budgetOf(options)) })
+	return tokens
+}
+
+// lowerBudget lowers the fields that ask for more than room, and adds none.
+func (r Request) lowerBudget(room int) {
+	names := dialectFields[r.Dialect]
+	r.eachOptions(func(options *jsonedit.Object) {
+		for _, field := range append([]string{names.least}, names.most...) {
+			if tokens, ok := options.Get(field).Int(); ok && tokens > room {
+				options.Set(field, jsonedit.Int(room))
+			}
+		}
+	})
+}
+
+// capBudget is lowerBudget, and also names a budget where the engine's default
+// would allow more than room.
+func (r Request) capBudget(room int) {
+	r.eachOptions(func(options *jsonedit.Object) {
+		field := r.budgetField(options)
+		value := options.Get(field)
+		tokens, _ := value.Int()
+		if r.budgetOf(options) > room && (!value.IsSet() || tokens < 0 && r.Traits.NegativeBudgetIsEndless) {
+			options.Set(field, jsonedit.Int(room))
+		}
+	})
+	r.lowerBudget(room)
+}
+
+// OneToken returns a copy of the request that asks for one token and leaves
+// nothing behind. Its usage counts the prompt where nothing else can.
+func (r Request) OneToken() *jsonedit.Object {
+	r.Body = r.Body.Clone()
+	for _, field := range []string{"stream", "stream_options", "n", "background", "request_id"} {
+		r.Body.Delete(field)
+	}
+	if r.Dialect == protocol.DialectResponses {
+		r.Body.Set("store", jsonedit.False)
+	}
+	r.capBudget(1)
+	return r.Body
+}

@@ -1,0 +1,145 @@
+// Package limit holds a request to the fleet limit, so that its outcome is the
+// same on every worker whatever the engine's own limit is.
+//
+// A prompt of Limit tokens or more is refused. Any other request is served, and
+// stops when prompt plus output reaches Limit.
+package limit
+
+import (
+	"context"
+	"unicode/utf8"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+)
+
+// Request is a request to be held to a limit. Its methods edit Body.
+type Request struct {
+	Body        *jsonedit.Object
+	Dialect     protocol.Dialect
+	Limit       int
+	Traits      engine.Traits
+	EngineLimit int
+}
+
+// Counter counts the tokens of a request's one prompt with the engine's own tokenizer.
+type Counter func(context.Context, Request) (int, error)
+
+// FitWithoutCounting reports whether the request can go to the engine uncounted:
+// it provably fits, or the engine would do exactly what Fit does. If the engine
+// then refuses it, Fit decides.
+func (r Request) FitWithoutCounting() bool {
+	if _, truncates := r.truncation(); truncates {
+		return false
+	}
+	_, prompts := protocol.Prompts(r.Dialect, r.Body)
+	if r.engineStopsAtLimit() && len(prompts) <= 1 {
+		r.lowerBudget(r.Limit)
+		return true
+	}
+	// A chat template can add any number of tokens, so only bare prompts have a proof.
+	budget := max(r.Budget(), 1)
+	for _, prompt := range prompts {
+		if budget > r.Limit || mostTokens(prompt)+budget > r.Limit {
+			return false
+		}
+	}
+	return len(prompts) > 0
+}
+
+// Fit counts the prompt and lowers the output budget to the room that is left.
+// It returns an *apierror.Error if there is none. What the tokenizer refuses as
+// malformed is left for the engine to refuse in its own words.
+func (r Request) Fit(ctx context.Context, count Counter) error {
+	promptTokens, err := r.longestPrompt(ctx, count)
+	if engine.IsRefusal(err) {
+		r.lowerBudget(r.Limit)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	keep, truncates := r.truncation()
+	if truncates {
+		promptTokens = min(promptTokens, keep)
+	}
+	room := r.Limit - promptTokens
+	switch {
+	case room <= 0:
+		return apierror.PromptTooLong(r.Limit)
+	case truncates:
+		// vLLM's Rust frontend refuses a truncation that leaves no room for the budget.
+		r.capBudget(room)
+		r.Body.Set("truncate_prompt_tokens", jsonedit.Int(min(keep, r.Limit-min(r.Budget(), room))))
+	case r.engineStopsAtLimit() && r.Budget() == unbounded:
+		r.lowerBudget(room)
+	default:
+		r.capBudget(room)
+	}
+	return nil
+}
+
+// MaxTokens returns the output budget that a prompt of this length ended up with.
+func (r Request) MaxTokens(promptTokens int) int {
+	budget := r.Budget()
+	for _, alias := range r.Traits.BudgetAliases {
+		if tokens, ok := r.Body.Get(alias).Int(); ok && tokens >= 0 {
+			budget = min(budget, tokens)
+		}
+	}
+	return max(0, min(budget, r.Limit-promptTokens))
+}
+
+func (r Request) engineStopsAtLimit() bool {
+	return r.EngineLimit == r.Limit && r.Traits.ClampsAtLimit
+}
+
+// truncation returns how many prompt tokens the request keeps under the limit.
+func (r Request) truncation() (keep int, truncates bool) {
+	keep, ok := r.Body.Get("truncate_prompt_tokens").Int()
+	if !ok || keep < -1 || !r.Traits.Truncates || r.Dialect != protocol.DialectChat && r.Dialect != protocol.DialectCompletion {
+		return 0, false
+	}
+	if keep == -1 || keep >= r.Limit {
+		keep = r.Limit - 1
+	}
+	return keep, true
+}
+
+func (r Request) longestPrompt(ctx context.Context, count Counter) (longest int, err error) {
+	field, prompts := protocol.Prompts(r.Dialect, r.Body)
+	if len(prompts) == 0 {
+		return count(ctx, r)
+	}
+	r.Body = r.Body.Clone()
+	for _, prompt := range prompts {
+		tokens := prompt.Len()
+		if !prompt.IsArray() {
+			r.Body.Set(field, prompt)
+			if tokens, err = count(ctx, r); err != nil {
+				return 0, err
+			}
+		}
+		longest = max(longest, tokens)
+	}
+	return longest, nil
+}
+
+// mostTokens bounds the tokens of a bare prompt under any tokenizer: one for each
+// byte, after the worst that Unicode normalisation can do, and a few special ones.
+func mostTokens(prompt jsonedit.Value) int {
+	const specialTokens, worstExpansion = 8, 11
+	if prompt.IsArray() {
+		return prompt.Len()
+	}
+	tokens := specialTokens
+	for _, b := range []byte(prompt.Text()) {
+		if b < utf8.RuneSelf {
+			tokens++
+		} else {
+			tokens += worstExpansion
+		}
+	}
+	return tokens
+}

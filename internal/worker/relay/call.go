@@ -1,0 +1,205 @@
+// Package relay runs one request on the engine and turns what comes back into
+// the protocol's messages.
+package relay
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/protocol/sse"
+	"flotilla/internal/worker/cache"
+	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/limit"
+	"flotilla/internal/worker/resume"
+)
+
+// Call is one request on its way through the engine.
+type Call struct {
+	Request  *protocol.Request
+	Route    protocol.Route
+	Received time.Time
+
+	Worker      string
+	Adapter     engine.Adapter
+	EngineLimit int
+	// Cache, if set, learns the prompt and the answer on behalf of Router.
+	Cache  *cache.Cache
+	Router string
+
+	// Deltas holds the resume deltas of a request that Resumes.
+	Deltas []byte
+
+	// Send passes a message on to the router. It waits while the client is behind.
+	Send func(kind protocol.Kind, message []byte) error
+	// OnOutput is told whenever the engine has produced something.
+	OnOutput func()
+
+	body *jsonedit.Object // nil unless the body is a JSON object
+	raw  []byte
+	turn *cache.Turn // nil unless the call generates and there is a Cache
+	// wantsRunningUsage says that the client asked for usage on every chunk.
+	wantsRunningUsage bool
+	// recordsIDs says that the stream has token ids, and hidesIDs that only we asked for them.
+	recordsIDs, hidesIDs bool
+
+	sofar        *resume.State        // what the client has from earlier attempts, or nil
+	continuation *resume.Continuation // nil unless sofar holds output
+	wrongWay     bool
+
+	sent    time.Time // when the engine was called
+	relayed bool      // the router has been sent an event
+	message []byte    // scratch
+}
+
+// Run returns when the engine has finished, or ctx has ended.
+func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
+	end := c.run(ctx, body)
+	suspect := end.Outcome == protocol.OutcomeFailed || end.Outcome == protocol.OutcomeBusy && end.Status == http.StatusServiceUnavailable
+	if suspect && engine.WhyDown(ctx, c.Adapter) != nil {
+		end.Outcome = protocol.OutcomeCrashed
+	}
+	if c.turn != nil && end.Report != nil {
+		end.Cached = c.turn.Finish(end.Report.Usage)
+	}
+	return end
+}
+
+// Prefilled tells the cache that the engine holds the prompt.
+func (c *Call) Prefilled() {
+	if c.turn != nil {
+		c.turn.Prefilled()
+	}
+}
+
+func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
+	if !c.Route.Dialect.Generates() && c.Route.Dialect != protocol.DialectTokenize {
+		c.raw = body
+		c.body, _ = jsonedit.Parse(body) // nil for an upload, or for no body
+		return c.exchange(ctx, c.body)
+	}
+	var err error
+	if c.body, err = jsonedit.Parse(body); err != nil {
+		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest, "The request body is not a JSON object: %v.", err))
+	}
+	c.body.DropShadowed()
+	if c.Cache != nil && c.Route.Dialect.Generates() {
+		c.turn = c.Cache.Begin(c.Router, c.Request, c.Route.Dialect, c.body)
+	}
+	switch dialect := c.Route.Dialect; {
+	case dialect == protocol.DialectTokenize:
+		return c.exchange(ctx, c.body)
+	case dialect == protocol.DialectResponses:
+		c.nameResponse()
+	case dialect.Chunked() && c.body.Get("stream").Bool():
+		c.askForUsage()
+		c.askForIDs()
+	}
+	if c.Request.Resumes {
+		return c.continueAnswer(ctx)
+	}
+	return c.exchangeWithinLimit(ctx)
+}
+
+// nameResponse gives a response that the engine may store an id that leads back here.
+func (c *Call) nameResponse() {
+	stores := slices.Contains(c.Adapter.Traits().Routes, "/v1/responses/{id}")
+	if stores && c.body.Get("store") != jsonedit.False && !c.body.Get("request_id").IsSet() {
+		c.body.Set("request_id", jsonedit.String(string(c.Request.NewResponseID(c.Worker))))
+	}
+}
+
+func (c *Call) send(kind protocol.Kind, event protocol.Event) error {
+	message := event.Append(c.message)
+	c.relayed, c.message = true, emptied(message)
+	return c.Send(kind, message)
+}
+
+// askForUsage makes the engine end its stream with usage, which the statistics need.
+func (c *Call) askForUsage() {
+	options := c.body.Get("stream_options")
+	running := options.Get("continuous_usage_stats").Bool()
+	if options.Get("include_usage").Bool() {
+		c.wantsRunningUsage = running
+		return
+	}
+	if running {
+		options = options.With("continuous_usage_stats", jsonedit.False) // it had no effect without include_usage
+	}
+	c.body.Set("stream_options", options.With("include_usage", jsonedit.True))
+}
+
+func (c *Call) limited() limit.Request {
+	return limit.Request{Body: c.body, Dialect: c.Route.Dialect, Limit: c.Request.Limit, Traits: c.Adapter.Traits(), EngineLimit: c.EngineLimit}
+}
+
+func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
+	var refusal *protocol.End
+	if c.limited().FitWithoutCounting() {
+		end := c.exchange(ctx, c.body)
+		if end.Status != http.StatusBadRequest || c.relayed {
+			return end
+		}
+		// Engines word and draw their length rules differently, so only a count
+		// tells whether this refusal is about length.
+		refusal = end
+	}
+	before := c.body.Value()
+	err := c.limited().Fit(ctx, c.count)
+	if tooLong, ok := errors.AsType[*apierror.Error](err); ok {
+		return protocol.EndWith(protocol.OutcomeRefused, tooLong)
+	}
+	switch {
+	case refusal != nil && c.body.Value() == before:
+		return refusal
+	case err != nil:
+		return c.failure(err)
+	}
+	return c.exchange(ctx, c.body)
+}
+
+// exchange sends the body to the engine and relays the answer.
+func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol.End {
+	c.sent = time.Now()
+	target := url.URL{Path: c.Request.Path, RawQuery: c.Request.Query}
+	headers := append(slices.Clip(c.Request.Headers), protocol.Header{Name: "X-Request-Id", Value: c.Request.ID})
+	response, err := c.Adapter.Send(ctx, engine.Request{Route: c.Route, Target: target.RequestURI(), Headers: headers, JSON: c.withIDs(request), Raw: c.raw})
+	if err != nil {
+		return c.failure(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusOK && strings.HasPrefix(response.Header.Get("Content-Type"), sse.ContentType) {
+		if c.Request.Part != nil {
+			_ = c.Send(protocol.KindAccepted, nil) // if it fails, so will the first event
+		}
+		if c.Route.Dialect.Chunked() {
+			return c.relayChunks(ctx, response.Body)
+		}
+		return c.relayEvents(ctx, response.Body)
+	}
+	body, err := engine.ReadBody(response)
+	if err != nil {
+		return c.failure(err)
+	}
+	end := &protocol.End{Outcome: protocol.OutcomeServed, Status: response.StatusCode, Headers: replyHeaders(response.Header), Body: body}
+	if response.StatusCode/100 != 2 {
+		return engineError(end)
+	}
+	return c.finishReply(ctx, end)
+}
+
+func replyHeaders(header http.Header) (kept []protocol.Header) {
+	for _, name := range []string{"Content-Type", "Retry-After"} {
+		if value := header.Get(name); value != "" {
+			kept = append(kept, protocol.Header{Name: name, Value: value})
+		}
+	}
+	return kept
+}

@@ -1,0 +1,79 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"regexp"
+	"slices"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/limit"
+)
+
+const countMessagesPath = "/v1/messages/count_tokens"
+
+// tooLong matches the ways in which engines refuse a prompt over their own limit.
+var tooLong = regexp.MustCompile(`(?i)context[ _](length|size|window)|maximum (model|allowed) length|prompt is too long|max_tokens must be at least 1, got 0`)
+
+// count is a limit.Counter. It asks the engine's tokenizer where there is a route
+// for that, and otherwise has one token generated and reads the usage.
+func (c *Call) count(ctx context.Context, request limit.Request) (tokens int, err error) {
+	switch body := request.Body; {
+	case request.Dialect == protocol.DialectChat, request.Dialect == protocol.DialectCompletion:
+		tokens, err = c.Adapter.CountTokens(ctx, request.Dialect, body)
+	case request.Dialect == protocol.DialectSGLangGenerate && body.Get("text").IsString() && !body.Get("image_data").IsSet():
+		asCompletion := jsonedit.NewObject()
+		asCompletion.Set("prompt", body.Get("text"))
+		tokens, err = c.Adapter.CountTokens(ctx, protocol.DialectCompletion, asCompletion)
+	case request.Dialect == protocol.DialectMessages && slices.Contains(request.Traits.Routes, countMessagesPath):
+		route, _, _ := protocol.FindRoute(countMessagesPath)
+		var reply jsonedit.Value
+		reply, err = c.ask(ctx, route, body)
+		tokens, _ = reply.Get("input_tokens").Int()
+	default:
+		err = engine.ErrCannotCount
+	}
+	if errors.Is(err, engine.ErrCannotCount) {
+		tokens, err = c.countByTrial(ctx, request)
+	}
+	if refusal, ok := errors.AsType[*engine.StatusError](err); ok && tooLong.Match(refusal.Body) {
+		return math.MaxInt32, nil
+	}
+	return tokens, err
+}
+
+// countByTrial costs a prefill, which the engine's prefix cache then saves the real call.
+func (c *Call) countByTrial(ctx context.Context, request limit.Request) (int, error) {
+	reply, err := c.ask(ctx, c.Route, request.OneToken())
+	if err != nil {
+		return 0, err
+	}
+	usage := readUsage(request.Dialect, reply)
+	if usage == nil {
+		return 0, errors.New("it reports no usage, so prompts cannot be held to the fleet limit")
+	}
+	return usage.Prompt, nil
+}
+
+// ask makes a call of our own on the client's behalf. It has the client's headers,
+// or a trial's prefill would escape the request's priority.
+func (c *Call) ask(ctx context.Context, route protocol.Route, body *jsonedit.Object) (jsonedit.Value, error) {
+	response, err := c.Adapter.Send(ctx, engine.Request{Route: route, Target: route.Path, Headers: c.Request.Headers, JSON: body})
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = response.Body.Close() }()
+	reply, err := engine.ReadBody(response)
+	if err != nil {
+		return "", fmt.Errorf("read %s: %w", route.Path, err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return "", &engine.StatusError{Path: route.Path, Status: response.StatusCode, Body: reply}
+	}
+	return jsonedit.Value(reply), nil
+}

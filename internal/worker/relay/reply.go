@@ -1,0 +1,65 @@
+package relay
+
+import (
+	"context"
+	"time"
+
+	"flotilla/internal/metrics"
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+)
+
+// finishReply adapts a reply that was not streamed, and reads its figures.
+func (c *Call) finishReply(ctx context.Context, end *protocol.End) *protocol.End {
+	dialect := c.Route.Dialect
+	if dialect == protocol.DialectOpaque || dialect == protocol.DialectAudio {
+		return end
+	}
+	reply, err := jsonedit.Parse(end.Body)
+	if err != nil {
+		// SGLang answers a batch, and some engines a reranking, with an array.
+		if jsonedit.Value(end.Body).IsArray() && !dialect.Chunked() {
+			return end
+		}
+		return badReply("its reply is not a JSON object: %v", err)
+	}
+	switch choices := reply.Get("choices").Len(); {
+	case dialect.Generates() && reply.Get("error").IsSet():
+		return errorEvent(reply)
+	case dialect.Chunked() && (choices == 0 || c.Request.Part != nil && choices > 1):
+		return badReply("its reply has %d choices", choices)
+	case dialect == protocol.DialectTokenize:
+		reply.Set("max_model_len", jsonedit.Int(c.Request.Limit))
+	case dialect == protocol.DialectPooling:
+		if usage := newUsage(reply.Get("usage").Get("prompt_tokens"), "0", ""); usage != nil {
+			end.Report = &metrics.Report{Usage: usage, Sequences: max(reply.Get("data").Len(), reply.Get("results").Len()), FinishReason: "stop"}
+		}
+	case dialect.Chunked():
+		end.Report = &metrics.Report{Usage: openAIUsage(reply.Get("usage"))}
+		for choice := range reply.Get("choices").Elements() {
+			end.Report.Sequences++
+			end.Report.FinishReason = choice.Get("finish_reason").Text()
+		}
+		if part := c.Request.Part; part != nil {
+			c.label(reply)
+			reply.Set("choices", jsonedit.Array(reply.Get("choices").First().With("index", jsonedit.Int(part.Index))))
+		}
+	case dialect.Generates():
+		// A response that runs in the background has nothing to report yet.
+		if finish := readFinish(dialect, reply.Value()); finish != "" {
+			end.Report = &metrics.Report{Usage: readUsage(dialect, reply.Value()), Sequences: 1, FinishReason: finish}
+		}
+	}
+	if end.Report != nil && dialect.Generates() {
+		if err := c.checkFinish(ctx, end.Report.FinishReason); err != nil {
+			return c.failure(err)
+		}
+		if c.turn != nil {
+			c.turn.Answer.Reply(reply)
+		}
+		c.Adapter.TakeFigures(reply, end.Report)
+		c.completeReport(end.Report, tokenTimes{}, time.Now())
+	}
+	end.Body = reply.Bytes()
+	return end
+}

@@ -1,0 +1,209 @@
+package resume
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/limit"
+)
+
+var vocabulary = []string{"Q", "<think>", "hm ", "well, ", "</think>", "It ", "is ", "42", "<tool_call>", "<|im_end|>"}
+
+func ids(numbers ...int) jsonedit.Value { return idArray(numbers) }
+
+// plan continues a chat whose prompt was token 0, after the given pieces.
+func plan(t *testing.T, fields string, fromIDs bool, pieces ...Piece) (*Continuation, error) {
+	t.Helper()
+	return planWithTemplate(t, func(answer string) string { return answer }, ByIDs, fields, fromIDs, pieces...)
+}
+
+// planWithTemplate has an engine whose template writes the message to be continued as template does.
+func planWithTemplate(t *testing.T, template func(string) string, way Way, fields string, fromIDs bool, pieces ...Piece) (*Continuation, error) {
+	t.Helper()
+	head, _ := jsonedit.Parse([]byte(`{"id":"1"}`))
+	deltas := AppendHead(nil, head)
+	if fromIDs || pieces[0].IDs.IsSet() {
+		deltas = (&Piece{PromptIDs: ids(0)}).Append(deltas)
+	}
+	for _, piece := range pieces {
+		deltas = piece.Append(deltas)
+	}
+	state, err := Read(deltas)
+	if err != nil {
+		t.Fatal(err)
+	}
+	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Q"}],"max_tokens":20` + fields + `}`))
+	traits := engine.Traits{BudgetAliases: []string{"n_predict"}, ContinuesChatText: true, ContinuesFromIDs: map[protocol.Dialect]bool{protocol.DialectChat: fromIDs}}
+	return Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits}, Engine{
+		Count: func(_ context.Context, request limit.Request) (int, error) {
+			if request.Dialect == protocol.DialectCompletion {
+				return len(strings.Fields(request.Body.Get("prompt").Text())), nil
+			}
+			return len(strings.Fields(string(request.Body.Get("messages")))) + request.Body.Get("messages").Len() - 1, nil
+		},
+		Detokenize: func(_ context.Context, array jsonedit.Value) (text string, _ error) {
+			for element := range array.Elements() {
+				id, _ := element.Int()
+				text += vocabulary[id]
+			}
+			return text, nil
+		},
+		RenderChat: func(_ context.Context, request *jsonedit.Object) (string, error) {
+			if !request.Get("continue_final_message").Bool() {
+				return "Q\nA:", nil
+			}
+			return "Q\nA:" + template(lastMessage(request)), nil
+		},
+	}, state, way)
+}
+
+func lastMessage(request *jsonedit.Object) (content string) {
+	for message := range request.Get("messages").Elements() {
+		content = message.Get("content").Text()
+	}
+	return content
+}
+
+func thought(text string, numbers ...int) Piece {
+	return Piece{Reasoning: text, ReasoningField: "reasoning", IDs: ids(numbers...)}
+}
+
+func TestReasoningContinuesFromItsIDs(t *testing.T) {
+	for name, c := range map[string]struct {
+		fields     string
+		sent       []Piece
+		next, want Piece
+		prompt     jsonedit.Value
+	}{
+		"inside the reasoning": {"", []Piece{thought("hm ", 1, 2)}, thought("well, ", 3), thought("well, ", 3), ids(0, 1, 2)},
+		"with text held back":  {`,"stop":"XYZ"`, []Piece{thought("hm well", 1, 2, 3)}, thought("h", 2), thought(", h", 2), ids(0, 1, 2, 3)},
+		"after the reasoning": {
+			"", []Piece{thought("hm ", 1, 2), {Text: "It ", IDs: ids(4, 5)}}, Piece{Text: "is ", IDs: ids(6)}, Piece{Text: "is ", IDs: ids(6)}, ids(0, 1, 2, 4, 5),
+		},
+	} {
+		next, err := plan(t, c.fields, true, c.sent...)
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		if got := next.Body.Get("kv_transfer_params").Get("prompt_token_ids"); got != c.prompt {
+			t.Errorf("%s: continues from %s", name, got)
+		}
+		if err := errors.Join(next.Splice(&Piece{PromptIDs: c.prompt}), next.Splice(&c.next)); err != nil || c.next != c.want {
+			t.Errorf("%s: got %+v, %v", name, c.next, err)
+		}
+	}
+}
+
+func TestAParserThatLostItsPlaceIsCaught(t *testing.T) {
+	next, _ := plan(t, "", true, thought("hm ", 1, 2))
+	if _, caught := errors.AsType[*UnsafeError](next.Splice(&Piece{PromptIDs: ids(0, 1, 2), Text: "well, ", IDs: ids(3)})); !caught {
+		t.Error("reasoning passed for content")
+	}
+}
+
+func TestWhatMightCorruptTheAnswerIsRefused(t *testing.T) {
+	for name, c := range map[string]struct {
+		fields  string
+		fromIDs bool
+		sent    Piece
+	}{
+		"reasoning without ids":           {"", false, thought("hm ", 1, 2)},
+		"a marker among the held text":    {`,"stop":"a long stop string"`, true, thought("hm ", 1, 2, 4)},
+		"a special token among it":        {`,"stop":"a long stop string"`, true, Piece{Text: "It ", IDs: ids(5, 9)}},
+		"ids that the client has":         {`,"return_token_ids":true`, false, Piece{Text: "42", IDs: ids(7)}},
+		"reasoning that is hidden":        {`,"include_reasoning":false`, true, Piece{Text: "42"}},
+		"a forced tool":                   {`,"tool_choice":"required"`, true, Piece{Text: "42", IDs: ids(7)}},
+		"output of a kind that is opaque": {"", true, Piece{Opaque: "audio"}},
+	} {
+		if _, err := plan(t, c.fields, c.fromIDs, c.sent); !errors.As(err, new(*UnsafeError)) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestTheStartOfAToolCallIsGeneratedAgain(t *testing.T) {
+	next, err := plan(t, `,"tools":[{}]`, true, Piece{Text: "It ", IDs: ids(5, 8)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	piece := Piece{Text: " "}
+	if err := next.Splice(&piece); err != nil || piece.Text != "" || !strings.HasSuffix(string(next.Body.Get("messages")), `{"role":"assistant","content":"It"}]`) {
+		t.Errorf("continues with %s, then %+v, %v", next.Body.Bytes(), piece, err)
+	}
+}
+
+func TestAnEngineThatGoesOnWithoutTheTrimmedSpaceIsCaught(t *testing.T) {
+	for _, piece := range []Piece{{Text: "s sleep"}, {Finish: "stop"}} {
+		next, _ := plan(t, "", false, Piece{Text: "It ", IDs: ids(5)})
+		if err := next.Splice(&piece); !errors.Is(err, ErrWrongWay) {
+			t.Errorf("%+v: %v", piece, err)
+		}
+	}
+}
+
+func TestTextIsContinuedOnlyIfTheTemplateLeavesItAsItWas(t *testing.T) {
+	spaced := func(answer string) string { return " " + answer }
+	const refused = ""
+	for name, c := range map[string]struct {
+		template   func(string) string
+		way        Way
+		sent, want string
+	}{
+		"a leading space that is kept":       {func(answer string) string { return answer }, ByTrimmedText, " It is", " It is"},
+		"a space that the template supplies": {spaced, ByTrimmedText, " It is", "It is"},
+		"a space that the model left out":    {spaced, ByTrimmedText, "It is", refused},
+		"a start that is trimmed":            {strings.TrimSpace, ByTrimmedText, "\nIt is", refused},
+		"an end that we trim too":            {strings.TrimSpace, ByTrimmedText, "It is ", "It is"},
+		"an end that is trimmed":             {strings.TrimSpace, ByWholeText, "It is ", refused},
+		"a header that the model never saw":  {func(answer string) string { return "<think></think>" + answer }, ByTrimmedText, "It is", refused},
+	} {
+		next, err := planWithTemplate(t, c.template, c.way, "", false, Piece{Text: c.sent})
+		switch {
+		case c.want == refused && !errors.As(err, new(*UnsafeError)), c.want != refused && err != nil:
+			t.Errorf("%s: %v", name, err)
+		case c.want != refused && (lastMessage(next.Body) != c.want || next.Body.Get("messages").Len() != 2):
+			t.Errorf("%s: continues with %s", name, next.Body.Bytes())
+		}
+	}
+}
+
+func TestAFinishedAnswerIsClosedWhateverTheTemplate(t *testing.T) {
+	padded := func(answer string) string { return "<think> </think> " + answer }
+	next, err := planWithTemplate(t, padded, ByIDs, "", false, Piece{Text: "It is 42\n", Finish: "stop"})
+	if err != nil || next.Finish != "stop" || next.Tokens() != 3 {
+		t.Errorf("got %+v, %v", next, err)
+	}
+}
+
+func TestAnEnginesOwnNameForTheBudgetHoldsAcrossTheCut(t *testing.T) {
+	next, err := plan(t, `,"n_predict":5`, true, Piece{Text: "It is ", IDs: ids(5, 6)})
+	if err != nil || next.Body.Get("max_tokens") != "3" || next.Body.Get("n_predict") != "" {
+		t.Errorf("continues with %s, %v", next.Body.Bytes(), err)
+	}
+}
+
+func TestAnAnswerThatLacksOnlyItsEndNeedsNoEngine(t *testing.T) {
+	for want, sent := range map[string]Piece{
+		"stop":       {Text: "It ", IDs: ids(5, 7)},
+		"tool_calls": {Opaque: "tool_calls", Finish: "tool_calls", IDs: ids(8, 9)},
+	} {
+		if next, err := plan(t, `,"stop":"42"`, true, sent); err != nil || next.Finish != want || next.Tokens() != 2 {
+			t.Errorf("want %s, got %+v, %v", want, next, err)
+		}
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	f.Add((&Piece{Text: "a", IDs: ids(1), PromptIDs: ids(300)}).Append(appendRecord(nil, tagHead, "{}")))
+	f.Add(append(appendRecord(nil, tagHead, "{}"), 99, 0))
+	f.Fuzz(func(t *testing.T, deltas []byte) {
+		if state, err := Read(deltas); err == nil && len(state.text)+len(state.reasoning)+len(state.ids)+len(state.context) > len(deltas) {
+			t.Fatalf("%d bytes grew into %+v", len(deltas), state)
+		}
+	})
+}

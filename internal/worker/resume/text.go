@@ -1,0 +1,110 @@
+package resume
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"unicode"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/limit"
+)
+
+var errAltered = unsafe("the chat template would alter the answer so far")
+
+func (p *planner) continueFromText(ctx context.Context, original limit.Request, unsent string, trim bool) (err error) {
+	body, text := p.request.Body, string(p.state.text)+unsent
+	switch {
+	case len(p.state.reasoning) > 0:
+		return unsafe("this engine cannot be given the reasoning so far")
+	case body.Get("truncate_prompt_tokens").IsSet():
+		return unsafe("the prompt would be truncated differently")
+	}
+	if p.next.covered = text; trim {
+		p.next.covered = strings.TrimRightFunc(text, unicode.IsSpace)
+	}
+	p.next.repeated = text[len(p.next.covered):]
+	err = p.appendToPrompt(ctx, original.Body, p.next.covered)
+	// Nothing is generated after a finished answer, so the template could spoil only its count.
+	countsAlone := errors.Is(err, errAltered) && p.state.finish != ""
+	if err != nil && !countsAlone {
+		return err
+	}
+	if p.next.PromptTokens == 0 {
+		if p.next.PromptTokens, err = p.engine.Count(ctx, original); err != nil {
+			return err
+		}
+	}
+	if countsAlone {
+		alone := original
+		alone.Dialect, alone.Body = protocol.DialectCompletion, body.Select("model")
+		alone.Body.Set("prompt", jsonedit.String(text))
+		alone.Body.Set("add_special_tokens", jsonedit.False)
+		p.next.Carried, err = p.engine.Count(ctx, alone)
+		return err
+	}
+	tokens, err := p.engine.Count(ctx, p.request)
+	p.next.Carried = max(0, min(tokens, p.request.Limit)-p.next.PromptTokens)
+	return err
+}
+
+func (p *planner) appendToPrompt(ctx context.Context, original *jsonedit.Object, text string) error {
+	body := p.request.Body
+	switch prompt := body.Get("prompt"); {
+	case text == "":
+		return nil
+	case p.request.Dialect == protocol.DialectCompletion && prompt.IsString():
+		body.Set("prompt", joinStrings(prompt, text))
+		return nil
+	case p.request.Dialect == protocol.DialectCompletion:
+		return unsafe("the prompt is token ids, and the engine told none for the answer")
+	case !p.request.Traits.ContinuesChatText:
+		return unsafe("this engine is not known to continue a message")
+	}
+	before, err := p.engine.RenderChat(ctx, original)
+	if errors.Is(err, engine.ErrCannotRender) {
+		return continueMessage(body, original, text)
+	} else if err != nil {
+		return err
+	}
+	// A template may write an earlier answer otherwise than the model did: with a space before
+	// it, trimmed, or after a header of its own. The model would then go on from other text.
+	for _, message := range slices.Compact([]string{text, strings.TrimPrefix(text, " ")}) {
+		if err := continueMessage(body, original, message); err != nil {
+			return err
+		}
+		if after, err := p.engine.RenderChat(ctx, body); err != nil || after == before+text {
+			return err
+		}
+	}
+	return errAltered
+}
+
+// continueMessage makes body the original chat, with text as the start of its answer.
+func continueMessage(body, original *jsonedit.Object, text string) error {
+	messages := slices.Collect(original.Get("messages").Elements())
+	if len(messages) == 0 {
+		return unsafe("the request has no messages")
+	}
+	last := &messages[len(messages)-1]
+	switch content := last.Get("content"); {
+	case original.Get("continue_final_message").Bool() && content.IsString():
+		*last = last.With("content", joinStrings(content, text))
+	case original.Get("continue_final_message").Bool(), last.Get("role").Text() == "assistant", original.Get("add_generation_prompt") == jsonedit.False:
+		return unsafe("it is not certain which message the answer belongs to")
+	default:
+		messages = append(messages, jsonedit.Value(`{"role":"assistant"}`).With("content", jsonedit.String(text)))
+	}
+	body.Set("messages", jsonedit.Array(messages...))
+	body.Set("continue_final_message", jsonedit.True)
+	body.Set("add_generation_prompt", jsonedit.False)
+	return nil
+}
+
+// joinStrings leaves the bytes of the first as they are.
+func joinStrings(first jsonedit.Value, more string) jsonedit.Value {
+	return first[:len(first)-1] + jsonedit.String(more)[1:]
+}

@@ -1,0 +1,112 @@
+package worker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/link"
+	"flotilla/internal/worker/notify"
+	"flotilla/internal/worker/probe"
+)
+
+// reportSpacing is about the least time between a worker's reports, to all routers
+// together. Without it they would number its requests times the routers.
+const reportSpacing = time.Millisecond
+
+// serve handles a stream according to its first message.
+func (w *worker) serve(ctx context.Context, stream *link.Stream) {
+	kind, data, err := stream.Receive()
+	if err != nil {
+		return
+	}
+	switch kind {
+	case protocol.KindWatch:
+		w.serveWatch(ctx, stream)
+	case protocol.KindCommand:
+		_ = stream.Send(protocol.KindEnd, w.obey(ctx, stream, protocol.Command(data)).Encode()) // it fails only if nobody waits for it
+	case protocol.KindRequest:
+		var request protocol.Request
+		if err := protocol.Decode(data, &request); err != nil {
+			w.guard.malformed.Inc()
+			w.log.Warn("dropped a malformed request", "error", err)
+			return
+		}
+		w.serveCall(ctx, stream, &request)
+	}
+}
+
+// serveWatch keeps a router up to date. Changes that come faster than the router
+// reads them are merged.
+func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
+	changed := notify.NewSignal()
+	defer w.prober.Watch(changed)()
+	defer w.ledger.Watch(stream.PeerID(), changed)()
+	feed := w.cache.Feed(stream.PeerID(), changed)
+	defer feed.Close()
+	sent := map[protocol.Kind][]byte{}
+	update := func(kind protocol.Kind, message protocol.Message) error {
+		data := protocol.Encode(message)
+		if bytes.Equal(data, sent[kind]) {
+			return nil
+		}
+		sent[kind] = data
+		return stream.Send(kind, data)
+	}
+	for draining := w.draining; ; {
+		// The status is read first and sent last, so that a router knows the cache and
+		// the load of a worker by the time it is ready.
+		status := w.withControl(w.status())
+		w.followEngine()
+		if news := feed.Next(); news != nil && stream.Send(protocol.KindCache, protocol.Encode(news)) != nil {
+			return
+		}
+		load := w.ledger.LoadFor(stream.PeerID())
+		if update(protocol.KindLoad, &load) != nil || update(protocol.KindStatus, status) != nil {
+			return
+		}
+		time.Sleep(time.Duration(w.ledger.Watchers()-1) * reportSpacing)
+		select {
+		case <-ctx.Done():
+			return
+		case <-draining:
+			draining = nil
+		case <-changed:
+		}
+	}
+}
+
+// followEngine returns the engine as last seen, and fits the cache and the ledger to it.
+func (w *worker) followEngine() *probe.Engine {
+	seen := w.prober.Engine()
+	if seen.Adapter != nil {
+		traits := seen.Adapter.Traits()
+		w.cache.Follow(seen.Starts+w.control.State().Flushes, traits.KVCacheTokens)
+		w.ledger.SetSlots(traits.Slots)
+	}
+	return seen
+}
+
+func (w *worker) status() *protocol.Status {
+	seen := w.prober.Engine()
+	status := &protocol.Status{State: seen.State, Reason: seen.Reason, Models: seen.Catalog.Models, MaxModelLen: seen.Catalog.MaxModelLen}
+	if w.config.MaxModelLen > 0 {
+		status.MaxModelLen = min(status.MaxModelLen, w.config.MaxModelLen)
+	}
+	if seen.Adapter != nil {
+		traits := seen.Adapter.Traits()
+		status.Engine, status.EngineVersion, status.Routes = traits.Name, traits.Version, traits.Routes
+		status.WeightsVersion, status.KVCacheTokens = cmp.Or(w.config.WeightsVersion, seen.Catalog.WeightsVersion), traits.KVCacheTokens
+	}
+	if status.Cordoned = w.cordoned.Load(); status.Cordoned {
+		status.State, status.Reason = protocol.StateExcluded, "it is cordoned"
+	}
+	select {
+	case <-w.draining:
+		status.State, status.Reason = protocol.StateDraining, ""
+	default:
+	}
+	return status
+}

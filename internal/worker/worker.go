@@ -1,0 +1,121 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"flotilla/internal/cluster"
+	"flotilla/internal/protocol/link"
+	"flotilla/internal/worker/cache"
+	"flotilla/internal/worker/control"
+	"flotilla/internal/worker/ledger"
+	"flotilla/internal/worker/notify"
+	"flotilla/internal/worker/probe"
+)
+
+const (
+	// requestWindow lets most bodies cross the link without waiting for credit.
+	requestWindow = 1 << 20
+	// maxRequest is a last guard; the router's --max-payload-size is the limit that counts.
+	maxRequest = 2 << 30
+	// farewellWait is how long calls that were cut get to tell their routers why.
+	farewellWait = 2 * time.Second
+)
+
+// errDrained is the cause with which the end of a drain cuts calls.
+var errDrained = errors.New("the worker is shutting down and its drain timeout has passed")
+
+// worker is one member of the fleet. It serves the streams that routers open.
+type worker struct {
+	config   *Config
+	guard    *guardLog
+	name     string
+	prober   *probe.Prober
+	ledger   *ledger.Ledger
+	cache    *cache.Cache
+	draining chan struct{}
+	cordoned atomic.Bool
+	// dismissed is the station's, and is raised once toldToDrain is set.
+	dismissed   notify.Signal
+	toldToDrain atomic.Bool
+	log         *slog.Logger
+
+	// The ranks of an engine share these.
+	control             *control.Controller
+	engineID, engineURL string
+
+	// Set by join.
+	listener *link.Listener
+	node     *cluster.Node
+}
+
+func newWorker(s *station, name string, prober *probe.Prober) *worker {
+	w := &worker{
+		config: s.config, guard: s.guard, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
+		dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
+		control: s.control, engineID: s.engineID, engineURL: s.client.URL().Redacted(),
+	}
+	prober.ReportLoad(w.ledger.SetEngineLoad)
+	return w
+}
+
+func (w *worker) join(address cluster.Address, rank int) (err error) {
+	linkPort, gossipPort := portOfRank(w.config.LinkPort, rank), portOfRank(w.config.GossipPort, rank)
+	if linkPort > math.MaxUint16 {
+		return fmt.Errorf("--link-port %d leaves no port for rank %d", w.config.LinkPort, rank)
+	}
+	if err := w.config.Security.Permit(address); err != nil {
+		return err
+	}
+	startID := cluster.NewStartID()
+	w.listener, err = link.Listen(netip.AddrPortFrom(address.Bind, uint16(linkPort)), link.Config{
+		StartID: startID, Window: requestWindow, MaxMessage: maxRequest, Keys: w.config.Security.LinkKeys(),
+		OnMalformed: w.guard.malformed.Inc, OnRefused: w.guard.refuse,
+	}, w.serve)
+	if err != nil {
+		return fmt.Errorf("%w; choose another --link-port or --cluster-host", err)
+	}
+	w.node, err = cluster.Join(cluster.Config{
+		Name: w.name, Role: cluster.RoleWorker, StartID: startID,
+		LinkPort: int(w.listener.Addr().Port()), LinkKey: w.listener.PublicKey(), ClusterName: w.config.ClusterName, Security: w.config.Security,
+		Address: address, Port: gossipPort, Seeds: w.config.Seeds, Linked: w.listener.Linked,
+		Logger: w.log, Registerer: w.guard.registry,
+	})
+	if err != nil {
+		w.listener.Close()
+	}
+	return err
+}
+
+func portOfRank(port, rank int) int {
+	if port == 0 {
+		return 0
+	}
+	return port + rank
+}
+
+// leave drains the worker and takes it out of the fleet.
+func (w *worker) leave(reason string) {
+	w.log.Info("draining", "reason", reason)
+	close(w.draining)
+	empty := w.ledger.Close()
+	select {
+	case <-empty:
+	case <-time.After(w.config.DrainTimeout):
+		w.log.Warn("requests are still running at the end of --drain-timeout; handing them over")
+		w.prober.Cut(errDrained)
+		select {
+		case <-empty:
+		case <-time.After(farewellWait):
+		}
+	}
+	if err := w.node.Close(); err != nil {
+		w.log.Warn("cannot stop gossiping", "error", err)
+	}
+	w.listener.Close()
+}

@@ -158,6 +158,9 @@ type Request struct {
 	Model string `msg:"model,omitempty"`
 	// Owner names the API key that alone may read a response that the request stores.
 	Owner string `msg:"owner,omitempty"`
+	// CacheSalt comes of the client's API key, and is "" if that shares the prefix cache.
+	// The engine must reuse no prefix that a request with another salt left there.
+	CacheSalt string `msg:"cache_salt,omitempty"`
 	// Limit is the fleet limit that the request was admitted under.
 	Limit int `msg:"limit"`
 	// Work is what the router booked. The worker shows it to the other routers.

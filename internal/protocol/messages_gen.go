@@ -1423,8 +1423,8 @@ func (z Pause) Msgsize() (s int) {
 func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(13)
-	var zb0001Mask uint16 /* 13 bits */
+	zb0001Len := uint32(14)
+	var zb0001Mask uint16 /* 14 bits */
 	_ = zb0001Mask
 	if z.Query == "" {
 		zb0001Len--
@@ -1442,21 +1442,25 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x40
 	}
-	if z.WantsUsage == false {
+	if z.CacheSalt == "" {
 		zb0001Len--
-		zb0001Mask |= 0x200
+		zb0001Mask |= 0x80
 	}
-	if z.Part == nil {
+	if z.WantsUsage == false {
 		zb0001Len--
 		zb0001Mask |= 0x400
 	}
-	if z.Resumable == false {
+	if z.Part == nil {
 		zb0001Len--
 		zb0001Mask |= 0x800
 	}
-	if z.Resumes == false {
+	if z.Resumable == false {
 		zb0001Len--
 		zb0001Mask |= 0x1000
+	}
+	if z.Resumes == false {
+		zb0001Len--
+		zb0001Mask |= 0x2000
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1501,6 +1505,11 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 			o = append(o, 0xa5, 0x6f, 0x77, 0x6e, 0x65, 0x72)
 			o = msgp.AppendString(o, z.Owner)
 		}
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
+			// string "cache_salt"
+			o = append(o, 0xaa, 0x63, 0x61, 0x63, 0x68, 0x65, 0x5f, 0x73, 0x61, 0x6c, 0x74)
+			o = msgp.AppendString(o, z.CacheSalt)
+		}
 		// string "limit"
 		o = append(o, 0xa5, 0x6c, 0x69, 0x6d, 0x69, 0x74)
 		o = msgp.AppendInt(o, z.Limit)
@@ -1511,12 +1520,12 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 			err = msgp.WrapError(err, "Work")
 			return
 		}
-		if (zb0001Mask & 0x200) == 0 { // if not omitted
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
 			// string "wants_usage"
 			o = append(o, 0xab, 0x77, 0x61, 0x6e, 0x74, 0x73, 0x5f, 0x75, 0x73, 0x61, 0x67, 0x65)
 			o = msgp.AppendBool(o, z.WantsUsage)
 		}
-		if (zb0001Mask & 0x400) == 0 { // if not omitted
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
 			// string "part"
 			o = append(o, 0xa4, 0x70, 0x61, 0x72, 0x74)
 			if z.Part == nil {
@@ -1534,12 +1543,12 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendInt(o, z.Part.Index)
 			}
 		}
-		if (zb0001Mask & 0x800) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
 			// string "resumable"
 			o = append(o, 0xa9, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x61, 0x62, 0x6c, 0x65)
 			o = msgp.AppendBool(o, z.Resumable)
 		}
-		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
 			// string "resumes"
 			o = append(o, 0xa7, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x65, 0x73)
 			o = msgp.AppendBool(o, z.Resumes)
@@ -1662,6 +1671,12 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Owner")
 				return
 			}
+		case "cache_salt":
+			z.CacheSalt, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CacheSalt")
+				return
+			}
 		case "limit":
 			z.Limit, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
@@ -1766,7 +1781,7 @@ func (z *Request) Msgsize() (s int) {
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 6 + msgp.StringPrefixSize + len(z.Model) + 6 + msgp.StringPrefixSize + len(z.Owner) + 6 + msgp.IntSize + 5 + z.Work.Msgsize() + 12 + msgp.BoolSize + 5
+	s += 6 + msgp.StringPrefixSize + len(z.Model) + 6 + msgp.StringPrefixSize + len(z.Owner) + 11 + msgp.StringPrefixSize + len(z.CacheSalt) + 6 + msgp.IntSize + 5 + z.Work.Msgsize() + 12 + msgp.BoolSize + 5
 	if z.Part == nil {
 		s += msgp.NilSize
 	} else {

@@ -9,13 +9,14 @@ import (
 
 // mayImport lists, for each part of the module, the others that it may import.
 var mayImport = map[string][]string{
-	"cluster":  nil,
-	"metrics":  nil,
-	"protocol": {"metrics"},
-	"router":   {"cluster", "metrics", "protocol"},
-	"worker":   {"cluster", "metrics", "protocol"},
-	"sim":      nil,
-	"cmd":      {"cluster", "metrics", "protocol", "router", "worker", "sim"},
+	"printable": nil,
+	"cluster":   {"printable"},
+	"metrics":   nil,
+	"protocol":  {"metrics"},
+	"router":    {"cluster", "metrics", "printable", "protocol"},
+	"worker":    {"cluster", "metrics", "printable", "protocol"},
+	"sim":       nil,
+	"cmd":       {"cluster", "metrics", "printable", "protocol", "router", "worker", "sim"},
 }
 
 // confinedTo names the one folder that may import each library.

@@ -9,6 +9,7 @@ import (
 
 	"flotilla/cmd/internal/adminclient"
 	"flotilla/cmd/internal/statusview"
+	"flotilla/internal/printable"
 )
 
 const watchInterval = time.Second
@@ -32,7 +33,7 @@ func (c *statusCmd) Run(ctx context.Context) error {
 	client := c.client()
 	status, err := client.Status(ctx)
 	if err != nil {
-		return errors.New(statusview.Printable(err.Error()))
+		return errors.New(printable.Line(err.Error()))
 	}
 	// Once the router has answered, a watch outlasts its restart.
 	for ctx.Err() == nil {
@@ -53,7 +54,7 @@ func (c *statusCmd) show(status *adminclient.Status, lost error) (err error) {
 	var text string
 	switch {
 	case lost != nil:
-		text = "Lost the router, and trying again: " + statusview.Printable(lost.Error()) + "\n"
+		text = "Lost the router, and trying again: " + printable.Line(lost.Error()) + "\n"
 	case c.JSON:
 		text = statusview.JSON(status.JSON, !c.Watch)
 	default:

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"flotilla/internal/printable"
 )
 
 // droppedMessage matches what memberlist logs when it drops a packet or a connection
@@ -31,6 +33,6 @@ func (w gossipLogWriter) Write(line []byte) (int, error) {
 	if droppedMessage.Match(line) {
 		w.dropped.Inc()
 	}
-	w.log.Debug("memberlist", "detail", printable(strings.Replace(strings.TrimSpace(string(line)), " memberlist:", "", 1)))
+	w.log.Debug("memberlist", "detail", printable.Start(strings.Replace(strings.TrimSpace(string(line)), " memberlist:", "", 1), maxQuoted))
 	return len(line), nil
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"flotilla/internal/printable"
 )
 
 const (
@@ -163,7 +165,7 @@ func (r *rejoiner) report(s *seedState) {
 	s.reached = false
 	if !slices.Contains(s.warned, advice) {
 		s.warned = append(s.warned, advice)
-		r.log.Warn(advice, "seed", s.String(), "error", printable(cause.Error()))
+		r.log.Warn(advice, "seed", s.String(), "error", printable.Start(cause.Error(), maxQuoted))
 	}
 }
 

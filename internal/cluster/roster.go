@@ -12,6 +12,8 @@ import (
 
 	"github.com/hashicorp/memberlist"
 	"github.com/prometheus/client_golang/prometheus"
+
+	"flotilla/internal/printable"
 )
 
 // peer is a member and the address at which it gossips.
@@ -100,7 +102,7 @@ func (r *roster) logUnreadable(ctx context.Context, log *slog.Logger) {
 	for {
 		select {
 		case err := <-r.unreadable:
-			log.Warn("ignoring a node whose gossip record is unusable; check that it runs a compatible Flotilla", "error", printable(err.Error()))
+			log.Warn("ignoring a node whose gossip record is unusable; check that it runs a compatible Flotilla", "error", printable.Start(err.Error(), maxQuoted))
 		case <-ctx.Done():
 			return
 		}

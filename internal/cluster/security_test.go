@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"net/netip"
 	"slices"
@@ -176,7 +177,16 @@ func TestIncomingConnectionsShareABudget(t *testing.T) {
 }
 
 func TestWhatAnotherNodeSaysIsLoggedAsAShortLine(t *testing.T) {
-	if got := printable("a\n\x1b[2J\xff" + strings.Repeat("b", 10_000)); !isText(got, 600) || !strings.HasPrefix(got, "a") {
+	var got string
+	keepDetail := func(_ []string, attr slog.Attr) slog.Attr {
+		if attr.Key == "detail" {
+			got = attr.Value.String()
+		}
+		return attr
+	}
+	log := slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: keepDetail}))
+	newGossipLog(log, nil).Print("a\n\x1b[2J\xff" + strings.Repeat("b", 10_000))
+	if !isText(got, 600) || !strings.HasPrefix(got, "a") {
 		t.Errorf("got %q", got)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/router/admin"
 )
 
 const pollInterval = 100 * time.Millisecond
@@ -42,25 +43,41 @@ func (c *Client) Order(ctx context.Context, worker string, order protocol.Comman
 	return err
 }
 
-type worker struct {
-	Name  string         `json:"name"`
-	State protocol.State `json:"state"`
-	// Sequences counts the requests of all routers.
-	Sequences int `json:"sequences"`
+// Status is a router's status.
+type Status struct {
+	admin.StatusDocument
+	// JSON is the document as it came, with any fields that a newer router adds.
+	JSON []byte `json:"-"`
+}
+
+// Status reads the router's status.
+func (c *Client) Status(ctx context.Context) (*Status, error) {
+	body, err := c.call(ctx, http.MethodGet, "/status")
+	if err != nil {
+		return nil, err
+	}
+	status := &Status{JSON: body}
+	if err := json.Unmarshal(body, status); err != nil || status.Workers == nil {
+		return nil, fmt.Errorf("%s/status is not a router's status; name a router's admin port with --admin-url", c.base)
+	}
+	return status, nil
 }
 
 // AwaitEmpty returns when the named worker takes no work and has none, or has left.
 func (c *Client) AwaitEmpty(ctx context.Context, name string) error {
+	isFinishing := func(w admin.WorkerEntry) bool {
+		return w.Name == name && w.Sequences > 0 && w.State != protocol.StateReady
+	}
 	for {
 		body, err := c.call(ctx, http.MethodGet, "/workers")
 		if err != nil {
 			return err
 		}
-		var list struct{ Workers []worker }
+		var list admin.WorkerList
 		if err := json.Unmarshal(body, &list); err != nil {
 			return fmt.Errorf("read /workers: %w", err)
 		}
-		if !slices.ContainsFunc(list.Workers, func(w worker) bool { return w.Name == name && w.Sequences > 0 && w.State != protocol.StateReady }) {
+		if !slices.ContainsFunc(list.Workers, isFinishing) {
 			return nil
 		}
 		select {

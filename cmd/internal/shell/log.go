@@ -4,11 +4,11 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/lmittmann/tint"
+
+	"flotilla/internal/printable"
 )
 
 var logLevels = map[string]slog.Level{
@@ -40,11 +40,10 @@ func newTextLogger(out io.Writer, level slog.Level, colour bool) *slog.Logger {
 // escapeControls keeps an engine's or a client's text from steering the terminal.
 // The handler takes an escape character, and even the text \x1b, for colours of ours.
 func escapeControls(_ []string, attr slog.Attr) slog.Attr {
-	const escape = `\x1b`
 	if kind := attr.Value.Kind(); kind == slog.KindString || kind == slog.KindAny {
-		if text := attr.Value.String(); strings.ContainsFunc(text, unicode.IsControl) || strings.Contains(text, escape) {
-			quoted := strconv.Quote(text)
-			attr.Value = slog.StringValue(strings.ReplaceAll(quoted[1:len(quoted)-1], escape, `\e`))
+		text := attr.Value.String()
+		if shown := strings.ReplaceAll(printable.Line(text), `\x1b`, `\e`); shown != text {
+			attr.Value = slog.StringValue(shown)
 		}
 	}
 	return attr

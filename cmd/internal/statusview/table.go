@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"flotilla/cmd/internal/adminclient"
+	"flotilla/internal/printable"
+	"flotilla/internal/router/history"
 )
 
 // recent is how many events and requests are listed.
@@ -31,7 +33,7 @@ type table struct{ *tabwriter.Writer }
 
 func (t table) row(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = Printable(cell)
+		cells[i] = printable.Line(cell)
 	}
 	fmt.Fprintln(t, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
 }
@@ -43,7 +45,7 @@ func (t table) heading(cells ...string) {
 }
 
 func (t table) summary(status *adminclient.Status) {
-	t.row("API", fmt.Sprintf("%s, up %s", status.API, time.Duration(status.Time-status.StartTime)*time.Second))
+	t.row("API", fmt.Sprintf("%s, up %s", status.APIURL, time.Duration(status.Time-status.Started)*time.Second))
 	if len(status.Samples) == 0 {
 		return
 	}
@@ -70,12 +72,13 @@ func (t table) workers(status *adminclient.Status) {
 	}
 	t.heading("WORKER", "STATE", "ENGINE", "MODEL", "LIMIT", "LOAD", "WAITING", "KV", "CACHE HITS", "DRAFTS", "SERVED")
 	for _, w := range status.Workers {
+		state := string(w.State)
 		if w.Paused != "" {
-			w.State += " (" + w.Paused + ")"
+			state += " (" + string(w.Paused) + ")"
 		} else if w.Resting {
-			w.State += " (resting)"
+			state += " (resting)"
 		}
-		t.row(w.Name, w.State, cmp.Or(strings.TrimSpace(w.Engine+" "+w.EngineVersion), dash), cmp.Or(cmp.Or(w.Models...), dash),
+		t.row(w.Name, state, cmp.Or(strings.TrimSpace(w.Engine+" "+w.EngineVersion), dash), cmp.Or(cmp.Or(w.Models...), dash),
 			figure("%d", w.MaxModelLen), fmt.Sprint(w.Sequences), figure("%d", w.EngineWaiting),
 			percent(w.KVCacheUsage), percent(w.CacheHitRate), percent(w.DraftAcceptanceRate), fmt.Sprint(w.Served))
 	}
@@ -95,16 +98,16 @@ func (t table) events(status *adminclient.Status) {
 	}
 }
 
-func describe(e adminclient.Event) string {
+func describe(e history.Event) string {
 	switch e.Kind {
-	case "state":
+	case history.KindState:
 		return strings.TrimSuffix(fmt.Sprintf("%s is %s: %s", e.Worker, e.State, e.Reason), ": ")
-	case "limit":
-		return fmt.Sprintf("the limit of %s is now %d, set by %s", e.Model, e.MaxModelLen, cmp.Or(e.Worker, "--max-model-len"))
-	case "resumed":
+	case history.KindLimit:
+		return fmt.Sprintf("the limit of %s is now %d, set by %s", e.Model, e.Limit, cmp.Or(e.Worker, "--max-model-len"))
+	case history.KindResumed:
 		return fmt.Sprintf("streams cut on %s were resumed: %d", e.Worker, e.Streams)
 	}
-	return e.Worker + " " + e.Kind
+	return e.Worker + " " + string(e.Kind)
 }
 
 func (t table) requests(status *adminclient.Status) {
@@ -121,7 +124,7 @@ func (t table) requests(status *adminclient.Status) {
 		if r.Resumed {
 			r.Outcome = "resumed"
 		}
-		t.row(clock(r.ArrivalTime+r.Duration/1000), fmt.Sprintf("%.36s", r.ID), fmt.Sprint(r.Outcome, " ", r.Status), figure("%d", r.PromptTokens), figure("%d", r.CompletionTokens),
+		t.row(clock(r.Arrival+history.Time(r.Duration/1000)), fmt.Sprintf("%.36s", r.ID), fmt.Sprint(r.Outcome, " ", r.Status), figure("%d", r.PromptTokens), figure("%d", r.CompletionTokens),
 			duration(r.FirstToken), duration(&r.Duration), cmp.Or(strings.Join(workers, ", "), dash))
 	}
 }

@@ -2,30 +2,17 @@ package statusview
 
 import (
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 	"unicode"
 	"unicode/utf16"
 
 	"github.com/tidwall/pretty"
+
+	"flotilla/internal/router/history"
 )
 
 // dash stands for a figure that nothing measured.
 const dash = "-"
-
-// Printable spells out the characters that a terminal would act on.
-func Printable(text string) string {
-	var shown strings.Builder
-	for _, c := range text {
-		if unicode.IsGraphic(c) {
-			shown.WriteRune(c)
-		} else {
-			shown.WriteString(strings.Trim(strconv.QuoteRune(c), "'"))
-		}
-	}
-	return shown.String()
-}
 
 // JSON returns a document indented, or on one line. Valid JSON may have controls
 // from U+007F up in its strings, so those are escaped.
@@ -70,4 +57,4 @@ func duration(millis *float64) string {
 	return figure("%.0f ms", millis)
 }
 
-func clock(unix float64) string { return time.Unix(int64(unix), 0).Format(time.TimeOnly) }
+func clock(unix history.Time) string { return time.Unix(int64(unix), 0).Format(time.TimeOnly) }

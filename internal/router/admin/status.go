@@ -23,19 +23,21 @@ type Join struct {
 	LocalOnly bool `json:"local_only"`
 }
 
-type statusDocument struct {
+// StatusDocument is the reply of GET /status.
+type StatusDocument struct {
 	Time     history.Time      `json:"time"`
 	Started  history.Time      `json:"start_time"`
 	APIURL   string            `json:"api_url"`
 	Join     Join              `json:"join"`
-	Models   []modelEntry      `json:"models"`
-	Workers  []statusWorker    `json:"workers"`
+	Models   []ModelEntry      `json:"models"`
+	Workers  []StatusWorker    `json:"workers"`
 	Samples  []history.Sample  `json:"samples"`
 	Events   []history.Event   `json:"events"`
 	Requests []history.Request `json:"requests"`
 }
 
-type modelEntry struct {
+// ModelEntry is a model and its fleet limit.
+type ModelEntry struct {
 	ID          string `json:"id"`
 	Parent      string `json:"parent,omitempty"`
 	MaxModelLen int    `json:"max_model_len"`
@@ -45,19 +47,20 @@ type modelEntry struct {
 	ReadyWorkers int     `json:"ready_workers"`
 }
 
-type statusWorker struct {
-	workerEntry
+// StatusWorker is a worker, with what it has done for this router.
+type StatusWorker struct {
+	WorkerEntry
 	history.Tally
 }
 
-func (s Status) document(view *fleet.View) statusDocument {
-	document := statusDocument{
+func (s Status) document(view *fleet.View) StatusDocument {
+	document := StatusDocument{
 		Time: history.TimeOf(time.Now()), Started: history.TimeOf(s.Started), APIURL: s.APIURL, Join: s.Join,
-		Models: make([]modelEntry, len(view.Models)), Workers: make([]statusWorker, len(view.Workers)),
+		Models: make([]ModelEntry, len(view.Models)), Workers: make([]StatusWorker, len(view.Workers)),
 		Samples: s.History.Samples(), Events: s.History.Events(), Requests: s.History.Requests(),
 	}
 	for i, model := range view.Models {
-		entry := modelEntry{ID: model.ID, Parent: model.Parent, MaxModelLen: model.Limit, Workers: len(model.Workers), ReadyWorkers: len(model.Ready)}
+		entry := ModelEntry{ID: model.ID, Parent: model.Parent, MaxModelLen: model.Limit, Workers: len(model.Workers), ReadyWorkers: len(model.Ready)}
 		if model.LimitedBy != "" {
 			entry.LimitedBy = &model.LimitedBy
 		}
@@ -66,7 +69,7 @@ func (s Status) document(view *fleet.View) statusDocument {
 	for i, worker := range view.Workers {
 		entry := entryFor(worker)
 		entry.Routes = nil // they would be most of the document
-		document.Workers[i] = statusWorker{entry, s.History.Tally(worker.Name)}
+		document.Workers[i] = StatusWorker{entry, s.History.Tally(worker.Name)}
 	}
 	return document
 }

@@ -9,7 +9,7 @@ import (
 
 func listWorkers(workers *fleet.Fleet) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
-		list := workerList{Workers: []workerEntry{}}
+		list := WorkerList{Workers: []WorkerEntry{}}
 		for _, worker := range workers.View().Workers {
 			list.Workers = append(list.Workers, entryFor(worker))
 		}
@@ -18,12 +18,14 @@ func listWorkers(workers *fleet.Fleet) http.HandlerFunc {
 	}
 }
 
-type workerList struct {
-	Workers []workerEntry `json:"workers"`
+// WorkerList is the reply of GET /workers.
+type WorkerList struct {
+	Workers []WorkerEntry `json:"workers"`
 	peerTotals
 }
 
-type workerEntry struct {
+// WorkerEntry is what operators see of a worker. Nil is unknown.
+type WorkerEntry struct {
 	Name           string         `json:"name"`
 	State          protocol.State `json:"state"`
 	Reason         string         `json:"reason,omitempty"`
@@ -45,9 +47,9 @@ type workerEntry struct {
 	peerFields
 }
 
-func entryFor(worker *fleet.Worker) workerEntry {
+func entryFor(worker *fleet.Worker) WorkerEntry {
 	account := worker.Account.Statement()
-	entry := workerEntry{
+	entry := WorkerEntry{
 		Name: worker.Name, State: worker.State, Reason: worker.Reason, Address: worker.Addr,
 		Engine: worker.Engine, EngineVersion: worker.EngineVersion, Models: []string{},
 		WeightsVersion: worker.WeightsVersion, Routes: worker.Routes,

@@ -2,11 +2,8 @@ package fleet
 
 import (
 	"errors"
-	"fmt"
-	"strings"
-	"unicode"
-	"unicode/utf8"
 
+	"flotilla/internal/printable"
 	"flotilla/internal/protocol"
 )
 
@@ -41,14 +38,6 @@ func readStatus(data []byte) (protocol.Status, error) {
 // makeText turns each string into one line of UTF-8, of bounded length.
 func makeText(texts ...*string) {
 	for _, text := range texts {
-		*text = strings.Map(func(r rune) rune {
-			switch {
-			case !unicode.IsControl(r):
-				return r // Map gives an invalid byte as U+FFFD
-			case unicode.IsSpace(r):
-				return ' '
-			}
-			return utf8.RuneError
-		}, fmt.Sprintf("%.*s", maxText, *text))
+		*text = printable.Start(*text, maxText)
 	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 func TestAStatusIsMadeText(t *testing.T) {
-	const bad, want = "é\n\x1b\xff", "é \ufffd\ufffd"
+	const bad, want = "é\n\x1b\xff", `é\n\x1b` + "\ufffd"
 	status, err := readStatus(protocol.Encode(&protocol.Status{
 		State: bad, Reason: bad, Engine: bad, EngineVersion: bad, WeightsVersion: bad, Routes: []string{bad},
 		Models: []protocol.Model{{ID: bad, OwnedBy: bad, Root: bad, Parent: bad}, {ID: strings.Repeat("m", 2*maxText)}},

@@ -18,12 +18,13 @@ const sameCut = 2
 // Kind says what an Event is.
 type Kind string
 
+// The kinds of event.
 const (
-	kindJoined  Kind = "joined"
-	kindLeft    Kind = "left"
-	kindState   Kind = "state"
-	kindLimit   Kind = "limit"
-	kindResumed Kind = "resumed"
+	KindJoined  Kind = "joined"
+	KindLeft    Kind = "left"
+	KindState   Kind = "state"
+	KindLimit   Kind = "limit"
+	KindResumed Kind = "resumed"
 )
 
 // Event is a change of the fleet, or streams that outlived their worker.
@@ -66,7 +67,7 @@ func (r *Recorder) Follow(view *fleet.View) {
 	maps.DeleteFunc(r.tallies, func(name string, _ *tally) bool { return !names[name] })
 	for _, event := range events {
 		event.Time = now
-		if r.note(event); event.Kind == kindJoined {
+		if r.note(event); event.Kind == KindJoined {
 			r.tallies[event.Worker] = &tally{}
 		}
 	}
@@ -77,7 +78,7 @@ func changes(last, next *fleet.View) (events []Event) {
 	before, after := lives(last), lives(next)
 	for _, worker := range last.Workers {
 		if after[worker.StartID] == nil {
-			events = append(events, Event{Kind: kindLeft, Worker: worker.Name})
+			events = append(events, Event{Kind: KindLeft, Worker: worker.Name})
 		}
 	}
 	for _, worker := range next.Workers {
@@ -85,16 +86,16 @@ func changes(last, next *fleet.View) (events []Event) {
 		if known := before[worker.StartID]; known != nil {
 			was = known.State
 		} else {
-			events = append(events, Event{Kind: kindJoined, Worker: worker.Name})
+			events = append(events, Event{Kind: KindJoined, Worker: worker.Name})
 		}
 		if worker.State != was {
-			events = append(events, Event{Kind: kindState, Worker: worker.Name, State: worker.State, Reason: fmt.Sprintf("%.300s", worker.Reason)})
+			events = append(events, Event{Kind: KindState, Worker: worker.Name, State: worker.State, Reason: fmt.Sprintf("%.300s", worker.Reason)})
 		}
 	}
 	for _, model := range next.Models {
 		// An adapter has the limit of its base.
 		if known := last.Model(model.ID); known != nil && known.Limit != model.Limit && model.Parent == "" {
-			events = append(events, Event{Kind: kindLimit, Worker: model.LimitedBy, Model: model.ID, Limit: model.Limit})
+			events = append(events, Event{Kind: KindLimit, Worker: model.LimitedBy, Model: model.ID, Limit: model.Limit})
 		}
 	}
 	return events
@@ -114,12 +115,12 @@ func lives(view *fleet.View) map[string]*fleet.Worker {
 func (r *Recorder) noteResume(worker string, cut Time) {
 	kept := r.events.kept()
 	for i := range kept {
-		if event := &kept[i]; event.Kind == kindResumed && event.Worker == worker && math.Abs(float64(event.Time-cut)) <= sameCut {
+		if event := &kept[i]; event.Kind == KindResumed && event.Worker == worker && math.Abs(float64(event.Time-cut)) <= sameCut {
 			event.Streams++
 			return
 		}
 	}
-	r.note(Event{Time: cut, Kind: kindResumed, Worker: worker, Streams: 1})
+	r.note(Event{Time: cut, Kind: KindResumed, Worker: worker, Streams: 1})
 }
 
 // note runs under the lock.

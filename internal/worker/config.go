@@ -36,7 +36,7 @@ type Config struct {
 	ClusterHost   string
 	AdvertiseHost string
 	Security      cluster.Security
-	// GossipPort and LinkPort are 0 for free ones. Each rank adds its number.
+	// GossipPort and LinkPort are 0 for free ones. Further ranks count up from them.
 	GossipPort int
 	LinkPort   int
 
@@ -47,6 +47,23 @@ type Config struct {
 	DrainTimeout time.Duration // 0 hands running requests over at once
 	Tracer       trace.Tracer  // nil for no spans
 	Logger       *slog.Logger  // nil for slog.Default
+}
+
+// portsOfRank counts up from LinkPort and GossipPort, past the ports that the process has another use for.
+func (c *Config) portsOfRank(rank int) (link, gossip int) {
+	link, gossip = c.LinkPort, c.GossipPort
+	taken := map[int]bool{link: true, gossip: true, c.HealthPort: true}
+	next := func(port int) int {
+		for port != 0 && taken[port] {
+			port++
+		}
+		taken[port] = true
+		return port
+	}
+	for range rank {
+		link, gossip = next(link), next(gossip)
+	}
+	return link, gossip
 }
 
 // Validate finds the settings that contradict each other.

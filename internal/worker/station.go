@@ -118,6 +118,7 @@ func (s *station) keepCrew(ctx context.Context, address cluster.Address, crew []
 			return nil
 		case <-s.monitor.Regrouped():
 			s.dismiss(crew, "the engine's ranks each get a new worker")
+			leaving.Wait() // they hold ports that the new ones need
 			if crew, err = s.join(address); err != nil {
 				return err
 			}

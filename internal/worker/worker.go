@@ -65,7 +65,7 @@ func newWorker(s *station, name string, prober *probe.Prober) *worker {
 }
 
 func (w *worker) join(address cluster.Address, rank int) (err error) {
-	linkPort, gossipPort := portOfRank(w.config.LinkPort, rank), portOfRank(w.config.GossipPort, rank)
+	linkPort, gossipPort := w.config.portsOfRank(rank)
 	if linkPort > math.MaxUint16 {
 		return fmt.Errorf("--link-port %d leaves no port for rank %d", w.config.LinkPort, rank)
 	}
@@ -90,13 +90,6 @@ func (w *worker) join(address cluster.Address, rank int) (err error) {
 		w.listener.Close()
 	}
 	return err
-}
-
-func portOfRank(port, rank int) int {
-	if port == 0 {
-		return 0
-	}
-	return port + rank
 }
 
 // leave drains the worker and takes it out of the fleet.

@@ -19,6 +19,8 @@ const (
 	maxPeers = 1024
 	// goodbyeWait is how long Close lets peers read what is under way.
 	goodbyeWait = time.Second
+	// unbindWait bounds the wait for ZeroMQ's I/O thread to close the port.
+	unbindWait = 5 * time.Second
 )
 
 // Listener accepts connections and serves their streams.
@@ -29,6 +31,7 @@ type Listener struct {
 	guard       *guard // nil without keys
 	addr        netip.AddrPort
 	stopMonitor func()
+	unbound     chan struct{} // gets a value once the port is free
 	stop        chan struct{}
 	beating     sync.WaitGroup
 	handlers    sync.WaitGroup
@@ -44,8 +47,8 @@ func Listen(addr netip.AddrPort, config Config, handler func(context.Context, *S
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{config: config, handler: handler, socket: socket, stop: make(chan struct{}), conns: map[string]*Conn{}}
-	if l.stopMonitor, err = socket.monitor(zmq.EVENT_DISCONNECTED|handshakeFailures, l.notice); err != nil {
+	l := &Listener{config: config, handler: handler, socket: socket, unbound: make(chan struct{}, 1), stop: make(chan struct{}), conns: map[string]*Conn{}}
+	if l.stopMonitor, err = socket.monitor(zmq.EVENT_DISCONNECTED|zmq.EVENT_CLOSED|handshakeFailures, l.notice); err != nil {
 		socket.close()
 		return nil, err
 	}
@@ -93,7 +96,7 @@ func (l *Listener) Linked(startID string) bool {
 	})
 }
 
-// Close says goodbye, ends every stream and waits for the handlers.
+// Close says goodbye, ends every stream and waits for the handlers. The port is then free.
 func (l *Listener) Close() {
 	// A peer hangs up when it reads the goodbye, so it has then read all before it.
 	ctx, cancel := context.WithTimeout(context.Background(), goodbyeWait)
@@ -110,6 +113,7 @@ func (l *Listener) Close() {
 	}
 	close(l.stop)
 	l.beating.Wait()
+	l.unbind()
 	l.stopMonitor()
 	l.socket.close()
 	l.guard.dismiss()
@@ -117,6 +121,18 @@ func (l *Listener) Close() {
 		conn.fail(errClosed)
 	}
 	l.handlers.Wait()
+}
+
+// unbind waits for the port, which ZeroMQ closes some time after it is told to.
+func (l *Listener) unbind() {
+	l.socket.do(func() {
+		endpoint, _ := l.socket.zmq.GetLastEndpoint()
+		_ = l.socket.zmq.Unbind(endpoint) // closing the socket unbinds it in any case
+	})
+	select {
+	case <-l.unbound:
+	case <-time.After(unbindWait):
+	}
 }
 
 func (l *Listener) receive(identity string, batch []byte) {
@@ -154,9 +170,15 @@ func (l *Listener) liveConns() []*Conn {
 }
 
 func (l *Listener) notice(event zmq.Event) {
-	if event == zmq.EVENT_DISCONNECTED {
+	switch {
+	case event == zmq.EVENT_DISCONNECTED:
 		l.pingAll() // the event does not say who left, but a send to that peer fails
-	} else if l.config.OnRefused != nil {
+	case event == zmq.EVENT_CLOSED:
+		select {
+		case l.unbound <- struct{}{}:
+		default:
+		}
+	case l.config.OnRefused != nil:
 		l.config.OnRefused(causeOf(event))
 	}
 }

@@ -7,6 +7,7 @@ package jsonedit
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"unsafe"
 )
@@ -89,6 +90,17 @@ func (o *Object) Get(key string) Value {
 		}
 	}
 	return ""
+}
+
+// Members yields every key and value, those that a later equal key overrides included.
+func (o *Object) Members() iter.Seq2[string, Value] {
+	return func(yield func(string, Value) bool) {
+		for _, m := range o.members {
+			if !yield(m.key, m.value) {
+				return
+			}
+		}
+	}
 }
 
 // Set gives the named member a value, adding it at the end if it is new. The

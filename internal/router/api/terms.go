@@ -26,9 +26,10 @@ func applyTerms(job *dispatch.Job, key *access.Key) *apierror.Error {
 	// An engine that took the first of two equal keys would see the client's value.
 	job.Fields.DropShadowed()
 	job.Body = job.Fields.Bytes()
-	var refusal *apierror.Error
-	job.Fields, refusal = jsonFields(job.Body) // so that the old body is not kept too
-	return refusal
+	if err := job.Fields.Reset(job.Body); err != nil { // so that the old body is not kept too
+		return notAnObject(err)
+	}
+	return nil
 }
 
 // capPriority caps what the router's queue and the engine's scheduler read. The body

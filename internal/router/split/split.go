@@ -63,7 +63,7 @@ func isSoundList(list jsonedit.Value, prompts []jsonedit.Value) bool {
 // sequencesInteract reports whether the engine needs to see all sequences together.
 func sequencesInteract(body *jsonedit.Object) bool {
 	bestOf, _ := body.Get("best_of").Int()
-	return body.Get("use_beam_search").Bool() || bestOf > 1 || body.Get("prompt_embeds").IsSet() || body.Get("kv_transfer_params").IsSet()
+	return body.Get("use_beam_search").Bool() || bestOf > 1 || body.Get("prompt_embeds").IsSet()
 }
 
 // Parts returns the number of parts.

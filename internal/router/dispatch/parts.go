@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,9 +28,6 @@ const (
 	// runningPartBytes and finishedPartBytes are about what a part takes beside its body and its reply.
 	runningPartBytes  = 8 << 10
 	finishedPartBytes = 512
-	// maxGateWait is how long a stream's first event waits for the other parts to
-	// be accepted. Some engines say nothing while a request is in their queue.
-	maxGateWait = 2 * time.Second
 )
 
 // partError stops the other parts when one has not been served.
@@ -75,7 +71,7 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 	families := make([]family, plan.Parts()/plan.N)
 	group, partsCtx := errgroup.WithContext(ctx)
 	group.SetLimit(atOnce)
-	gate := newGate(partsCtx, sink, atOnce)
+	gate := newGate(partsCtx, sink, atOnce, plan)
 	var held atomic.Int64
 	for started, index := range order {
 		if partsCtx.Err() != nil {
@@ -83,7 +79,7 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 		}
 		group.Go(func() error {
 			fields := plan.Body(index)
-			p := r.newPart(fields.Bytes(), families[index/plan.N].demandOf(r, fields), gate)
+			p := r.newPart(fields.Bytes(), families[index/plan.N].demandOf(r, fields), gate.sinkFor(index))
 			p.joinSplit(index, gate.accepter(started))
 			if started > 0 {
 				p.wait.standing = sibling
@@ -181,50 +177,4 @@ func (p *part) joinSplit(index int, accepted func()) {
 	}
 	p.request.ID += "-" + strconv.Itoa(index)
 	p.accepted = accepted
-}
-
-// gate holds back a split stream until its first parts have all been accepted, so
-// that a refusal of any of them still gets its status.
-type gate struct {
-	Sink
-	ctx     context.Context
-	pending atomic.Int64
-	parts   int
-	opened  chan struct{}
-	open    func()
-}
-
-func newGate(ctx context.Context, sink Sink, parts int) *gate {
-	g := &gate{Sink: sink, ctx: ctx, parts: parts, opened: make(chan struct{})}
-	g.open = sync.OnceFunc(func() { close(g.opened) })
-	g.pending.Store(int64(parts))
-	return g
-}
-
-// accepter returns what the part that was started nth calls when it is accepted.
-func (g *gate) accepter(nth int) func() {
-	return sync.OnceFunc(func() {
-		if nth < g.parts && g.pending.Add(-1) == 0 {
-			g.open()
-		}
-	})
-}
-
-func (g *gate) Event(data []byte, more bool) error {
-	select {
-	case <-g.opened:
-		return g.Sink.Event(data, more)
-	default:
-	}
-	if len(data) == 0 {
-		return nil
-	}
-	select {
-	case <-g.ctx.Done():
-		return g.ctx.Err()
-	case <-time.After(maxGateWait):
-		g.open()
-	case <-g.opened:
-	}
-	return g.Sink.Event(data, more)
 }

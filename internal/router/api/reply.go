@@ -1,13 +1,19 @@
 package api
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/protocol/sse"
 )
@@ -96,8 +102,10 @@ func (r *reply) sendKeepAlive() {
 	if r.keepAlive == nil {
 		return
 	}
-	if !r.written {
-		_ = r.write([]byte(": keep-alive\n\n"), true) // a failed write ends the request's context
+	// A route that we do not know may answer with something other than events.
+	if !r.written && (r.committed || r.dialect != protocol.DialectOpaque) {
+		// No blank line follows: some clients take a block without data for an empty event, and fail on it.
+		_ = r.write([]byte(": keep-alive\n"), true) // a failed write ends the request's context
 	}
 	r.written = false
 	r.keepAlive.Reset(r.keepAliveInterval)
@@ -115,6 +123,9 @@ func (r *reply) stopKeepAlive() {
 
 // finish writes the end of the answer, after stopKeepAlive.
 func (r *reply) finish(end *protocol.End) {
+	if r.committed && end.Outcome != protocol.OutcomeServed {
+		end.Body, end.Done = errorEventData(end.Status, end.Body), false
+	}
 	// The clients of these two APIs know an error by its type and its event name.
 	typed := r.dialect == protocol.DialectMessages || r.dialect == protocol.DialectResponses && r.committed
 	if typed && end.Outcome != protocol.OutcomeServed {
@@ -136,12 +147,43 @@ func (r *reply) finish(end *protocol.End) {
 	_ = r.write(events, false) // a client that has left needs no answer
 }
 
+// errorEventData returns an error body in the shape that makes the official SDKs raise it
+// from a stream. With no status to go by, they look for an `error` that is not empty.
+func errorEventData(status int, body []byte) []byte {
+	text := bytes.TrimSpace(body)
+	var reply jsonedit.Value
+	if json.Valid(text) {
+		reply = jsonedit.Value(text)
+	}
+	if reply.Get("error").Get("message").Text() != "" {
+		return text
+	}
+	message := cmp.Or(reply.Get("error").Text(), reply.Get("message").Text(), reply.Get("detail").Text(), string(text), http.StatusText(status))
+	return apierror.New(status, "%.2000s", message).About(reply.Get("param").Text()).Body()
+}
+
+// connectionHeaders describe the engine's own connection, and not the reply.
+var connectionHeaders = []string{"Connection", "Keep-Alive", "Proxy-Authenticate", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
+
+// addHeaders adds a reply's headers, except where they would undo the router's own.
+func addHeaders(to http.Header, headers []protocol.Header) {
+	added := http.Header{}
+	for _, header := range headers {
+		name := http.CanonicalHeaderKey(header.Name)
+		if to[name] == nil && !slices.Contains(connectionHeaders, name) && !strings.HasPrefix(name, "Access-Control-") {
+			added[name] = append(added[name], header.Value)
+		}
+	}
+	maps.Copy(to, added)
+}
+
 func writeWhole(w http.ResponseWriter, status int, headers []protocol.Header, body []byte) {
-	if status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests {
+	addHeaders(w.Header(), headers)
+	if (status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests) && w.Header().Get("Retry-After") == "" {
 		w.Header().Set("Retry-After", "1")
 	}
-	for _, header := range headers {
-		w.Header().Set(header.Name, header.Value)
+	if w.Header().Get("Content-Type") == "" {
+		w.Header()["Content-Type"] = nil // or net/http would guess one
 	}
 	// An engine's reply may be HTML that quotes the request.
 	if !strings.HasPrefix(w.Header().Get("Content-Type"), "application/json") {

@@ -1,18 +1,12 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"strings"
 	"sync/atomic"
 	"testing"
 
-	"flotilla/internal/cluster"
-	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/apierror"
-	"flotilla/internal/protocol/link"
 	"flotilla/worker/sim"
 )
 
@@ -217,8 +211,7 @@ func TestEachEngineIsCalledOnceAndHasItsOwnResult(t *testing.T) {
 	r.addEngine("busy", sim.Config{Instant: true}).override(flush, answer(200, "application/json", `{"success":false}`))
 	r.addEngine("closed", sim.Config{Instant: true}).override(flush, answer(404, "text/plain", "Not Found"))
 	r.addEngine("cut", sim.Config{Instant: true}).override(flush, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
-	r.startOlderWorker("older")
-	for name, state := range map[string]string{"a-rank0": "ready", "a-rank1": "ready", "older": "excluded"} {
+	for name, state := range map[string]string{"a-rank0": "ready", "a-rank1": "ready"} {
 		r.awaitState(name, state)
 	}
 	r.awaitState("a", "")
@@ -226,11 +219,10 @@ func TestEachEngineIsCalledOnceAndHasItsOwnResult(t *testing.T) {
 	got := r.steer("flush_cache")
 	expect(t, "status", got.status, 502)
 	expect(t, "outcomes", got.get("results.#.[workers,outcome]").Raw,
-		`[[["a-rank0","a-rank1"],"done"],[["busy"],"failed"],[["closed"],"unsupported"],[["cut"],"failed"],[["older"],"unsupported"]]`)
+		`[[["a-rank0","a-rank1"],"done"],[["busy"],"failed"],[["closed"],"unsupported"],[["cut"],"failed"]]`)
 	expect(t, "calls", got.get("results.0.calls").Raw, `[{"path":"/reset_prefix_cache","status":200,"reply":{"success":true}}]`)
 	expect(t, "a reply that is no JSON", got.get("results.2.calls.0.reply").Str, "Not Found")
 	expectIn(t, got.get("results.2.error").Str, "VLLM_SERVER_DEV_MODE")
-	expectIn(t, got.get("results.4.error").Str, "older release")
 	expect(t, "flushes", flushes.Load(), 1)
 
 	for _, choice := range []string{"worker=a-rank1", "worker=a-rank0&worker=a-rank1", "model=ranked"} {
@@ -243,33 +235,6 @@ func TestEachEngineIsCalledOnceAndHasItsOwnResult(t *testing.T) {
 	r.steer("resume?worker=busy;x").refused(t, 400, "malformed")
 	expect(t, "on the API port", r.post("/control/resume", "").status, 404)
 	post(t, r.admin+"/control/resume", "", "Origin", "https://page.example").refused(t, 403, "web page")
-}
-
-// startOlderWorker joins a worker that refuses orders as the releases without control calls do.
-func (r *router) startOlderWorker(name string) {
-	r.t.Helper()
-	address, startID := loopbackAddress(r.t), cluster.NewStartID()
-	listener, err := link.Listen(netip.AddrPortFrom(address.Bind, 0), link.Config{StartID: startID, Window: 1 << 20, MaxMessage: 1 << 20},
-		func(ctx context.Context, stream *link.Stream) {
-			if kind, _, _ := stream.Receive(); kind == protocol.KindCommand {
-				_ = stream.Send(protocol.KindEnd, protocol.EndWith(protocol.OutcomeRefused, apierror.New(400, "Unknown order.")).Encode())
-				return
-			}
-			_ = stream.Send(protocol.KindStatus, protocol.Encode(&protocol.Status{State: protocol.StateExcluded}))
-			<-ctx.Done()
-		})
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	r.t.Cleanup(listener.Close)
-	node, err := cluster.Join(cluster.Config{
-		Name: name, Role: cluster.RoleWorker, StartID: startID, LinkPort: int(listener.Addr().Port()),
-		ClusterName: r.cluster, Address: address, Seeds: []string{r.gossip}, Linked: listener.Linked,
-	})
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	r.t.Cleanup(func() { _ = node.Close() })
 }
 
 func TestAWeightUpdateReachesAllEnginesAtOnceAndMayTakeLong(t *testing.T) {

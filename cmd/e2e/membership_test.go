@@ -179,7 +179,7 @@ func alteredWorker(t *testing.T, r *router, text, replacement string) {
 func TestAnotherProtocolVersionSaysWhatToUpgrade(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t)
-	alteredWorker(t, r, fmt.Sprint(`"oldest_version":`, protocol.OldestVersion), `"oldest_version":9`)
+	alteredWorker(t, r, fmt.Sprint(`{"version":`, protocol.Version), `{"version":1`)
 	r.awaitOneLine("upgrade the older one")
 }
 

@@ -16,7 +16,7 @@ var version, commit string
 type versionCmd struct{}
 
 func (*versionCmd) Help() string {
-	return "Prints the release, the commit it was built from, and the newest link protocol that it speaks.\n\nExample:\n\n    flotilla version"
+	return "Prints the release, the commit it was built from, and the link protocol that it speaks.\n\nExample:\n\n    flotilla version"
 }
 
 func (*versionCmd) Run(context.Context, *slog.Logger) error {

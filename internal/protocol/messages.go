@@ -41,8 +41,11 @@ type Status struct {
 	MaxModelLen int     `msg:"max_model_len,omitempty"`
 	// WeightsVersion tells the workers of a rolling upgrade apart.
 	WeightsVersion string `msg:"weights_version,omitempty"`
-	// Routes holds the Path of each Route that the engine has.
-	Routes []string `msg:"routes,omitempty"`
+	// Routes are those that the engine has for clients. A router relays each of them.
+	Routes []Route `msg:"routes,omitempty"`
+	// ControlRoutes are the patterns, for IsControlRoute, of those that the engine is
+	// steered by. No --allow-route opens them.
+	ControlRoutes []string `msg:"control_routes,omitempty"`
 	// KVCacheTokens is the size of the engine's cache, or 0 if it is unknown.
 	KVCacheTokens int `msg:"kv_cache_tokens,omitempty"`
 	// EngineID is shared by the ranks of one engine, and by no other worker.

@@ -1823,8 +1823,8 @@ func (z State) Msgsize() (s int) {
 func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(14)
-	var zb0001Mask uint16 /* 14 bits */
+	zb0001Len := uint32(15)
+	var zb0001Mask uint16 /* 15 bits */
 	_ = zb0001Mask
 	if z.Cordoned == false {
 		zb0001Len--
@@ -1858,25 +1858,29 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x100
 	}
-	if z.KVCacheTokens == 0 {
+	if z.ControlRoutes == nil {
 		zb0001Len--
 		zb0001Mask |= 0x200
 	}
-	if z.EngineID == "" {
+	if z.KVCacheTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x400
 	}
-	if z.EngineURL == "" {
+	if z.EngineID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x800
 	}
-	if z.Paused == "" {
+	if z.EngineURL == "" {
 		zb0001Len--
 		zb0001Mask |= 0x1000
 	}
-	if z.Revision == 0 {
+	if z.Paused == "" {
 		zb0001Len--
 		zb0001Mask |= 0x2000
+	}
+	if z.Revision == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x4000
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1933,30 +1937,42 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 			o = append(o, 0xa6, 0x72, 0x6f, 0x75, 0x74, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Routes)))
 			for za0002 := range z.Routes {
-				o = msgp.AppendString(o, z.Routes[za0002])
+				o, err = z.Routes[za0002].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Routes", za0002)
+					return
+				}
 			}
 		}
 		if (zb0001Mask & 0x200) == 0 { // if not omitted
+			// string "control_routes"
+			o = append(o, 0xae, 0x63, 0x6f, 0x6e, 0x74, 0x72, 0x6f, 0x6c, 0x5f, 0x72, 0x6f, 0x75, 0x74, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.ControlRoutes)))
+			for za0003 := range z.ControlRoutes {
+				o = msgp.AppendString(o, z.ControlRoutes[za0003])
+			}
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
 			// string "kv_cache_tokens"
 			o = append(o, 0xaf, 0x6b, 0x76, 0x5f, 0x63, 0x61, 0x63, 0x68, 0x65, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.KVCacheTokens)
 		}
-		if (zb0001Mask & 0x400) == 0 { // if not omitted
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
 			// string "engine_id"
 			o = append(o, 0xa9, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x69, 0x64)
 			o = msgp.AppendString(o, z.EngineID)
 		}
-		if (zb0001Mask & 0x800) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
 			// string "engine_url"
 			o = append(o, 0xaa, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x75, 0x72, 0x6c)
 			o = msgp.AppendString(o, z.EngineURL)
 		}
-		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
 			// string "paused"
 			o = append(o, 0xa6, 0x70, 0x61, 0x75, 0x73, 0x65, 0x64)
 			o = msgp.AppendString(o, string(z.Paused))
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
 			// string "revision"
 			o = append(o, 0xa8, 0x72, 0x65, 0x76, 0x69, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendInt(o, z.Revision)
@@ -2070,12 +2086,35 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			if cap(z.Routes) >= int(zb0004) {
 				z.Routes = (z.Routes)[:zb0004]
 			} else {
-				z.Routes = make([]string, zb0004)
+				z.Routes = make([]Route, zb0004)
 			}
 			for za0002 := range z.Routes {
-				z.Routes[za0002], bts, err = msgp.ReadStringBytes(bts)
+				bts, err = z.Routes[za0002].UnmarshalMsg(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Routes", za0002)
+					return
+				}
+			}
+		case "control_routes":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ControlRoutes")
+				return
+			}
+			if zb0005 > z2c18a699limitArrays {
+				err = msgp.ErrLimitExceeded
+				return
+			}
+			if cap(z.ControlRoutes) >= int(zb0005) {
+				z.ControlRoutes = (z.ControlRoutes)[:zb0005]
+			} else {
+				z.ControlRoutes = make([]string, zb0005)
+			}
+			for za0003 := range z.ControlRoutes {
+				z.ControlRoutes[za0003], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ControlRoutes", za0003)
 					return
 				}
 			}
@@ -2099,13 +2138,13 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			}
 		case "paused":
 			{
-				var zb0005 string
-				zb0005, bts, err = msgp.ReadStringBytes(bts)
+				var zb0006 string
+				zb0006, bts, err = msgp.ReadStringBytes(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Paused")
 					return
 				}
-				z.Paused = Pause(zb0005)
+				z.Paused = Pause(zb0006)
 			}
 		case "revision":
 			z.Revision, bts, err = msgp.ReadIntBytes(bts)
@@ -2133,7 +2172,11 @@ func (z *Status) Msgsize() (s int) {
 	}
 	s += 14 + msgp.IntSize + 16 + msgp.StringPrefixSize + len(z.WeightsVersion) + 7 + msgp.ArrayHeaderSize
 	for za0002 := range z.Routes {
-		s += msgp.StringPrefixSize + len(z.Routes[za0002])
+		s += z.Routes[za0002].Msgsize()
+	}
+	s += 15 + msgp.ArrayHeaderSize
+	for za0003 := range z.ControlRoutes {
+		s += msgp.StringPrefixSize + len(z.ControlRoutes[za0003])
 	}
 	s += 16 + msgp.IntSize + 10 + msgp.StringPrefixSize + len(z.EngineID) + 11 + msgp.StringPrefixSize + len(z.EngineURL) + 7 + msgp.StringPrefixSize + len(string(z.Paused)) + 9 + msgp.IntSize
 	return

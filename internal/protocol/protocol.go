@@ -11,13 +11,8 @@
 // needs no new Version as long as its absence keeps the old meaning.
 package protocol
 
-const (
-	// Version is the newest protocol version that this release speaks.
-	Version = 1
-	// OldestVersion is the oldest. It stays at or below the previous release's
-	// Version, so that a fleet upgrades one process at a time.
-	OldestVersion = 1
-)
+// Version is the protocol's version. Only processes of the same version link.
+const Version = 2
 
 // MaxReply is the size of the largest reply body or stream event, in bytes.
 const MaxReply = 256 << 20
@@ -72,7 +67,6 @@ const (
 	// CommandCheck is a router's question whether the engine is still there. If it is
 	// not, the answer is OutcomeDeclined.
 	CommandCheck Command = "check"
-	// CommandControl is a call for the engine. The Body of its End is a ControlResult,
-	// unless the worker is too old to know the command and refuses it.
+	// CommandControl is a call for the engine. The Body of its End is a ControlResult.
 	CommandControl Command = "control"
 )

@@ -29,7 +29,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	log := config.Logger
-	allowedRoutes, err := api.ParseRoutes(config.AllowRoutes)
+	allowedRoutes, err := api.ParseRoutes(config.AllowRoutes, admin.IsBesideAPI)
 	if err != nil {
 		return err
 	}

@@ -17,16 +17,16 @@ import (
 )
 
 func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *protocol.Request) {
-	route, _, known := protocol.FindRoute(request.Path)
-	if !known {
-		route = protocol.Route{Method: request.Method, Path: request.Path, Unlisted: true}
-	}
+	seen := w.followEngine()
+	route := routeOf(seen, request)
 	ctx, span := spans.Start(ctx, w.config.Tracer, spans.Call{Route: route, Request: request})
 	call := &relay.Call{Request: request, Route: route, Received: time.Now(), Worker: w.name, Router: stream.PeerID(), Cache: w.cache}
-	seen := w.followEngine()
 	var end *protocol.End
 	// The entry outlasts the end's sending, so a drain never closes the link before it.
-	if route.Dialect == protocol.DialectStoredResponse && seen.State == protocol.StateReady {
+	if route.Unlisted && protocol.IsControlRoute(controlRoutesOf(seen), request.Path) {
+		end = protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusForbidden,
+			"%.200s controls the engine, so no client may call it. Call it on the engine's own port.", request.Path))
+	} else if route.Dialect == protocol.DialectStoredResponse && seen.State == protocol.StateReady {
 		// Fetching or cancelling is no new work, so it passes a cordon, a drain and a full engine.
 		call.Adapter = seen.Adapter
 		end = w.run(ctx, stream, call, func() {})

@@ -97,7 +97,8 @@ func (w *worker) status() *protocol.Status {
 	}
 	if seen.Adapter != nil {
 		traits := seen.Adapter.Traits()
-		status.Engine, status.EngineVersion, status.Routes = traits.Name, traits.Version, traits.Routes
+		status.Engine, status.EngineVersion, status.Routes = traits.Name, traits.Version, routesOf(seen)
+		status.ControlRoutes = controlRoutesOf(seen)
 		status.WeightsVersion, status.KVCacheTokens = cmp.Or(w.config.WeightsVersion, seen.Catalog.WeightsVersion), traits.KVCacheTokens
 	}
 	if status.Cordoned = w.cordoned.Load(); status.Cordoned {

@@ -148,7 +148,7 @@ func (c *Conn) signal(typ frameType, payload []byte) {
 
 func (c *Conn) sayHello() {
 	c.signal(frameHello, hello{
-		Version: protocol.Version, OldestVersion: protocol.OldestVersion,
+		Version: protocol.Version,
 		StartID: c.config.StartID, Window: c.config.Window, Compress: c.config.Compress, Proofs: c.guard.proofs(),
 	}.encode())
 }

@@ -9,14 +9,13 @@ import (
 	"flotilla/internal/protocol"
 )
 
-// ErrVersion is wrapped by the error of a link whose ends share no protocol version.
-var ErrVersion = errors.New("no protocol version in common")
+// ErrVersion is wrapped by the error of a link whose ends differ in their protocol version.
+var ErrVersion = errors.New("the protocol versions differ")
 
 // hello is how each end introduces itself.
 type hello struct {
-	Version       int    `json:"version"`
-	OldestVersion int    `json:"oldest_version"`
-	StartID       string `json:"start_id"`
+	Version int    `json:"version"`
+	StartID string `json:"start_id"`
 	// Window is the credit, in bytes, that each stream towards the sender starts with.
 	Window int `json:"window"`
 	// Compress asks the receiver to compress large messages.
@@ -38,9 +37,10 @@ func decodeHello(payload []byte) (hello, error) {
 	if err := json.Unmarshal(payload, &h); err != nil || h.Window <= 0 {
 		return hello{}, errMalformed
 	}
-	if h.Version < protocol.OldestVersion || h.OldestVersion > protocol.Version {
-		return hello{}, fmt.Errorf("%w: the peer speaks %d to %d and this process %d to %d; upgrade the older one, a release at a time",
-			ErrVersion, h.OldestVersion, h.Version, protocol.OldestVersion, protocol.Version)
+	if h.Version != protocol.Version {
+		// The peer may be shown this too, so it does not say which end has which.
+		return hello{}, fmt.Errorf("%w: one end speaks %d and the other %d; upgrade the older one, which `flotilla version` tells",
+			ErrVersion, min(h.Version, protocol.Version), max(h.Version, protocol.Version))
 	}
 	if !validStartID.MatchString(h.StartID) {
 		return hello{}, errMalformed

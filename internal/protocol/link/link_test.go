@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/netip"
@@ -177,12 +178,12 @@ func TestAClosingListenerDeliversWhatWasSent(t *testing.T) {
 func greetedConn(accept func(*Stream)) *Conn {
 	conn := newConn(testConfig("worker"), func(*Conn) {})
 	conn.accept = accept
-	greeting := `{"version":9,"oldest_version":1,"start_id":"router","window":64,"from_the_future":[1]}`
+	greeting := fmt.Sprintf(`{"version":%d,"start_id":"router","window":64,"from_the_future":[1]}`, protocol.Version)
 	conn.receive(appendFrame(nil, frameHello, 0, nil, []byte(greeting)))
 	return conn
 }
 
-func TestANewerPeerIsUnderstoodAndAnAlienOneRefused(t *testing.T) {
+func TestUnknownFramesAreSkippedAndAnotherVersionIsRefused(t *testing.T) {
 	var stream *Stream
 	conn := greetedConn(func(s *Stream) { stream = s })
 	batch := appendFrame(nil, frameOpen, 1, nil, []byte("future"))
@@ -191,8 +192,10 @@ func TestANewerPeerIsUnderstoodAndAnAlienOneRefused(t *testing.T) {
 	if _, data, err := stream.Receive(); string(data) != "known" {
 		t.Errorf("got %q, %v", data, err)
 	}
-	if _, err := decodeHello([]byte(`{"version":9,"oldest_version":8,"window":1}`)); !errors.Is(err, ErrVersion) {
-		t.Errorf("got %v", err)
+	for _, greeting := range []string{`{"version":1,"oldest_version":1,"start_id":"old","window":1}`, `{"version":9,"start_id":"new","window":1}`} {
+		if _, err := decodeHello([]byte(greeting)); !errors.Is(err, ErrVersion) {
+			t.Errorf("%s: got %v", greeting, err)
+		}
 	}
 }
 

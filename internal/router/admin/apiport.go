@@ -19,24 +19,34 @@ type BesideAPI struct {
 	guard
 	port   APIPort
 	routes *http.ServeMux
-	roots  map[string]bool // the first segment of each path
 }
 
 // NewBesideAPI returns the routes for the port.
 func NewBesideAPI(config Config, port APIPort) *BesideAPI {
-	b := &BesideAPI{guard: guard{config.Keys, port.Loopback}, port: port, routes: http.NewServeMux(), roots: map[string]bool{}}
+	b := &BesideAPI{guard: guard{config.Keys, port.Loopback}, port: port, routes: http.NewServeMux()}
 	for pattern, handler := range peerRoutes(config) {
 		b.routes.Handle(pattern, handler)
-		b.roots[strings.Split(pattern, "/")[1]] = true
 	}
 	return b
 }
 
-// Has reports whether the path is for Serve.
-func (b *BesideAPI) Has(path string) bool {
+// peerRoots has the first segment of each path of peerRoutes.
+var peerRoots = func() map[string]bool {
+	roots := map[string]bool{}
+	for pattern := range peerRoutes(Config{}) {
+		roots[strings.Split(pattern, "/")[1]] = true
+	}
+	return roots
+}()
+
+// IsBesideAPI reports whether a BesideAPI takes the path.
+func IsBesideAPI(path string) bool {
 	root, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
-	return b.roots[root]
+	return peerRoots[root]
 }
+
+// Has reports whether the path is for Serve.
+func (*BesideAPI) Has(path string) bool { return IsBesideAPI(path) }
 
 // Serve leaves a refusal to its caller, who bounds what that costs: anyone may be calling.
 func (b *BesideAPI) Serve(w http.ResponseWriter, r *http.Request) *apierror.Error {

@@ -135,9 +135,7 @@ func ask(ctx context.Context, worker *fleet.Worker, order *protocol.Control, bod
 		fleet.Message{Kind: protocol.KindCommand, Data: []byte(protocol.CommandControl)},
 		fleet.Message{Kind: protocol.KindControl, Data: protocol.Encode(order)},
 		fleet.Message{Kind: protocol.KindBody, Data: body})
-	if err == nil && end.Outcome == protocol.OutcomeRefused {
-		return protocol.ControlResult{Outcome: protocol.ControlUnsupported, Error: "the worker is of an older release, which relays no control calls; upgrade it"}
-	} else if err == nil {
+	if err == nil {
 		err = protocol.Decode(end.Body, &result)
 	}
 	if err != nil {

@@ -15,7 +15,7 @@ const viewInterval = 2 * time.Millisecond
 // engine is the workers in front of one engine: one for each of its ranks.
 type engine []*fleet.Worker
 
-// engineID is the start id for a worker of a release that tells none.
+// engineID is the start id for a worker that has sent no status yet.
 func engineID(worker *fleet.Worker) string { return cmp.Or(worker.EngineID, worker.StartID) }
 
 // enginesOf returns each engine that has a chosen worker, with all its workers.

@@ -52,10 +52,13 @@ func entryFor(worker *fleet.Worker) WorkerEntry {
 	entry := WorkerEntry{
 		Name: worker.Name, State: worker.State, Reason: worker.Reason, Address: worker.Addr,
 		Engine: worker.Engine, EngineVersion: worker.EngineVersion, Models: []string{},
-		WeightsVersion: worker.WeightsVersion, Routes: worker.Routes,
-		Resting: account.Resting, InFlight: account.Requests, Sequences: account.Total.Sequences, QueuedTokens: account.Total.QueuedTokens,
+		WeightsVersion: worker.WeightsVersion,
+		Resting:        account.Resting, InFlight: account.Requests, Sequences: account.Total.Sequences, QueuedTokens: account.Total.QueuedTokens,
 	}
 	entry.Paused, entry.peerFields = worker.Paused, peerFieldsOf(worker, entry.Sequences)
+	for _, route := range worker.Routes {
+		entry.Routes = append(entry.Routes, route.Path)
+	}
 	for _, model := range worker.Models {
 		entry.Models = append(entry.Models, model.ID)
 	}

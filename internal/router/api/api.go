@@ -42,8 +42,8 @@ type Config struct {
 	ReadTimeout    time.Duration // which the port enforces
 	WriteTimeout   time.Duration // 0 for none
 
-	// AllowedRoutes are relayed beside the listed ones. ParseRoutes makes them.
-	AllowedRoutes     map[string]protocol.Route
+	// AllowedRoutes are relayed beside those that workers announce. ParseRoutes makes them.
+	AllowedRoutes     []protocol.Route
 	RequestIDHeaders  []string // read before X-Request-Id
 	Shown             metrics.Shown
 	ForceIncludeUsage bool
@@ -60,7 +60,7 @@ type OperatorRoutes interface {
 // Server is the API's handler.
 type Server struct {
 	Config
-	own          map[string]http.HandlerFunc // the GET routes that the router answers itself
+	metricsPage  http.Handler
 	briefStreams atomic.Int32
 	tallies
 	door
@@ -68,21 +68,17 @@ type Server struct {
 
 // New returns the handler.
 func New(config Config) *Server {
-	s := &Server{Config: config, tallies: newTallies(config.Registry, config.Budget)}
+	s := &Server{Config: config, metricsPage: metrics.Page(config.Registry), tallies: newTallies(config.Registry, config.Budget)}
 	s.drained, s.endDrain = context.WithCancel(context.Background())
-	s.own = map[string]http.HandlerFunc{
-		"/v1/models": s.listModels,
-		"/health":    s.health,
-		"/readiness": s.health,
-		"/liveness":  func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) },
-		"/metrics":   metrics.Page(config.Registry).ServeHTTP,
-	}
 	return s
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	id := requestID(r, s.RequestIDHeaders)
 	w.Header().Set("X-Request-Id", id)
+	if strings.HasPrefix(tidy(r.URL.Path), "/v1/messages") {
+		w.Header().Set("Request-Id", id) // where Anthropic's clients look for it
+	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	client := newClient(w, s.WriteTimeout)
 	defer client.finish(r)
@@ -110,27 +106,18 @@ func (s *Server) serve(w *client, r *http.Request, id string) *apierror.Error {
 	if refusal != nil {
 		return refusal
 	}
-	method, handler := http.MethodGet, s.own[path]
-	route, storedID, relayed := s.findRoute(path)
-	if relayed = relayed && handler == nil; relayed {
-		method = route.Method
-	} else if strings.HasPrefix(path, "/v1/models/") {
-		handler = s.showModel
+	if handler := ownRoute(path); handler != nil {
+		if r.Method != http.MethodGet && r.Method != http.MethodHead {
+			return wrongMethod(w, r, path, http.MethodGet)
+		}
+		s.answerBriefly(w, r, func() { handler(s, w, r) })
+		return nil
 	}
-	switch {
-	case handler == nil && !relayed:
-		return apierror.New(http.StatusNotFound,
-			"There is no route %.200s on this API port. Chat is at POST /v1/chat/completions, and admin calls go to the router's --admin-port.", path)
-	case r.Method != method && (method != http.MethodGet || r.Method != http.MethodHead):
-		w.Header().Set("Allow", method)
-		return apierror.New(http.StatusMethodNotAllowed, "%.200s takes %s, not %.20s.", path, method, r.Method)
-	}
-	if relayed {
+	route, storedID, refusal := s.findRoute(w, r, path)
+	if refusal == nil {
 		s.relay(w, r, newJob(r, route, path, id, storedID), key)
-	} else {
-		s.answerBriefly(w, r, func() { handler(w, r) })
 	}
-	return nil
+	return refusal
 }
 
 func (s *Server) health(w http.ResponseWriter, r *http.Request) {

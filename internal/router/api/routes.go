@@ -1,48 +1,57 @@
 package api
 
 import (
-	"fmt"
 	"net/http"
-	"path"
-	"regexp"
+	"slices"
 	"strings"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
 )
 
-// controlRoute matches the routes with which vLLM, SGLang and llama.cpp are
-// steered or inspected.
-var controlRoute = regexp.MustCompile(`^(/v1)?/(` + strings.Join([]string{
-	`scale_elastic_ep`, `is_scaling_elastic_ep`, `sleep`, `wake_up`, `is_sleeping`, `pause.*`, `resume.*`, `is_paused`, `continue_generation`,
-	`abort.*`, `reset_.*`, `flush_cache`, `clear_.*`, `(start|stop|dump)_.*`, `collective_rpc`, `(get_)?server_info`, `kv_event_sources`,
-	`.*weight.*`, `(un)?load_lora_adapter.*`, `lora-adapters`, `release_memory_occupation`, `set_internal_state`, `configure_logging`,
-	`freeze_gc`, `slow_down`, `(open|close)_session`, `hicache.*`, `slots`, `props`, `models/(un)?load`, `shutdown`, `sim`,
-}, "|") + `)(/|$)`)
-
-// ParseRoutes reads the values of --allow-route, each PATH or METHOD:PATH.
-func ParseRoutes(values []string) (map[string]protocol.Route, error) {
-	routes := map[string]protocol.Route{}
-	for _, value := range values {
-		route := protocol.Route{Method: http.MethodPost, Path: value, Unlisted: true}
-		if method, rest, found := strings.Cut(value, ":"); found && !strings.HasPrefix(value, "/") {
-			route.Method, route.Path = strings.ToUpper(method), rest
-		}
-		switch {
-		case route.Method != http.MethodPost && route.Method != http.MethodGet,
-			!strings.HasPrefix(route.Path, "/"), route.Path != path.Clean(route.Path), strings.ContainsAny(route.Path, "?#%*{ "):
-			return nil, fmt.Errorf("--allow-route %q is not an exact path; give one like /v1/audio/speech or GET:/tokenizer_info", value)
-		case controlRoute.MatchString(route.Path):
-			return nil, fmt.Errorf("--allow-route %s would let any client control an engine; call it on the engine's own port", route.Path)
-		}
-		routes[route.Path] = route
+// ownRoute returns the handler of a path that the router answers itself, to a GET, or nil.
+func ownRoute(path string) func(*Server, http.ResponseWriter, *http.Request) {
+	switch path {
+	case "/v1/models", "/models":
+		return (*Server).listModels
+	case "/health", "/readiness":
+		return (*Server).health
+	case "/liveness":
+		return func(_ *Server, w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }
+	case "/metrics":
+		return func(s *Server, w http.ResponseWriter, r *http.Request) { s.metricsPage.ServeHTTP(w, r) }
 	}
-	return routes, nil
+	if strings.HasPrefix(path, "/v1/models/") {
+		return (*Server).showModel
+	}
+	return nil
 }
 
-// findRoute returns the engine route at a path, with its {id} if it has one.
-func (s *Server) findRoute(path string) (route protocol.Route, id string, found bool) {
-	if route, id, found = protocol.FindRoute(path); !found {
-		route, found = s.AllowedRoutes[path]
+// findRoute returns the engine route that takes a request, with its {id} if it has one.
+// Only known routes are relayed, because engines serve their control routes on the same port.
+func (s *Server) findRoute(w http.ResponseWriter, r *http.Request, path string) (protocol.Route, string, *apierror.Error) {
+	method, known := r.Method, s.Fleet.View().Routes
+	if method == http.MethodHead {
+		method = http.MethodGet
 	}
-	return route, id, found
+	allowed, _, isAllowed := protocol.MatchRoute(s.AllowedRoutes, method, path)
+	if route, id, found := protocol.MatchRoute(known, method, path); found {
+		route.Unlisted = isAllowed
+		return route, id, nil
+	}
+	if isAllowed {
+		return allowed, "", nil
+	}
+	for _, route := range slices.Concat(s.AllowedRoutes, known) {
+		if _, matches := route.Match(path); matches {
+			return protocol.Route{}, "", wrongMethod(w, r, path, route.Method)
+		}
+	}
+	return protocol.Route{}, "", apierror.New(http.StatusNotFound,
+		"There is no route %.200s on this API port. Chat is at POST /v1/chat/completions, and admin calls go to the router's --admin-port.", path)
+}
+
+func wrongMethod(w http.ResponseWriter, r *http.Request, path, method string) *apierror.Error {
+	w.Header().Set("Allow", method)
+	return apierror.New(http.StatusMethodNotAllowed, "%.200s takes %s, not %.20s.", path, method, r.Method)
 }

@@ -12,10 +12,9 @@ import (
 	"flotilla/internal/router/fleet"
 )
 
-const (
-	fetchRoute    = "/v1/responses/{id}"
-	searchTimeout = 5 * time.Second
-)
+const searchTimeout = 5 * time.Second
+
+var fetchRoute = protocol.Route{Method: http.MethodGet, Path: "/v1/responses/{id}"}
 
 // findHolder returns the name of the worker that holds the job's stored response.
 func (d *Dispatcher) findHolder(ctx context.Context, job *Job) (string, *protocol.End) {
@@ -45,7 +44,7 @@ func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Work
 	found := make(chan string, len(workers))
 	var asking sync.WaitGroup
 	for _, worker := range workers {
-		if !worker.KeepsResponses() || !slices.Contains(worker.Routes, fetchRoute) {
+		if !worker.KeepsResponses() || !worker.HasRoute(fetchRoute) {
 			continue
 		}
 		asking.Go(func() {

@@ -80,7 +80,7 @@ type peer struct {
 // New returns an empty fleet.
 func New(config Config) *Fleet {
 	f := &Fleet{config: config, counters: newCounters(config.Registry), peers: map[string]*peer{}, unreached: map[string]bool{}, stale: make(chan struct{}, 1)}
-	f.view.Store(&View{})
+	f.view.Store(&View{Routes: protocol.Routes()})
 	config.Registry.MustRegister(gauges{f})
 	return f
 }

@@ -10,6 +10,8 @@ import (
 const (
 	// maxModels leaves room for an engine with very many adapters.
 	maxModels = 1 << 16
+	// maxRoutes bounds the routes of each kind, which requests are matched against.
+	maxRoutes = 256
 	// maxText is in characters. A model's name is often a long path.
 	maxText = 4096
 )
@@ -23,6 +25,9 @@ func readStatus(data []byte) (protocol.Status, error) {
 	if len(status.Models) > maxModels {
 		return protocol.Status{}, errors.New("too many models")
 	}
+	if max(len(status.Routes), len(status.ControlRoutes)) > maxRoutes {
+		return protocol.Status{}, errors.New("too many routes")
+	}
 	makeText((*string)(&status.State), &status.Reason, &status.Engine, &status.EngineVersion, &status.WeightsVersion)
 	makeText((*string)(&status.Paused), &status.EngineID, &status.EngineURL)
 	for i := range status.Models {
@@ -30,7 +35,7 @@ func readStatus(data []byte) (protocol.Status, error) {
 		makeText(&model.ID, &model.OwnedBy, &model.Root, &model.Parent)
 	}
 	for i := range status.Routes {
-		makeText(&status.Routes[i])
+		makeText(&status.Routes[i].Method, &status.Routes[i].Path)
 	}
 	return status, nil
 }

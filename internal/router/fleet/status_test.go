@@ -18,7 +18,7 @@ import (
 func TestAStatusIsMadeText(t *testing.T) {
 	const bad, want = "é\n\x1b\xff", `é\n\x1b` + "\ufffd"
 	status, err := readStatus(protocol.Encode(&protocol.Status{
-		State: bad, Reason: bad, Engine: bad, EngineVersion: bad, WeightsVersion: bad, Routes: []string{bad},
+		State: bad, Reason: bad, Engine: bad, EngineVersion: bad, WeightsVersion: bad, Routes: []protocol.Route{{Path: bad}},
 		Models: []protocol.Model{{ID: bad, OwnedBy: bad, Root: bad, Parent: bad}, {ID: strings.Repeat("m", 2*maxText)}},
 	}))
 	if err != nil {
@@ -26,7 +26,7 @@ func TestAStatusIsMadeText(t *testing.T) {
 	}
 	model := status.Models[0]
 	for i, got := range []string{
-		string(status.State), status.Reason, status.Engine, status.EngineVersion, status.WeightsVersion, status.Routes[0],
+		string(status.State), status.Reason, status.Engine, status.EngineVersion, status.WeightsVersion, status.Routes[0].Path,
 		model.ID, model.OwnedBy, model.Root, model.Parent,
 	} {
 		if got != want {

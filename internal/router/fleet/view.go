@@ -47,11 +47,6 @@ func (w *Worker) BaseModel() string {
 	return w.Models[0].ID
 }
 
-// HasRoute reports whether the worker's engine has the route, or may have it.
-func (w *Worker) HasRoute(route protocol.Route) bool {
-	return route.Unlisted || slices.Contains(w.Routes, route.Path)
-}
-
 // bindsLimit reports whether the worker counts towards the fleet limit. Health
 // plays no part: a flapping engine must not toggle 400s.
 func (w *Worker) bindsLimit() bool {
@@ -80,7 +75,9 @@ type Model struct {
 type View struct {
 	Workers []*Worker // by name
 	Models  []*Model  // base models first
-	byID    map[string]*Model
+	// Routes holds those that workers have announced, and then the other standard ones.
+	Routes []protocol.Route
+	byID   map[string]*Model
 }
 
 // Model returns the model with this name, or nil.
@@ -111,6 +108,9 @@ func (v *View) next(workers []*Worker, bounds Bounds, now time.Time) *View {
 	})
 	next := &View{Workers: workers, byID: servedModels(workers)}
 	serving := len(next.byID) > 0
+	if next.Routes = v.Routes; serving {
+		next.Routes = routesOf(workers)
+	}
 	for id, model := range next.byID {
 		if model.Created = now; v.byID[id] != nil {
 			model.Created = v.byID[id].Created

@@ -35,6 +35,8 @@ func (g guard) check(w http.ResponseWriter, r *http.Request) *apierror.Error {
 	case !keyed && !isLocalName(r.Host):
 		// A page can point its own name at 127.0.0.1, and is then of the same origin.
 		return apierror.New(http.StatusForbidden, "Without an --admin-key, admin calls are taken only for localhost or an address, not for %.100q.", r.Host)
+	case !keyed:
+		return checkLocalCaller(r)
 	}
 	return nil
 }

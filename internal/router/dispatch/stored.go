@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"bytes"
 	"context"
 	"net/http"
 	"slices"
@@ -27,21 +28,39 @@ func (d *Dispatcher) findHolder(ctx context.Context, job *Job) (string, *protoco
 			return workers[at].Name, nil
 		}
 	case id.FitsPath():
-		if holder := d.search(ctx, job, workers); holder != "" {
-			return holder, nil
+		holdings := d.search(ctx, job, workers)
+		if len(holdings) == 0 {
+			break
 		}
+		if slices.ContainsFunc(holdings, holdings[0].conflictsWith) {
+			return "", protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest,
+				"Several engines hold a different response with the id `%s`. Give each response its own `request_id`, or leave that out.", id).About("response_id"))
+		}
+		return holdings[0].worker.Name, nil
 	}
 	return "", protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusNotFound,
 		"No worker holds the response `%.200s` for this API key. A stored response lasts only as long as the engine that made it.", id).About("response_id"))
 }
 
+// holding is a response as one worker has it.
+type holding struct {
+	worker   *fleet.Worker
+	response []byte
+}
+
+// conflictsWith reports whether the two are different responses. One engine can stand
+// behind several workers, and a response that is running changes between their fetches.
+func (h holding) conflictsWith(other holding) bool {
+	return h.worker.EngineID != other.worker.EngineID && !bytes.Equal(h.response, other.response)
+}
+
 // search asks every engine that stores responses. It is for ids that a client or
 // an engine chose itself.
-func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Worker) string {
+func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Worker) (holdings []holding) {
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	fetch := protocol.Encode(&protocol.Request{ID: job.Request.ID, Method: http.MethodGet, Path: "/v1/responses/" + job.StoredResponse})
-	found := make(chan string, len(workers))
+	found := make(chan holding, len(workers))
 	var asking sync.WaitGroup
 	for _, worker := range workers {
 		if !worker.KeepsResponses() || !worker.HasRoute(fetchRoute) {
@@ -50,12 +69,14 @@ func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Work
 		asking.Go(func() {
 			end, err := worker.Ask(ctx, fleet.Message{Kind: protocol.KindRequest, Data: fetch}, fleet.Message{Kind: protocol.KindBody})
 			if err == nil && end.Outcome == protocol.OutcomeServed {
-				found <- worker.Name
-				cancel()
+				found <- holding{worker, end.Body}
 			}
 		})
 	}
 	asking.Wait()
 	close(found)
-	return <-found
+	for held := range found {
+		holdings = append(holdings, held)
+	}
+	return holdings
 }

@@ -48,7 +48,9 @@ func TestAnotherUserOfTheMachineCannotChangeTheFleet(t *testing.T) {
 	}
 	expect(t, "the workers that they see", curlAsAnotherUser(t, r.admin+"/workers").ok(t).get("workers.#.state").Raw, `["ready"]`)
 	post(t, r.admin+"/workers", `{"url":"`+theirs+`"}`)
-	await(t, func() error { return differs("workers once the owner adds one", get(t, r.admin+"/workers").get("total").Int(), 2) })
+	await(t, func() error {
+		return differs("workers once the owner adds one", get(t, r.admin+"/workers").get("total").Int(), 2)
+	})
 }
 
 func TestAnAdminKeyLetsAnotherUserIn(t *testing.T) {

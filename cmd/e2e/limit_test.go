@@ -24,21 +24,21 @@ func onEveryWorker(r *router, path, body string, names ...string) (replies []rep
 	return nil
 }
 
-// checkRefusalsAreTheSame requires one 400 for a prompt over the limit, whatever the route and the worker.
+// checkRefusalsAreTheSame requires one 400 on each route for a prompt over the limit, whatever the worker.
 func checkRefusalsAreTheSame(r *router, limit int, workers ...string) {
 	r.t.Helper()
-	refusals := map[string]bool{}
 	for path, request := range generationRoutes {
+		refusals := map[string]bool{}
 		for _, fields := range []string{`"max_tokens":1`, `"stream":true`} {
 			for _, got := range onEveryWorker(r, path, request(words(limit+1), fields), workers...) {
 				refusals[fmt.Sprint(got.status, " ", got.body)] = true
 			}
 		}
-	}
-	want := fmt.Sprintf(`400 {"error":{"message":"This model's maximum context length is %d tokens.`, limit)
-	for refusal := range refusals {
-		if len(refusals) > 1 || !strings.HasPrefix(refusal, want) {
-			r.t.Errorf("one of %d refusals: %s", len(refusals), refusal)
+		want := fmt.Sprintf(`400 {"error":{"message":"This model's maximum context length is %d tokens.`, limit)
+		for refusal := range refusals {
+			if len(refusals) > 1 || !strings.HasPrefix(refusal, want) {
+				r.t.Errorf("one of %d refusals: %s", len(refusals), refusal)
+			}
 		}
 	}
 }

@@ -184,6 +184,8 @@ type Part struct {
 	ReplyID string `msg:"reply_id"`
 	Created int64  `msg:"created"`
 	Index   int    `msg:"index"`
+	// Prompt is the index of its prompt, if the client sent several.
+	Prompt *int `msg:"prompt,omitempty"`
 }
 
 // Work is an estimate of the load that a request brings.

@@ -1318,18 +1318,40 @@ func (z Outcome) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z Part) MarshalMsg(b []byte) (o []byte, err error) {
+func (z *Part) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
-	// string "reply_id"
-	o = append(o, 0x83, 0xa8, 0x72, 0x65, 0x70, 0x6c, 0x79, 0x5f, 0x69, 0x64)
-	o = msgp.AppendString(o, z.ReplyID)
-	// string "created"
-	o = append(o, 0xa7, 0x63, 0x72, 0x65, 0x61, 0x74, 0x65, 0x64)
-	o = msgp.AppendInt64(o, z.Created)
-	// string "index"
-	o = append(o, 0xa5, 0x69, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendInt(o, z.Index)
+	// check for omitted fields
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
+	_ = zb0001Mask
+	if z.Prompt == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "reply_id"
+		o = append(o, 0xa8, 0x72, 0x65, 0x70, 0x6c, 0x79, 0x5f, 0x69, 0x64)
+		o = msgp.AppendString(o, z.ReplyID)
+		// string "created"
+		o = append(o, 0xa7, 0x63, 0x72, 0x65, 0x61, 0x74, 0x65, 0x64)
+		o = msgp.AppendInt64(o, z.Created)
+		// string "index"
+		o = append(o, 0xa5, 0x69, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendInt(o, z.Index)
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "prompt"
+			o = append(o, 0xa6, 0x70, 0x72, 0x6f, 0x6d, 0x70, 0x74)
+			if z.Prompt == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o = msgp.AppendInt(o, *z.Prompt)
+			}
+		}
+	}
 	return
 }
 
@@ -1373,6 +1395,23 @@ func (z *Part) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Index")
 				return
 			}
+		case "prompt":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Prompt = nil
+			} else {
+				if z.Prompt == nil {
+					z.Prompt = new(int)
+				}
+				*z.Prompt, bts, err = msgp.ReadIntBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Prompt")
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1386,8 +1425,13 @@ func (z *Part) UnmarshalMsg(bts []byte) (o []byte, err error) {
 }
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Part) Msgsize() (s int) {
-	s = 1 + 9 + msgp.StringPrefixSize + len(z.ReplyID) + 8 + msgp.Int64Size + 6 + msgp.IntSize
+func (z *Part) Msgsize() (s int) {
+	s = 1 + 9 + msgp.StringPrefixSize + len(z.ReplyID) + 8 + msgp.Int64Size + 6 + msgp.IntSize + 7
+	if z.Prompt == nil {
+		s += msgp.NilSize
+	} else {
+		s += msgp.IntSize
+	}
 	return
 }
 
@@ -1531,16 +1575,11 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 			if z.Part == nil {
 				o = msgp.AppendNil(o)
 			} else {
-				// map header, size 3
-				// string "reply_id"
-				o = append(o, 0x83, 0xa8, 0x72, 0x65, 0x70, 0x6c, 0x79, 0x5f, 0x69, 0x64)
-				o = msgp.AppendString(o, z.Part.ReplyID)
-				// string "created"
-				o = append(o, 0xa7, 0x63, 0x72, 0x65, 0x61, 0x74, 0x65, 0x64)
-				o = msgp.AppendInt64(o, z.Part.Created)
-				// string "index"
-				o = append(o, 0xa5, 0x69, 0x6e, 0x64, 0x65, 0x78)
-				o = msgp.AppendInt(o, z.Part.Index)
+				o, err = z.Part.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Part")
+					return
+				}
 			}
 		}
 		if (zb0001Mask & 0x1000) == 0 { // if not omitted
@@ -1706,49 +1745,10 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				if z.Part == nil {
 					z.Part = new(Part)
 				}
-				var zb0004 uint32
-				zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+				bts, err = z.Part.UnmarshalMsg(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Part")
 					return
-				}
-				if zb0004 > z2c18a699limitMaps {
-					err = msgp.ErrLimitExceeded
-					return
-				}
-				for zb0004 > 0 {
-					zb0004--
-					field, bts, err = msgp.ReadMapKeyZC(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Part")
-						return
-					}
-					switch msgp.UnsafeString(field) {
-					case "reply_id":
-						z.Part.ReplyID, bts, err = msgp.ReadStringBytes(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Part", "ReplyID")
-							return
-						}
-					case "created":
-						z.Part.Created, bts, err = msgp.ReadInt64Bytes(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Part", "Created")
-							return
-						}
-					case "index":
-						z.Part.Index, bts, err = msgp.ReadIntBytes(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Part", "Index")
-							return
-						}
-					default:
-						bts, err = msgp.Skip(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Part")
-							return
-						}
-					}
 				}
 			}
 		case "resumable":
@@ -1785,7 +1785,7 @@ func (z *Request) Msgsize() (s int) {
 	if z.Part == nil {
 		s += msgp.NilSize
 	} else {
-		s += 1 + 9 + msgp.StringPrefixSize + len(z.Part.ReplyID) + 8 + msgp.Int64Size + 6 + msgp.IntSize
+		s += z.Part.Msgsize()
 	}
 	s += 10 + msgp.BoolSize + 8 + msgp.BoolSize
 	return

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -81,13 +82,29 @@ func New(status int, format string, args ...any) *Error {
 	return &Error{Status: status, Reason: reason, message: fmt.Sprintf(format, args...)}
 }
 
-// PromptTooLong is the refusal of a prompt that leaves no room under the limit.
-// It names no token count, because not every engine tells the count and the
-// refusal has to be the same from every worker.
-func PromptTooLong(limit int) *Error {
-	return New(http.StatusBadRequest,
-		"This model's maximum context length is %d tokens. However, your prompt contains at least %[1]d input tokens, "+
-			"which leaves no room for output. Please shorten the prompt.", limit).About("input_tokens").Because(reasonPromptTooLong)
+// Prompt describes a prompt that is too long.
+type Prompt struct {
+	// Tokens is its length, or the least that it can be if AtLeast is set.
+	Tokens  int
+	AtLeast bool
+	// Index is its place in the client's list, if there are several.
+	Index *int
+}
+
+// PromptTooLong is the refusal of a prompt that does not fit the limit.
+func PromptTooLong(limit int, prompt Prompt) *Error {
+	which, count, consequence := "your prompt", strconv.Itoa(prompt.Tokens), ""
+	if prompt.Index != nil {
+		which = fmt.Sprintf("your prompt at index %d", *prompt.Index)
+	}
+	if prompt.AtLeast {
+		count = "at least " + count
+	}
+	if prompt.Tokens == limit {
+		consequence = ", which leaves no room for output"
+	}
+	return New(http.StatusBadRequest, "This model's maximum context length is %d tokens. However, %s contains %s input tokens%s. Please shorten the prompt.",
+		limit, which, count, consequence).About("input_tokens").Because(reasonPromptTooLong)
 }
 
 // About names the request field at fault.

@@ -57,7 +57,7 @@ func readFields(r *http.Request, job *dispatch.Job) (*jsonedit.Object, *apierror
 
 func notAnObject(cause error) *apierror.Error {
 	return apierror.New(http.StatusBadRequest,
-		"The request body is not a JSON object: %v. Send JSON in UTF-8, and name any compression in the Content-Encoding header.", cause)
+		"The request body is not a JSON object: %v. Send JSON in UTF-8, and name any compression in a header such as Content-Encoding: gzip.", cause)
 }
 
 func mediaTypeOf(contentType string) string {

@@ -25,6 +25,7 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 		}
 		defer func(start time.Time) { p.series.picks.Observe(time.Since(start).Seconds()) }(time.Now())
 		view := p.Fleet.View()
+		p.followLimit(view.Model(p.job.Model))
 		candidates, hopeless := p.candidates(view)
 		if busy = len(candidates) > 0; !busy {
 			if end = p.verdict(view, hopeless, last); end != nil {
@@ -73,6 +74,7 @@ func (p *part) book(candidates []*fleet.Worker, waited time.Duration) (int, *bal
 		return chosen, nil
 	}
 	p.running++
+	p.request.Limit = p.limit
 	p.activity.begin()
 	if p.tried != nil {
 		p.retrying[candidates[chosen].StartID]++
@@ -119,7 +121,7 @@ func (p *part) candidates(view *fleet.View) (candidates []*fleet.Worker, hopeles
 
 // fits reports whether the worker could serve the part, if it is ready.
 func (p *part) fits(worker *fleet.Worker) bool {
-	return worker.MaxModelLen >= p.request.Limit && worker.HasRoute(p.job.Route) &&
+	return worker.MaxModelLen >= p.limit && worker.HasRoute(p.job.Route) &&
 		(p.holder == "" || worker.Name == p.holder) &&
 		(p.weights == nil || worker.WeightsVersion == *p.weights)
 }

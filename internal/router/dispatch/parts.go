@@ -80,7 +80,7 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 		group.Go(func() error {
 			fields := plan.Body(index)
 			p := r.newPart(fields.Bytes(), families[index/plan.N].demandOf(r, fields), gate.sinkFor(index))
-			p.joinSplit(index, gate.accepter(started))
+			p.joinSplit(plan, index, gate.accepter(started))
 			if started > 0 {
 				p.wait.standing = sibling
 			}
@@ -166,7 +166,7 @@ func (r *run) merge(plan *split.Plan, finished []finishedPart, result *Result) {
 }
 
 // joinSplit makes the part one sequence of a split job.
-func (p *part) joinSplit(index int, accepted func()) {
+func (p *part) joinSplit(plan *split.Plan, index int, accepted func()) {
 	job := p.job
 	prefix := "cmpl-"
 	if job.Route.Dialect == protocol.DialectChat {
@@ -174,6 +174,9 @@ func (p *part) joinSplit(index int, accepted func()) {
 	}
 	p.request.Part = &protocol.Part{
 		ReplyID: prefix + cmp.Or(job.Fields.Get("request_id").Text(), job.Request.ID), Created: job.Arrival.Unix(), Index: index,
+	}
+	if len(plan.Prompts) > 1 {
+		p.request.Part.Prompt = new(index / plan.N)
 	}
 	p.request.ID += "-" + strconv.Itoa(index)
 	p.accepted = accepted

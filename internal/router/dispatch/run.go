@@ -25,6 +25,10 @@ type run struct {
 
 	// Queue's lock guards the rest.
 
+	// limit is the fleet limit that the job is judged by. It is provisional while its
+	// model has had no ready worker since it was set.
+	limit       int
+	provisional bool
 	// weights is the version that the job is bound to once it has several parts or
 	// any output, or nil.
 	weights *string
@@ -38,6 +42,18 @@ type run struct {
 // worker at a time, so that together they bring down no more than one would.
 func (r *run) mayRetryOn(worker *fleet.Worker) bool {
 	return len(r.retrying) == 0 || r.retrying[worker.StartID] > 0
+}
+
+// followLimit lets a job take the limit of the workers that will serve it, if those that
+// it was admitted for are gone. A job that is bound to what it has begun keeps its limit.
+func (r *run) followLimit(model *fleet.Model) {
+	if model == nil || r.weights != nil {
+		return
+	}
+	if r.provisional || !slices.ContainsFunc(model.Workers, func(w *fleet.Worker) bool { return w.MaxModelLen >= r.limit }) {
+		r.limit = model.Limit
+	}
+	r.provisional = len(model.Ready) == 0
 }
 
 // prepare fixes the job's model, limit and holder, or returns why it cannot be served.
@@ -67,7 +83,7 @@ func (r *run) awaitModel(ctx context.Context) *protocol.End {
 	ticket := r.ticket(r.admitted, func() queue.Claim {
 		switch model, err := r.Fleet.View().Resolve(field); {
 		case model != nil:
-			job.Model, job.Request.Limit = model.ID, model.Limit
+			job.Model, r.limit, r.provisional = model.ID, model.Limit, len(model.Ready) == 0
 		case err != nil && expected < 0:
 			refusal = err
 		case time.Since(r.admitted) <= r.NoWorkerWait:

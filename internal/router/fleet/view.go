@@ -57,8 +57,8 @@ func (w *Worker) bindsLimit() bool {
 type Model struct {
 	protocol.Model
 	Created time.Time // when this router first saw it
-	// Limit is the fleet limit: the smallest max_model_len among the model's
-	// workers, or the router's own cap. Aliases and adapters share their base's.
+	// Limit is the fleet limit: the smallest max_model_len among the workers that
+	// serve this name, or the router's own cap.
 	Limit int
 	// LimitedBy is the worker that sets Limit, or "" if the router's cap does.
 	LimitedBy string
@@ -141,26 +141,19 @@ func (v *View) next(workers []*Worker, bounds Bounds, now time.Time) *View {
 
 // servedModels gives each name that a worker serves its limit and ready workers.
 func servedModels(workers []*Worker) map[string]*Model {
-	workers = slices.DeleteFunc(slices.Clone(workers), func(w *Worker) bool { return !w.bindsLimit() })
-	smallest := map[string]*Worker{} // among the workers that list each name
-	for _, worker := range workers {
-		for _, listed := range worker.Models {
-			if known := smallest[listed.ID]; known == nil || worker.MaxModelLen < known.MaxModelLen {
-				smallest[listed.ID] = worker
-			}
-		}
-	}
 	models := map[string]*Model{}
 	for _, worker := range workers {
-		binding := smallest[worker.BaseModel()]
+		if !worker.bindsLimit() {
+			continue
+		}
 		for _, listed := range worker.Models {
 			model := models[listed.ID]
 			if model == nil {
 				model = &Model{Model: listed}
 				models[listed.ID] = model
 			}
-			if model.Limit == 0 || binding.MaxModelLen < model.Limit {
-				model.Limit, model.LimitedBy = binding.MaxModelLen, binding.Name
+			if model.Limit == 0 || worker.MaxModelLen < model.Limit {
+				model.Limit, model.LimitedBy = worker.MaxModelLen, worker.Name
 			}
 			if model.Workers = append(model.Workers, worker); worker.State == protocol.StateReady {
 				model.Ready = append(model.Ready, worker)

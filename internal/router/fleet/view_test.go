@@ -36,13 +36,13 @@ func TestTheLimitOfEachModel(t *testing.T) {
 		bounds  Bounds
 		want    string
 	}{
-		"the smallest counts":        {[]*Worker{worker("a", ready, 4096, "m"), worker("b", ready, 512, "m")}, Bounds{}, "m=512/2"},
-		"health does not move it":    {[]*Worker{worker("a", ready, 4096, "m"), worker("b", protocol.StateUnhealthy, 512, "m")}, Bounds{}, "m=512/1"},
-		"draining does":              {[]*Worker{worker("a", ready, 4096, "m"), worker("b", protocol.StateDraining, 512, "m")}, Bounds{}, "m=4096/1"},
-		"a worker yet to report":     {[]*Worker{worker("a", ready, 4096, "m"), worker("b", protocol.StateStarting, 0)}, Bounds{}, "m=4096/1"},
-		"the router's cap":           {[]*Worker{worker("a", ready, 4096, "m"), worker("b", ready, 512, "n")}, Bounds{Max: 1000}, "m=1000/1 n=512/1"},
-		"the router's floor":         {[]*Worker{worker("a", ready, 4096, "m"), worker("b", ready, 512, "m")}, Bounds{Min: 4096}, "m=4096/1"},
-		"other names share the base": {[]*Worker{worker("a", ready, 4096, "m", "alias", "lora<m"), worker("b", ready, 512, "m")}, Bounds{}, "alias=512/1 m=512/2 lora=512/1"},
+		"the smallest counts":         {[]*Worker{worker("a", ready, 4096, "m"), worker("b", ready, 512, "m")}, Bounds{}, "m=512/2"},
+		"health does not move it":     {[]*Worker{worker("a", ready, 4096, "m"), worker("b", protocol.StateUnhealthy, 512, "m")}, Bounds{}, "m=512/1"},
+		"draining does":               {[]*Worker{worker("a", ready, 4096, "m"), worker("b", protocol.StateDraining, 512, "m")}, Bounds{}, "m=4096/1"},
+		"a worker yet to report":      {[]*Worker{worker("a", ready, 4096, "m"), worker("b", protocol.StateStarting, 0)}, Bounds{}, "m=4096/1"},
+		"the router's cap":            {[]*Worker{worker("a", ready, 4096, "m"), worker("b", ready, 512, "n")}, Bounds{Max: 1000}, "m=1000/1 n=512/1"},
+		"the router's floor":          {[]*Worker{worker("a", ready, 4096, "m"), worker("b", ready, 512, "m")}, Bounds{Min: 4096}, "m=4096/1"},
+		"a name that only some serve": {[]*Worker{worker("a", ready, 4096, "m", "alias", "lora<m"), worker("b", ready, 512, "m")}, Bounds{}, "alias=4096/1 m=512/2 lora=4096/1"},
 	} {
 		if got := describe(new(View).next(c.workers, c.bounds, time.Now())); got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)

@@ -7,6 +7,7 @@ package limit
 
 import (
 	"context"
+	"math"
 	"unicode/utf8"
 
 	"flotilla/internal/protocol"
@@ -22,7 +23,12 @@ type Request struct {
 	Limit       int
 	Traits      engine.Traits
 	EngineLimit int
+	// PromptIndex is the place of the prompt in a list that the router has split, or nil.
+	PromptIndex *int
 }
+
+// OverEngineLimit is the count of a prompt that the engine refused for its length without counting it.
+const OverEngineLimit = math.MaxInt32
 
 // Counter counts the tokens of a request's one prompt with the engine's own tokenizer.
 type Counter func(context.Context, Request) (int, error)
@@ -53,7 +59,7 @@ func (r Request) FitWithoutCounting() bool {
 // It returns an *apierror.Error if there is none. What the tokenizer refuses as
 // malformed is left for the engine to refuse in its own words.
 func (r Request) Fit(ctx context.Context, count Counter) error {
-	promptTokens, err := r.longestPrompt(ctx, count)
+	promptTokens, index, err := r.longestPrompt(ctx, count)
 	if engine.IsRefusal(err) {
 		r.lowerBudget(r.Limit)
 		return nil
@@ -66,8 +72,10 @@ func (r Request) Fit(ctx context.Context, count Counter) error {
 	}
 	room := r.Limit - promptTokens
 	switch {
+	case promptTokens == OverEngineLimit:
+		return apierror.PromptTooLong(r.Limit, apierror.Prompt{Tokens: r.Limit, AtLeast: true, Index: index})
 	case room <= 0:
-		return apierror.PromptTooLong(r.Limit)
+		return apierror.PromptTooLong(r.Limit, apierror.Prompt{Tokens: promptTokens, Index: index})
 	case truncates:
 		// vLLM's Rust frontend refuses a truncation that leaves no room for the budget.
 		r.capBudget(room)
@@ -107,23 +115,28 @@ func (r Request) truncation() (keep int, truncates bool) {
 	return keep, true
 }
 
-func (r Request) longestPrompt(ctx context.Context, count Counter) (longest int, err error) {
+// longestPrompt also returns that prompt's place in the client's list, if there is one.
+func (r Request) longestPrompt(ctx context.Context, count Counter) (longest int, index *int, err error) {
 	field, prompts := protocol.Prompts(r.Dialect, r.Body)
-	if len(prompts) == 0 {
-		return count(ctx, r)
+	if index = r.PromptIndex; len(prompts) == 0 {
+		longest, err = count(ctx, r)
+		return longest, index, err
 	}
 	r.Body = r.Body.Clone()
-	for _, prompt := range prompts {
+	for i, prompt := range prompts {
 		tokens := prompt.Len()
 		if !prompt.IsArray() {
 			r.Body.Set(field, prompt)
 			if tokens, err = count(ctx, r); err != nil {
-				return 0, err
+				return 0, nil, err
 			}
+		}
+		if tokens > longest && len(prompts) > 1 {
+			index = &i
 		}
 		longest = max(longest, tokens)
 	}
-	return longest, nil
+	return longest, index, nil
 }
 
 // mostTokens bounds the tokens of a bare prompt under any tokenizer: one for each

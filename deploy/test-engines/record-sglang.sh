@@ -2,7 +2,7 @@
 # Records the replies of a real SGLang that the adapter's tests replay.
 #
 #   sglang.sh serve distilgpt2 --port 8003 --context-length 2048 --max-total-tokens 256 --enable-metrics --enable-cache-report
-#   record-sglang.sh http://127.0.0.1:8003 >worker/internal/engine/testdata/sglang/recorded.jsonl
+#   record-sglang.sh http://127.0.0.1:8003 >internal/worker/engine/sglang/testdata/recorded.jsonl
 #
 # Each line of the output is one exchange. Needs curl and jq.
 set -euo pipefail

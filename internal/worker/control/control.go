@@ -40,11 +40,24 @@ func (s *State) Pause() protocol.Pause {
 
 func (s *State) asleep() bool { return s.withoutWeights || s.withoutCache }
 
-// The effects that a call can have.
-func paused(s *State)    { s.paused = true }
-func running(s *State)   { s.paused, s.withoutWeights, s.withoutCache = false, false, false }
-func flushed(s *State)   { s.Flushes++ }
-func offloaded(s *State) { s.withoutWeights, s.withoutCache = true, true }
+func (s *State) apply(effect engine.Effect) {
+	switch effect {
+	case engine.Paused:
+		s.paused = true
+	case engine.Running:
+		running(s)
+	case engine.Flushed:
+		s.Flushes++
+	case engine.Offloaded:
+		s.withoutWeights, s.withoutCache = true, true
+	case engine.WeightsWoken:
+		s.withoutWeights = false
+	case engine.CacheWoken:
+		s.withoutCache = false
+	}
+}
+
+func running(s *State) { s.paused, s.withoutWeights, s.withoutCache = false, false, false }
 
 // Controller steers one engine, with all its ranks. It is safe for concurrent use.
 type Controller struct {
@@ -101,7 +114,7 @@ func (c *Controller) Run(ctx context.Context) {
 func (c *Controller) Do(ctx context.Context, order protocol.Control, body []byte) *protocol.ControlResult {
 	c.awaited.Add(1)
 	defer c.awaited.Add(-1)
-	call := &call{Controller: c, Control: order, body: body, result: make(chan *protocol.ControlResult, 1)}
+	call := c.newCall(order, body)
 	select {
 	case <-ctx.Done():
 		return nil
@@ -128,15 +141,15 @@ func (c *Controller) carryOut(ctx context.Context, call *call) *protocol.Control
 
 	began, err := time.Now(), errors.New("the engine has not answered its worker yet")
 	if adapter != nil {
-		err = call.run(ctx, dialectOf(adapter))
+		err = call.run(ctx, adapter)
 	}
 	c.monitor.ProbeSoon() // for the version of the weights
-	result := &protocol.ControlResult{Outcome: protocol.ControlDone, Calls: call.made, Revision: c.State().Revision}
+	result := &protocol.ControlResult{Outcome: protocol.ControlDone, Calls: call.order.Calls, Revision: c.State().Revision}
 	if err == nil {
 		c.log.Info("steered the engine", "action", call.Action, "duration_ms", time.Since(began).Milliseconds())
 		return result
 	}
-	if result.Outcome, result.Error = protocol.ControlFailed, err.Error(); errors.Is(err, errUnsupported) {
+	if result.Outcome, result.Error = protocol.ControlFailed, err.Error(); errors.Is(err, engine.ErrUnsupported) {
 		result.Outcome = protocol.ControlUnsupported
 	}
 	c.log.Warn("cannot steer the engine", "action", call.Action, "error", err)

@@ -13,6 +13,9 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/engine/llamacpp"
+	"flotilla/internal/worker/engine/sglang"
+	"flotilla/internal/worker/engine/vllm"
 	"flotilla/internal/worker/probe"
 )
 
@@ -27,7 +30,7 @@ type step struct {
 
 // play runs the steps on an engine that answers with replies by path, and else with {}.
 // A reply that is a number is sent as the status.
-func play(t *testing.T, in dialect, replies map[string]string, steps ...step) {
+func play(t *testing.T, in engine.Steerer, replies map[string]string, steps ...step) {
 	t.Helper()
 	posts := make(chan string, 16)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -49,7 +52,7 @@ func play(t *testing.T, in dialect, replies map[string]string, steps ...step) {
 	for _, want := range steps {
 		action, options, _ := strings.Cut(want.order, "?")
 		flushes := controller.State().Flushes
-		c := &call{Controller: controller, Control: protocol.Control{Action: protocol.Action(action), Options: options}, body: []byte(want.body)}
+		c := controller.newCall(protocol.Control{Action: protocol.Action(action), Options: options}, []byte(want.body))
 		err := c.run(t.Context(), in)
 		var sent []string
 		for len(posts) > 0 {
@@ -61,7 +64,7 @@ func play(t *testing.T, in dialect, replies map[string]string, steps ...step) {
 				got.err = want.err
 			}
 		}
-		if got != want || errors.Is(err, errUnsupported) != (want.err == errUnsupported.Error()) {
+		if got != want || errors.Is(err, engine.ErrUnsupported) != (want.err == engine.ErrUnsupported.Error()) {
 			t.Errorf("got  %+v\nwant %+v", got, want)
 		}
 	}
@@ -69,7 +72,7 @@ func play(t *testing.T, in dialect, replies map[string]string, steps ...step) {
 
 func TestSGLangIsSteeredAsVLLMIs(t *testing.T) {
 	const weights = `{"model_path":"/w"}`
-	play(t, sglang{}, nil,
+	play(t, sglang.Control{}, nil,
 		step{order: "flush_cache?timeout=5", sent: "/flush_cache?timeout=5", flushes: true},
 		step{order: "abort", sent: `/abort_request{"abort_all":true}`},
 		step{order: "pause", sent: `/pause_generation{"mode":"abort"}`, pause: protocol.Paused},
@@ -88,21 +91,21 @@ func TestSGLangIsSteeredAsVLLMIs(t *testing.T) {
 }
 
 func TestSGLangsNeedOfAnAdminKeyIsExplained(t *testing.T) {
-	play(t, sglang{}, map[string]string{"/pause_generation": "403", "/flush_cache": "401"},
+	play(t, sglang.Control{}, map[string]string{"/pause_generation": "403", "/flush_cache": "401"},
 		step{order: "pause", sent: `/pause_generation{"mode":"abort"}`, err: "not supported"},
 		step{order: "flush_cache", sent: "/flush_cache", err: "--admin-api-key"})
 }
 
 func TestOnlyWhatTheEngineConfirmedIsNoted(t *testing.T) {
-	play(t, sglang{}, map[string]string{"/release_memory_occupation": "400"},
+	play(t, sglang.Control{}, map[string]string{"/release_memory_occupation": "400"},
 		step{order: "sleep", sent: `/pause_generation{"mode":"abort"} /release_memory_occupation{}`, pause: protocol.Paused, err: "answered 400"})
-	play(t, vllm{}, map[string]string{"/pause": "400", "/reset_prefix_cache": `{"success": false}`},
+	play(t, vllm.Control{}, map[string]string{"/pause": "400", "/reset_prefix_cache": `{"success": false}`},
 		step{order: "pause", sent: "/pause", err: "answered 400"},
 		step{order: "flush_cache", sent: "/reset_prefix_cache", err: `"success": false`})
 }
 
 func TestVLLMGetsTheOptionsAsTheyAre(t *testing.T) {
-	play(t, vllm{}, map[string]string{"/is_sleeping": `{"is_sleeping":false}`},
+	play(t, vllm.Control{}, map[string]string{"/is_sleeping": `{"is_sleeping":false}`},
 		step{order: "pause?clear_cache=false&mode=keep", sent: "/pause?clear_cache=false&mode=keep", pause: protocol.Paused},
 		step{order: "sleep?level=2", sent: "/sleep?level=2", pause: protocol.Asleep, flushes: true},
 		step{order: "wake_up", sent: "/wake_up"},
@@ -120,11 +123,19 @@ func TestVLLMGetsTheOptionsAsTheyAre(t *testing.T) {
 }
 
 func TestLlamaCppEmptiesEachSlotAndIsPausedByItsWorker(t *testing.T) {
-	play(t, llamaCpp{}, map[string]string{"/props": `{"total_slots":2}`},
+	play(t, llamacpp.Control{}, map[string]string{"/props": `{"total_slots":2}`},
 		step{order: "flush_cache", sent: "/slots/0?action=erase /slots/1?action=erase", flushes: true},
 		step{order: "pause", err: "not supported"},
 		step{order: "sleep", err: "not supported"},
 		step{order: "pause?mode=wait", pause: protocol.Paused},
 		step{order: "resume"},
+	)
+}
+
+func TestVLLMWithoutControlRoutesIsPausedByItsWorker(t *testing.T) {
+	play(t, vllm.Control{}, map[string]string{"/pause": "404", "/resume": "404"},
+		step{order: "pause", sent: "/pause", err: "not supported"},
+		step{order: "pause?mode=wait", sent: "/pause?mode=wait", pause: protocol.Paused},
+		step{order: "resume", sent: "/resume"},
 	)
 }

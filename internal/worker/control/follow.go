@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/probe"
 )
 
@@ -35,9 +36,9 @@ func (c *Controller) followEngine(ctx context.Context) {
 		}
 		believed := c.State().Pause() != ""
 		asking, cancel := context.WithTimeout(ctx, askTimeout)
-		still, err := dialectOf(seen.Adapter).standsStill(asking, &call{Controller: c}, believed)
+		still, err := seen.Adapter.StandsStill(asking, &c.newCall(protocol.Control{}, nil).order, believed)
 		cancel()
-		if errors.Is(err, errUnsupported) {
+		if errors.Is(err, engine.ErrUnsupported) {
 			mute = life
 		} else if err == nil && still != believed {
 			c.correct(still, begun)
@@ -53,7 +54,7 @@ func (c *Controller) correct(still bool, begun int) {
 	case begun != c.begun:
 	case still:
 		c.log.Info("the engine has been paused by someone else")
-		c.publish(paused, flushed) // as a pause does by default
+		c.publish(func(s *State) { s.paused, s.Flushes = true, s.Flushes+1 }) // as a pause does by default
 	default:
 		c.log.Info("the engine has been resumed by someone else")
 		c.publish(running)

@@ -1,15 +1,14 @@
-// Package engine speaks to an inference engine. An Adapter hides how each kind
-// of engine tells its limit, its load and its statistics, and makes it answer
-// as vLLM does where the fleet relies on that.
+// Package engine says what every inference engine offers to a worker, and holds what
+// the packages of the engines share. An Adapter hides how its kind of engine tells its
+// limit, its load and its statistics, and makes it answer as vLLM does where the fleet
+// relies on that.
 package engine
 
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
-	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 )
@@ -39,12 +38,10 @@ type Adapter interface {
 	// engine that puts a continued message through its template must be able to.
 	RenderChat(ctx context.Context, request *jsonedit.Object) (string, error)
 	// Send passes a client's request on, with whatever the engine needs in order to
-	// report its statistics. Ending ctx must stop the engine's work.
-	Send(ctx context.Context, request Request) (*http.Response, error)
-	// TakeFigures moves the engine's statistics, if there are any, to the report.
-	// It is given a reply, each chunk of a stream, or the response object of
-	// /v1/responses. A chunk that it edits and leaves without choices or usage is dropped.
-	TakeFigures(reply *jsonedit.Object, report *metrics.Report)
+	// report its statistics. An answer other than 2xx is a *StatusError. Ending ctx
+	// must stop the engine's work.
+	Send(ctx context.Context, request Request) (Call, error)
+	Steerer
 }
 
 // WhyDown asks for the engine's health at once, and returns nil unless it is bad or
@@ -73,8 +70,12 @@ type Request struct {
 type Traits struct {
 	Name    string
 	Version string
-	// Routes holds the Path of each protocol.Route that the engine has.
+	// Routes holds the Path of each of protocol.Routes that the engine has.
 	Routes []string
+	// OwnRoutes are its further routes for clients.
+	OwnRoutes []protocol.Route
+	// ControlRoutes are the patterns, for protocol.IsControlRoute, of the routes that steer or inspect it.
+	ControlRoutes []string
 	// Ranks is the number of data-parallel ranks behind the port, if there are several.
 	Ranks int
 	// KVCacheTokens is the cache size of one rank, or 0 if it is unknown.

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
 )
 
 // ErrKeyRefused is wrapped by the error of a call that the engine refused for its API key.
@@ -24,15 +24,21 @@ var ErrKeyRefused = errors.New("the engine refused the worker's API key; give th
 // errIsRouter keeps a fleet from passing requests round in a circle.
 var errIsRouter = errors.New("a Flotilla router answers there, not an engine; give the engine's own URL")
 
-// StatusError is an engine's reply to one of our own calls, other than 200.
+// StatusError is an engine's answer that is no success.
 type StatusError struct {
-	Path   string
-	Status int
-	Body   []byte
+	Path    string
+	Status  int
+	Headers []protocol.Header // those for the client
+	Body    []byte
 }
 
 func (e *StatusError) Error() string {
 	return fmt.Sprintf("%s answered %d: %.200s", e.Path, e.Status, bytes.TrimSpace(e.Body))
+}
+
+// Refusal returns an adapter's own refusal as the answer of its engine.
+func Refusal(err *apierror.Error) *StatusError {
+	return &StatusError{Path: "the worker", Status: err.Status, Headers: protocol.JSONHeaders(), Body: err.Body()}
 }
 
 // IsRefusal reports whether err is an engine's 4xx.
@@ -41,8 +47,8 @@ func IsRefusal(err error) bool {
 	return ok && status.Status/100 == 4
 }
 
-// isMissing reports whether err says that the engine has no such route.
-func isMissing(err error) bool {
+// IsMissing reports whether err says that the engine has no such route.
+func IsMissing(err error) bool {
 	status, ok := errors.AsType[*StatusError](err)
 	return ok && (status.Status == http.StatusNotFound || status.Status == http.StatusNotImplemented)
 }
@@ -158,40 +164,8 @@ func (c *Client) Do(ctx context.Context, method, path string, headers []protocol
 	return response, err
 }
 
-// Send passes a client's request on as it is.
-func (c *Client) Send(ctx context.Context, request Request) (*http.Response, error) {
-	body := request.Raw
-	if request.JSON != nil {
-		body = request.JSON.Bytes()
-	}
-	return c.Do(ctx, request.Route.Method, request.Target, request.Headers, body)
-}
-
-// ReadBody reads a reply of up to protocol.MaxReply bytes.
-func ReadBody(response *http.Response) ([]byte, error) {
-	var body bytes.Buffer
-	body.Grow(int(min(max(response.ContentLength, 0), protocol.MaxReply)) + bytes.MinRead)
-	if _, err := body.ReadFrom(io.LimitReader(response.Body, protocol.MaxReply+1)); err != nil {
-		return nil, err
-	}
-	if body.Len() > protocol.MaxReply {
-		return nil, fmt.Errorf("the reply is over the limit of %d bytes", protocol.MaxReply)
-	}
-	return body.Bytes(), nil
-}
-
-// jsonResponse is a reply that an adapter has made itself.
-func jsonResponse(status int, body []byte) *http.Response {
-	return &http.Response{
-		StatusCode:    status,
-		Header:        http.Header{"Content-Type": {"application/json"}},
-		ContentLength: int64(len(body)),
-		Body:          io.NopCloser(bytes.NewReader(body)),
-	}
-}
-
-// fetch makes a call of our own: a GET, or a POST if there is a body.
-func (c *Client) fetch(ctx context.Context, path string, body []byte) ([]byte, error) {
+// Fetch makes a call of our own: a GET, or a POST if there is a body.
+func (c *Client) Fetch(ctx context.Context, path string, body []byte) ([]byte, error) {
 	method := http.MethodGet
 	if body != nil {
 		method = http.MethodPost
@@ -204,7 +178,7 @@ func (c *Client) fetch(ctx context.Context, path string, body []byte) ([]byte, e
 	if response.Header.Get("Server") == "flotilla" {
 		return nil, errIsRouter
 	}
-	reply, err := ReadBody(response)
+	reply, err := readBody(ctx, response)
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", path, err)
 	}
@@ -214,9 +188,9 @@ func (c *Client) fetch(ctx context.Context, path string, body []byte) ([]byte, e
 	return reply, nil
 }
 
-// fetchJSON is fetch, with the reply decoded.
-func fetchJSON[Reply any](ctx context.Context, c *Client, path string, body []byte) (reply Reply, err error) {
-	text, err := c.fetch(ctx, path, body)
+// FetchJSON is Fetch, with the reply decoded.
+func FetchJSON[Reply any](ctx context.Context, c *Client, path string, body []byte) (reply Reply, err error) {
+	text, err := c.Fetch(ctx, path, body)
 	if err != nil {
 		return reply, err
 	}

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,7 +33,7 @@ func clientOf(t *testing.T, handler http.HandlerFunc) (*Client, *httptest.Server
 func TestAConnectionIsUsedAgainUntilTheEngineClosesIt(t *testing.T) {
 	client, server := clientOf(t, func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.RemoteAddr) })
 	call := func() string {
-		from, err := client.fetch(t.Context(), "/", []byte("{}"))
+		from, err := client.Fetch(t.Context(), "/", []byte("{}"))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -82,7 +83,7 @@ func TestLeavingAReplyTellsTheEngine(t *testing.T) {
 
 func TestARefusalOfAnUnreadBodyArrives(t *testing.T) {
 	client, _ := clientOf(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusRequestEntityTooLarge) })
-	if _, err := client.fetch(t.Context(), "/", make([]byte, 64<<20)); !IsRefusal(err) {
+	if _, err := client.Fetch(t.Context(), "/", make([]byte, 64<<20)); !IsRefusal(err) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -132,7 +133,7 @@ func TestARefusalArrivesFromAnEngineThatStopsReading(t *testing.T) {
 			_, _ = io.WriteString(conn, "HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
 		}
 	})
-	if _, err := client.fetch(t.Context(), "/", make([]byte, 64<<20)); !IsRefusal(err) {
+	if _, err := client.Fetch(t.Context(), "/", make([]byte, 64<<20)); !IsRefusal(err) {
 		t.Errorf("got %v", err)
 	}
 	wantEqual(t, "a connection with half a request is kept", client.plain.pop() != nil, false)
@@ -151,7 +152,7 @@ func TestAnInterimReplyDoesNotEndABody(t *testing.T) {
 			_, _ = io.WriteString(conn, fine)
 		}
 	})
-	if reply, err := client.fetch(t.Context(), "/", make([]byte, size)); string(reply) != "ok" {
+	if reply, err := client.Fetch(t.Context(), "/", make([]byte, size)); string(reply) != "ok" {
 		t.Errorf("got %q, %v", reply, err)
 	}
 }
@@ -183,7 +184,7 @@ func TestEachFramingOfAReplyIsReadToItsEnd(t *testing.T) {
 		})
 		// The second call shows whether the first has left anything behind.
 		for range 2 {
-			reply, err := client.fetch(t.Context(), "/", []byte("{}"))
+			reply, err := client.Fetch(t.Context(), "/", []byte("{}"))
 			if c.err == "" && string(reply) != "ok" || c.err != "" && !strings.Contains(fmt.Sprint(err), c.err) {
 				t.Errorf("%s: got %q, %v", name, reply, err)
 			}
@@ -206,7 +207,7 @@ func TestOnlyAGetIsRepeatedWhenAnIdleConnectionTurnsOutClosed(t *testing.T) {
 	for _, body := range [][]byte{nil, []byte("{}")} {
 		// Until a call has met a used connection, which a paused test may not at once.
 		for before := dropped.Load(); dropped.Load() == before; {
-			_, err := client.fetch(t.Context(), "/", body)
+			_, err := client.Fetch(t.Context(), "/", body)
 			if want := body != nil && dropped.Load() > before; (err != nil) != want {
 				t.Fatalf("with the body %q: %v", body, err)
 			}
@@ -218,7 +219,7 @@ func TestACallThatHasEndedSaysNothingOfTheEngine(t *testing.T) {
 	client, _ := clientOf(t, func(http.ResponseWriter, *http.Request) { t.Error("the engine was called") })
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := client.fetch(ctx, "/", nil); !errors.Is(err, context.Canceled) || IsUnreachable(err) {
+	if _, err := client.Fetch(ctx, "/", nil); !errors.Is(err, context.Canceled) || IsUnreachable(err) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -245,7 +246,7 @@ func TestBothSchemesSendTheSameRequest(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				seen, _ := ReadBody(response)
+				seen, _ := readBody(t.Context(), response)
 				_ = response.Body.Close()
 				wantEqual(t, server.URL, string(seen), fmt.Sprintln(method, "/proxied/a?b=c me p@ss", size))
 			}
@@ -258,5 +259,12 @@ func TestAURLThatCannotTakeAPathIsRefused(t *testing.T) {
 		if _, err := NewClient(url, ""); err == nil {
 			t.Errorf("%s is taken", url)
 		}
+	}
+}
+
+func wantEqual[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("%s:\n got %v\nwant %v", what, got, want)
 	}
 }

@@ -10,24 +10,39 @@ import (
 	"flotilla/internal/protocol"
 )
 
-// Detect finds out which engine is behind the client. It fails while the engine
-// is still starting. statedLimit is the worker's --max-model-len, or 0.
-func Detect(ctx context.Context, client *Client, statedLimit int) (Adapter, error) {
-	models, err := listModels(ctx, client)
+// Kind is one kind of engine.
+type Kind struct {
+	// Detect returns nil, and no error, if the server is of another kind.
+	Detect func(context.Context, Server) (Adapter, error)
+}
+
+// Server is what is known of an engine before its kind is.
+type Server struct {
+	Client *Client
+	Models ModelList
+	// StatedLimit is the worker's --max-model-len, or 0.
+	StatedLimit int
+}
+
+// Detect returns an adapter of the first kind that recognises the engine behind the
+// client. It fails while the engine is still starting.
+func Detect(ctx context.Context, client *Client, statedLimit int, kinds ...Kind) (Adapter, error) {
+	models, err := ListModels(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	switch models[0].OwnedBy {
-	case "vllm", "vllm-frontend-rs":
-		return detectVLLM(ctx, client, models)
-	case "llamacpp":
-		return detectLlamaCpp(ctx, client)
+	for _, kind := range kinds {
+		if adapter, err := kind.Detect(ctx, Server{client, models, statedLimit}); err != nil {
+			return nil, err
+		} else if adapter != nil {
+			return adapter, nil
+		}
 	}
-	return detectOther(ctx, client, models, statedLimit)
+	return nil, errors.New("the engine is of no known kind")
 }
 
-// listedModel is an entry of an engine's /v1/models.
-type listedModel struct {
+// ListedModel is an entry of an engine's /v1/models.
+type ListedModel struct {
 	ID          string `json:"id"`
 	OwnedBy     string `json:"owned_by"`
 	Root        string `json:"root"`
@@ -35,17 +50,20 @@ type listedModel struct {
 	MaxModelLen int    `json:"max_model_len"`
 }
 
-type modelList []listedModel
+// ModelList is never empty.
+type ModelList []ListedModel
 
-func listModels(ctx context.Context, client *Client) (modelList, error) {
-	list, err := fetchJSON[struct{ Data modelList }](ctx, client, "/v1/models", nil)
+// ListModels reads /v1/models.
+func ListModels(ctx context.Context, client *Client) (ModelList, error) {
+	list, err := FetchJSON[struct{ Data ModelList }](ctx, client, "/v1/models", nil)
 	if err == nil && (len(list.Data) == 0 || list.Data[0].ID == "") {
 		err = errors.New("/v1/models lists no model")
 	}
 	return list.Data, err
 }
 
-func (list modelList) catalog(maxModelLen int) (Catalog, error) {
+// Catalog returns the models with their limit, which has to be known.
+func (list ModelList) Catalog(maxModelLen int) (Catalog, error) {
 	if maxModelLen <= 0 {
 		return Catalog{}, errors.New("the engine does not tell its limit; give it with --max-model-len")
 	}
@@ -56,15 +74,15 @@ func (list modelList) catalog(maxModelLen int) (Catalog, error) {
 	return catalog, nil
 }
 
-// findRoutes tries the POST routes with a GET, which runs nothing. FastAPI and
+// FindRoutes tries the POST routes with a GET, which runs nothing. FastAPI and
 // axum answer 405 where the route exists and 404 where it does not.
-func findRoutes(ctx context.Context, client *Client) (paths []string, err error) {
+func FindRoutes(ctx context.Context, client *Client) (paths []string, err error) {
 	for _, route := range protocol.Routes() {
 		path := route.Path
 		if route.Dialect == protocol.DialectStoredResponse {
 			path = "/v1/responses/{id}/cancel" // a GET of the other is a 404 either way
 		}
-		_, err := client.fetch(ctx, strings.Replace(path, "{id}", "none", 1), nil)
+		_, err := client.Fetch(ctx, strings.Replace(path, "{id}", "none", 1), nil)
 		refusal, answered := errors.AsType[*StatusError](err)
 		switch {
 		case err != nil && !answered:

@@ -3,11 +3,18 @@ package engine
 import (
 	"time"
 
+	"flotilla/internal/metrics"
 	"flotilla/internal/protocol/jsonedit"
 )
 
-// duration reads a number of units. What is missing or impossible is unknown.
-func duration(value jsonedit.Value, unit time.Duration) *time.Duration {
+// Figures are an engine's statistics of one call. What it did not tell is zero.
+type Figures struct {
+	Timing      metrics.Timing
+	Speculation *metrics.Speculation
+}
+
+// Duration reads a number of units. What is missing or impossible is unknown.
+func Duration(value jsonedit.Value, unit time.Duration) *time.Duration {
 	const year = 365 * 24 * time.Hour
 	number, ok := value.Float()
 	if number *= float64(unit); !ok || number < 0 || number > float64(year) {
@@ -16,14 +23,16 @@ func duration(value jsonedit.Value, unit time.Duration) *time.Duration {
 	return new(time.Duration(number + 0.5))
 }
 
-func count(value jsonedit.Value) int {
+// Count reads a number of things, or 0.
+func Count(value jsonedit.Value) int {
 	number, _ := value.Int()
 	return max(number, 0)
 }
 
-func counts(array jsonedit.Value) (numbers []int) {
+// Counts reads an array of them.
+func Counts(array jsonedit.Value) (numbers []int) {
 	for element := range array.Elements() {
-		numbers = append(numbers, count(element))
+		numbers = append(numbers, Count(element))
 	}
 	return numbers
 }

@@ -11,19 +11,19 @@ import (
 	"github.com/prometheus/common/model"
 )
 
-// sample is one series of an engine's /metrics.
-type sample struct {
-	labels map[string]string
-	value  float64
+// Sample is one series of an engine's /metrics.
+type Sample struct {
+	Labels map[string]string
+	Value  float64
 }
 
-// samples holds series by the name of their metric.
-type samples map[string][]sample
+// Samples holds series by the name of their metric.
+type Samples map[string][]Sample
 
-// scrape reads the named gauges and counters from the engine's /metrics. An
+// Scrape reads the named gauges and counters from the engine's /metrics. An
 // engine that refuses the page has none.
-func scrape(ctx context.Context, client *Client, names ...string) (samples, error) {
-	page, err := client.fetch(ctx, "/metrics", nil)
+func Scrape(ctx context.Context, client *Client, names ...string) (Samples, error) {
+	page, err := client.Fetch(ctx, "/metrics", nil)
 	if IsRefusal(err) {
 		return nil, nil
 	} else if err != nil {
@@ -42,40 +42,42 @@ func scrape(ctx context.Context, client *Client, names ...string) (samples, erro
 	if err != nil {
 		return nil, fmt.Errorf("read /metrics: %w", err)
 	}
-	found := samples{}
+	found := Samples{}
 	for name, family := range families {
 		for _, metric := range family.GetMetric() {
 			labels := map[string]string{}
 			for _, pair := range metric.GetLabel() {
 				labels[pair.GetName()] = pair.GetValue()
 			}
-			found[name] = append(found[name], sample{labels, metric.GetUntyped().GetValue()})
+			found[name] = append(found[name], Sample{labels, metric.GetUntyped().GetValue()})
 		}
 	}
 	return found, nil
 }
 
-// keepRank drops the series of other ranks than the client's, if it has one.
-func (s samples) keepRank(client *Client, label string) {
+// KeepRank drops the series of other ranks than the client's, if it has one.
+func (s Samples) KeepRank(client *Client, label string) {
 	if rank, chosen := client.Rank(); chosen {
 		for name := range s {
-			s[name] = slices.DeleteFunc(s[name], func(one sample) bool { return one.labels[label] != strconv.Itoa(rank) })
+			s[name] = slices.DeleteFunc(s[name], func(one Sample) bool { return one.Labels[label] != strconv.Itoa(rank) })
 		}
 	}
 }
 
-func (s samples) sum(names ...string) (sum float64) {
+// Sum adds up all series of the named metrics.
+func (s Samples) Sum(names ...string) (sum float64) {
 	for _, name := range names {
 		for _, one := range s[name] {
-			sum += one.value
+			sum += one.Value
 		}
 	}
 	return sum
 }
 
-func (s samples) mean(name string) *float64 {
+// Mean is nil for a metric without series.
+func (s Samples) Mean(name string) *float64 {
 	if len(s[name]) == 0 {
 		return nil
 	}
-	return new(s.sum(name) / float64(len(s[name])))
+	return new(s.Sum(name) / float64(len(s[name])))
 }

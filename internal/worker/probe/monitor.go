@@ -13,6 +13,7 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/engine/known"
 	"flotilla/internal/worker/notify"
 )
 
@@ -167,7 +168,7 @@ func (m *Monitor) look(ctx context.Context, last view) (seen view, err error) {
 		}
 	}
 	seen = view{Engine: Engine{State: protocol.StateReady}}
-	if seen.Adapter, err = engine.Detect(ctx, m.config.Client, m.config.StatedLimit); err != nil {
+	if seen.Adapter, err = engine.Detect(ctx, m.config.Client, m.config.StatedLimit, known.Kinds...); err != nil {
 		return view{}, err
 	}
 	if seen.Catalog, err = ask(ctx, seen.Adapter); err != nil {
@@ -193,7 +194,7 @@ func (m *Monitor) detectRanks(ctx context.Context, whole engine.Adapter) ([]engi
 	var detecting sync.WaitGroup
 	for rank := range count {
 		detecting.Go(func() {
-			ranks[rank], failures[rank] = engine.Detect(ctx, m.config.Client.ForRank(rank), m.config.StatedLimit)
+			ranks[rank], failures[rank] = engine.Detect(ctx, m.config.Client.ForRank(rank), m.config.StatedLimit, known.Kinds...)
 		})
 	}
 	detecting.Wait()

@@ -2,7 +2,6 @@ package probe
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"time"
 
@@ -51,18 +50,12 @@ func try(ctx context.Context, seen *Engine) (worked, testable bool) {
 			continue
 		}
 		body.Set("model", jsonedit.String(seen.Catalog.Models[0].ID))
-		response, err := seen.Adapter.Send(ctx, engine.Request{Route: route, Target: trial.path, JSON: body})
-		if err != nil {
-			return false, true
-		}
-		reply, err := engine.ReadBody(response)
-		_ = response.Body.Close()
-		if response.StatusCode/100 == 4 || response.StatusCode == http.StatusNotImplemented {
+		reply, err := engine.Ask(ctx, seen.Adapter, engine.Request{Route: route, Target: trial.path, JSON: body})
+		if engine.IsRefusal(err) || engine.IsMissing(err) {
 			continue
 		}
-		finish := jsonedit.Value(reply).Get("choices").First().Get("finish_reason").Text()
-		answered := !route.Dialect.Generates() || finish == "length" || finish == "stop"
-		return err == nil && response.StatusCode == http.StatusOK && answered, true
+		finish := reply.Get("choices").First().Get("finish_reason").Text()
+		return err == nil && (!route.Dialect.Generates() || finish == "length" || finish == "stop"), true
 	}
 	return false, false
 }

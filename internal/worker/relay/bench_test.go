@@ -7,9 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/cache"
 	"flotilla/internal/worker/engine"
 )
@@ -24,10 +22,8 @@ func (cannedEngine) Traits() engine.Traits {
 	return engine.Traits{ClampsAtLimit: true, StreamsIDs: map[protocol.Dialect]bool{protocol.DialectChat: true}}
 }
 
-func (cannedEngine) TakeFigures(*jsonedit.Object, *metrics.Report) {}
-
-func (e cannedEngine) Send(context.Context, engine.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: io.NopCloser(strings.NewReader(e.stream))}, nil
+func (e cannedEngine) Send(ctx context.Context, _ engine.Request) (engine.Call, error) {
+	return engine.NewCall(ctx, &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: io.NopCloser(strings.NewReader(e.stream))}), nil
 }
 
 // BenchmarkStream relays vLLM's chunks for a resumable chat.

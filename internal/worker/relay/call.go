@@ -8,13 +8,11 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
-	"flotilla/internal/protocol/sse"
 	"flotilla/internal/worker/cache"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/limit"
@@ -54,9 +52,10 @@ type Call struct {
 	continuation *resume.Continuation // nil unless sofar holds output
 	wrongWay     bool
 
-	sent    time.Time // when the engine was called
-	relayed bool      // the router has been sent an event
-	message []byte    // scratch
+	answer  engine.Call // nil until the engine has begun one
+	sent    time.Time   // when the engine was called
+	relayed bool        // the router has been sent an event
+	message []byte      // scratch
 }
 
 // Run returns when the engine has finished, or ctx has ended.
@@ -170,36 +169,21 @@ func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol
 	c.sent = time.Now()
 	target := url.URL{Path: c.Request.Path, RawQuery: c.Request.Query}
 	headers := append(slices.Clip(c.Request.Headers), protocol.Header{Name: "X-Request-Id", Value: c.Request.ID})
-	response, err := c.Adapter.Send(ctx, engine.Request{Route: c.Route, Target: target.RequestURI(), Headers: headers, JSON: c.withIDs(request), Raw: c.raw})
-	if err != nil {
+	answer, err := c.Adapter.Send(ctx, engine.Request{Route: c.Route, Target: target.RequestURI(), Headers: headers, JSON: c.withIDs(request), Raw: c.raw})
+	if refusal, answered := errors.AsType[*engine.StatusError](err); answered {
+		return engineError(&protocol.End{Status: refusal.Status, Headers: refusal.Headers, Body: refusal.Body})
+	} else if err != nil {
 		return c.failure(err)
 	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode == http.StatusOK && strings.HasPrefix(response.Header.Get("Content-Type"), sse.ContentType) {
-		if c.Request.Part != nil {
-			_ = c.Send(protocol.KindAccepted, nil) // if it fails, so will the first event
-		}
-		if c.Route.Dialect.Chunked() {
-			return c.relayChunks(ctx, response.Body)
-		}
-		return c.relayEvents(ctx, response.Body)
+	defer answer.Close()
+	if c.answer = answer; !answer.Head().Streamed {
+		return c.relayReply(ctx)
 	}
-	body, err := engine.ReadBody(response)
-	if err != nil {
-		return c.failure(err)
+	if c.Request.Part != nil {
+		_ = c.Send(protocol.KindAccepted, nil) // if it fails, so will the first event
 	}
-	end := &protocol.End{Outcome: protocol.OutcomeServed, Status: response.StatusCode, Headers: replyHeaders(response.Header), Body: body}
-	if response.StatusCode/100 != 2 {
-		return engineError(end)
+	if c.Route.Dialect.Chunked() {
+		return c.relayChunks(ctx)
 	}
-	return c.finishReply(ctx, end)
-}
-
-func replyHeaders(header http.Header) (kept []protocol.Header) {
-	for _, name := range []string{"Content-Type", "Retry-After"} {
-		if value := header.Get(name); value != "" {
-			kept = append(kept, protocol.Header{Name: name, Value: value})
-		}
-	}
-	return kept
+	return c.relayEvents(ctx)
 }

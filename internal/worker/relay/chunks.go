@@ -12,7 +12,7 @@ import (
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
-	"flotilla/internal/protocol/sse"
+	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/resume"
 )
 
@@ -24,7 +24,7 @@ var errStopped = errors.New("a stop string was reached")
 type chunkStream struct {
 	call   *Call
 	out    outbox
-	chunk  jsonedit.Object // the chunk in hand
+	chunk  *jsonedit.Object // the chunk in hand
 	choice choice
 	report metrics.Report
 	times  tokenTimes
@@ -35,7 +35,7 @@ type chunkStream struct {
 }
 
 func (c *Call) newChunkStream() *chunkStream {
-	s := &chunkStream{call: c, out: outbox{call: c, needsHead: c.sofar == nil}}
+	s := &chunkStream{call: c, chunk: jsonedit.NewObject(), out: outbox{call: c, needsHead: c.sofar == nil}}
 	if c.continuation != nil {
 		s.out.delta = c.continuation.AppendStart(nil)
 		s.report.Carried = c.continuation.Carried
@@ -43,24 +43,20 @@ func (c *Call) newChunkStream() *chunkStream {
 	return s
 }
 
-func (c *Call) relayChunks(ctx context.Context, body io.ReadCloser) *protocol.End {
-	s := c.newChunkStream()
-	for events := sse.NewReader(body, protocol.MaxReply); ; {
-		event, err := events.Next()
+func (c *Call) relayChunks(ctx context.Context) *protocol.End {
+	for s := c.newChunkStream(); ; {
+		event, err := c.answer.Next()
 		switch {
-		case err == nil && string(event.Data) == sse.Done:
-			awaitEndOfBody(body)
-			return s.end()
-		case errors.Is(err, io.EOF):
+		case errors.Is(err, io.EOF), err == nil && event.Kind == engine.EventDone:
 			return s.end()
 		case err != nil:
 			return c.failure(err)
+		case event.JSON == nil:
+			return badReply("an event of its stream is not a JSON object")
 		}
-		if err := s.chunk.Reset(event.Data); err != nil {
-			return badReply("an event of its stream is not a JSON object: %v", err)
-		}
+		s.chunk = event.JSON
 		if s.chunk.Get("error").IsSet() {
-			return errorEvent(&s.chunk)
+			return errorEvent(s.chunk)
 		}
 		if err := s.relayChunk(ctx); errors.Is(err, errStopped) {
 			return s.endWithoutEngine()
@@ -68,14 +64,6 @@ func (c *Call) relayChunks(ctx context.Context, body io.ReadCloser) *protocol.En
 			return c.failure(err)
 		}
 	}
-}
-
-// awaitEndOfBody briefly waits for the end of the HTTP reply, without which its
-// connection cannot be used again.
-func awaitEndOfBody(body io.ReadCloser) {
-	giveUp := time.AfterFunc(20*time.Millisecond, func() { _ = body.Close() })
-	defer giveUp.Stop()
-	_, _ = io.Copy(io.Discard, body)
 }
 
 // content says what a chunk's choices hold.
@@ -87,10 +75,8 @@ type content struct {
 }
 
 func (s *chunkStream) relayChunk(ctx context.Context) error {
-	s.call.Adapter.TakeFigures(&s.chunk, &s.report)
-	onlyFigures := s.chunk.Edited()
-	s.call.label(&s.chunk)
-	if hadUsage := s.takeUsage(); (hadUsage || onlyFigures) && s.chunk.Get("choices").IsEmpty() {
+	s.call.label(s.chunk)
+	if s.takeUsage() && s.chunk.Get("choices").IsEmpty() {
 		return nil
 	}
 	held, err := s.editChoices(ctx)
@@ -104,13 +90,13 @@ func (s *chunkStream) relayChunk(ctx context.Context) error {
 	}
 	switch {
 	case held.stopped:
-		err = errors.Join(s.out.send(&s.chunk, true), errStopped)
+		err = errors.Join(s.out.send(s.chunk, true), errStopped)
 	case held.finishes && len(s.open) == 0 && !s.call.Request.WantsUsage:
-		err = s.out.holdFinish(&s.chunk, held.shows)
+		err = s.out.holdFinish(s.chunk, held.shows)
 	case s.call.recordsIDs && held.hasIDs && !held.shows && !held.finishes:
-		err = s.out.holdBack(&s.chunk)
+		err = s.out.holdBack(s.chunk)
 	default:
-		err = s.out.send(&s.chunk, held.shows || held.hasIDs)
+		err = s.out.send(s.chunk, held.shows || held.hasIDs)
 	}
 	return err
 }
@@ -238,7 +224,7 @@ func (s *chunkStream) closeAnswer(piece resume.Piece, isNew bool) *protocol.End 
 		}
 		_ = s.chunk.Load(s.call.sofar.Head.With("choices", jsonedit.Array(s.choice.Value())))
 		s.out.delta = piece.Append(nil)
-		if err := s.out.send(&s.chunk, false); err != nil {
+		if err := s.out.send(s.chunk, false); err != nil {
 			return s.call.failure(err)
 		}
 	}
@@ -249,7 +235,7 @@ func (s *chunkStream) end() *protocol.End {
 	if s.report.Sequences == 0 || len(s.open) > 0 {
 		return unfinished()
 	}
-	if err := s.out.releaseFinish(jsonedit.Value(s.usageChunk).Get("system_fingerprint")); err != nil {
+	if err := s.out.releaseFinish(jsonedit.Value(s.usageChunk)); err != nil {
 		return s.call.failure(err)
 	}
 	s.call.completeReport(&s.report, s.times, time.Now())

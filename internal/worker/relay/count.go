@@ -3,9 +3,7 @@ package relay
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
-	"net/http"
 	"regexp"
 	"slices"
 
@@ -63,17 +61,5 @@ func (c *Call) countByTrial(ctx context.Context, request limit.Request) (int, er
 // ask makes a call of our own on the client's behalf. It has the client's headers,
 // or a trial's prefill would escape the request's priority.
 func (c *Call) ask(ctx context.Context, route protocol.Route, body *jsonedit.Object) (jsonedit.Value, error) {
-	response, err := c.Adapter.Send(ctx, engine.Request{Route: route, Target: route.Path, Headers: c.Request.Headers, JSON: body})
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = response.Body.Close() }()
-	reply, err := engine.ReadBody(response)
-	if err != nil {
-		return "", fmt.Errorf("read %s: %w", route.Path, err)
-	}
-	if response.StatusCode != http.StatusOK {
-		return "", &engine.StatusError{Path: route.Path, Status: response.StatusCode, Body: reply}
-	}
-	return jsonedit.Value(reply), nil
+	return engine.Ask(ctx, c.Adapter, engine.Request{Route: route, Target: route.Path, Headers: c.Request.Headers, JSON: body})
 }

@@ -12,6 +12,7 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/protocol/sse"
+	"flotilla/internal/worker/engine"
 )
 
 // eventStream relays a stream that is not made of OpenAI chunks. Events pass
@@ -26,28 +27,28 @@ type eventStream struct {
 	end          protocol.End
 }
 
-func (c *Call) relayEvents(ctx context.Context, body io.ReadCloser) *protocol.End {
+func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 	s := &eventStream{call: c, end: protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK}}
-	var wire []byte
-	for events := sse.NewReader(body, protocol.MaxReply); ; {
-		event, err := events.Next()
+	for wire := []byte(nil); ; {
+		event, err := c.answer.Next()
 		switch {
-		case err == nil && string(event.Data) == sse.Done:
+		case err == nil && event.Kind == engine.EventDone:
 			s.end.Done = true
-			awaitEndOfBody(body)
 			return s.finish()
 		case errors.Is(err, io.EOF):
 			return s.finish()
 		case err != nil:
 			return c.failure(err)
+		case event.JSON == nil && c.Route.Dialect.Generates():
+			return badReply("an event of its stream is not a JSON object")
 		}
 		kind := protocol.KindTokens
-		if data, err := jsonedit.Parse(event.Data); err == nil {
+		if data := event.JSON; data != nil {
 			if data.Get("error").IsSet() || data.Get("type").Text() == "error" {
 				return errorEvent(data)
 			}
 			finishes := s.report.Sequences
-			if kind = s.read(event, data); s.report.Sequences > finishes {
+			if kind = s.read(event.Name, data); s.report.Sequences > finishes {
 				if err := c.checkFinish(ctx, s.report.FinishReason); err != nil {
 					return c.failure(err)
 				}
@@ -60,7 +61,7 @@ func (c *Call) relayEvents(ctx context.Context, body io.ReadCloser) *protocol.En
 			s.times.mark()
 			c.OnOutput()
 		}
-		wire = event.Append(wire[:0])
+		wire = sse.Event{Name: event.Name, Data: event.Bytes()}.Append(emptied(wire))
 		if err := c.send(kind, protocol.Event{Data: wire}); err != nil {
 			return c.failure(err)
 		}
@@ -68,7 +69,7 @@ func (c *Call) relayEvents(ctx context.Context, body io.ReadCloser) *protocol.En
 }
 
 // read follows an event, and returns whether it holds output.
-func (s *eventStream) read(event sse.Event, data *jsonedit.Object) protocol.Kind {
+func (s *eventStream) read(name []byte, data *jsonedit.Object) protocol.Kind {
 	if turn := s.call.turn; turn != nil {
 		turn.Answer.Event(data)
 	}
@@ -76,7 +77,8 @@ func (s *eventStream) read(event sse.Event, data *jsonedit.Object) protocol.Kind
 	switch dialect := s.call.Route.Dialect; dialect {
 	case protocol.DialectResponses:
 		if finish := readFinish(dialect, data.Get("response")); finish != "" {
-			s.finishResponse(event, data, finish)
+			s.finished, s.end.Event, s.end.Body = true, string(name), data.Append(nil)
+			s.report = metrics.Report{Sequences: 1, FinishReason: finish, Usage: readUsage(dialect, data.Get("response"))}
 		}
 		return kindOf(strings.HasSuffix(eventType, ".delta"))
 	case protocol.DialectMessages:
@@ -101,25 +103,12 @@ func (s *eventStream) read(event sse.Event, data *jsonedit.Object) protocol.Kind
 			// Each sequence of a batch reports only its own usage.
 			if s.report.Sequences++; s.report.Sequences == 1 {
 				s.report.Usage = readUsage(dialect, data.Value())
-				s.call.Adapter.TakeFigures(data, &s.report)
 			} else {
 				s.report = metrics.Report{Sequences: s.report.Sequences, FinishReason: finish}
 			}
 		}
 	}
 	return protocol.KindTokens
-}
-
-func (s *eventStream) finishResponse(event sse.Event, data *jsonedit.Object, finish string) {
-	response, err := jsonedit.Parse([]byte(data.Get("response")))
-	if err != nil {
-		return
-	}
-	s.finished = true
-	s.report = metrics.Report{Sequences: 1, FinishReason: finish, Usage: readUsage(protocol.DialectResponses, response.Value())}
-	s.call.Adapter.TakeFigures(response, &s.report)
-	data.Set("response", response.Value())
-	s.end.Event, s.end.Body = string(event.Name), data.Append(nil)
 }
 
 func kindOf(holdsOutput bool) protocol.Kind {

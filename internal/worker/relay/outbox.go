@@ -39,8 +39,8 @@ func (o *outbox) holdBack(chunk *jsonedit.Object) error {
 	return nil
 }
 
-// holdFinish keeps the last chunk that the client will see. vLLM puts its
-// fingerprint on the last chunk, which is now a usage chunk that only we asked for.
+// holdFinish keeps the last chunk that the client will see. Engines put their
+// fingerprint or timings on the last chunk, which is now a usage chunk that only we asked for.
 func (o *outbox) holdFinish(chunk *jsonedit.Object, hasOutput bool) (err error) {
 	o.addFinish()
 	o.finish, err = jsonedit.Parse(chunk.Append(nil))
@@ -49,9 +49,11 @@ func (o *outbox) holdFinish(chunk *jsonedit.Object, hasOutput bool) (err error) 
 }
 
 // releaseFinish sends whatever is still held, at the end of the stream.
-func (o *outbox) releaseFinish(fingerprint jsonedit.Value) error {
-	if o.finish != nil && fingerprint.IsSet() {
-		o.finish.Set("system_fingerprint", fingerprint)
+func (o *outbox) releaseFinish(usageChunk jsonedit.Value) error {
+	for name, value := range usageChunk.Members() {
+		if o.finish != nil && value.IsSet() && name != "usage" && !o.finish.Get(name).IsSet() {
+			o.finish.Set(name, value)
+		}
 	}
 	if o.addFinish(); len(o.data) == 0 {
 		return nil

@@ -11,7 +11,6 @@ import (
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 )
 
@@ -27,10 +26,9 @@ type scriptedEngine struct {
 	events []timedEvent
 }
 
-func (scriptedEngine) Traits() engine.Traits                         { return engine.Traits{ClampsAtLimit: true} }
-func (scriptedEngine) TakeFigures(*jsonedit.Object, *metrics.Report) {}
+func (scriptedEngine) Traits() engine.Traits { return engine.Traits{ClampsAtLimit: true} }
 
-func (e scriptedEngine) Send(context.Context, engine.Request) (*http.Response, error) {
+func (e scriptedEngine) Send(ctx context.Context, _ engine.Request) (engine.Call, error) {
 	body, writer := io.Pipe()
 	go func(start time.Time) {
 		for _, event := range e.events {
@@ -39,7 +37,7 @@ func (e scriptedEngine) Send(context.Context, engine.Request) (*http.Response, e
 		}
 		_ = writer.Close()
 	}(time.Now())
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: body}, nil
+	return engine.NewCall(ctx, &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: body}), nil
 }
 
 func timeChat(t *testing.T, events ...timedEvent) (timing metrics.Timing) {

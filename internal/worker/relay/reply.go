@@ -7,21 +7,22 @@ import (
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
 )
 
-// finishReply adapts a reply that was not streamed, and reads its figures.
-func (c *Call) finishReply(ctx context.Context, end *protocol.End) *protocol.End {
-	dialect := c.Route.Dialect
-	if dialect == protocol.DialectOpaque || dialect == protocol.DialectAudio {
-		return end
-	}
-	reply, err := jsonedit.Parse(end.Body)
+// relayReply adapts a reply that is not streamed, and reads its figures.
+func (c *Call) relayReply(ctx context.Context) *protocol.End {
+	event, err := c.answer.Next()
 	if err != nil {
-		// SGLang answers a batch, and some engines a reranking, with an array.
-		if jsonedit.Value(end.Body).IsArray() && !dialect.Chunked() {
-			return end
+		return c.failure(err)
+	}
+	head, dialect, reply := c.answer.Head(), c.Route.Dialect, event.JSON
+	end := &protocol.End{Outcome: protocol.OutcomeServed, Status: head.Status, Headers: head.Headers}
+	if reply == nil {
+		if end.Body = event.Bytes(); !mayLackObject(dialect, event) {
+			return badReply("its reply is not a JSON object")
 		}
-		return badReply("its reply is not a JSON object: %v", err)
+		return end
 	}
 	switch choices := reply.Get("choices").Len(); {
 	case dialect.Generates() && reply.Get("error").IsSet():
@@ -57,9 +58,20 @@ func (c *Call) finishReply(ctx context.Context, end *protocol.End) *protocol.End
 		if c.turn != nil {
 			c.turn.Answer.Reply(reply)
 		}
-		c.Adapter.TakeFigures(reply, end.Report)
 		c.completeReport(end.Report, tokenTimes{}, time.Now())
 	}
 	end.Body = reply.Bytes()
 	return end
+}
+
+// mayLackObject reports whether a reply that is no JSON object is one that the route can give.
+func mayLackObject(dialect protocol.Dialect, reply *engine.Event) bool {
+	switch {
+	case dialect == protocol.DialectOpaque, dialect == protocol.DialectAudio:
+		return true
+	case reply.Kind == engine.EventBinary:
+		return dialect == protocol.DialectPooling // vectors as bytes
+	}
+	// SGLang answers a batch, and some engines a reranking, with an array.
+	return reply.IsArray() && !dialect.Chunked()
 }

@@ -20,6 +20,11 @@ func (t *tokenTimes) mark() {
 
 // completeReport adds what the worker knows to the engine's figures.
 func (c *Call) completeReport(report *metrics.Report, seen tokenTimes, ended time.Time) {
+	// Each sequence of a batch on the native route has figures of its own.
+	if batch := report.Sequences > 1 && !c.Route.Dialect.Chunked(); c.answer != nil && !batch {
+		figures := c.answer.Figures()
+		report.Timing, report.Speculation = figures.Timing, figures.Speculation
+	}
 	if report.Usage != nil && report.Sequences == 1 {
 		report.MaxTokens = c.limited().MaxTokens(report.Usage.Prompt)
 	}

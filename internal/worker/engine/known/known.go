@@ -1,0 +1,18 @@
+// Package known lists the kinds of engine.
+package known
+
+import (
+	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/engine/llamacpp"
+	"flotilla/internal/worker/engine/plain"
+	"flotilla/internal/worker/engine/sglang"
+	"flotilla/internal/worker/engine/vllm"
+)
+
+// Kinds are in the order in which a server is tried as each.
+var Kinds = []engine.Kind{
+	vllm.Kind,
+	llamacpp.Kind,
+	sglang.Kind,
+	plain.Kind,
+}

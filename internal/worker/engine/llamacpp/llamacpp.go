@@ -1,0 +1,161 @@
+// Package llamacpp speaks to llama.cpp's server.
+package llamacpp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"path"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
+)
+
+// Kind is llama.cpp.
+var Kind = engine.Kind{Detect: detect}
+
+// adapter speaks to a server with one model.
+//
+// LoRA adapters are not listed as models, because the server never reads a
+// request's `model`. Its own `lora` field passes through.
+type adapter struct {
+	Control
+	client *engine.Client
+	traits engine.Traits // without DefaultMaxTokens
+	slots  int
+	gauge  *gauge
+	// defaults is nil until the server has told its --n-predict.
+	defaults atomic.Pointer[map[protocol.Dialect]int]
+}
+
+// properties is the server's /props, which never waits for a batch.
+type properties struct {
+	Settings struct {
+		Context int `json:"n_ctx"`
+	} `json:"default_generation_settings"`
+	Slots      int    `json:"total_slots"`
+	ModelPath  string `json:"model_path"`
+	Build      string `json:"build_info"`
+	HasMetrics bool   `json:"endpoint_metrics"`
+	HasSlots   bool   `json:"endpoint_slots"`
+}
+
+func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
+	if server.Models[0].OwnedBy != "llamacpp" {
+		return nil, nil
+	}
+	client := server.Client
+	props, err := engine.FetchJSON[properties](ctx, client, "/props", nil)
+	if err != nil {
+		return nil, err
+	}
+	if props.Settings.Context <= 0 {
+		return nil, errors.New("llama.cpp has no model of its own; start one server for each model, with --model")
+	}
+	// ClampsAtLimit stays false: under --context-shift the server generates past
+	// its limit, and no route tells whether that is on.
+	l := &adapter{client: client, slots: props.Slots, traits: engine.Traits{
+		Name: "llamacpp", Version: props.Build, Slots: props.Slots, NegativeBudgetIsEndless: true, ContinuesChatText: true,
+		BudgetAliases: budgetFields[protocol.DialectCompletion].own,
+	}}
+	l.gauge = &gauge{read: func(ctx context.Context) (*engine.Load, error) { return l.readLoad(ctx, props) }}
+	if l.traits.Routes, err = l.findRoutes(ctx); err != nil {
+		return nil, err
+	}
+	l.learnDefaults(ctx)
+	return l, nil
+}
+
+// findRoutes posts an empty object to each route, which runs nothing. A GET would
+// be a 404 either way, and a route that is switched off answers 501.
+func (l *adapter) findRoutes(ctx context.Context) (paths []string, err error) {
+	for _, route := range protocol.Routes() {
+		if route.Dialect == protocol.DialectStoredResponse {
+			continue // the server stores none
+		}
+		_, err := l.client.Fetch(ctx, route.Path, []byte("{}"))
+		refusal, answered := errors.AsType[*engine.StatusError](err)
+		switch {
+		case err != nil && !answered:
+			return nil, err
+		case !answered, refusal.Status != http.StatusNotFound && refusal.Status != http.StatusNotImplemented:
+			paths = append(paths, route.Path)
+		}
+	}
+	return paths, nil
+}
+
+// messagesBudget is the max_tokens that /v1/messages assumes, whatever --n-predict says.
+const messagesBudget = 4096
+
+// learnDefaults finds --n-predict, for which /props always says -1. A prompt of no
+// tokens is answered with its settings and computes nothing, but it needs a free
+// slot. A server that has none is asked again by readLoad.
+func (l *adapter) learnDefaults(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	settings, err := engine.FetchJSON[struct {
+		Budget int `json:"generation_settings/n_predict"`
+	}](ctx, l.client, "/completion", []byte(`{"prompt":[[]],"response_fields":["generation_settings/n_predict"]}`))
+	if _, answered := errors.AsType[*engine.StatusError](err); err != nil && !answered {
+		return
+	}
+	defaults := map[protocol.Dialect]int{protocol.DialectMessages: messagesBudget}
+	if settings.Budget > 0 {
+		for _, dialect := range []protocol.Dialect{protocol.DialectChat, protocol.DialectCompletion, protocol.DialectResponses} {
+			defaults[dialect] = settings.Budget
+		}
+	}
+	l.defaults.Store(&defaults)
+}
+
+func (l *adapter) Traits() engine.Traits {
+	traits := l.traits
+	if defaults := l.defaults.Load(); defaults != nil {
+		traits.DefaultMaxTokens = *defaults
+	}
+	return traits
+}
+
+// Catalog gives the context of one slot as the limit.
+//
+// With a unified cache, the default without --parallel, that is the whole cache,
+// which the slots share. A request of that length is served if it runs alone, but
+// requests that outgrow the cache together fail with a 500. No route tells whether
+// the cache is unified, so dividing by the slots would shrink servers that do keep
+// their promise. --parallel N makes the limit hold under any load.
+func (l *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
+	list, err := engine.FetchJSON[struct {
+		Data []struct {
+			ID      string
+			Aliases []string
+		}
+	}](ctx, l.client, "/v1/models", nil)
+	if err != nil {
+		return engine.Catalog{}, err
+	}
+	if len(list.Data) == 0 {
+		return engine.Catalog{}, errors.New("/v1/models lists no model")
+	}
+	props, err := engine.FetchJSON[properties](ctx, l.client, "/props", nil)
+	if err != nil {
+		return engine.Catalog{}, err
+	}
+	model := list.Data[0]
+	// The file's folder differs between machines that serve the same weights.
+	file := path.Base(cmp.Or(props.ModelPath, model.ID))
+	var models engine.ModelList
+	for _, name := range slices.Concat([]string{model.ID}, slices.DeleteFunc(model.Aliases, func(alias string) bool { return alias == model.ID })) {
+		models = append(models, engine.ListedModel{ID: name, OwnedBy: "llamacpp", Root: file})
+	}
+	return models.Catalog(props.Settings.Context)
+}
+
+func (l *adapter) Health(ctx context.Context) error {
+	_, err := l.client.Fetch(ctx, "/health", nil)
+	return err
+}

@@ -1,0 +1,114 @@
+package sglang
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
+)
+
+// Control steers SGLang, and makes it pause, sleep and wake as vLLM does.
+type Control struct{}
+
+func (s Control) Steer(ctx context.Context, c *engine.Order) error {
+	const advice = "SGLang is steered with its --admin-api-key, which a worker finds in the command that it launches, or else takes as --engine-api-key"
+	err := s.translate(ctx, c)
+	switch refusal, answered := errors.AsType[*engine.StatusError](err); {
+	case answered && refusal.Status == http.StatusForbidden:
+		return fmt.Errorf("%w: the engine has no admin key; %s", engine.ErrUnsupported, advice)
+	case errors.Is(err, engine.ErrKeyRefused):
+		return fmt.Errorf("the engine refused the worker's key; %s", advice)
+	}
+	return err
+}
+
+func (s Control) translate(ctx context.Context, c *engine.Order) error {
+	path := "/" + string(c.Action)
+	switch c.Action {
+	case protocol.ActionFlushCache:
+		return c.Post(ctx, c.WithOptions(path), nil, engine.Flushed)
+	case protocol.ActionPause:
+		return s.pause(ctx, c)
+	case protocol.ActionResume:
+		return s.resume(ctx, c)
+	case protocol.ActionSleep:
+		// It gives up no memory while it has running requests, and must get none afterwards.
+		if err := s.pause(ctx, c); err != nil {
+			return err
+		}
+		return c.Post(ctx, "/release_memory_occupation", []byte("{}"), engine.Offloaded, engine.Flushed)
+	case protocol.ActionWakeUp:
+		return s.wakeUp(ctx, c)
+	case protocol.ActionAbort:
+		return c.Post(ctx, "/abort_request", []byte(`{"abort_all":true}`))
+	case protocol.ActionWeightsFromDisk, "update_weights_from_distributed", "update_weights_from_tensor", "update_weights_from_ipc":
+		return s.updateWeights(ctx, c, path)
+	case "init_weights_update_group", "destroy_weights_update_group", "begin_weight_update", "end_weight_update", "update_weight_version":
+		return c.Post(ctx, path, c.Body)
+	}
+	return c.Unsupported("SGLang")
+}
+
+func (Control) updateWeights(ctx context.Context, c *engine.Order, path string) error {
+	if err := c.Post(ctx, path, c.Body); err != nil {
+		return err
+	}
+	if c.Field("flush_cache") != "false" {
+		c.Note(engine.Flushed)
+	}
+	// SGLang takes the name of weights from disk. Its adapters must know before the next
+	// request, and no probe gets as far as the models while it is paused.
+	if c.Action == protocol.ActionWeightsFromDisk {
+		c.ReadCatalogs(ctx)
+	}
+	return nil
+}
+
+func (Control) pause(ctx context.Context, c *engine.Order) error {
+	mode := "abort"
+	switch {
+	case c.Mode() == engine.ModeWait:
+		if err := c.AwaitIdle(ctx); err != nil {
+			return err
+		}
+	case c.Mode() == engine.ModeKeep && (c.ClearsCache() || c.Action == protocol.ActionSleep):
+		mode = "retract" // the requests let go of their cache, so that it can be flushed
+	case c.Mode() == engine.ModeKeep:
+		mode = "in_place"
+	}
+	return c.Post(ctx, "/pause_generation", fmt.Appendf(nil, `{"mode":%q}`, mode), engine.Paused)
+}
+
+func (Control) resume(ctx context.Context, c *engine.Order) error {
+	return c.Post(ctx, "/continue_generation", []byte("{}"), engine.Running)
+}
+
+func (s Control) wakeUp(ctx context.Context, c *engine.Order) error {
+	var parts struct {
+		Tags []string `json:"tags,omitempty"` // none means all
+	}
+	switch {
+	case !c.Wakes(engine.TagCache):
+		parts.Tags = []string{engine.TagWeights}
+	case !c.Wakes(engine.TagWeights):
+		parts.Tags = []string{engine.TagCache, "cuda_graph"}
+	}
+	body, _ := json.Marshal(parts) // strings always encode
+	if err := c.Post(ctx, "/resume_memory_occupation", body, c.Woken()...); err != nil || c.Asleep() {
+		return err
+	}
+	return s.resume(ctx, c)
+}
+
+// StandsStill can only see a pause end: /ready fails for other reasons too.
+func (Control) StandsStill(ctx context.Context, c *engine.Order, believed bool) (bool, error) {
+	if !believed {
+		return false, nil
+	}
+	_, err := c.Get(ctx, "/ready")
+	return err != nil, nil
+}

@@ -1,0 +1,113 @@
+// Package vllm speaks to vLLM, under its Python or its Rust frontend.
+package vllm
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+)
+
+// Kind is vLLM.
+var Kind = engine.Kind{Detect: detect}
+
+type adapter struct {
+	Control
+	client *engine.Client
+	traits engine.Traits
+}
+
+func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
+	client, models := server.Client, server.Models
+	if owner := models[0].OwnedBy; owner != "vllm" && owner != "vllm-frontend-rs" {
+		return nil, nil
+	}
+	v := &adapter{client: client, traits: engine.Traits{
+		Name:              "vllm",
+		DefaultMaxTokens:  map[protocol.Dialect]int{protocol.DialectCompletion: 16},
+		ClampsAtLimit:     true,
+		Truncates:         true,
+		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true},
+		ContinuesFromIDs:  map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true},
+		ContinuesChatText: true,
+	}}
+	if models[0].OwnedBy == "vllm-frontend-rs" {
+		// It ignores the ids of a chat, and would start the answer again.
+		delete(v.traits.ContinuesFromIDs, protocol.DialectChat)
+		v.traits.Name = "vllm-rust"
+	}
+	version, err := engine.FetchJSON[struct{ Version string }](ctx, client, "/version", nil)
+	if err != nil && !engine.IsRefusal(err) {
+		return nil, err
+	}
+	v.traits.Version = version.Version
+	if v.traits.Routes, err = engine.FindRoutes(ctx, client); err != nil {
+		return nil, err
+	}
+	// Without --enable-scale-out this route exists only to refuse.
+	const generate = "/inference/v1/generate"
+	_, err = client.Fetch(ctx, generate, []byte("{}"))
+	if refusal, ok := errors.AsType[*engine.StatusError](err); ok && refusal.Status == http.StatusForbidden {
+		v.traits.Routes = slices.DeleteFunc(v.traits.Routes, func(path string) bool { return path == generate })
+	}
+	if err := v.learnRanks(ctx); err != nil {
+		return nil, err
+	}
+	return v, v.learnChatBudget(ctx, models[0])
+}
+
+var budgetInRefusal = regexp.MustCompile(`max_tokens=(\d+)`)
+
+// learnChatBudget finds the max_tokens of a chat request that names none. A
+// model's generation config can set it, and no route shows it. But a min_tokens
+// that cannot fit is refused with the figure, at no cost to the engine.
+func (v *adapter) learnChatBudget(ctx context.Context, model engine.ListedModel) error {
+	probe := jsonedit.NewObject()
+	probe.Set("model", jsonedit.String(model.ID))
+	probe.Set("messages", `[{"role":"user","content":"hi"}]`)
+	probe.Set("min_tokens", jsonedit.Int(model.MaxModelLen))
+	promptTokens, err := v.CountTokens(ctx, protocol.DialectChat, probe)
+	if engine.IsRefusal(err) {
+		return nil // the model has no chat template
+	} else if err != nil {
+		return err
+	}
+	_, err = v.client.Fetch(ctx, "/v1/chat/completions", probe.Bytes())
+	refusal, answered := errors.AsType[*engine.StatusError](err)
+	if !answered {
+		return err
+	}
+	if match := budgetInRefusal.FindSubmatch(refusal.Body); match != nil {
+		if budget, _ := strconv.Atoi(string(match[1])); budget > 0 && budget < model.MaxModelLen-promptTokens {
+			for _, dialect := range []protocol.Dialect{protocol.DialectChat, protocol.DialectResponses, protocol.DialectVLLMGenerate} {
+				v.traits.DefaultMaxTokens[dialect] = budget
+			}
+		}
+	}
+	return nil
+}
+
+func (v *adapter) Traits() engine.Traits { return v.traits }
+
+func (v *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
+	models, err := engine.ListModels(ctx, v.client)
+	if err != nil {
+		return engine.Catalog{}, err
+	}
+	return models.Catalog(models[0].MaxModelLen)
+}
+
+func (v *adapter) Health(ctx context.Context) error {
+	_, err := v.client.Fetch(ctx, "/health", nil)
+	return err
+}
+
+func (v *adapter) Send(ctx context.Context, request engine.Request) (engine.Call, error) {
+	return Send(ctx, v.client, request)
+}

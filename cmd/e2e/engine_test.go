@@ -27,6 +27,10 @@ type engine struct {
 	overrides map[string]http.HandlerFunc
 }
 
+// probes is the User-Agent of the requests with which a worker measures its weights. They are
+// not recorded, and only an override under this name takes them from the simulator.
+const probes = "flotilla-probe"
+
 type received struct {
 	header http.Header
 	body   string
@@ -43,8 +47,10 @@ func startEngine(t *testing.T, config sim.Config) *engine {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		e.mu.Lock()
-		e.last[r.URL.Path] = received{r.Header.Clone(), string(body)}
-		handler := e.overrides[r.URL.Path]
+		handler := e.overrides[probes]
+		if r.UserAgent() != probes {
+			e.last[r.URL.Path], handler = received{r.Header.Clone(), string(body)}, e.overrides[r.URL.Path]
+		}
 		e.mu.Unlock()
 		if handler == nil {
 			handler = simulator.ServeHTTP

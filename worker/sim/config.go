@@ -31,6 +31,13 @@ type Config struct {
 	// APIKey, if set, is required under /v1.
 	APIKey string
 
+	// Weights is any text. Servers for which it differs give different answers.
+	Weights string
+	// SystemPrompt changes the chat template, which puts it before a chat that has none.
+	SystemPrompt string
+	// Uncased changes the tokenizer, which reads capitals as small letters.
+	Uncased bool
+
 	// MaxModelLen bounds prompt plus output: 4096.
 	MaxModelLen int
 	// DefaultMaxTokens acts as max_new_tokens in a model's generation_config:
@@ -109,7 +116,7 @@ func (c Config) validate() error {
 func (c Config) frontend() *api.Frontend {
 	f := &api.Frontend{
 		Rust: c.Frontend == rust, Model: c.Model, Names: c.ServedModelNames,
-		MaxModelLen: c.MaxModelLen, DefaultMaxTokens: c.DefaultMaxTokens,
+		MaxModelLen: c.MaxModelLen, DefaultMaxTokens: c.DefaultMaxTokens, SystemPrompt: c.SystemPrompt, Uncased: c.Uncased,
 		Timing: !c.DisableLogStats && !c.DisableTimingMetrics,
 	}
 	if !c.DisableLogStats && c.SpecMetrics != specNone {

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"flotilla/worker/sim/internal/api"
 )
 
 const idleInterval = 5 * time.Millisecond
@@ -34,18 +32,12 @@ func (s *Server) addControls() {
 		"/resume":                {http.MethodPost, c.serveResume},
 		"/sleep":                 {http.MethodPost, c.serveSleep},
 		"/wake_up":               {http.MethodPost, c.serveWakeUp},
-		"/collective_rpc":        {http.MethodPost, c.ignore(`{"results":[null]}`)},
-		"/update_weight_version": {http.MethodPost, c.ignore(`{"success":true}`)},
+		"/collective_rpc":        {http.MethodPost, s.serveRPC},
+		"/update_weight_version": {http.MethodPost, s.serveNewVersion},
+		"/weight_info":           {http.MethodGet, s.serveWeightInfo},
 		"/is_paused":             {http.MethodGet, c.serveState},
 		"/is_sleeping":           {http.MethodGet, c.serveState},
 	})
-}
-
-// ignore serves a route about weights, of which the simulator has none.
-func (c *controls) ignore(reply string) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		c.answer(w, r, func([]byte) ([]byte, *api.Error) { return []byte(reply), nil })
-	}
 }
 
 func (c *controls) serveFlush(w http.ResponseWriter, r *http.Request) {

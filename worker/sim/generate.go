@@ -26,10 +26,14 @@ const (
 
 func (s *Server) generator(route api.Route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		s.counts.received.Add(1)
+		counted := &s.counts
+		if isProbe(r) {
+			counted = &counts{}
+		}
+		counted.received.Add(1)
 		g, err := s.accept(route, w, r)
 		if err != nil {
-			s.counts.failed.Add(1)
+			counted.failed.Add(1)
 			writeError(w, err)
 			return
 		}
@@ -37,11 +41,11 @@ func (s *Server) generator(route api.Route) http.HandlerFunc {
 		end := g.run(r.Context(), reply)
 		switch end {
 		case completed:
-			s.counts.finished.Add(1)
+			counted.finished.Add(1)
 		case clientLeft:
-			s.counts.aborted.Add(1)
+			counted.aborted.Add(1)
 		default:
-			s.counts.failed.Add(1)
+			counted.failed.Add(1)
 		}
 		switch end {
 		case completed, abortedEarly:
@@ -82,6 +86,13 @@ func (s *Server) accept(route api.Route, w http.ResponseWriter, r *http.Request)
 	}
 	if s.isClosed() {
 		return nil, s.frontend.EngineDead()
+	}
+	for i := range g.call.Requests {
+		g.call.Requests[i].Seed ^= s.weights.seed.Load()
+	}
+	if isProbe(r) {
+		g.rank = s.aside
+		return g, nil
 	}
 	if g.faults, g.replaced = s.faults.take(); g.faults.Status != 0 {
 		return nil, s.injected(g.faults.Status)

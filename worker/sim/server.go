@@ -31,6 +31,8 @@ type Server struct {
 	routes   map[string]route
 	faults   *faultBoard
 	counts   counts
+	weights  weights
+	aside    *engine.Engine // for probes
 
 	closed  <-chan struct{}
 	stop    context.CancelFunc
@@ -55,6 +57,10 @@ func New(config Config) (*Server, error) {
 		s.ranks = append(s.ranks, rank)
 		s.engines.Go(func() { rank.Run(ctx) })
 	}
+	config.Instant = true
+	s.aside = config.engine()
+	s.engines.Go(func() { s.aside.Run(ctx) })
+	s.weights.load(config.Weights)
 	s.faults = newFaultBoard(s.ranks)
 	s.routes = map[string]route{
 		"/v1/chat/completions": {http.MethodPost, s.generator(api.Chat)},
@@ -113,7 +119,9 @@ func (s *Server) serveVersion(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (s *Server) serveTokenize(w http.ResponseWriter, r *http.Request) {
-	s.counts.tokenize.Add(1)
+	if !isProbe(r) {
+		s.counts.tokenize.Add(1)
+	}
 	s.answer(w, r, s.frontend.Tokenize)
 }
 

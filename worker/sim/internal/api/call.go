@@ -76,6 +76,9 @@ func (f *Frontend) Parse(route Route, body []byte, id string, now int64) (*Call,
 		}
 	}
 	for _, p := range prompts {
+		if p.isText && f.Uncased {
+			p.tokens = f.encode(model.Decode(p.tokens))
+		}
 		tokens, room, err := f.fit(&r, c.chat, p, *maxTokens)
 		if err != nil {
 			return nil, err
@@ -167,7 +170,10 @@ func (f *Frontend) render(c *conversation) ([]model.Token, *Error) {
 	for i, m := range c.Messages {
 		messages[i] = model.Message{Role: m.Role, Text: m.Content.text}
 	}
-	return model.Encode(model.Render(messages, ending)), nil
+	if f.SystemPrompt != "" && messages[0].Role != "system" {
+		messages = slices.Insert(messages, 0, model.Message{Role: "system", Text: f.SystemPrompt})
+	}
+	return f.encode(model.Render(messages, ending)), nil
 }
 
 // randomID returns an id of the length that the frontend's have.

@@ -6,6 +6,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
+	"strings"
+
+	"flotilla/worker/sim/internal/model"
 )
 
 const (
@@ -23,6 +26,9 @@ type Frontend struct {
 	MaxModelLen int
 	// DefaultMaxTokens applies to a chat that sets none; 0 means up to MaxModelLen.
 	DefaultMaxTokens int
+
+	SystemPrompt string // for a chat that has none, if it is not empty
+	Uncased      bool
 
 	// What a reply's metrics hold. With neither there are none.
 	Timing      bool
@@ -92,6 +98,13 @@ func (f *Frontend) Models(now int64) []byte {
 		Object string      `json:"object"`
 		Data   []modelCard `json:"data"`
 	}{"list", cards})
+}
+
+func (f *Frontend) encode(text string) []model.Token {
+	if f.Uncased {
+		text = strings.ToLower(text)
+	}
+	return model.Encode(text)
 }
 
 func (f *Frontend) checkModel(name string) *Error {

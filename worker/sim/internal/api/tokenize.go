@@ -23,7 +23,7 @@ func (f *Frontend) Tokenize(body []byte) ([]byte, *Error) {
 	var tokens []model.Token
 	var err *Error
 	if r.Prompt != nil {
-		tokens = model.Encode(*r.Prompt)
+		tokens = f.encode(*r.Prompt)
 	} else if tokens, err = f.render(&r.conversation); err != nil {
 		return nil, err
 	}

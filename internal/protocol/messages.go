@@ -39,7 +39,7 @@ type Status struct {
 	// itself; aliases and adapters follow.
 	Models      []Model `msg:"models,omitempty"`
 	MaxModelLen int     `msg:"max_model_len,omitempty"`
-	// WeightsVersion tells the workers of a rolling upgrade apart.
+	// WeightsVersion names the weights for people. Model.Weights is what tells them apart.
 	WeightsVersion string `msg:"weights_version,omitempty"`
 	// Routes are those that the engine has for clients. A router relays each of them.
 	Routes []Route `msg:"routes,omitempty"`
@@ -110,6 +110,8 @@ type Model struct {
 	OwnedBy string `msg:"owned_by,omitempty"`
 	Root    string `msg:"root,omitempty"`
 	Parent  string `msg:"parent,omitempty"` // the base model of an adapter
+	// Weights is nil for an alias, and in an engine's own list.
+	Weights *Weights `msg:"weights,omitempty"`
 }
 
 // Load is a worker's load as one router needs it: without that router's own
@@ -172,6 +174,8 @@ type Request struct {
 	WantsUsage bool `msg:"wants_usage,omitempty"`
 	// Part is set if the request is one sequence of a larger one.
 	Part *Part `msg:"part,omitempty"`
+	// Weights, if set, is what the answer must come from. A worker that has others declines.
+	Weights *Weights `msg:"weights,omitempty"`
 	// Resumable asks for a resume delta with each event.
 	Resumable bool `msg:"resumable,omitempty"`
 	// Resumes says that the client has part of the answer. The deltas of that

@@ -1183,8 +1183,8 @@ func (z *Load) Msgsize() (s int) {
 func (z *Model) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(4)
-	var zb0001Mask uint8 /* 4 bits */
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
 	_ = zb0001Mask
 	if z.OwnedBy == "" {
 		zb0001Len--
@@ -1197,6 +1197,10 @@ func (z *Model) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Parent == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8
+	}
+	if z.Weights == nil {
+		zb0001Len--
+		zb0001Mask |= 0x10
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1220,6 +1224,19 @@ func (z *Model) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "parent"
 			o = append(o, 0xa6, 0x70, 0x61, 0x72, 0x65, 0x6e, 0x74)
 			o = msgp.AppendString(o, z.Parent)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "weights"
+			o = append(o, 0xa7, 0x77, 0x65, 0x69, 0x67, 0x68, 0x74, 0x73)
+			if z.Weights == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Weights.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Weights")
+					return
+				}
+			}
 		}
 	}
 	return
@@ -1271,6 +1288,23 @@ func (z *Model) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Parent")
 				return
 			}
+		case "weights":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Weights = nil
+			} else {
+				if z.Weights == nil {
+					z.Weights = new(Weights)
+				}
+				bts, err = z.Weights.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Weights")
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1285,7 +1319,12 @@ func (z *Model) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Model) Msgsize() (s int) {
-	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 9 + msgp.StringPrefixSize + len(z.OwnedBy) + 5 + msgp.StringPrefixSize + len(z.Root) + 7 + msgp.StringPrefixSize + len(z.Parent)
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 9 + msgp.StringPrefixSize + len(z.OwnedBy) + 5 + msgp.StringPrefixSize + len(z.Root) + 7 + msgp.StringPrefixSize + len(z.Parent) + 8
+	if z.Weights == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Weights.Msgsize()
+	}
 	return
 }
 
@@ -1467,8 +1506,8 @@ func (z Pause) Msgsize() (s int) {
 func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(14)
-	var zb0001Mask uint16 /* 14 bits */
+	zb0001Len := uint32(15)
+	var zb0001Mask uint16 /* 15 bits */
 	_ = zb0001Mask
 	if z.Query == "" {
 		zb0001Len--
@@ -1498,13 +1537,17 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x800
 	}
-	if z.Resumable == false {
+	if z.Weights == nil {
 		zb0001Len--
 		zb0001Mask |= 0x1000
 	}
-	if z.Resumes == false {
+	if z.Resumable == false {
 		zb0001Len--
 		zb0001Mask |= 0x2000
+	}
+	if z.Resumes == false {
+		zb0001Len--
+		zb0001Mask |= 0x4000
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1583,11 +1626,24 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+			// string "weights"
+			o = append(o, 0xa7, 0x77, 0x65, 0x69, 0x67, 0x68, 0x74, 0x73)
+			if z.Weights == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Weights.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Weights")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
 			// string "resumable"
 			o = append(o, 0xa9, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x61, 0x62, 0x6c, 0x65)
 			o = msgp.AppendBool(o, z.Resumable)
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
 			// string "resumes"
 			o = append(o, 0xa7, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x65, 0x73)
 			o = msgp.AppendBool(o, z.Resumes)
@@ -1751,6 +1807,23 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "weights":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Weights = nil
+			} else {
+				if z.Weights == nil {
+					z.Weights = new(Weights)
+				}
+				bts, err = z.Weights.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Weights")
+					return
+				}
+			}
 		case "resumable":
 			z.Resumable, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -1786,6 +1859,12 @@ func (z *Request) Msgsize() (s int) {
 		s += msgp.NilSize
 	} else {
 		s += z.Part.Msgsize()
+	}
+	s += 8
+	if z.Weights == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Weights.Msgsize()
 	}
 	s += 10 + msgp.BoolSize + 8 + msgp.BoolSize
 	return

@@ -35,6 +35,8 @@ const (
 	KindCommand  Kind = 11 // a Command, as text; the reply is an End
 	KindCache    Kind = 12
 	KindControl  Kind = 13
+	// KindNewWeights is empty: the engine's weights have changed under the call.
+	KindNewWeights Kind = 14
 )
 
 // Message is a structured message: a Status, Load, Cache, Request, Control or

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"flotilla/cmd/internal/adminclient"
+	"flotilla/internal/protocol"
 	"flotilla/internal/printable"
 	"flotilla/internal/router/history"
 )
@@ -62,6 +63,26 @@ func (t table) models(status *adminclient.Status) {
 	for _, m := range status.Models {
 		t.row(m.ID, fmt.Sprint(m.MaxModelLen), *cmp.Or(m.LimitedBy, new("--max-model-len")), fmt.Sprintf("%d/%d", m.ReadyWorkers, m.Workers))
 	}
+	for _, m := range status.Models {
+		for i, variant := range m.Variants {
+			switch {
+			case len(variant.DiffersIn) > 0:
+				t.row(fmt.Sprintf("  %s on %s differs from that on %s in its %s",
+					m.ID, some(variant.Workers), some(m.Variants[0].Workers), protocol.JoinDifferences(variant.DiffersIn)))
+			case i > 0 && m.Parent == "": // an adapter is measured only when it is used
+				t.row(fmt.Sprintf("  %s on %s is not measured", m.ID, some(variant.Workers)))
+			}
+		}
+	}
+}
+
+// some lists the first few names.
+func some(names []string) string {
+	const listed = 3
+	if len(names) > listed {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:listed], ", "), len(names)-listed)
+	}
+	return strings.Join(names, ", ")
 }
 
 func (t table) workers(status *adminclient.Status) {

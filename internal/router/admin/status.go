@@ -45,6 +45,8 @@ type ModelEntry struct {
 	LimitedBy    *string `json:"limited_by"`
 	Workers      int     `json:"workers"`
 	ReadyWorkers int     `json:"ready_workers"`
+	// Variants has one entry if all the workers are alike.
+	Variants []fleet.Variant `json:"variants"`
 }
 
 // StatusWorker is a worker, with what it has done for this router.
@@ -61,6 +63,7 @@ func (s Status) document(view *fleet.View) StatusDocument {
 	}
 	for i, model := range view.Models {
 		entry := ModelEntry{ID: model.ID, Parent: model.Parent, MaxModelLen: model.Limit, Workers: len(model.Workers), ReadyWorkers: len(model.Ready)}
+		entry.Variants = model.Variants()
 		if model.LimitedBy != "" {
 			entry.LimitedBy = &model.LimitedBy
 		}

@@ -37,6 +37,7 @@ func logChanges(log *slog.Logger, last, next *View) {
 	}
 	logSharedNames(log, last, next)
 	for _, model := range next.Models {
+		logVariants(log, last.Model(model.ID), model)
 		setBy := cmp.Or(model.LimitedBy, "--max-model-len")
 		switch before := last.Model(model.ID); {
 		case before == nil:

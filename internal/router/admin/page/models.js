@@ -1,7 +1,22 @@
-// Each model's limit, and who sets it.
+// Each model's limit, who sets it, and how its workers differ.
 
 import { byId, fromTemplate, keyedList, setText, setTone } from "./dom.js";
 import { count, plural } from "./format.js";
+
+const listedNames = 3;
+const inWords = new Intl.ListFormat("en-GB");
+
+function some(names) {
+  const rest = names.length - listedNames;
+  return names.slice(0, listedNames).join(", ") + (rest > 0 ? ` and ${count(rest)} more` : "");
+}
+
+// An adapter is measured only when it is used, so the lack of that is no news.
+const differences = ({ variants: [first, ...others], parent }) =>
+  others.flatMap(({ workers, differs_in: differsIn }) => {
+    if (differsIn) return `On ${some(workers)} it differs from that on ${some(first.workers)} in its ${inWords.format(differsIn)}.`;
+    return parent ? [] : `On ${some(workers)} it is not measured.`;
+  });
 
 const list = keyedList(byId("models").querySelector("ul"), (model) => model.id, () => {
   const node = fromTemplate("model");
@@ -13,6 +28,9 @@ const list = keyedList(byId("models").querySelector("ul"), (model) => model.id, 
     setTone(part("ready"), model.ready_workers === 0 ? "bad" : "");
     setText(part("limit"), count(model.max_model_len));
     setText(part("by"), model.limited_by ?? "--max-model-len");
+    const notes = differences(model);
+    setText(part("variants"), notes.join("\n"));
+    part("variants").hidden = notes.length === 0;
   };
   return { node, update };
 });

@@ -1,0 +1,179 @@
+package protocol
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"flotilla/internal/protocol/jsonedit"
+)
+
+//go:generate go tool msgp -io=false -tests=false
+//msgp:limit arrays:64 maps:256
+//msgp:tuple Candidate
+//msgp:ignore Difference
+
+// Weights tells what answers under a model's name from anything else of that name. It
+// is never changed once published.
+type Weights struct {
+	// Stamp is new whenever one engine's weights may have changed, and no other engine has it.
+	Stamp string `msg:"stamp"`
+	// Declared holds the versions that the operator and the engine give the weights.
+	Declared string `msg:"declared,omitempty"`
+	// AdapterPath is where an adapter was loaded from.
+	AdapterPath string `msg:"adapter_path,omitempty"`
+	// Updates is a hash of the updates that were ordered since the last declared version.
+	Updates string `msg:"updates,omitempty"`
+	// Measured is nil while it is unknown.
+	Measured *Measurement `msg:"measured,omitempty"`
+}
+
+// Measurement is what an engine made of fixed inputs.
+type Measurement struct {
+	// Tokenizer and Template are hashes, and empty if the engine does not show them.
+	Tokenizer string `msg:"tokenizer,omitempty"`
+	Template  string `msg:"template,omitempty"`
+	// Bytes is the size of the weights, or 0 if the engine does not tell.
+	Bytes int64 `msg:"bytes,omitempty"`
+	// Likeliest has the likeliest first tokens after each prompt. A row may be empty.
+	Likeliest [][]Candidate `msg:"likeliest,omitempty"`
+	// Precise says that Likeliest was computed in float32.
+	Precise bool `msg:"precise,omitempty"`
+	// Text is a hash of the greedy answers of an engine that gives no log probabilities.
+	Text string `msg:"text,omitempty"`
+}
+
+// Candidate is a token that may come next.
+type Candidate struct {
+	Token   uint32 // a hash
+	LogProb float32
+}
+
+// Difference names a way in which two Weights differ.
+type Difference string
+
+// The differences.
+const (
+	DifferentWeights     Difference = "weights"
+	DifferentTokenizer   Difference = "tokenizer"
+	DifferentTemplate    Difference = "chat template"
+	DifferentVersion     Difference = "declared version"
+	DifferentAdapterPath Difference = "adapter path"
+)
+
+// JoinDifferences lists them for a sentence.
+func JoinDifferences(differences []Difference) (text string) {
+	for i, difference := range differences {
+		switch {
+		case i == 0:
+		case i == len(differences)-1:
+			text += " and "
+		default:
+			text += ", "
+		}
+		text += string(difference)
+	}
+	return text
+}
+
+// The greatest Distance between engines with equal weights. docs/reliability.md has the
+// measurements behind them.
+const (
+	// repeatTolerance admits only the same arithmetic.
+	repeatTolerance  = 1e-5
+	preciseTolerance = 0.01
+	roundedTolerance = 0.15
+)
+
+// Matches reports whether one answer may come from both. Weights that are not measured
+// match only themselves.
+func (w *Weights) Matches(other *Weights) bool {
+	return w.MayMatch(other) && (w.Stamp == other.Stamp || other.Measured != nil)
+}
+
+// MayMatch is Matches, but takes it that other will measure as w did if it is not yet measured.
+func (w *Weights) MayMatch(other *Weights) bool {
+	return w.Stamp == other.Stamp || w.Measured != nil && len(w.Differences(other)) == 0
+}
+
+// Differences returns those that are known.
+func (w *Weights) Differences(other *Weights) (found []Difference) {
+	note := func(differs bool, difference Difference) {
+		if differs {
+			found = append(found, difference)
+		}
+	}
+	if a, b := w.Measured, other.Measured; a != nil && b != nil {
+		sizesDiffer := a.Bytes != b.Bytes && min(a.Bytes, b.Bytes) > 0
+		note(sizesDiffer || a.Text != b.Text || a.Distance(b) > w.tolerance(other), DifferentWeights)
+		note(a.Tokenizer != b.Tokenizer, DifferentTokenizer)
+		note(a.Template != b.Template, DifferentTemplate)
+	}
+	note(w.Declared != other.Declared, DifferentVersion)
+	note(w.AdapterPath != other.AdapterPath, DifferentAdapterPath)
+	return found
+}
+
+// tolerance is next to none between engines that have had different updates, because a
+// step of training may move the figures less than another GPU does.
+func (w *Weights) tolerance(other *Weights) float64 {
+	switch {
+	case w.Updates != other.Updates:
+		return repeatTolerance
+	case w.Measured.Precise && other.Measured.Precise:
+		return preciseTolerance
+	}
+	return roundedTolerance
+}
+
+// Distance is the mean difference between the log probabilities that the two give a token.
+func (m *Measurement) Distance(other *Measurement) float64 {
+	if len(m.Likeliest) != len(other.Likeliest) {
+		return math.Inf(1)
+	}
+	sum, count := 0.0, 0
+	for i, ours := range m.Likeliest {
+		if theirs := other.Likeliest[i]; len(ours) > 0 && len(theirs) > 0 {
+			sum, count = sum+gaps(ours, theirs)+gaps(theirs, ours), count+len(ours)+len(theirs)
+		}
+	}
+	if count == 0 && len(m.Likeliest) > 0 {
+		return math.Inf(1)
+	}
+	return sum / float64(max(count, 1))
+}
+
+// gaps sums how far each of ours is from the same token among theirs. One that they do
+// not list is at least as far off as their least likely.
+func gaps(ours, theirs []Candidate) (sum float64) {
+	least := slices.MinFunc(theirs, func(a, b Candidate) int { return cmp.Compare(a.LogProb, b.LogProb) })
+	for _, our := range ours {
+		gap := math.Inf(1)
+		for _, their := range theirs {
+			if their.Token == our.Token {
+				gap = min(gap, math.Abs(float64(our.LogProb-their.LogProb)))
+			}
+		}
+		if math.IsInf(gap, 1) {
+			gap = max(0, float64(our.LogProb-least.LogProb))
+		}
+		sum += gap
+	}
+	return sum
+}
+
+// PicksAdapter reports whether a request chooses an adapter other than by its `model`, so
+// that nothing is known of its weights but which engine holds them.
+func PicksAdapter(request *jsonedit.Object) bool {
+	return !request.Get("lora").IsEmpty() || !request.Get("lora_path").IsEmpty()
+}
+
+// WeightsOf returns the weights behind a name, or nil if the worker lists no such model.
+func (s *Status) WeightsOf(name string) *Weights {
+	for _, model := range s.Models {
+		if model.ID == name {
+			return cmp.Or(model.Weights, s.Models[0].Weights)
+		}
+	}
+	return nil
+}

@@ -21,6 +21,7 @@ type call struct {
 	result chan *protocol.ControlResult
 
 	resumesBefore int64
+	updates       int // how often it has noted engine.Updating
 }
 
 func (c *Controller) newCall(control protocol.Control, body []byte) *call {
@@ -44,6 +45,7 @@ func (c *call) run(ctx context.Context, in engine.Steerer) (err error) {
 	case protocol.ActionResume, protocol.ActionWakeUp:
 		c.resumes.Add(1)
 	}
+	defer c.change(func(s *State) { s.UpdatesEnded += c.updates })
 	return in.Steer(ctx, &c.order)
 }
 
@@ -57,7 +59,10 @@ func (c *call) check() error {
 func (c *call) Note(effects ...engine.Effect) {
 	c.change(func(s *State) {
 		for _, effect := range effects {
-			s.apply(effect)
+			if s.apply(effect); effect == engine.Updating {
+				c.updates++
+				s.LastUpdate = string(c.Action) + " " + c.order.Field("model_path").Text()
+			}
 		}
 	})
 }

@@ -20,9 +20,14 @@ type State struct {
 	// Flushes counts the times that the engine's cache was emptied.
 	Flushes  int
 	Revision int
+	// UpdatesBegun and UpdatesEnded count the calls that may have changed the weights, and
+	// LastUpdate describes the last as far as all engines that get it are told the same.
+	UpdatesBegun, UpdatesEnded int
+	LastUpdate                 string
 
-	pausing int // calls under way that will pause it
-	paused  bool
+	incomplete bool // it has a part of new weights
+	pausing    int  // calls under way that will pause it
+	paused     bool
 	// The parts of its memory that it has given up.
 	withoutWeights, withoutCache bool
 }
@@ -36,6 +41,11 @@ func (s *State) Pause() protocol.Pause {
 		return protocol.Paused
 	}
 	return ""
+}
+
+// MayRun reports whether the engine can be given a request that no client has asked for.
+func (s *State) MayRun() bool {
+	return s.Pause() == "" && !s.incomplete && s.UpdatesBegun == s.UpdatesEnded
 }
 
 func (s *State) asleep() bool { return s.withoutWeights || s.withoutCache }
@@ -54,10 +64,16 @@ func (s *State) apply(effect engine.Effect) {
 		s.withoutWeights = false
 	case engine.CacheWoken:
 		s.withoutCache = false
+	case engine.Updating:
+		s.UpdatesBegun++
+	case engine.Incomplete, engine.Complete:
+		s.incomplete = effect == engine.Incomplete
 	}
 }
 
-func running(s *State) { s.paused, s.withoutWeights, s.withoutCache = false, false, false }
+func running(s *State) {
+	s.paused, s.withoutWeights, s.withoutCache, s.incomplete = false, false, false, false
+}
 
 // Controller steers one engine, with all its ranks. It is safe for concurrent use.
 type Controller struct {

@@ -46,6 +46,12 @@ func (c *Controller) followEngine(ctx context.Context) {
 	}
 }
 
+// StandsStill asks the engine now whether it has been paused at its own port.
+func (c *Controller) StandsStill(ctx context.Context, adapter engine.Adapter) bool {
+	still, err := adapter.StandsStill(ctx, &c.newCall(protocol.Control{}, nil).order, false)
+	return err == nil && still
+}
+
 // correct takes the engine's word, unless a call has begun since it was asked.
 func (c *Controller) correct(still bool, begun int) {
 	c.mu.Lock()

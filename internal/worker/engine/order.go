@@ -49,6 +49,11 @@ const (
 	Offloaded // it has given up the memory of its weights and its cache
 	WeightsWoken
 	CacheWoken
+	// Updating is noted before a call that may change the weights, and lasts until the order ends.
+	Updating
+	// From Incomplete until Complete or Running, the engine is receiving weights and must not run.
+	Incomplete
+	Complete
 )
 
 // Keeper keeps the state of the engine that an order is for.

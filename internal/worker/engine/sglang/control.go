@@ -47,13 +47,19 @@ func (s Control) translate(ctx context.Context, c *engine.Order) error {
 		return c.Post(ctx, "/abort_request", []byte(`{"abort_all":true}`))
 	case protocol.ActionWeightsFromDisk, "update_weights_from_distributed", "update_weights_from_tensor", "update_weights_from_ipc":
 		return s.updateWeights(ctx, c, path)
-	case "init_weights_update_group", "destroy_weights_update_group", "begin_weight_update", "end_weight_update", "update_weight_version":
+	case "init_weights_update_group", "destroy_weights_update_group", "update_weight_version":
 		return c.Post(ctx, path, c.Body)
+	case "begin_weight_update":
+		return c.Post(ctx, path, c.Body, engine.Incomplete)
+	case "end_weight_update":
+		c.Note(engine.Updating)
+		return c.Post(ctx, path, c.Body, engine.Complete)
 	}
 	return c.Unsupported("SGLang")
 }
 
 func (Control) updateWeights(ctx context.Context, c *engine.Order, path string) error {
+	c.Note(engine.Updating)
 	if err := c.Post(ctx, path, c.Body); err != nil {
 		return err
 	}

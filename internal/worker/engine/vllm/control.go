@@ -49,9 +49,16 @@ func (v Control) translate(ctx context.Context, c *engine.Order) error {
 		return c.Post(ctx, "/abort_requests", []byte("{}"))
 	case protocol.ActionWeightsFromDisk:
 		return v.reloadWeights(ctx, c)
-	case "init_weight_transfer_engine", "shutdown_weight_transfer_engine", "start_weight_update", "start_draft_weight_update",
-		"update_weights", "finish_weight_update", "update_weight_version", "collective_rpc":
+	case "init_weight_transfer_engine", "shutdown_weight_transfer_engine", "update_weight_version":
 		return c.Post(ctx, c.WithOptions("/"+string(c.Action)), c.Body)
+	case "start_weight_update", "start_draft_weight_update":
+		return c.Post(ctx, c.WithOptions("/"+string(c.Action)), c.Body, engine.Incomplete)
+	case "update_weights", "collective_rpc":
+		c.Note(engine.Updating)
+		return c.Post(ctx, c.WithOptions("/"+string(c.Action)), c.Body)
+	case "finish_weight_update":
+		c.Note(engine.Updating)
+		return c.Post(ctx, c.WithOptions("/"+string(c.Action)), c.Body, engine.Complete)
 	}
 	return c.Unsupported("vLLM")
 }
@@ -59,6 +66,7 @@ func (v Control) translate(ctx context.Context, c *engine.Order) error {
 // reloadWeights does in several calls what SGLang does in one.
 func (Control) reloadWeights(ctx context.Context, c *engine.Order) error {
 	reload := fmt.Appendf(nil, `{"method":"reload_weights","kwargs":{"weights_path":%s}}`, c.Field("model_path"))
+	c.Note(engine.Updating)
 	err := c.Post(ctx, "/collective_rpc", reload)
 	if err == nil && c.Field("flush_cache") != "false" {
 		err = c.Post(ctx, "/reset_prefix_cache?reset_running_requests=true", nil, engine.Flushed)

@@ -1,0 +1,14 @@
+package engine
+
+// Weights is what an engine tells of its weights without running them. The zero value is
+// right for an engine that tells nothing.
+type Weights struct {
+	// Version is the one that its operator has declared to the engine, if any.
+	Version string
+	// Bytes is their size, or 0 if it is unknown.
+	Bytes int64
+	// MayBePrecise says that the engine computes in float32 unless its logits are seen to be rounded.
+	MayBePrecise bool
+	// Replaceable says that the engine takes new weights while it runs.
+	Replaceable bool
+}

@@ -8,11 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"strings"
 	"sync"
 
 	"flotilla/internal/cluster"
+	"flotilla/internal/protocol"
 )
 
 const maxEngines = 1024
@@ -61,20 +61,15 @@ func New(config Config) *Pool { return &Pool{config: config, byURL: map[string]*
 
 // ParseURL returns an engine's URL in the form in which its worker reports it.
 func ParseURL(text string) (string, error) {
-	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
-		text = "http://" + text
-	}
-	parsed, err := url.Parse(text)
-	switch {
-	case strings.Contains(text, "@"):
+	if strings.Contains(text, "@") {
 		return "", errors.New("an engine's URL cannot have an @: its ranks are found without one, and its key is --engine-api-key")
-	case err == nil && strings.HasPrefix(parsed.Scheme, "grpc"):
-		return "", fmt.Errorf("%.200q: engines are not reached over gRPC; start this one as an HTTP server", text)
-	case err != nil, parsed.Hostname() == "", parsed.Scheme != "http" && parsed.Scheme != "https", strings.ContainsAny(text, "?#"):
-		return "", fmt.Errorf("%.200q is not an engine's URL; give one like http://127.0.0.1:8000", text)
 	}
-	parsed.Path = strings.TrimSuffix(strings.TrimRight(parsed.Path, "/"), "/v1")
-	return parsed.String(), nil
+	base, _, err := protocol.ParseEngineURL(text)
+	if err != nil {
+		withoutQuery, _, _ := strings.Cut(text, "?") // which may hold a key
+		return "", fmt.Errorf("%.200q: %w", withoutQuery, err)
+	}
+	return base.String(), nil
 }
 
 // Add starts a worker for the engine, unless it has one. apiKey may be "".

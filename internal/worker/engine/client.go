@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"flotilla/internal/protocol"
@@ -62,8 +61,9 @@ func IsUnreachable(err error) bool {
 
 // Client calls one engine over HTTP. It uses no proxy and follows no redirect.
 type Client struct {
-	base   *url.URL
-	apiKey string
+	base        *url.URL
+	credentials *url.Userinfo // nil if the URL had none
+	apiKey      string
 	// Exactly one of plain and secure is set.
 	plain  *conns
 	secure *http.Transport
@@ -73,16 +73,11 @@ type Client struct {
 // NewClient returns a client for the engine at rawURL. The key goes on every call, or
 // without one any user and password in the URL.
 func NewClient(rawURL, apiKey string) (*Client, error) {
-	if !strings.Contains(rawURL, "://") {
-		rawURL = "http://" + rawURL
+	base, credentials, err := protocol.ParseEngineURL(rawURL)
+	if err != nil {
+		return nil, fmt.Errorf("--engine-url: %w", err)
 	}
-	base, err := url.Parse(rawURL)
-	if err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https" || strings.ContainsAny(rawURL, "?#") {
-		return nil, errors.New("--engine-url is not an HTTP URL without a query; give one like http://127.0.0.1:8000")
-	}
-	// People paste the base URL that they give to OpenAI clients.
-	base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/v1")
-	client := &Client{base: base, apiKey: apiKey}
+	client := &Client{base: base, credentials: credentials, apiKey: apiKey}
 	dialer := net.Dialer{Timeout: 3 * time.Second}
 	if base.Scheme == "http" {
 		client.plain = &conns{addr: net.JoinHostPort(base.Hostname(), cmp.Or(base.Port(), "80")), dialer: dialer}
@@ -95,7 +90,7 @@ func NewClient(rawURL, apiKey string) (*Client, error) {
 	return client, nil
 }
 
-// URL returns the engine's base URL.
+// URL returns the engine's base URL, which holds no secret.
 func (c *Client) URL() *url.URL { return c.base }
 
 // ForRank returns a client whose calls go to one data-parallel rank. It shares c's connections.
@@ -147,7 +142,7 @@ func (c *Client) Do(ctx context.Context, method, path string, headers []protocol
 	}
 	if c.apiKey != "" {
 		request.Header.Set("Authorization", "Bearer "+c.apiKey)
-	} else if user := c.base.User; user != nil {
+	} else if user := c.credentials; user != nil {
 		password, _ := user.Password()
 		request.SetBasicAuth(user.Username(), password)
 	}

@@ -224,7 +224,7 @@ func (m *Monitor) judge(seen view, err error) view {
 	case !engine.IsUnreachable(err):
 		next.Reason = err.Error()
 	case m.life == nil || next.Reason == "": // else how the last process ended says more
-		next.Reason = "nothing answers at " + m.config.Client.URL().Redacted()
+		next.Reason = "nothing answers at " + m.config.Client.URL().String()
 	}
 	return next
 }

@@ -12,12 +12,18 @@ func routesOf(seen *probe.Engine) []protocol.Route {
 	if seen.Adapter == nil {
 		return nil
 	}
-	paths := seen.Adapter.Traits().Routes
-	return slices.DeleteFunc(protocol.Routes(), func(route protocol.Route) bool { return !slices.Contains(paths, route.Path) })
+	traits := seen.Adapter.Traits()
+	standard := slices.DeleteFunc(protocol.Routes(), func(route protocol.Route) bool { return !slices.Contains(traits.Routes, route.Path) })
+	return append(standard, traits.OwnRoutes...)
 }
 
 // controlRoutesOf returns the patterns of the routes that steer the engine.
-func controlRoutesOf(*probe.Engine) []string { return nil }
+func controlRoutesOf(seen *probe.Engine) []string {
+	if seen.Adapter == nil {
+		return nil
+	}
+	return seen.Adapter.Traits().ControlRoutes
+}
 
 // routeOf returns the route of a request. One that the engine is not known to have is Unlisted.
 func routeOf(seen *probe.Engine, request *protocol.Request) protocol.Route {

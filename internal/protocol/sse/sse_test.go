@@ -3,6 +3,7 @@ package sse
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -56,4 +57,15 @@ func FuzzReader(f *testing.F) {
 			t.Fatalf("%q was rewritten as %q, %v", once, twice, err)
 		}
 	})
+}
+
+func TestAnEventOfManyBlocksIsWhole(t *testing.T) {
+	var line strings.Builder
+	for i := 0; line.Len() < 3*blockSize; i++ {
+		fmt.Fprint(&line, i, " ")
+	}
+	stream := "data: " + line.String() + "\n\n" + "data: " + strings.ReplaceAll(line.String(), "00 ", "\ndata: ") + "\n\ndata: a\n\n"
+	if got, err := rewrite(strings.NewReader(stream), 4*blockSize); got != stream || !errors.Is(err, io.EOF) {
+		t.Errorf("got %d of %d bytes, %v", len(got), len(stream), err)
+	}
 }

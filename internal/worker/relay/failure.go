@@ -57,6 +57,8 @@ func (c *Call) failure(err error) *protocol.End {
 	switch {
 	case unsafe, c.wrongWay:
 		return cannotContinue(err)
+	case engine.Shortage(err) != "":
+		return protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has run out of %s.", engine.Shortage(err)))
 	case engine.IsUnreachable(err):
 		return Decline("its engine does not accept connections")
 	}

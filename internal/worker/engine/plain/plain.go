@@ -4,8 +4,6 @@ package plain
 import (
 	"context"
 	"errors"
-	"net/http"
-	"slices"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
@@ -22,6 +20,7 @@ type adapter struct {
 	client      *engine.Client
 	statedLimit int
 	model       string // for a request that names none
+	hasHealth   bool
 	traits      engine.Traits
 }
 
@@ -41,34 +40,10 @@ func detect(ctx context.Context, server engine.Server) (_ engine.Adapter, err er
 	if p.traits.Routes, err = findRoutes(ctx, client); err != nil {
 		return nil, err
 	}
+	_, err = client.Fetch(ctx, "/health", nil)
+	failure, answered := errors.AsType[*engine.StatusError](err)
+	p.hasHealth = err == nil || answered && failure.Status/100 == 5 && !engine.IsMissing(err)
 	return p, nil
-}
-
-// findRoutes posts a body that is not JSON, which can start no work. A GET
-// would not do: many servers answer 404 to a wrong method.
-func findRoutes(ctx context.Context, client *engine.Client) (paths []string, err error) {
-	for _, route := range protocol.Routes() {
-		switch route.Dialect {
-		case protocol.DialectChat, protocol.DialectCompletion:
-		case protocol.DialectSGLangGenerate:
-			continue // other engines have a /generate too, with other fields
-		case protocol.DialectStoredResponse:
-			if !slices.Contains(paths, "/v1/responses") {
-				continue
-			}
-		default:
-			_, err := client.Fetch(ctx, route.Path, []byte("{"))
-			refusal, answered := errors.AsType[*engine.StatusError](err)
-			if engine.IsUnreachable(err) || ctx.Err() != nil {
-				return nil, err
-			}
-			if engine.IsMissing(err) || errors.Is(err, engine.ErrKeyRefused) || answered && refusal.Status == http.StatusMethodNotAllowed {
-				continue
-			}
-		}
-		paths = append(paths, route.Path)
-	}
-	return paths, nil
 }
 
 func (p *adapter) Traits() engine.Traits { return p.traits }
@@ -95,8 +70,13 @@ func (p *adapter) catalog(models engine.ModelList) (engine.Catalog, error) {
 	return models.Catalog(lowest)
 }
 
-func (p *adapter) Health(ctx context.Context) error {
-	_, err := engine.ListModels(ctx, p.client)
+// Health prefers /health, since the model list of trtllm-serve outlives its executor.
+func (p *adapter) Health(ctx context.Context) (err error) {
+	if p.hasHealth {
+		_, err = p.client.Fetch(ctx, "/health", nil)
+	} else {
+		_, err = engine.ListModels(ctx, p.client)
+	}
 	return err
 }
 
@@ -122,5 +102,9 @@ func (p *adapter) Send(ctx context.Context, request engine.Request) (engine.Call
 			request.JSON.Set("max_tokens", jsonedit.Int(completionBudget))
 		}
 	}
-	return vllm.Send(ctx, p.client, request)
+	answer, err := vllm.Send(ctx, p.client, request)
+	if err != nil {
+		return nil, restateRefusal(err)
+	}
+	return call{answer}, nil
 }

@@ -78,6 +78,9 @@ type Traits struct {
 	ControlRoutes []string
 	// Ranks is the number of data-parallel ranks behind the port, if there are several.
 	Ranks int
+	// FollowsRank has the dialects whose calls are sure to run on the client's rank, if there
+	// are several. The engine may give any other call to any rank.
+	FollowsRank map[protocol.Dialect]bool
 	// KVCacheTokens is the cache size of one rank, or 0 if it is unknown.
 	KVCacheTokens int
 	// Slots is the most sequences that the engine runs at once, or 0 if it does not say.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -55,12 +54,10 @@ func Scrape(ctx context.Context, client *Client, names ...string) (Samples, erro
 	return found, nil
 }
 
-// KeepRank drops the series of other ranks than the client's, if it has one.
-func (s Samples) KeepRank(client *Client, label string) {
-	if rank, chosen := client.Rank(); chosen {
-		for name := range s {
-			s[name] = slices.DeleteFunc(s[name], func(one Sample) bool { return one.Labels[label] != strconv.Itoa(rank) })
-		}
+// Keep drops the series that lack this value of a label.
+func (s Samples) Keep(label, value string) {
+	for name := range s {
+		s[name] = slices.DeleteFunc(s[name], func(one Sample) bool { return one.Labels[label] != value })
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
+
+	"flotilla/internal/protocol"
 )
 
 // Call is a request that the engine holds. Output, Blocked and Unblocked take no lock.
@@ -13,17 +15,24 @@ type Call struct {
 	parent   context.Context
 	cancel   context.CancelCauseFunc
 	streamed bool
+	// roams says that the engine may run it on another rank than the prober's.
+	roams bool
 
-	begun   atomic.Bool   // it has had output
-	waiting atomic.Bool   // for its client
-	fresh   atomic.Bool   // it was not the engine's turn for all of the time since the last look
-	silence time.Duration // guarded by prober.mu
+	produced atomic.Bool   // it roams, and has had output since the last look
+	begun    atomic.Bool   // it has had output
+	waiting  atomic.Bool   // for its client
+	fresh    atomic.Bool   // it was not the engine's turn for all of the time since the last look
+	silence  time.Duration // guarded by prober.mu
 }
 
 // Track follows a call until its Done. The context ends with the cause ErrStalled
 // on a stall, or with the cause given to Cut.
-func (p *Prober) Track(ctx context.Context, streamed bool) (context.Context, *Call) {
+func (p *Prober) Track(ctx context.Context, dialect protocol.Dialect, streamed bool) (context.Context, *Call) {
 	call := &Call{prober: p, parent: ctx, streamed: streamed}
+	if adapter := p.Engine().Adapter; adapter != nil {
+		traits := adapter.Traits()
+		call.roams = traits.Ranks > 1 && !traits.FollowsRank[dialect]
+	}
 	ctx, call.cancel = context.WithCancelCause(ctx)
 	call.fresh.Store(true)
 
@@ -63,7 +72,13 @@ func (m *Monitor) HoldsCalls() bool {
 // Output notes that the engine produced a token or a whole answer.
 func (c *Call) Output() {
 	set(&c.begun, true)
-	c.prober.Progress()
+	if !c.roams {
+		c.prober.Progress()
+		return
+	}
+	// It says nothing of the prober's own rank.
+	set(&c.produced, true)
+	c.prober.monitor.progress()
 }
 
 // Blocked notes that the call may have to wait for its client, until Unblocked.

@@ -48,6 +48,7 @@ func (m *Monitor) readLoad(ctx context.Context, p *Prober, life *life) bool {
 	return ctx.Err() == nil && life == m.life && p.observe(load, time.Now())
 }
 
+// observe runs under the monitor's mu.
 func (p *Prober) observe(load *engine.Load, now time.Time) (stalled bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -61,9 +62,18 @@ func (p *Prober) observe(load *engine.Load, now time.Time) (stalled bool) {
 	if counted {
 		p.monitor.progressed.Store(true)
 	}
+	moved := p.produced.Swap(false) || counted || p.monitor.excused()
+	switch {
+	case moved:
+		p.pace = moving
+	case load != nil && load.Running+load.Waiting > 0:
+		p.pace = stuck
+	default:
+		p.pace = idle
+	}
 	timeout := p.monitor.config.StallTimeout
 	silence := p.clock.advance(now, timeout, p.calls, evidence{
-		moved: p.produced.Swap(false) || counted || p.monitor.excused(),
+		moved: moved, engineMoved: p.monitor.anyRank(moving) && !p.monitor.anyRank(stuck),
 		// Counters that a healthy engine fails to show prove nothing.
 		counters: load != nil || p.clock.hasCounters && p.shared.State != protocol.StateReady,
 		queue:    load == nil || load.Waiting > 0,

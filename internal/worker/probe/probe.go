@@ -34,6 +34,8 @@ type Prober struct {
 	current atomic.Pointer[Engine]
 	// produced says that there was output since the last look for a stall.
 	produced atomic.Bool
+	// pace is what the last look found. It is guarded by the monitor's mu.
+	pace pace
 
 	mu       sync.Mutex // guards the rest; taken after the monitor's
 	watchers map[notify.Signal]struct{}
@@ -61,8 +63,12 @@ func (p *Prober) Engine() *Engine { return p.current.Load() }
 // and disproves a stall.
 func (p *Prober) Progress() {
 	set(&p.produced, true)
-	set(&p.monitor.progressed, true)
-	set(&p.monitor.callFailed, false)
+	p.monitor.progress()
+}
+
+func (m *Monitor) progress() {
+	set(&m.progressed, true)
+	set(&m.callFailed, false)
 }
 
 // set writes only a change, so that many streams can share the flag's cache line.
@@ -102,7 +108,7 @@ func (p *Prober) show(shared Engine, newLife bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.shared = shared; newLife {
-		p.stall, p.clock = nil, stallClock{}
+		p.stall, p.clock, p.pace = nil, stallClock{}, idle
 		p.onLoad(nil)
 	}
 	p.publish()

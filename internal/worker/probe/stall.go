@@ -3,6 +3,7 @@ package probe
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"flotilla/internal/worker/engine"
@@ -13,6 +14,20 @@ var ErrStalled = errors.New("the engine has stalled")
 
 func (p *Prober) stallError() error {
 	return fmt.Errorf("%w: it held requests and made no progress for %s", ErrStalled, p.monitor.config.StallTimeout)
+}
+
+// pace is what a rank did between two readings of its load.
+type pace int
+
+const (
+	idle pace = iota
+	moving
+	stuck // it held requests, and made no progress
+)
+
+// anyRank runs under m.mu.
+func (m *Monitor) anyRank(pace pace) bool {
+	return slices.ContainsFunc(m.probers, func(p *Prober) bool { return p.pace == pace })
 }
 
 // stallClock measures how long an engine has owed output and shown no progress.
@@ -28,9 +43,11 @@ type stallClock struct {
 
 // evidence is what is known of the time since the last advance.
 type evidence struct {
-	moved    bool // streams or counters did
-	counters bool // would have shown work on a silent call
-	queue    bool // the engine may have requests waiting for a slot
+	moved bool // the rank's streams or counters did
+	// engineMoved says that a call got on whichever rank it is on: those with work all moved.
+	engineMoved bool
+	counters    bool // would have shown work on a silent call
+	queue       bool // the engine may have requests waiting for a slot
 }
 
 func (c *stallClock) countersMoved(load *engine.Load) bool {
@@ -56,8 +73,12 @@ func (c *stallClock) advance(now time.Time, timeout time.Duration, calls map[*Ca
 		slotHeld = slotHeld || seen.queue && excused(call)
 	}
 	for call := range calls {
+		moved := seen.moved
+		if call.roams {
+			moved = call.produced.Swap(false) || seen.engineMoved
+		}
 		switch fresh := call.fresh.Swap(false); {
-		case seen.moved, excused(call), slotHeld && !call.begun.Load():
+		case moved, excused(call), slotHeld && !call.begun.Load():
 			call.silence = 0
 		case !fresh && !first:
 			call.silence += elapsed

@@ -72,6 +72,7 @@ func readSetup(ctx context.Context, client *engine.Client, model modelInfo) (*se
 	}
 	if ranks := max(settings.Ranks, settings.AttentionDP); ranks > 1 {
 		traits.Ranks = ranks
+		traits.FollowsRank = map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true, protocol.DialectSGLangGenerate: true}
 	}
 	return &serverSetup{settings: settings, traits: traits}, nil
 }

@@ -2,6 +2,8 @@ package vllm
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strconv"
 
 	"flotilla/internal/protocol"
@@ -12,27 +14,56 @@ const (
 	runningGauge, waitingGauge, kvUsageGauge = "vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"
 	promptCounter, outputCounter             = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
 	cacheConfig                              = "vllm:cache_config_info"
+	// engineLabel holds a series' data-parallel rank, counted over all machines.
+	engineLabel = "engine"
 )
 
-// learnRanks reads the number of data-parallel ranks, which have a series each,
-// and the size of their caches. The Rust frontend does not tell the size.
+// learnRanks reads the data-parallel ranks behind the port, and the size of their
+// caches. The Rust frontend does not tell the size.
 func (v *adapter) learnRanks(ctx context.Context) error {
-	found, err := engine.Scrape(ctx, v.client, runningGauge, cacheConfig)
-	if ranks := len(found[runningGauge]); ranks > 1 {
-		v.traits.Ranks = ranks
+	// With several API servers a gauge may be absent until its rank has worked, but no counter is.
+	found, err := engine.Scrape(ctx, v.client, runningGauge, promptCounter, cacheConfig)
+	if engine.IsUnreachable(err) { // an engine can serve without its metrics
+		return err
+	}
+	var ranks []int
+	for _, series := range slices.Concat(found[runningGauge], found[promptCounter]) {
+		if rank, err := strconv.Atoi(series.Labels[engineLabel]); err == nil {
+			ranks = append(ranks, rank)
+		}
+	}
+	slices.Sort(ranks)
+	if ranks = slices.Compact(ranks); len(ranks) > 1 && takesRankHeader(v.traits.Version) {
+		v.traits.Ranks = len(ranks)
+		// Which other routes read the header depends on the release and the frontend.
+		v.traits.FollowsRank = map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true}
+	}
+	// The header counts only this port's ranks, which under hybrid load balancing do not start at 0.
+	if place, chosen := v.client.Rank(); chosen && place >= len(ranks) {
+		return fmt.Errorf("/metrics has no series for rank %d", place)
+	} else if chosen {
+		v.rankLabel = strconv.Itoa(ranks[place])
 	}
 	for _, config := range found[cacheConfig] {
 		v.traits.KVCacheTokens, _ = strconv.Atoi(config.Labels["kv_cache_size_tokens"])
 	}
-	if engine.IsUnreachable(err) {
-		return err
-	}
-	return nil // an engine can serve without its metrics
+	return nil
+}
+
+// takesRankHeader goes by the version, since a release that ignores the header does not
+// show it. A build without a release's number, such as 0.1.dev5, is taken to be new.
+func takesRankHeader(version string) bool {
+	var minor, patch int
+	_, err := fmt.Sscanf(version, "0.%d.%d", &minor, &patch)
+	return err != nil || minor > 11
 }
 
 func (v *adapter) Load(ctx context.Context) (*engine.Load, error) {
 	found, err := engine.Scrape(ctx, v.client, runningGauge, waitingGauge, kvUsageGauge, promptCounter, outputCounter)
-	if found.KeepRank(v.client, "engine"); len(found[runningGauge]) == 0 {
+	if v.rankLabel != "" {
+		found.Keep(engineLabel, v.rankLabel)
+	}
+	if len(found[runningGauge])+len(found[promptCounter]) == 0 {
 		return nil, err
 	}
 	return &engine.Load{

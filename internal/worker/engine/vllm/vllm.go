@@ -21,6 +21,8 @@ type adapter struct {
 	Control
 	client *engine.Client
 	traits engine.Traits
+	// rankLabel marks the series of the client's rank, and is empty for a client of all ranks.
+	rankLabel string
 }
 
 func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {

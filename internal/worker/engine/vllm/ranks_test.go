@@ -1,0 +1,72 @@
+package vllm
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/engine/enginetest"
+)
+
+// twoRanks returns the vllm: series, without buckets, of `vllm serve -dp 2` 0.32 with
+// prometheus_client 0.26. It is "fresh" from its start, or "busy" with one request on rank 1.
+func twoRanks(t *testing.T, state string) string {
+	t.Helper()
+	page, err := os.ReadFile("testdata/two-ranks-" + state + ".txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(page)
+}
+
+// ranksOf returns an adapter for each worker that an engine with this /metrics gets.
+func ranksOf(t *testing.T, version, page string) []*adapter {
+	t.Helper()
+	client := enginetest.ClientOf(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, page) }))
+	learn := func(client *engine.Client) *adapter {
+		v := &adapter{client: client, traits: engine.Traits{Version: version}}
+		if err := v.learnRanks(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		return v
+	}
+	whole := learn(client)
+	if whole.traits.Ranks == 0 {
+		return []*adapter{whole}
+	}
+	var ranks []*adapter
+	for rank := range whole.traits.Ranks {
+		ranks = append(ranks, learn(client.ForRank(rank)))
+	}
+	return ranks
+}
+
+func TestEachRankIsCountedAndHasItsOwnLoad(t *testing.T) {
+	fresh, busy := twoRanks(t, "fresh"), twoRanks(t, "busy")
+	// The labels are in another order as text than as numbers.
+	laterNode := strings.NewReplacer(`engine="0"`, `engine="9"`, `engine="1"`, `engine="10"`).Replace(busy)
+	for name, c := range map[string]struct{ version, page, running string }{
+		"before any gauge is set":         {"0.32.0", fresh, "[0 0]"},
+		"when only one rank has worked":   {"0.32.0", busy, "[0 1]"},
+		"on a later node of a hybrid one": {"0.32.0", laterNode, "[0 1]"},
+		"built from source":               {"0.1.dev1+gabc", busy, "[0 1]"},
+		"in a release without the header": {"0.11.0", busy, "[1]"},
+	} {
+		var running []int
+		for _, rank := range ranksOf(t, c.version, c.page) {
+			load, err := rank.Load(t.Context())
+			if err != nil || load == nil {
+				t.Fatalf("%s: the load is %v, %v", name, load, err)
+			}
+			running = append(running, load.Running)
+			enginetest.WantEqual(t, name+": a rank's cache", rank.traits.KVCacheTokens, 14464)
+			enginetest.WantEqual(t, name+": Responses follow the rank", rank.traits.FollowsRank[protocol.DialectResponses], false)
+		}
+		enginetest.WantEqual(t, name, fmt.Sprint(running), c.running)
+	}
+}

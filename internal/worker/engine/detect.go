@@ -8,12 +8,15 @@ import (
 	"strings"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/worker/cmdline"
 )
 
 // Kind is one kind of engine.
 type Kind struct {
 	// Detect returns nil, and no error, if the server is of another kind.
 	Detect func(context.Context, Server) (Adapter, error)
+	// Programs are the commands with which a worker can launch it.
+	Programs []cmdline.Program
 }
 
 // Server is what is known of an engine before its kind is.

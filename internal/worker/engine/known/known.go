@@ -2,6 +2,7 @@
 package known
 
 import (
+	"flotilla/internal/worker/cmdline"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/engine/llamacpp"
 	"flotilla/internal/worker/engine/plain"
@@ -15,4 +16,12 @@ var Kinds = []engine.Kind{
 	llamacpp.Kind,
 	sglang.Kind,
 	plain.Kind,
+}
+
+// Programs returns the commands of all kinds.
+func Programs() (programs []cmdline.Program) {
+	for _, kind := range Kinds {
+		programs = append(programs, kind.Programs...)
+	}
+	return programs
 }

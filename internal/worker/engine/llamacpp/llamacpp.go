@@ -16,7 +16,7 @@ import (
 )
 
 // Kind is llama.cpp.
-var Kind = engine.Kind{Detect: detect}
+var Kind = engine.Kind{Detect: detect, Programs: programs}
 
 // adapter speaks to a server with one model.
 //

@@ -13,7 +13,7 @@ import (
 )
 
 // Kind is SGLang.
-var Kind = engine.Kind{Detect: detect}
+var Kind = engine.Kind{Detect: detect, Programs: programs}
 
 type adapter struct {
 	Control

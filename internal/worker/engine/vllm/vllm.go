@@ -15,7 +15,7 @@ import (
 )
 
 // Kind is vLLM.
-var Kind = engine.Kind{Detect: detect}
+var Kind = engine.Kind{Detect: detect, Programs: programs}
 
 type adapter struct {
 	Control

@@ -1,0 +1,129 @@
+// Package cmdline is how the package of an engine describes its command line to
+// package launch, which knows no engine.
+package cmdline
+
+import (
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// Port stands for the engine's port, in arguments and variables, until one is chosen.
+const Port = "{port}"
+
+// Program is one way to start an engine.
+type Program struct {
+	// Commands are the words that start it, such as "vllm serve". Each word is a
+	// path.Match pattern for the base name of an argument.
+	Commands []string
+	// DefaultPort is where it listens if it is told no port.
+	DefaultPort string
+	// Read says what a call of the program does, and what should be added to it.
+	Read func(Call) Setup
+}
+
+// Match returns the engine's own arguments, if words begin with one of its commands.
+func (p *Program) Match(words []string) (arguments []string, found bool) {
+next:
+	for _, command := range p.Commands {
+		patterns := strings.Fields(command)
+		if len(words) < len(patterns) {
+			continue
+		}
+		for i, pattern := range patterns {
+			if matches, _ := path.Match(pattern, filepath.Base(words[i])); !matches {
+				continue next
+			}
+		}
+		return words[len(patterns):], true
+	}
+	return nil, false
+}
+
+// Call is what an engine's process is started with, as far as that can be told
+// without running anything.
+type Call struct {
+	Flags Flags
+	Env   map[string]string
+	Dir   string // empty for the worker's own
+	// TakesFlags says that flags which are added to the command get to the engine.
+	TakesFlags bool
+}
+
+// Setup is what a call comes to.
+type Setup struct {
+	// Host and Port are empty if the call leaves them out. It then gets --host and --port.
+	Host, Port string
+	// FurtherPorts is the number of ports after Port that each serve a rank of their own.
+	FurtherPorts int
+	// APIKeys are those that the engine accepts, and AdminKey is for its control routes.
+	APIKeys  []string
+	AdminKey string
+	// KeyVariable can give the engine an API key, out of other users' sight.
+	KeyVariable string
+	// TensorParallel is how many of this machine's GPUs one copy of the model spans, if the call says.
+	TensorParallel int
+
+	// Flags are added unless the call has them, on or off. Each is one word, or a word,
+	// a space and a value. Every release has to know them.
+	Flags []string
+	// PortFlags each get a free port, if the worker also chooses Port.
+	PortFlags []string
+	// Variables are added to the environment, as NAME=value.
+	Variables []string
+	// Question is set if there are further flags that only some releases know.
+	Question *Question
+}
+
+// Question asks an engine which flags it knows.
+type Question struct {
+	// Flag makes the engine print its help text and exit.
+	Flag string
+	// Choose returns the flags to add, which are treated as Setup.Flags are.
+	Choose func(Help) []string
+}
+
+// Help is an engine's help text.
+type Help string
+
+// Lists reports whether the text has this flag, such as "--port".
+func (h Help) Lists(flag string) bool {
+	return regexp.MustCompile(regexp.QuoteMeta(flag) + `($|[^\w-])`).MatchString(string(h))
+}
+
+// Setup reads the flags that most servers spell alike.
+func (c Call) Setup() Setup {
+	setup := Setup{
+		Host: c.Flags.Value("host"), Port: c.Flags.Value("port"), APIKeys: c.Flags["api-key"], AdminKey: c.Flags.Value("admin-api-key"),
+	}
+	if !c.Flags.Has("nnodes") {
+		setup.TensorParallel = c.Flags.Number("tensor-parallel-size", "tp-size", "tp")
+	}
+	return setup
+}
+
+// ReadFile returns the file that a flag names. One that cannot be read is empty, and
+// is left for the engine to complain of.
+func (c Call) ReadFile(flag string) []byte {
+	name := c.Flags.Value(flag)
+	if name == "" {
+		return nil
+	}
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(c.Dir, name)
+	}
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
+		return nil // reading a pipe would take its content from the engine
+	}
+	text, _ := os.ReadFile(name)
+	return text
+}
+
+// TakeVariable lets an environment variable stand in for a flag that is not given.
+func (c Call) TakeVariable(flag, variable string) {
+	if value := c.Env[variable]; value != "" {
+		c.Flags.Default(flag, value)
+	}
+}

@@ -48,6 +48,8 @@ type Call struct {
 	// recordsIDs says that the stream has token ids, and hidesIDs that only we asked for them.
 	recordsIDs, hidesIDs bool
 
+	trial *trial // nil unless one has counted the prompt
+
 	sofar        *resume.State        // what the client has from earlier attempts, or nil
 	continuation *resume.Continuation // nil unless sofar holds output
 	wrongWay     bool
@@ -176,7 +178,7 @@ func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol
 		return c.failure(err)
 	}
 	defer answer.Close()
-	if c.answer = answer; !answer.Head().Streamed {
+	if c.answer = c.trial.correct(answer); !answer.Head().Streamed {
 		return c.relayReply(ctx)
 	}
 	if c.Request.Part != nil {

@@ -45,19 +45,6 @@ func (c *Call) count(ctx context.Context, request limit.Request) (tokens int, er
 	return tokens, err
 }
 
-// countByTrial costs a prefill, which the engine's prefix cache then saves the real call.
-func (c *Call) countByTrial(ctx context.Context, request limit.Request) (int, error) {
-	reply, err := c.ask(ctx, c.Route, request.OneToken())
-	if err != nil {
-		return 0, err
-	}
-	usage := readUsage(request.Dialect, reply)
-	if usage == nil {
-		return 0, errors.New("it reports no usage, so prompts cannot be held to the fleet limit")
-	}
-	return usage.Prompt, nil
-}
-
 // ask makes a call of our own on the client's behalf. It has the client's headers,
 // or a trial's prefill would escape the request's priority.
 func (c *Call) ask(ctx context.Context, route protocol.Route, body *jsonedit.Object) (jsonedit.Value, error) {

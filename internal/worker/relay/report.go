@@ -32,6 +32,9 @@ func (c *Call) completeReport(report *metrics.Report, seen tokenTimes, ended tim
 	if timing.Source == "" && !seen.first.IsZero() {
 		timing.Source = metrics.SourceWorker
 		timing.Prefill = new(seen.first.Sub(c.sent))
+		if c.trial != nil {
+			*timing.Prefill += c.trial.took
+		}
 		timing.Decode = new(seen.last.Sub(seen.first))
 		if report.Usage != nil && report.Usage.Completion == 1 {
 			*timing.Decode = 0 // the finish may come in a chunk of its own

@@ -102,7 +102,7 @@ func TestAPortInUseNamesItsFlag(t *testing.T) {
 	}
 }
 
-// fakeWorker announces a worker whose link port is served by the test.
+// fakeWorker announces a worker whose link port is served by the test. It has no secret.
 func fakeWorker(t *testing.T, r *router, serve func(net.Conn)) {
 	t.Helper()
 	port, err := net.Listen("tcp", "127.0.0.1:0")
@@ -123,7 +123,7 @@ func fakeWorker(t *testing.T, r *router, serve func(net.Conn)) {
 
 func TestAnAddressThatTakesNoLinkNamesItsFlagsOnce(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
+	r := startRouter(t, "--insecure")
 	dialled := make(chan struct{}, 100)
 	fakeWorker(t, r, func(net.Conn) { dialled <- struct{}{} })
 	await(t, func() error { return differs("dialled three times", len(dialled) >= 3, true) })
@@ -178,15 +178,15 @@ func alteredWorker(t *testing.T, r *router, text, replacement string) {
 
 func TestAnotherProtocolVersionSaysWhatToUpgrade(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
+	r := startRouter(t, "--insecure")
 	alteredWorker(t, r, fmt.Sprint(`{"version":`, protocol.Version), `{"version":1`)
 	r.awaitOneLine("upgrade the older one")
 }
 
 func TestAMalformedFrameIsCountedAndHarmsNoOtherLink(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
-	r.addEngine("a", sim.Config{Instant: true})
+	r := startRouter(t, "--insecure")
+	r.addEngine("a", sim.Config{Instant: true}, "--insecure")
 	alteredWorker(t, r, `{"version"`, `}"version"`)
 	await(t, func() error {
 		return differs("counted", r.scrape().sum("flotilla_link_malformed_messages_total") > 0, true)

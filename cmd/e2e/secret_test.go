@@ -141,7 +141,7 @@ func TestANodeWithoutTheSecretGetsNoPromptAndSubmitsNone(t *testing.T) {
 	listening := member.worker.awaitLog("listening")
 	outside := startEngine(t, sim.Config{Instant: true})
 
-	for advice, flags := range map[string][]string{"has another cluster secret": {"--cluster-secret", newSecret}, "requires a cluster secret": nil} {
+	for advice, flags := range map[string][]string{"has another cluster secret": {"--cluster-secret", newSecret}, "requires a cluster secret": {"--insecure"}} {
 		worker := r.startWorker("stranger", append(flags, "--engine-url", outside.url)...)
 		router := r.startPeer(append(flags, "--no-worker-timeout", "1ms")...)
 		await(t, func() error {
@@ -243,7 +243,7 @@ func TestRotatingTheSecretFileLosesNothingAndShutsOutTheOldSecret(t *testing.T) 
 
 	file.set()
 	for _, p := range readers {
-		p.awaitOneLine("keeping the cluster secrets as they were")
+		p.awaitOneLine("keeping what was loaded before")
 	}
 	step(oldSecret, newSecret)
 	step(newSecret, oldSecret)

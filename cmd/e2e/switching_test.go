@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"crypto/rand"
 	"fmt"
 	"net"
 	"net/http"
@@ -100,12 +99,20 @@ func TestWorkerURLsCanBeWrittenInEveryWay(t *testing.T) {
 		expect(t, "engines", get(t, r.api+"/workers").get("total").Int(), 2)
 	}
 
-	// A second router on one machine finds the default gossip port taken.
-	if taken, err := net.Listen("tcp", "127.0.0.1:7946"); err == nil {
-		defer func() { _ = taken.Close() }()
+	awaitRouter(startWith(t, []string{"FLOTILLA_WORKER_URLS=" + a + " " + b}, "router", onFreePorts...), "flotilla").awaitServing(2)
+}
+
+func TestARouterWhoseGossipPortIsTakenSaysHowToGetAnother(t *testing.T) {
+	t.Parallel()
+	// No other test uses this host, so the default port is the test's own.
+	const host = "127.255.0.3"
+	taken, err := net.Listen("tcp", host+":7946")
+	if err != nil {
+		t.Skipf("cannot take the port: %v", err)
 	}
-	p := startProgram(t, "env", "FLOTILLA_WORKER_URLS="+a+" "+b, binary, "router", "--port", "0", "--admin-port", "0", "--cluster-name", rand.Text())
-	(&router{process: p, admin: "http://" + p.awaitLog("listening").Get("admin").Str}).awaitServing(2)
+	defer func() { _ = taken.Close() }()
+	start(t, "router", "--port", "0", "--admin-port", "0", "--cluster-host", host, "--worker-urls", startEngine(t, sim.Config{Instant: true}).url).
+		awaitRefusal("gossip port 7946 is in use", "--gossip-port (0 takes a free one)")
 }
 
 func TestAttachedEnginesAreOneFleetWithGossipedWorkers(t *testing.T) {

@@ -17,7 +17,7 @@ type accessFlags struct {
 	APIKeyFile     string   `name:"api-key-file" guard:"" placeholder:"FILE" help:"YAML file of named keys, a line \"NAME: KEY\" for each. Read again when it changes."`
 	AdminKey       []string `guard:"" placeholder:"KEY" help:"Key of the admin port, needed if that is open beyond loopback. Repeatable."`
 	SSLCertfile    string   `name:"ssl-certfile" guard:"" placeholder:"FILE" help:"Serve the API over TLS with this certificate chain. Read again when it changes."`
-	SSLKeyfile     string   `name:"ssl-keyfile" placeholder:"FILE" help:"Its key, if that is not in the same file."`
+	SSLKeyfile     string   `name:"ssl-keyfile" guard:"" placeholder:"FILE" help:"Its key, if that is not in the same file."`
 	AllowedOrigins []string `sep:"none" placeholder:"ORIGIN" help:"Let web pages of this origin call the API, such as https://chat.example.com or *. Repeatable, or a JSON list."`
 	EnablePprof    bool     `help:"Serve Go's profiles at /debug/pprof/ on the admin port."`
 }

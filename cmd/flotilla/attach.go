@@ -13,7 +13,7 @@ import (
 // attachFlags give a router engines that have no worker in front of them.
 type attachFlags struct {
 	WorkerURLs   []string      `name:"worker-urls" placeholder:"URL" help:"Running engines, separated by spaces or commas. Each gets a worker inside this process."`
-	EngineAPIKey string        `name:"engine-api-key" placeholder:"KEY" help:"API key of those engines. Default: with --worker-urls, the first --api-key."`
+	EngineAPIKey string        `name:"engine-api-key" guard:"" placeholder:"KEY" help:"API key of those engines. Default: with --worker-urls, the first --api-key."`
 	StallTimeout time.Duration `default:"5m" help:"One of them that holds requests and makes no progress for this long has stalled. 0 turns the check off."`
 }
 

@@ -12,7 +12,7 @@ import (
 // adminFlags say how to reach a router's admin port.
 type adminFlags struct {
 	AdminURL string   `name:"admin-url" default:"http://127.0.0.1:29000" help:"Admin port of any router of the fleet."`
-	AdminKey []string `placeholder:"KEY" help:"That router's admin key. Of several, the first is used."`
+	AdminKey []string `guard:"" placeholder:"KEY" help:"That router's admin key. Of several, the first is used."`
 }
 
 func (f adminFlags) client() *adminclient.Client {

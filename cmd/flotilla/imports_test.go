@@ -12,11 +12,12 @@ var mayImport = map[string][]string{
 	"printable": nil,
 	"cluster":   {"printable"},
 	"metrics":   nil,
+	"reload":    nil,
 	"protocol":  {"metrics"},
-	"router":    {"cluster", "metrics", "printable", "protocol"},
+	"router":    {"cluster", "metrics", "printable", "protocol", "reload"},
 	"worker":    {"cluster", "metrics", "printable", "protocol"},
 	"sim":       nil,
-	"cmd":       {"cluster", "metrics", "printable", "protocol", "router", "worker", "sim"},
+	"cmd":       {"cluster", "metrics", "printable", "protocol", "reload", "router", "worker", "sim"},
 }
 
 // confinedTo names the one folder that may import each library.

@@ -2,10 +2,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 
 	"go.opentelemetry.io/otel/trace"
 
@@ -17,16 +15,16 @@ import (
 type nodeFlags struct {
 	AdvertiseHost     string   `group:"Fleet" placeholder:"HOST" help:"Address that the rest of the fleet reaches this process at, if not --cluster-host."`
 	ClusterName       string   `group:"Fleet" default:"flotilla" help:"Name that keeps this fleet apart from others."`
-	ClusterSecret     []string `group:"Fleet" sep:"none" placeholder:"SECRET" help:"Secret that encrypts and authenticates gossip and links; make one with 'openssl rand -hex 32'. Of several, the first is used and all are accepted."`
-	ClusterSecretFile string   `group:"Fleet" placeholder:"FILE" help:"File with such secrets, one on each line. It is read again when it changes."`
-	Insecure          bool     `group:"Fleet" help:"Go beyond loopback without a cluster secret. Anyone on the network can then read prompts and submit work."`
+	ClusterSecret     []string `group:"Fleet" sep:"none" guard:"" placeholder:"SECRET" help:"Secret that encrypts and authenticates gossip and links; make one with 'openssl rand -hex 32'. Of several, the first is used and all are accepted. Default: one that is made for this user, and serves on loopback only."`
+	ClusterSecretFile string   `group:"Fleet" guard:"" placeholder:"FILE" help:"File with such secrets, one on each line. It is read again when it changes."`
+	Insecure          bool     `group:"Fleet" help:"Go without a cluster secret, also beyond loopback. Anyone who reaches the ports can then read prompts and submit work."`
 
 	OTLPTracesEndpoint string `group:"Tracing" name:"otlp-traces-endpoint" placeholder:"URL" help:"Send spans to this OpenTelemetry collector: grpc://host:4317 or http://host:4318/v1/traces."`
 }
 
 // run follows the secrets and sends spans for as long as serve runs. The tracer is nil without an endpoint.
 func (f *nodeFlags) run(ctx context.Context, role cluster.Role, log *slog.Logger, serve func(cluster.Security, trace.Tracer) error) error {
-	security, stopWatching, err := f.security(log)
+	security, stopWatching, err := f.security(role, log)
 	if err != nil {
 		return err
 	}
@@ -40,22 +38,4 @@ func (f *nodeFlags) run(ctx context.Context, role cluster.Role, log *slog.Logger
 	}
 	defer flush()
 	return serve(security, tracer)
-}
-
-// security keeps its secrets up to date until stop is called.
-func (f *nodeFlags) security(log *slog.Logger) (security cluster.Security, stop func(), err error) {
-	security.Insecure, stop = f.Insecure, func() {}
-	switch given := strings.Join(f.ClusterSecret, "\n"); {
-	case given != "" && f.ClusterSecretFile != "":
-		err = errors.New("give either --cluster-secret or --cluster-secret-file, not both")
-	case given != "":
-		if security.Secrets, err = cluster.ParseSecrets(given); err != nil {
-			err = fmt.Errorf("--cluster-secret: %w", err)
-		}
-	case f.ClusterSecretFile != "":
-		if security.Secrets, stop, err = cluster.WatchSecrets(f.ClusterSecretFile, log); err != nil {
-			err = fmt.Errorf("--cluster-secret-file: %w", err)
-		}
-	}
-	return security, stop, err
 }

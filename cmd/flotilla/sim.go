@@ -21,7 +21,7 @@ type simCmd struct {
 	MaxModelLen      int      `default:"4096" help:"Most tokens of prompt plus output."`
 	DefaultMaxTokens int      `placeholder:"N" help:"Output limit of a chat that sets none, as from a model's generation_config."`
 	Frontend         string   `default:"python" enum:"python,rust" help:"The vLLM frontend to imitate: python or rust."`
-	APIKey           string   `name:"api-key" placeholder:"KEY" help:"Key required under /v1."`
+	APIKey           string   `name:"api-key" guard:"" placeholder:"KEY" help:"Key required under /v1."`
 
 	DataParallelSize     int `group:"Scheduler" default:"1" help:"Ranks, each with its own scheduler and cache."`
 	MaxNumSeqs           int `group:"Scheduler" default:"256" help:"Sequences that a rank runs at once."`

@@ -15,7 +15,7 @@ type workerCmd struct {
 	Command []string `arg:"" optional:"" help:"The command that starts the engine, after --."`
 
 	EngineURL      string        `placeholder:"URL" help:"Base URL of a running engine, in place of a command."`
-	EngineAPIKey   string        `name:"engine-api-key" placeholder:"KEY" help:"The engine's API key. A client's key never reaches the engine."`
+	EngineAPIKey   string        `name:"engine-api-key" guard:"" placeholder:"KEY" help:"The engine's API key. A client's key never reaches the engine."`
 	Name           string        `placeholder:"NAME" help:"Name in /workers, metrics and replies. Default: host:engine-port."`
 	MaxModelLen    tokenCount    `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
 	WeightsVersion string        `placeholder:"TEXT" help:"Label that tells the workers of a rolling upgrade apart. Default: what the engine says it loaded."`

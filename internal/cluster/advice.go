@@ -13,11 +13,12 @@ func joinAdvice(err error) string {
 	// node's errors on reading it. memberlist has only their text to tell them by.
 	switch text := err.Error(); {
 	case strings.Contains(text, "no installed keys could decrypt"):
-		return "a seed has another cluster secret and will be tried again; each side's first --cluster-secret must be among the other's"
+		return "a seed has another cluster secret and will be tried again; each side's first --cluster-secret must be among the other's. " +
+			"A process that is given none uses its user's own, so the seed may be another user's: to share a fleet, give both the same --cluster-secret-file"
 	case strings.Contains(text, "encryption is not configured"):
 		return "a seed requires a cluster secret and will be tried again; give this process the fleet's --cluster-secret or --cluster-secret-file"
 	case strings.Contains(text, "remote state is not encrypted"):
-		return "a seed has no cluster secret and will be tried again; give it the same --cluster-secret as this process"
+		return "a seed has no cluster secret and will be tried again; give both the same --cluster-secret, or this process --insecure as well"
 	case mentions(err, errConfined):
 		return "will not join a seed beyond loopback without a cluster secret; set --cluster-secret and --cluster-host, or pass --insecure on a network that you trust"
 	case mentions(err, errHTTP) || strings.Contains(text, "read tcp") && mentions(err, os.ErrDeadlineExceeded):

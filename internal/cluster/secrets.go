@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 )
 
@@ -31,40 +30,30 @@ type keySet struct {
 	replaced     chan struct{} // closed once another set is current
 }
 
-// ParseSecrets reads secrets that are separated by commas or line ends.
-func ParseSecrets(text string) (*Secrets, error) {
-	keys, err := deriveKeys(text)
-	if err != nil {
-		return nil, err
+// ParseSecrets reads the secrets in each text, which is a file's or a setting's. An
+// error never quotes it.
+func ParseSecrets(texts ...string) (*Secrets, error) {
+	keys := &keySet{replaced: make(chan struct{})}
+	for _, text := range texts {
+		secrets, err := splitSecrets(text)
+		if err != nil {
+			return nil, err
+		}
+		for _, secret := range secrets {
+			if key := deriveKey(secret, "gossip"); !slices.Contains(keys.gossip, key) {
+				keys.gossip, keys.link = append(keys.gossip, key), append(keys.link, deriveKey(secret, "link"))
+			}
+			if len(keys.gossip) > maxSecrets {
+				return nil, fmt.Errorf("there are more than %d secrets; remove those that are no longer in use", maxSecrets)
+			}
+		}
+	}
+	if len(keys.gossip) == 0 {
+		return nil, errors.New("there is no secret, only comments or nothing at all; " + howToMakeASecret)
 	}
 	s := &Secrets{}
 	s.current.Store(keys)
 	return s, nil
-}
-
-// deriveKeys never quotes the text in an error.
-func deriveKeys(text string) (*keySet, error) {
-	keys := &keySet{replaced: make(chan struct{})}
-	separates := func(r rune) bool { return r == ',' || r == '\n' || r == '\r' }
-	for secret := range strings.FieldsFuncSeq(strings.TrimPrefix(text, "\ufeff"), separates) {
-		if secret = strings.TrimSpace(secret); secret == "" {
-			continue
-		}
-		if len(secret) < minSecretLength {
-			return nil, fmt.Errorf("secret %d has fewer than %d characters (a comma or a line end starts another secret); %s",
-				len(keys.gossip)+1, minSecretLength, howToMakeASecret)
-		}
-		if key := deriveKey(secret, "gossip"); !slices.Contains(keys.gossip, key) {
-			keys.gossip, keys.link = append(keys.gossip, key), append(keys.link, deriveKey(secret, "link"))
-		}
-		if len(keys.gossip) > maxSecrets {
-			return nil, fmt.Errorf("there are more than %d secrets; remove those that are no longer in use", maxSecrets)
-		}
-	}
-	if len(keys.gossip) == 0 {
-		return nil, errors.New("there is no secret; " + howToMakeASecret)
-	}
-	return keys, nil
 }
 
 // deriveKey is part of the protocol: releases that differ in it cannot meet.
@@ -73,11 +62,7 @@ func deriveKey(secret, purpose string) [32]byte {
 	return [32]byte(key)
 }
 
-// replace reports whether the keys differ from the current ones. It has one caller at a time.
-func (s *Secrets) replace(keys *keySet) bool {
-	if slices.Equal(keys.gossip, s.current.Load().gossip) {
-		return false
-	}
-	close(s.current.Swap(keys).replaced)
-	return true
+// Replace takes over the secrets of next, which is not to be used again. It has one caller at a time.
+func (s *Secrets) Replace(next *Secrets) {
+	close(s.current.Swap(next.current.Load()).replaced)
 }

@@ -2,8 +2,6 @@ package cluster
 
 import (
 	"bytes"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -18,71 +16,94 @@ const (
 
 func secured(t *testing.T, secrets ...string) Security {
 	t.Helper()
-	parsed, err := ParseSecrets(strings.Join(secrets, "\n"))
+	parsed, err := ParseSecrets(secrets...)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return Security{Secrets: parsed}
 }
 
-func TestSecretsAreReadAsPeopleWriteThem(t *testing.T) {
-	want := secured(t, oldSecret, newSecret).Secrets.current.Load()
-	if all := slices.Concat(want.gossip, want.link); len(all) != 4 || all[0] == all[1] || all[0] == all[2] {
+func TestEachSecretAndPurposeHasItsOwnKey(t *testing.T) {
+	keys := secured(t, oldSecret, newSecret, oldSecret).Secrets.current.Load()
+	if all := slices.Concat(keys.gossip, keys.link); len(all) != 4 || all[0] == all[1] || all[0] == all[2] {
 		t.Errorf("secrets and purposes share keys: %x", all)
 	}
-	for _, text := range []string{
-		oldSecret + "," + newSecret,
-		"\ufeff" + oldSecret + " \r\n\r\n\t" + newSecret + "\r\n",
-		oldSecret + "\n" + newSecret + "\n" + oldSecret,
+}
+
+func TestSecretsAreReadAsPeopleWriteThem(t *testing.T) {
+	const a, b = "//3f1c9a7e+5b2d#4c68a0e1==", "8D2B6F0A4C1E9735B7D2="
+	for _, form := range []string{
+		"@a,@b", "@a , @b,\n", "\ufeff@a \r\n\r\n\t@b\t\r\n", "@a\r@b\r", "\u00a0@a\u00a0\n@b",
+		"# the secret of the production fleet\n@a\n  #rotated-on-the-first-of-may, by ops\n@b",
+		"; the secret of the fleet\n// the secret of the fleet\n@a\n@b", "# caf\xe9\n@a\n@b",
+		"@a # the new one, since May\n@b\t# the old one", `"@a"` + "\n'@b' # old", `"@a", "@b"`,
+		"FLOTILLA_CLUSTER_SECRET=@a,@b", "export FLOTILLA_CLUSTER_SECRET='@a'\ncluster-secret: @b", "secret = @a\n--cluster-secret=@b",
 	} {
-		if got := secured(t, text).LinkKeys()(); !slices.Equal(got, want.link) {
-			t.Errorf("%q gives other keys", text)
+		got, err := splitSecrets(strings.NewReplacer("@a", a, "@b", b).Replace(form))
+		if err != nil || !slices.Equal(got, []string{a, b}) {
+			t.Errorf("%q gives %q, %v", form, got, err)
 		}
 	}
-	for _, text := range []string{"", " \n,", "hunter2", oldSecret + "\nhunter2"} {
-		_, err := ParseSecrets(text)
-		if wantError(t, err, "openssl rand"); err != nil && strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("the error quotes the secret: %v", err)
+	for text, want := range map[string]string{
+		"# a pass phrase\n" + oldSecret + "\n": oldSecret,
+		`"#has, all; of = these"`:              "#has, all; of = these",
+	} {
+		if got, err := splitSecrets(text); err != nil || !slices.Equal(got, []string{want}) {
+			t.Errorf("%q gives %q, %v", text, got, err)
+		}
+	}
+}
+
+func TestWhatIsNotASecretIsRefusedByItsCause(t *testing.T) {
+	const secret = "hush3f1c9a7e5b2d4c68a0e1"
+	for form, cause := range map[string]string{
+		"":                                "no secret",
+		" \n,":                            "no secret",
+		`""`:                              "no secret",
+		"# a comment that is long enough": "only comments",
+		"FLOTILLA_CLUSTER_SECRET=\n":      "no secret",
+		"hush":                            "fewer than 16",
+		"@\nhush":                         "line 2: a secret has fewer than 16",
+		"The secret of the fleet\n@":      "line 1 has spaces",
+		"====================\n@":         "line 1: a secret has no letter",
+		"FLOTILLA_HOST=0.0.0.0\n@":        "line 1: this looks like NAME=value",
+		"@\nFLOTILLA_API_KEY=":            "line 2: this looks like NAME=value",
+		"production-secrets:\n  @":        "line 1: this looks like NAME=value",
+		"@\t@":                            "tab",
+		"@ @":                             "space",
+		"@ (old)":                         "space",
+		"@;@":                             "semicolon",
+		`"@`:                              "quote",
+		`"@"x`:                            "quote",
+		"“@”":                             "curly",
+		`["@"]`:                           "bracket",
+		"<put-the-secret-here>":           "placeholder",
+		"- @":                             "dash",
+		"@\u200b":                         "invisible",
+		"@\xff":                           "UTF-8",
+		"h\x00u\x00s\x00h\x00":            "UTF-8",
+	} {
+		_, err := ParseSecrets(strings.ReplaceAll(form, "@", secret))
+		if err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hush") {
+			t.Errorf("%q gives %v, want %q", form, err, cause)
 		}
 	}
 	var many []string
 	for i := range maxSecrets + 1 {
-		many = append(many, oldSecret+strings.Repeat("!", i))
+		many = append(many, secret+strings.Repeat("!", i))
 	}
 	_, err := ParseSecrets(strings.Join(many, ","))
 	wantError(t, err, "more than")
 }
 
-func TestTheSecretFileIsFollowedAndABadOneIgnored(t *testing.T) {
-	var logs logBuffer
-	security := secured(t, oldSecret)
-	file := &secretFile{path: filepath.Join(t.TempDir(), "secret"), secrets: security.Secrets, log: logs.logger()}
-	write := func(text string) {
-		if err := os.WriteFile(file.path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
+func FuzzSecretsAreNeverShort(f *testing.F) {
+	f.Add("# a\n\"0123456789abcdef\" , 'x\nsecret: 0123456789abcdef0 # b")
+	f.Fuzz(func(t *testing.T, text string) {
+		secrets, _ := splitSecrets(text)
+		if slices.ContainsFunc(secrets, func(secret string) bool { return len(secret) < minSecretLength }) {
+			t.Errorf("%q gives %q", text, secrets)
 		}
-	}
-	after := func(polls, warnings int, secrets ...string) {
-		t.Helper()
-		for range polls {
-			file.poll()
-		}
-		if !slices.Equal(security.LinkKeys()(), secured(t, secrets...).LinkKeys()()) || strings.Count(logs.String(), "WARN") != warnings {
-			t.Fatalf("want %q and %d warnings; the log is:\n%s", secrets, warnings, &logs)
-		}
-	}
-	after(5, 1, oldSecret) // missing
-	for i, bad := range []string{"", "hunter2", strings.Repeat("x", maxSecretFile+1)} {
-		write(bad)
-		after(5, 2+i, oldSecret)
-	}
-	write(newSecret[:20]) // caught half written
-	after(1, 4, oldSecret)
-	write(newSecret + "\n" + oldSecret)
-	after(2, 4, newSecret, oldSecret)
-	if log := logs.String(); strings.Contains(log, "hunter2") || strings.Contains(log, "secret of") {
-		t.Errorf("the log quotes the file:\n%s", log)
-	}
+	})
 }
 
 func TestTheKeyringHoldsJustTheCurrentKeysAndLeavesReadersAlone(t *testing.T) {

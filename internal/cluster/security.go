@@ -6,12 +6,15 @@ import (
 	"net/netip"
 )
 
-var errConfined = errors.New("there is no cluster secret")
+var errConfined = errors.New("no cluster secret was given")
 
 // Security says who may be in the fleet. The zero value keeps a node on loopback.
 type Security struct {
 	// Secrets, if set, encrypt and authenticate gossip and the link.
 	Secrets *Secrets
+	// OfUser says that Secrets were not given, but made for the user. No other machine
+	// has them, so the node stays on loopback.
+	OfUser bool
 	// Insecure lets a node without Secrets go beyond loopback.
 	Insecure bool
 }
@@ -35,5 +38,5 @@ func (s Security) Permit(address Address) error {
 
 // allows reports whether the node may listen on ip, or talk to it.
 func (s Security) allows(ip netip.Addr) bool {
-	return s.Secrets != nil || s.Insecure || ip.Unmap().IsLoopback()
+	return s.Secrets != nil && !s.OfUser || s.Insecure || ip.Unmap().IsLoopback()
 }

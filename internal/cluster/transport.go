@@ -58,7 +58,7 @@ func listen(cfg Config) (*transport, error) {
 	}
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("gossip port %d is in use on %s: stop what uses it, or change --gossip-port", cfg.Port, bind.Addr())
+		return nil, fmt.Errorf("gossip port %d is in use on %s: stop what uses it, or change --gossip-port (0 takes a free one)", cfg.Port, bind.Addr())
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		return nil, fmt.Errorf("%s is not an address of this machine: change --cluster-host", bind.Addr())
 	case err != nil:

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"flotilla/internal/reload"
 	"flotilla/internal/router/access"
-	"flotilla/internal/router/reload"
 )
 
 // credentials are the keys and the certificate of the HTTP ports.
@@ -54,10 +54,10 @@ func loadCredentials(config Config) (c *credentials, err error) {
 // follow reloads the files as they change, in tasks that last until ctx ends.
 func (c *credentials) follow(ctx context.Context, tasks *sync.WaitGroup, log *slog.Logger) {
 	if c.allKeys != nil {
-		tasks.Go(func() { c.allKeys.Follow(ctx, log) })
+		tasks.Go(func() { c.allKeys.Follow(ctx, log, "reloaded") })
 	}
 	if c.certificate != nil {
-		tasks.Go(func() { c.certificate.Follow(ctx, log) })
+		tasks.Go(func() { c.certificate.Follow(ctx, log, "reloaded") })
 	}
 }
 

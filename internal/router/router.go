@@ -115,20 +115,10 @@ func join(ctx context.Context, config Config, startID string, registry prometheu
 	if err != nil {
 		return nil, err
 	}
-	member := cluster.Config{
+	return cluster.Join(cluster.Config{
 		Name: "router", Role: cluster.RoleRouter, StartID: startID, ClusterName: config.ClusterName,
 		Address: address, Port: config.GossipPort, Seeds: config.Seeds, Security: config.Security, Logger: config.Logger, Registerer: registry,
-	}
-	node, err := cluster.Join(member)
-	// A command line from another router knows nothing of gossip, and may be one of several on this machine.
-	if err != nil && len(config.EngineURLs) > 0 && member.Port == cluster.DefaultPort {
-		taken := err
-		member.Port = 0
-		if node, err = cluster.Join(member); err == nil {
-			config.Logger.Warn("cannot gossip on the default port, and took a free one; workers must name it in --join", "gossip", node.Addr(), "error", taken)
-		}
-	}
-	return node, err
+	})
 }
 
 func newDispatcher(config Config, startID string, past *history.Recorder, registry prometheus.Registerer) *dispatch.Dispatcher {

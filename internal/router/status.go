@@ -32,9 +32,10 @@ func howToJoin(config Config, gossip netip.AddrPort) admin.Join {
 		join.Command += " --cluster-name " + shellWord(config.ClusterName)
 	}
 	switch {
+	case config.Security.OfUser: // a worker of the same user finds the secret by itself
 	case config.Security.Secrets != nil:
 		join.Command += " --cluster-secret-file SECRET_FILE"
-	case !join.LocalOnly:
+	default:
 		join.Command += " --insecure"
 	}
 	return join

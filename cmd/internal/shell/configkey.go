@@ -54,16 +54,20 @@ func (k keys) find(written string) (key, error) {
 	if found, ok := k.byName[name]; ok {
 		return found, nil
 	}
-	nearest := slices.MinFunc(slices.Collect(maps.Keys(k.byName)), func(a, b string) int {
-		return cmp.Or(cmp.Compare(levenshtein.ComputeDistance(name, a), levenshtein.ComputeDistance(name, b)), cmp.Compare(a, b))
-	})
+	valid := nearest(name, slices.Collect(maps.Keys(k.byName)))
 	for _, other := range k.command.Parent.Children {
 		if _, ok := keysOf(other.Flags)[name]; ok {
 			return key{}, fmt.Errorf("key %q is for the %s command, not for %s; the nearest valid key is %q",
-				written, other.Name, k.command.Name, nearest)
+				written, other.Name, k.command.Name, valid)
 		}
 	}
-	return key{}, fmt.Errorf("unknown key %q; the nearest valid key is %q", written, nearest)
+	return key{}, fmt.Errorf("unknown key %q; the nearest valid key is %q", written, valid)
+}
+
+func nearest(name string, names []string) string {
+	return slices.MinFunc(names, func(a, b string) int {
+		return cmp.Or(cmp.Compare(levenshtein.ComputeDistance(name, a), levenshtein.ComputeDistance(name, b)), cmp.Compare(a, b))
+	})
 }
 
 // convert checks a value and returns it for kong, or nil if it is empty. Values
@@ -121,6 +125,9 @@ func (k key) check(value any) error {
 	scan := kong.Scan().PushTyped(value, kong.FlagValueToken)
 	if err := k.flag.Mapper.Decode(&kong.DecodeContext{Value: k.flag.Value, Scan: scan}, parsed); err != nil {
 		return err
+	}
+	if k.flag.Tag.Has(guardTag) {
+		return checkFilled(parsed.Interface())
 	}
 	if text, ok := value.(string); ok && k.flag.Enum != "" && !k.flag.IsSlice() && !k.flag.EnumMap()[text] {
 		return fmt.Errorf("expected one of %s but got %q", strings.Join(k.flag.EnumSlice(), ", "), text)

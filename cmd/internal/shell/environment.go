@@ -16,7 +16,7 @@ func envName(flag *kong.Flag) string {
 
 // envValue returns what the environment sets the flag to, or "" for nothing.
 // An empty variable counts as unset, since that is how Compose and Helm pass on
-// a value that nobody gave.
+// a value that nobody gave. checkGuards refuses one where that would open a door.
 func envValue(flag *kong.Flag) string {
 	value := os.Getenv(envName(flag))
 	// For a Service named flotilla, Kubernetes puts FLOTILLA_PORT=tcp://IP:PORT

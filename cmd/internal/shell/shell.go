@@ -81,7 +81,7 @@ func parse(grammar Grammar, args []string, options ...kong.Option) (*kong.Contex
 	if err != nil {
 		return nil, hideStrayArgument(err, args)
 	}
-	return command, cmp.Or(checkGuards(command), checkSigns(command))
+	return command, cmp.Or(checkGuards(command), checkNearMisses(command), checkSigns(command))
 }
 
 // checkSigns refuses a negative count, size or time, to which no flag gives a meaning.

@@ -8,11 +8,15 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
 
-var plainName = regexp.MustCompile(`^[\pL\pN][\pL\pN ._@/+-]{0,99}$`)
+var (
+	plainName    = regexp.MustCompile(`^[\pL\pN][\pL\pN ._@/+-]{0,99}$`)
+	indentingTab = regexp.MustCompile(`(?m)^ *\t`)
+)
 
 // ParseFile reads named keys, in YAML:
 //
@@ -29,14 +33,14 @@ func ParseFile(content []byte) (Keys, error) {
 	case err != nil:
 		line := 1
 		_, _ = fmt.Sscanf(err.Error(), "yaml: line %d", &line) // not every error has one
-		return nil, fmt.Errorf(`%d: this is not YAML; write "NAME: KEY", with the key in quotes if it has punctuation`, line)
+		return nil, fmt.Errorf("%d: this is not YAML; %s", line, syntaxAdvice(content))
 	}
 	if next := new(yaml.Node); !errors.Is(decoder.Decode(next), io.EOF) && (len(next.Content) == 0 || next.Content[0].ShortTag() != "!!null") {
 		return nil, faultAt(next, `a second YAML document starts here; remove the "---"`)
 	}
 	root := document.Content[0]
 	if root.Kind != yaml.MappingNode || len(root.Content) == 0 {
-		return nil, faultAt(root, `expected "NAME: KEY" lines, with a space after each colon`)
+		return nil, faultAt(root, `expected "NAME: KEY" lines, with a space after each colon, and not NAME=KEY or a key alone`)
 	}
 
 	var keys Keys
@@ -45,6 +49,10 @@ func ParseFile(content []byte) (Keys, error) {
 		name := root.Content[i]
 		if !plainName.MatchString(name.Value) {
 			return nil, faultAt(name, "a name is up to 100 letters, digits, spaces and ._@/+-")
+		}
+		// Its value would open the API.
+		if setting := settingOf(name); setting == "best-priority" || setting == "cache-salt" {
+			return nil, faultAt(name, "%s is a setting, not a name; indent it under its name, beside \"key: KEY\"", setting)
 		}
 		if line, repeated := names[name.Value]; repeated {
 			return nil, faultAt(name, "this name is already on line %d; to give it several keys, list them: [OLD, NEW]", line)
@@ -63,6 +71,23 @@ func ParseFile(content []byte) (Keys, error) {
 		keys = append(keys, holder...)
 	}
 	return keys, nil
+}
+
+// syntaxAdvice names what cannot be seen in an editor, if the file has any of that.
+func syntaxAdvice(content []byte) string {
+	switch {
+	case !utf8.Valid(content), bytes.ContainsRune(content, 0):
+		return "save it as UTF-8"
+	case indentingTab.Match(content):
+		return "a line is indented with a tab, and YAML takes only spaces"
+	case bytes.ContainsRune(content, '\u00a0'):
+		return "it has a no-break space (U+00A0), which YAML does not take for a space"
+	}
+	return `write "NAME: KEY", with the key in a pair of quotes if it has punctuation`
+}
+
+func settingOf(field *yaml.Node) string {
+	return strings.ReplaceAll(strings.ToLower(field.Value), "_", "-")
 }
 
 // parseHolder returns the keys of one name.
@@ -95,7 +120,7 @@ func parseTerms(terms *Key, node *yaml.Node) (secrets *yaml.Node, err error) {
 	seen := map[string]bool{}
 	for i := 0; i < len(node.Content); i += 2 {
 		field, value := node.Content[i], node.Content[i+1]
-		setting := strings.ReplaceAll(strings.ToLower(field.Value), "_", "-")
+		setting := settingOf(field)
 		if seen[setting] {
 			return nil, faultAt(field, "this setting is given twice")
 		}

@@ -53,6 +53,9 @@ func (k *Key) setSecret(secret string) error {
 	if at := strings.IndexFunc(secret, func(c rune) bool { return c <= ' ' || c > '~' }); at >= 0 {
 		return fmt.Errorf("a key has a space or a character outside ASCII at position %d, and clients could not send it", at+1)
 	}
+	if strings.Trim(secret, `"'`) != secret && secret[0] == secret[len(secret)-1] {
+		return errors.New("a key has quotes around it that nothing has taken off, as in an environment file of Docker's; remove them")
+	}
 	k.digest = sha256.Sum256([]byte(secret))
 	return nil
 }

@@ -35,7 +35,7 @@ func (m *Mesh) StartRouter(stage *Stage) (MeshRouter, error) {
 		return MeshRouter{}, err
 	}
 	m.seed = cmp.Or(m.seed, net.JoinHostPort(loopback, ports[2]))
-	group, err := stage.Start(m.flotilla, "router", "--log-level", "warn", "--cluster-name", m.clusterName,
+	group, err := stage.Start(m.flotilla, "router", "--insecure", "--log-level", "warn", "--cluster-name", m.clusterName,
 		"--port", ports[0], "--admin-port", ports[1], "--gossip-port", ports[2], "--join", m.seed)
 	if err != nil {
 		return MeshRouter{}, err

@@ -92,7 +92,8 @@ func (p Programs) deployPeer(router Router, engineURLs []string, speedup float64
 }
 
 func (p Programs) deployFlotilla(policy string, engineURLs []string, port, adminPort, gossipPort string) deployment {
-	shared := []string{"--log-level", "warn", "--cluster-name", "bench-" + rand.Text()[:8]}
+	// The other routers encrypt nothing either. A --cluster-secret overrides this.
+	shared := []string{"--insecure", "--log-level", "warn", "--cluster-name", "bench-" + rand.Text()[:8]}
 	commands := [][]string{append([]string{
 		p.Flotilla, "router", "--policy", policy, "--port", port, "--admin-port", adminPort, "--gossip-port", gossipPort,
 	}, shared...)}

@@ -9,9 +9,9 @@ import (
 // Contestants of the overhead benchmark, beside the peers.
 const (
 	Nginx Router = "nginx"
-	// Flotilla has its defaults.
+	// Flotilla has its defaults, but for links that are not encrypted.
 	Flotilla Router = "flotilla"
-	// FlotillaSecret has --cluster-secret as well.
+	// FlotillaSecret encrypts them.
 	FlotillaSecret Router = "flotilla+secret"
 )
 

@@ -133,21 +133,52 @@ func TestAnAdminKeyInACommandIsNeverLogged(t *testing.T) {
 	expect(t, "the key is logged", strings.Contains(e.worker.log(), "sk-hush"), false)
 }
 
-func TestARejectedFlagIsLeftOutFromThenOn(t *testing.T) {
+func (p *process) addedFlags() string {
+	var added []string
+	for _, line := range p.logLines("starting the engine") {
+		added = append(added, line.Get("added_flags").Raw)
+	}
+	return strings.Join(added, " ")
+}
+
+func TestAnEngineIsAskedOnceWhichFlagsItKnows(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t)
 	s := writeScript(t, "vllm", `
-case "$*" in *--enable-per-request-metrics*) echo "vllm: error: unrecognized arguments: --enable-per-request-metrics"; exit 2;; esac
+case "$*" in
+*--help=all*) note asked x; echo "  --enable-per-request-metrics, --no-enable-per-request-metrics"; exit;;
+*--enable-prompt-token-ids*) exit 2;;
+esac
 note sim $$; exec $SIM --port "$PORT"`)
 	e := r.launch("a", "--", s.path, "serve", "model")
 	_ = syscall.Kill(s.pids("sim")[0], syscall.SIGKILL)
 	e.worker.awaitLogCount("engine is ready", 2)
-	var added []string
-	for _, line := range e.worker.logLines("starting the engine") {
-		added = append(added, line.Get("added_flags").Raw)
-	}
-	const kept = `["--enable-prompt-tokens-details"]`
-	expect(t, "added flags", strings.Join(added, " "), `["--enable-prompt-tokens-details","--enable-per-request-metrics"] `+kept+" "+kept)
+	const known = `["--enable-prompt-tokens-details","--enable-per-request-metrics"]`
+	expect(t, "added flags", e.worker.addedFlags(), known+" "+known)
+	expect(t, "questions", len(s.notes("asked")), 1)
+}
+
+func TestTheLastTryGoesWithoutTheFlagsOfARelease(t *testing.T) {
+	t.Parallel()
+	s := writeScript(t, "vllm", `
+case "$*" in
+*--help=all*) echo "  --enable-prompt-token-ids"; exit;;
+*--enable-prompt-token-ids*) exit 2;;
+esac
+exec $SIM --port "$PORT"`)
+	e := startRouter(t).launch("a", "--", s.path, "serve", "model")
+	const all = `["--enable-prompt-tokens-details","--enable-prompt-token-ids"] `
+	expect(t, "added flags", e.worker.addedFlags(), all+all+`["--enable-prompt-tokens-details"]`)
+}
+
+func TestAWorkerStopsWhileItsEngineIsAsked(t *testing.T) {
+	t.Parallel()
+	s := writeScript(t, "vllm", `note pid $$; exec sleep 600`)
+	worker := startRouter(t).startWorker("a", "--", s.path, "serve", "model")
+	await(t, func() error { return differs("runs", len(s.notes("pid")), 1) })
+	worker.stop()
+	awaitGone(t, s.pids("pid")...)
+	expect(t, "runs", len(s.notes("pid")), 1)
 }
 
 func TestADeadEngineIsRestartedAndReadAnew(t *testing.T) {
@@ -234,13 +265,7 @@ func TestEachRankIsAWorker(t *testing.T) {
 		if life > 0 {
 			_ = syscall.Kill(s.pids("sim")[life-1], syscall.SIGKILL)
 		}
-		await(t, func() error {
-			listed := get(t, r.admin+"/workers")
-			if err := differs("workers", listed.get("workers.#").Int(), int64(len(names))); err != nil {
-				return err
-			}
-			return differs("ready", fmt.Sprint(listed.get(`workers.#(state=="ready")#.name`).Array()), fmt.Sprint(names))
-		})
+		r.awaitReady(names...)
 		served := map[string]float64{}
 		for _, got := range onEveryWorker(r, completionPath, completion("hi", `"max_tokens":1`), names...) {
 			served[got.ok(t).worker()]++

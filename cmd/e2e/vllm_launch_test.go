@@ -25,12 +25,27 @@ func TestVLLMLaunchedByAWorker(t *testing.T) {
 	checkMetrics(t, got, true, speculation)
 	expect(t, "cached tokens are told", got.get("usage.prompt_tokens_details.cached_tokens").Exists(), true)
 
+	// Routers take no ids from clients, so only the engine can be asked whether it goes on from them.
+	byIDs := chat("hi", `"max_tokens":1,"kv_transfer_params":{"prompt_token_ids":[1,2]}`, `"model":"`+gpt2Model+`"`)
+	engineURL := worker.awaitLog("listening").Get("engine_url").Str
+	expect(t, "the prompt's length", post(t, engineURL+chatPath, byIDs, "Authorization", "Bearer sk-hush").ok(t).get("usage.prompt_tokens").Int(), 2)
+
 	pids := descendantsOf(worker.cmd.Process.Pid)
 	if len(pids) < 3 {
 		t.Fatalf("descendants %v, want at least a keeper, a server and an engine core", pids)
 	}
 	worker.kill()
 	awaitGone(t, pids...)
+}
+
+func TestVLLMLaunchedWithItsRustFrontend(t *testing.T) {
+	r := startRouter(t)
+	e := r.launch("a", "--", vllmScript, "rust", scriptedModel, "--max-model-len", "1024")
+	expect(t, "starts", len(e.worker.logLines("starting the engine")), 1)
+	expect(t, "engine", r.worker("a").Get("engine").Str, "vllm-rust")
+	source := r.post(chatPath, chat("hi", `"max_tokens":4`)).ok(t).get("metrics.routing.timing_source").Str
+	expect(t, "the engine times requests", source == "engine", chosenVLLM(t).version != "0.32.0")
+	expect(t, "status without the key that it was given", post(t, e.url+chatPath, chat("hi")).status, 401)
 }
 
 func descendantsOf(parent int) (pids []int) {

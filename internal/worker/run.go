@@ -1,7 +1,8 @@
 // Package worker puts inference engines into a fleet.
 //
-// One process has a station for each engine, and a station has a worker for each
-// of its engine's data-parallel ranks. Routers see only workers.
+// One process has a site for each engine, a site has a station for each port on which
+// its engine serves, and a station has a worker for each data-parallel rank behind that
+// port. Routers see only workers.
 package worker
 
 import (
@@ -15,6 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"flotilla/internal/worker/engine/known"
 	"flotilla/internal/worker/launch"
 )
 
@@ -31,51 +33,55 @@ func Run(ctx context.Context, config Config) error {
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	guard := newGuardLog(config.Logger)
-	stations, err := newStations(&config, guard)
+	sites, err := newSites(&config, guard)
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	if config.HealthPort != 0 {
+		var stations []*station
+		for _, s := range sites {
+			stations = append(stations, s.stations...)
+		}
 		stop, err := serveHealth(&config, guard.registry, stations, ctx.Done())
 		if err != nil {
 			return err
 		}
 		defer stop()
 	}
-	for _, s := range stations {
+	for _, s := range sites {
 		group.Go(func() error { return s.run(ctx) })
 	}
 	return group.Wait()
 }
 
-func newStations(config *Config, guard *guardLog) ([]*station, error) {
+func newSites(config *Config, guard *guardLog) ([]*site, error) {
 	if len(config.Command) == 0 {
-		s, err := newStation(config, guard, config.Name, nil)
-		return []*station{s}, err
+		s, err := newStation(config, guard, config.Name, config.EngineURL, nil)
+		return []*site{{config: config, stations: []*station{s}}}, err
 	}
 	groups, err := launch.GroupGPUs(config.GPUs, config.GPUsPerEngine)
 	if err != nil {
 		return nil, err
 	}
-	plans, err := launch.NewPlans(config.Command, os.Environ(), groups)
+	plans, err := launch.NewPlans(known.Programs(), config.Command, os.Environ(), config.EngineAPIKey, groups)
 	if err != nil {
 		return nil, err
 	}
-	stations := make([]*station, len(plans))
+	sites := make([]*site, len(plans))
 	for i, plan := range plans {
 		name := config.Name
 		if name != "" && len(plans) > 1 {
 			name += "-gpu" + strings.Join(groups[i], "-")
 		}
-		if stations[i], err = newStation(config, guard, name, plan); err != nil {
+		if sites[i], err = newLaunchedSite(config, guard, name, plan); err != nil {
 			return nil, err
 		}
 		if len(plans) > 1 {
-			stations[i].logPrefix = "[" + stations[i].name + "] "
+			sites[i].logPrefix = "[" + cmp.Or(name, sites[i].stations[0].name) + "] "
 		}
 	}
-	return stations, nil
+	return sites, nil
 }
 
 // defaultName is host:engine-port, with this machine's name for a local engine. A path

@@ -3,14 +3,10 @@ package worker
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/errgroup"
 
 	"flotilla/internal/cluster"
 	"flotilla/internal/worker/control"
@@ -20,13 +16,13 @@ import (
 	"flotilla/internal/worker/probe"
 )
 
-// station is one engine and its workers.
+// station is one port of an engine, and its workers.
 type station struct {
-	config    *Config
-	guard     *guardLog
-	name      string
-	plan      *launch.Plan // nil for an attached engine
-	logPrefix string
+	config *Config
+	guard  *guardLog
+	name   string
+	// firstRank is the place of its first worker among those of its site.
+	firstRank int
 	client    *engine.Client
 	engineID  string
 	monitor   *probe.Monitor
@@ -38,16 +34,17 @@ type station struct {
 	dismissedAll atomic.Bool
 }
 
-func newStation(config *Config, guard *guardLog, name string, plan *launch.Plan) (*station, error) {
-	url, key, adminKey := config.EngineURL, config.EngineAPIKey, ""
+// newStation takes a nil plan for an attached engine.
+func newStation(config *Config, guard *guardLog, name, url string, plan *launch.Plan) (*station, error) {
+	key, adminKey := config.EngineAPIKey, ""
 	if plan != nil {
-		url, key, adminKey = plan.URL(), cmp.Or(key, plan.APIKey()), plan.AdminKey()
+		key, adminKey = cmp.Or(key, plan.APIKey()), plan.AdminKey()
 	}
 	client, err := engine.NewClient(url, key)
 	if err != nil {
 		return nil, err
 	}
-	s := &station{config: config, guard: guard, name: cmp.Or(name, defaultName(client.URL())), plan: plan, client: client, dismissed: notify.NewSignal()}
+	s := &station{config: config, guard: guard, name: cmp.Or(name, defaultName(client.URL())), client: client, dismissed: notify.NewSignal()}
 	s.log = config.Logger.With("worker", s.name)
 	s.monitor = probe.New(probe.Config{
 		Client: client, StatedLimit: config.MaxModelLen, StallTimeout: config.StallTimeout, Launched: plan != nil, Logger: s.log,
@@ -55,47 +52,6 @@ func newStation(config *Config, guard *guardLog, name string, plan *launch.Plan)
 	s.engineID = cmp.Or(config.EngineID, cluster.NewStartID())
 	s.control = control.New(client.WithKey(cmp.Or(adminKey, key)), s.monitor, s.log)
 	return s, nil
-}
-
-func (s *station) run(ctx context.Context) error {
-	defer s.client.Close()
-	address, err := cluster.ResolveAddress(ctx, s.config.ClusterHost, s.config.AdvertiseHost, s.config.Seeds, s.log)
-	if ctx.Err() != nil {
-		return nil
-	} else if err != nil {
-		return err
-	}
-
-	// The engine and its monitor outlast ctx, until the workers have drained.
-	untilDrained, drained := context.WithCancel(context.WithoutCancel(ctx))
-	defer drained()
-	group, ctx := errgroup.WithContext(ctx)
-	// Joining comes first, so that a wrong flag is told before an engine starts to load.
-	crew, err := s.join(address)
-	if err != nil {
-		return err
-	}
-	group.Go(func() error {
-		s.monitor.Run(untilDrained)
-		return nil
-	})
-	group.Go(func() error {
-		s.control.Run(untilDrained)
-		return nil
-	})
-	if s.plan != nil {
-		supervisor := &launch.Supervisor{
-			Plan: s.plan, Observer: s.monitor, Draining: ctx.Done(),
-			StartTimeout: s.config.StartTimeout, StopTimeout: s.config.StopTimeout,
-			Output: os.Stderr, Prefix: s.logPrefix, APIKey: s.config.EngineAPIKey, Logger: s.log,
-		}
-		group.Go(func() error { return supervisor.Run(untilDrained) })
-	}
-	group.Go(func() error {
-		defer drained()
-		return s.keepCrew(ctx, address, crew)
-	})
-	return group.Wait()
 }
 
 // keepCrew replaces the workers whenever the number of ranks changes. It returns
@@ -133,10 +89,10 @@ func (s *station) join(address cluster.Address) (crew []*worker, err error) {
 	for rank, prober := range probers {
 		name := s.name
 		if len(probers) > 1 {
-			name = fmt.Sprintf("%s-rank%d", name, rank)
+			name = nameOfRank(name, rank)
 		}
 		w := newWorker(s, name, prober)
-		if err := w.join(address, rank); err != nil {
+		if err := w.join(address, s.firstRank+rank); err != nil {
 			s.dismiss(crew, "another rank cannot join")
 			return nil, err
 		}

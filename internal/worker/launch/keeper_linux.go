@@ -1,12 +1,11 @@
 package launch
 
 import (
-	"bytes"
 	"os"
-	"strconv"
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -39,17 +38,10 @@ func killDescendants(childless <-chan struct{}) {
 }
 
 func children() (pids []int) {
-	self := strconv.Itoa(os.Getpid())
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		// "pid (name) state parent ...", where the name may hold anything.
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
-		if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 1 && string(fields[1]) == self {
-			pids = append(pids, pid)
+	all, _ := procfs.AllProcs()
+	for _, process := range all {
+		if stat, err := process.Stat(); err == nil && stat.PPID == os.Getpid() {
+			pids = append(pids, process.PID)
 		}
 	}
 	return pids

@@ -8,8 +8,8 @@ import (
 
 const (
 	maxLine = 64 << 10
-	// keptLines reaches past the tracebacks that follow a Python engine's complaint.
-	keptLines = 300
+	// keptLines are shown again if the engine never starts.
+	keptLines = 20
 )
 
 // engineLog passes an engine's output on in whole lines, so that several engines
@@ -46,7 +46,7 @@ func (l *engineLog) flush() {
 	}
 	line := redact(string(l.partial), l.secrets)
 	l.partial = l.partial[:0]
-	l.lines = append(last(l.lines, keptLines-1), line)
+	l.lines = append(l.lines[max(0, len(l.lines)+1-keptLines):], line)
 	_, _ = io.WriteString(l.out, l.prefix+line+"\n")
 }
 
@@ -58,5 +58,3 @@ func redact(text string, secrets []string) string {
 	}
 	return text
 }
-
-func last(lines []string, n int) []string { return lines[max(0, len(lines)-n):] }

@@ -1,54 +1,65 @@
-// Package launch runs an engine from the operator's command: it chooses the port,
-// switches statistics on, restarts the engine, and leaves none of its processes behind.
+// Package launch runs an engine from the operator's command: it chooses the port, adds
+// the flags that the fleet needs, restarts the engine, and leaves none of its processes behind.
 package launch
 
 import (
 	"cmp"
+	cryptorand "crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
-)
 
-const portPlaceholder = "{port}"
+	"flotilla/internal/worker/cmdline"
+)
 
 // Plan is how one engine is started, and where it will listen.
 type Plan struct {
 	args, env []string
 	reach     reach
-
-	host, port string
-	// address and statistics are the flags that we add.
-	address, statistics []string
-	keys                []string
-	adminKey            string
+	given     cmdline.Flags
+	// setup has the host that the worker dials, and only what is really added.
+	setup cmdline.Setup
+	// address holds the flags that tell the engine where to listen.
+	address []string
+	// port is the first of those that it takes, once choosePort has run.
+	port int
 	// untold says that only the variable PORT tells the engine its port.
 	untold bool
 }
 
 // NewPlans returns a plan for each group of GPUs, or one plan if there are none.
-func NewPlans(command, env []string, gpuGroups [][]string) ([]*Plan, error) {
+// key is the worker's --engine-api-key, or "".
+func NewPlans(programs []cmdline.Program, command, env []string, key string, gpuGroups [][]string) ([]*Plan, error) {
 	if _, err := exec.LookPath(command[0]); err != nil {
 		return nil, fmt.Errorf("the engine's command: %w", err)
 	}
-	// The worker's settings hold secrets, and `flotilla sim` would take them for its own.
+	// The worker's settings hold secrets, and an engine of ours would take them for its own.
 	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return strings.HasPrefix(entry, "FLOTILLA_") })
-	if len(gpuGroups) == 0 {
-		gpuGroups = [][]string{nil}
+	// Python holds its output back when it goes to a pipe. Later entries win.
+	env = append([]string{"PYTHONUNBUFFERED=1"}, env...)
+	confined, gpusEach := [][]string{nil}, 0
+	if len(gpuGroups) > 0 {
+		var err error
+		if confined, err = confine(gpuGroups, variables{}.with(env...)); err != nil {
+			return nil, err
+		}
+		gpusEach = len(gpuGroups[0])
 	}
 	var plans []*Plan
-	for _, gpus := range gpuGroups {
-		plan, err := newPlan(command, env, gpus)
+	for _, assignments := range confined {
+		plan, err := newPlan(programs, command, slices.Concat(env, assignments), key, gpusEach)
 		if err != nil {
 			return nil, err
 		}
-		if plan.port != portPlaceholder && len(gpuGroups) > 1 {
+		if plan.setup.Port != cmdline.Port && len(confined) > 1 {
 			return nil, fmt.Errorf("%d engines cannot share port %s; take the port out of the command, or write %s for it",
-				len(gpuGroups), plan.port, portPlaceholder)
+				len(confined), plan.setup.Port, cmdline.Port)
 		}
 		if err := plan.choosePort(plans); err != nil {
 			return nil, err
@@ -58,110 +69,143 @@ func NewPlans(command, env []string, gpuGroups [][]string) ([]*Plan, error) {
 	return plans, nil
 }
 
-func newPlan(command, environment, gpus []string) (*Plan, error) {
-	// Python holds its output back when it goes to a pipe. Later entries win.
-	p := &Plan{args: command, env: append([]string{"PYTHONUNBUFFERED=1"}, environment...)}
-	if gpus != nil {
-		p.env = append(p.env, visibleDevices+"="+strings.Join(gpus, ","))
+// newPlan takes the number of the engine's --gpus, which is 0 without that flag.
+func newPlan(programs finder, command, environment []string, key string, gpus int) (*Plan, error) {
+	env := variables{}.with(environment...).with("PORT=" + cmdline.Port)
+	engine, reach := programs.findReach(command, env)
+	call, read := cmdline.Call{Flags: cmdline.ParseFlags(command), Env: env.with(command...)}, cmdline.Call.Setup
+	if engine != nil {
+		call = cmdline.Call{Flags: cmdline.ParseFlags(engine.args), Env: engine.env, Dir: engine.dir, TakesFlags: reach != unreachable}
+		read = engine.program.Read
 	}
-	env := variables{}
-	env.assign(p.env...)
-	env["PORT"] = portPlaceholder
+	setup := read(call)
+	if gpus > 0 {
+		if err := checkGPUs(gpus, setup.TensorParallel, env, call.Env); err != nil {
+			return nil, err
+		}
+	}
+	p := &Plan{args: command, env: slices.Concat(environment, setup.Variables), reach: reach, given: call.Flags}
 
-	k, words, reach := unwrap(command, env)
-	given := parseFlags(command)
-	if k != nil {
-		given = parseFlags(words)
-		given.addIndirect(k, env)
-	}
-	if err := checkGPUs(gpus, given, env); err != nil {
-		return nil, err
-	}
-	p.reach, p.host, p.port = reach, given.value("host"), given.value("port")
-	p.keys = slices.DeleteFunc(given["api-key"], func(key string) bool { return key == "" })
-	p.adminKey = given.value("admin-api-key")
-
-	placed := slices.ContainsFunc(command, func(arg string) bool { return strings.Contains(arg, portPlaceholder) })
+	placed := slices.ContainsFunc(command, func(arg string) bool { return strings.Contains(arg, cmdline.Port) })
 	switch {
-	case placed && p.port != portPlaceholder:
-		p.host, p.port = "", portPlaceholder // a wrapper maps it to the engine's own
-	case p.port != "" && p.port != portPlaceholder:
-	case k == nil:
-		p.untold = p.port == "" && env["PORT"] == portPlaceholder
-		p.port = cmp.Or(p.port, env["PORT"])
+	case placed && setup.Port != cmdline.Port:
+		setup.Host, setup.Port = "", cmdline.Port // a wrapper maps it to the engine's own
+	case engine == nil:
+		p.untold = setup.Port == "" && call.Env["PORT"] == cmdline.Port
+		setup.Port = cmp.Or(setup.Port, call.Env["PORT"])
 	case reach == unreachable:
-		p.port = cmp.Or(p.port, parseFlags(command).value("port"), k.defaultPort)
+		if setup.Port == "" && call.Flags.Has("port") {
+			setup.Port = unknown
+		}
+		setup.Port = cmp.Or(setup.Port, cmdline.ParseFlags(command).Value("port"), engine.program.DefaultPort)
 	default:
-		if p.host == "" {
+		if setup.Host == "" { // some engines would listen on every interface, round the routers' keys
 			p.address = append(p.address, "--host", "127.0.0.1")
 		}
-		if p.port == "" {
-			p.address, p.port = append(p.address, "--port", portPlaceholder), portPlaceholder
+		if setup.Port == "" {
+			p.address, setup.Port = append(p.address, "--port", cmdline.Port), cmdline.Port
 		}
 	}
-	if reach != unreachable {
-		p.statistics = slices.DeleteFunc(k.statistics(given, env), func(flag string) bool { return given.has(flagName(flag)) })
-	}
 	switch {
-	case p.host == "::":
-		p.host = "::1"
-	case p.host == "", p.host == "0.0.0.0", strings.Contains(p.host, "$"):
-		p.host = "127.0.0.1"
+	case setup.Host == "::":
+		setup.Host = "::1"
+	case setup.Host == "", setup.Host == "0.0.0.0", strings.Contains(setup.Host, unknown):
+		setup.Host = "127.0.0.1"
 	}
+	// Nobody else has a use for a port that we chose, yet other users and web pages could reach it.
+	if keyless := strings.Join(setup.APIKeys, "") == ""; keyless && setup.KeyVariable != "" && setup.Port == cmdline.Port {
+		setup.APIKeys = []string{cmp.Or(key, cryptorand.Text())}
+		p.env = append(p.env, setup.KeyVariable+"="+setup.APIKeys[0])
+	}
+	setup.APIKeys = slices.DeleteFunc(setup.APIKeys, func(key string) bool { return key == "" || strings.Contains(key, unknown) })
+	if strings.Contains(setup.AdminKey, unknown) {
+		setup.AdminKey = ""
+	}
+	if reach == unreachable {
+		setup.Flags, setup.Question = nil, nil
+	}
+	if reach == unreachable || setup.Port != cmdline.Port {
+		setup.PortFlags = nil
+	}
+	setup.Flags, setup.PortFlags = p.notGiven(setup.Flags), p.notGiven(setup.PortFlags)
+	p.setup = setup
 	return p, nil
+}
+
+// notGiven leaves out the flags that the operator has set, on or off.
+func (p *Plan) notGiven(flags []string) []string {
+	return slices.DeleteFunc(flags, func(flag string) bool { return p.given.Has(cmdline.FlagName(flag)) })
 }
 
 // choosePort keeps below the range of outgoing connections, which could take the
 // port while the engine loads or restarts.
-func (p *Plan) choosePort(others []*Plan) error {
-	if p.port != portPlaceholder {
-		if port, err := strconv.ParseUint(p.port, 10, 16); err != nil || port == 0 {
-			return fmt.Errorf("cannot tell the engine's port from %q; leave it out, or write a number or %s", p.port, portPlaceholder)
+func (p *Plan) choosePort(others []*Plan) (err error) {
+	if p.setup.Port != cmdline.Port {
+		if p.port, err = strconv.Atoi(p.setup.Port); err != nil || p.port < 1 || p.port > math.MaxUint16-p.setup.FurtherPorts {
+			return fmt.Errorf("cannot tell the engine's port from %q; leave it out, or write a number or %s", p.setup.Port, cmdline.Port)
 		}
 		return nil
 	}
-	err := errors.New("all are taken")
+	err = errors.New("all are taken")
 	for range 100 {
-		p.port = strconv.Itoa(10000 + rand.IntN(10000))
-		if slices.ContainsFunc(others, func(other *Plan) bool { return other.port == p.port }) {
+		p.port = 10000 + rand.IntN(10000)
+		if slices.ContainsFunc(others, func(other *Plan) bool { return other.port < p.endPort() && p.port < other.endPort() }) {
 			continue
 		}
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", p.hostPort()); err == nil {
-			return listener.Close()
+		if err = p.tryPorts(); err == nil {
+			return nil
 		}
 	}
 	return fmt.Errorf("find a free port for the engine: %w", err)
 }
 
-func (p *Plan) hostPort() string { return net.JoinHostPort(p.host, p.port) }
+// endPort follows the engine's ports: those that serve, and then those of PortFlags.
+func (p *Plan) endPort() int { return p.port + 1 + p.setup.FurtherPorts + len(p.setup.PortFlags) }
 
-// URL returns the engine's base URL, which holds across restarts.
-func (p *Plan) URL() string { return "http://" + p.hostPort() }
+func (p *Plan) tryPorts() error {
+	for port := p.port; port < p.endPort(); port++ {
+		listener, err := net.Listen("tcp", net.JoinHostPort(p.setup.Host, strconv.Itoa(port)))
+		if err != nil {
+			return err
+		}
+		_ = listener.Close()
+	}
+	return nil
+}
+
+// Addresses returns each host:port on which the engine serves. They hold across restarts.
+func (p *Plan) Addresses() (addresses []string) {
+	for i := range 1 + p.setup.FurtherPorts {
+		addresses = append(addresses, net.JoinHostPort(p.setup.Host, strconv.Itoa(p.port+i)))
+	}
+	return addresses
+}
 
 // APIKey returns the key that the command gives the engine, or "".
 func (p *Plan) APIKey() string {
-	if len(p.keys) == 0 {
+	if len(p.setup.APIKeys) == 0 {
 		return ""
 	}
-	return p.keys[0]
+	return p.setup.APIKeys[0]
 }
 
 // AdminKey returns the key that the command gives the engine for its control routes, or "".
-func (p *Plan) AdminKey() string { return p.adminKey }
+func (p *Plan) AdminKey() string { return p.setup.AdminKey }
 
-// command returns the arguments and environment, with these flags for statistics.
-func (p *Plan) command(statistics []string) (args, env []string) {
-	args = slices.Clone(p.args)
-	switch added := slices.Concat(p.address, statistics); p.reach {
-	case asArguments:
-		args = append(args, added...)
-	case asShellText:
-		text := &args[len(args)-1]
-		*text = strings.Join(append([]string{strings.TrimSpace(*text)}, added...), " ")
+// command returns the arguments and the environment, with the engine's address and these flags.
+func (p *Plan) command(flags []string) (args, env []string) {
+	added := slices.Clone(p.address)
+	for i, flag := range p.setup.PortFlags {
+		added = append(added, flag, strconv.Itoa(p.endPort()-1-i))
 	}
-	for i := range args {
-		args[i] = strings.ReplaceAll(args[i], portPlaceholder, p.port)
+	for _, flag := range flags {
+		added = append(added, strings.Fields(flag)...)
 	}
-	return args, append(slices.Clone(p.env), "PORT="+p.port)
+	args, env = p.reach.add(p.args, added), append(slices.Clone(p.env), "PORT="+cmdline.Port)
+	for _, words := range [][]string{args, env} {
+		for i := range words {
+			words[i] = strings.ReplaceAll(words[i], cmdline.Port, strconv.Itoa(p.port))
+		}
+	}
+	return args, env
 }

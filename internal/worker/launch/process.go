@@ -18,7 +18,7 @@ type process struct {
 	ending string        // how it ended; set before ended is closed
 }
 
-func startProcess(args, env []string, log *engineLog) (*process, error) {
+func startProcess(args, env []string, log io.Writer) (*process, error) {
 	program, err := ownProgram()
 	if err != nil {
 		return nil, fmt.Errorf("start the engine: %w", err)
@@ -46,7 +46,6 @@ func startProcess(args, env []string, log *engineLog) (*process, error) {
 			_ = syscall.Kill(-keeper.Process.Pid, syscall.SIGKILL)
 		}
 		p.ending = cmp.Or(ending.String(), "its keeper was killed")
-		log.flush()
 	}()
 	command, _ := json.Marshal(args)
 	_, _ = orders.Write(command) // a keeper that cannot read it ends

@@ -1,99 +1,39 @@
 package launch
 
 import (
+	"context"
+	"crypto/rand"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
+
+	"mvdan.cc/sh/v3/expand"
+	"mvdan.cc/sh/v3/interp"
+	"mvdan.cc/sh/v3/syntax"
 )
-
-const maxScript = 64 << 10
-
-// variables is an environment, as far as it can be told without running anything.
-type variables map[string]string
-
-var assignment = regexp.MustCompile(`(?s)^([A-Za-z_]\w*)=(.*)$`)
-
-func (v variables) assign(words ...string) {
-	for _, word := range words {
-		if match := assignment.FindStringSubmatch(word); match != nil {
-			v[match[1]] = match[2]
-		}
-	}
-}
-
-// expand fills in $NAME and ${NAME:-default}, and leaves a $ where it cannot.
-func (v variables) expand(text string) string {
-	return os.Expand(text, func(reference string) string {
-		name, fallback, hasFallback := strings.Cut(reference, ":-")
-		if value := v[name]; value != "" {
-			return value
-		} else if hasFallback {
-			return fallback
-		}
-		return "$" + name
-	})
-}
-
-// reach says how a flag of ours can get to the engine.
-type reach int
 
 const (
-	unreachable reach = iota
-	asArguments       // appended to the command
-	asShellText       // appended to the command's last word, which a shell runs
+	maxScript = 1 << 20
+	// maxDepth bounds the scripts that run scripts, and the other two a script that never ends.
+	maxDepth      = 3
+	maxCommands   = 5000
+	rehearsalTime = 5 * time.Second
+
+	// unknown is what every program prints in a rehearsal.
+	unknown = "$(...)"
 )
 
-// unwrap finds the engine in a command, in the text of its `sh -c`, or in the
-// script that it runs. It adds the assignments on the way to env.
-func unwrap(args []string, env variables) (*kind, []string, reach) {
-	if k, words := recognise(args); k != nil {
-		env.assign(args[:len(args)-len(words)]...)
-		return k, words, asArguments
-	}
-	for i, arg := range args {
-		env.assign(arg)
-		if isShell(arg) && i+2 < len(args) && strings.HasPrefix(args[i+1], "-") && strings.HasSuffix(args[i+1], "c") {
-			k, words, isLast := findInShell(args[i+2], env)
-			switch {
-			case i+3 < len(args):
-				return forward(k, words, args[i+4:])
-			case isLast && !slices.Contains(words, "$@"):
-				return k, words, asShellText
-			}
-			return k, words, unreachable
-		}
-		if k, words, _ := findInShell(readScript(arg, i > 0 && isShell(args[i-1])), env); k != nil {
-			return forward(k, words, args[i+1:])
-		}
-	}
-	return nil, nil, unreachable
-}
-
-// forward gives a script's arguments to an engine that is run with "$@".
-func forward(k *kind, words, args []string) (*kind, []string, reach) {
-	if at := slices.Index(words, "$@"); at >= 0 {
-		return k, slices.Concat(words[:at], args, words[at+1:]), asArguments
-	}
-	return k, words, unreachable
-}
-
-func isShell(program string) bool {
-	return slices.Contains([]string{"sh", "bash", "dash", "zsh"}, filepath.Base(program))
-}
-
 // readScript returns "" for anything but a shell script.
-func readScript(path string, givenToShell bool) string {
-	if found, err := exec.LookPath(path); err == nil {
+func readScript(path, dir string, givenToShell bool) string {
+	if found, err := exec.LookPath(path); err == nil && filepath.IsAbs(found) {
 		path = found
 	}
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	file, err := os.Open(path)
+	file, err := openRegular(dir, path)
 	if err != nil {
 		return ""
 	}
@@ -106,45 +46,119 @@ func readScript(path string, givenToShell bool) string {
 	return ""
 }
 
-var (
-	shellToken = regexp.MustCompile(`(?s)#[^\n]*|[;&|()\n]|(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|()'"\\])+`)
-	wordPart   = regexp.MustCompile(`(?s)'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^'"\\]+`)
-)
-
-// findInShell returns the first engine that shell text runs, and whether nothing
-// follows it. It knows quoting and plain variables, and no control flow.
-func findInShell(text string, env variables) (k *kind, words []string, isLast bool) {
-	tokens := shellToken.FindAllString(strings.ReplaceAll(strings.TrimSpace(text), "\\\n", " "), -1)
-	var command []string
-	for i, token := range append(tokens, ";") {
-		if !strings.ContainsAny(token[:1], "#;&|()\n") {
-			command = append(command, unquote(token, env))
-			env.assign(command[len(command)-1])
-			continue
-		}
-		if k, words := recognise(command); k != nil && command[0] != "echo" && slices.ContainsFunc(words, isSetting) {
-			return k, words, i == len(tokens)
-		}
-		command = nil
+// openRegular opens no pipe or device, on which it could block or have an effect.
+func openRegular(dir, path string) (*os.File, error) {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
 	}
-	return nil, nil, false
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil, os.ErrNotExist
+	}
+	return os.Open(path)
 }
 
-// isSetting tells running an engine from mentioning it, as in `command -v llama-server`.
-func isSetting(word string) bool {
-	return !strings.ContainsAny(word, "<>") && strings.Trim(word, "]") != ""
-}
-
-func unquote(word string, env variables) string {
-	return wordPart.ReplaceAllStringFunc(word, func(part string) string {
-		switch part[0] {
-		case '\'':
-			return part[1 : len(part)-1]
-		case '"':
-			return env.expand(part[1 : len(part)-1])
-		case '\\':
-			return part[1:]
+// rehearse returns the first engine that shell text would start, or nil. It interprets
+// the text, but runs no program and writes no file.
+func (f finder) rehearse(text, name string, start invocation) *sighting {
+	script, err := syntax.NewParser().Parse(strings.NewReader(text), name)
+	if err != nil || start.depth == maxDepth {
+		return nil
+	}
+	// What a program would have done may decide the way to the engine. So if the script
+	// does not get there, its commands are tried in the order in which they are written.
+	var commands []syntax.Node
+	for node := range syntax.Preorder(script) {
+		switch node.(type) {
+		case *syntax.CallExpr, *syntax.DeclClause:
+			commands = append(commands, node)
 		}
-		return env.expand(part)
-	})
+	}
+	if engine := f.interpret(start, script); engine != nil {
+		return engine
+	}
+	return f.interpret(start, commands...)
+}
+
+func (f finder) interpret(start invocation, nodes ...syntax.Node) *sighting {
+	ctx, stop := context.WithTimeout(context.Background(), rehearsalTime)
+	defer stop()
+	var engine atomic.Pointer[sighting] // the parts of a pipeline run at once
+	var count atomic.Int64
+
+	call := func(_ context.Context, args []string) ([]string, error) {
+		if count.Add(1) > maxCommands {
+			stop()
+		}
+		return keepGoing(args), nil
+	}
+	run := func(ctx context.Context, args []string) error {
+		shell := interp.HandlerCtx(ctx)
+		if found := f.find(invocation{args: args, env: exported(shell.Env), dir: shell.Dir, depth: start.depth + 1}); found != nil {
+			engine.CompareAndSwap(nil, found)
+			stop()
+		}
+		_, _ = io.WriteString(shell.Stdout, unknown)
+		return nil
+	}
+	var env []string
+	for name, value := range start.env {
+		env = append(env, name+"="+value)
+	}
+	runner, err := interp.New(
+		interp.Env(expand.ListEnviron(env...)), interp.Dir(start.dir), interp.Params(append([]string{"--"}, start.args...)...),
+		interp.CallHandler(call), interp.ExecHandlers(func(interp.ExecHandlerFunc) interp.ExecHandlerFunc { return run }),
+		interp.OpenHandler(openToRead), interp.ProcSubstHandler(substituteNothing),
+	)
+	if err != nil {
+		return nil
+	}
+	for _, node := range nodes {
+		if ctx.Err() == nil {
+			_ = runner.Run(ctx, node) // how a script ends says nothing here
+		}
+	}
+	runner.WaitBackground()
+	return engine.Load()
+}
+
+// keepGoing rewrites the commands with which a script would give up, or wait for ever,
+// for want of what its programs would have done.
+func keepGoing(args []string) []string {
+	switch {
+	case args[0] == "exit":
+		return []string{"true"}
+	case args[0] == "sleep":
+		return []string{"break"}
+	case args[0] == "set" && len(args) > 1 && strings.HasPrefix(args[1], "-") && !slices.Contains(args, "--"):
+		return append(args, "+eu")
+	}
+	return args
+}
+
+func exported(shell expand.Environ) variables {
+	env := variables{}
+	for name, variable := range shell.Each {
+		if delete(env, name); variable.Exported && variable.IsSet() {
+			env[name] = variable.String()
+		}
+	}
+	return env
+}
+
+func openToRead(ctx context.Context, path string, flag int, _ os.FileMode) (io.ReadWriteCloser, error) {
+	if flag == os.O_RDONLY {
+		if file, err := openRegular(interp.HandlerCtx(ctx).Dir, path); err == nil {
+			return file, nil
+		}
+	}
+	return openNothing(ctx)
+}
+
+func openNothing(context.Context) (io.ReadWriteCloser, error) {
+	return os.OpenFile(os.DevNull, os.O_RDWR, 0)
+}
+
+// substituteNothing stands in for the named pipe of <(...) and >(...).
+func substituteNothing(context.Context, syntax.ProcOperator) (*interp.ProcSubstFile, error) {
+	return &interp.ProcSubstFile{Path: "/dev/fd/" + rand.Text(), OpenSubshell: openNothing}, nil
 }

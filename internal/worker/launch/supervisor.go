@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -8,6 +9,8 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,8 +22,6 @@ const (
 	minBackOff, maxBackOff = 500 * time.Millisecond, 30 * time.Second
 	// steadyAfter is how long an engine must serve for the back-off to start over.
 	steadyAfter = time.Minute
-
-	reportedLines = 20
 )
 
 // Observer judges the engine from outside.
@@ -34,8 +35,9 @@ type Observer interface {
 
 // Supervisor keeps one engine running.
 type Supervisor struct {
-	Plan     *Plan
-	Observer Observer
+	Plan *Plan
+	// Observers has one for each of the plan's addresses.
+	Observers []Observer
 
 	StartTimeout time.Duration // 0 for none
 	StopTimeout  time.Duration // from SIGTERM to SIGKILL
@@ -59,7 +61,7 @@ func (l life) account() string {
 	if len(l.log) == 0 {
 		return l.ending
 	}
-	return l.ending + ". Its last lines:\n" + strings.Join(last(l.log, reportedLines), "\n")
+	return l.ending + ". Its last lines:\n" + strings.Join(l.log, "\n")
 }
 
 // Run stops the engine when ctx ends, and returns once its processes are gone.
@@ -68,10 +70,10 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	if s.Plan.untold {
 		s.Logger.Warn("the command is not a known engine's; it has to listen on the port in $PORT, or take {port} as an argument", "port", s.Plan.port)
 	}
-	statistics := slices.Clone(s.Plan.statistics)
+	releaseFlags := s.releaseFlags(ctx)
 	everReady, failedStarts, backOff := false, 0, minBackOff
-	for {
-		life := s.live(ctx, statistics)
+	for ctx.Err() == nil {
+		life := s.live(ctx, slices.Concat(s.Plan.setup.Flags, releaseFlags))
 		select {
 		case <-ctx.Done():
 			return nil
@@ -84,17 +86,14 @@ func (s *Supervisor) Run(ctx context.Context) error {
 			if time.Since(life.readyAt) > steadyAfter {
 				backOff = minBackOff
 			}
-		} else if accepted := s.withoutRejected(statistics, life.log); len(accepted) < len(statistics) {
-			statistics = accepted
-			continue
 		}
 		if !everReady {
 			if failedStarts++; failedStarts == maxFailedStarts {
 				return fmt.Errorf("gave up after %d failed starts: %s", failedStarts, life.account())
 			}
-			if failedStarts == maxFailedStarts-1 && len(statistics) > 0 {
-				s.Logger.Warn("the last try leaves out the flags for statistics, in case they are the cause", "flags", statistics)
-				statistics = nil
+			if failedStarts == maxFailedStarts-1 && len(releaseFlags) > 0 {
+				s.Logger.Warn("the last try leaves out the flags that not every release knows, in case they are the cause", "flags", releaseFlags)
+				releaseFlags = nil
 			}
 		}
 		s.Logger.Warn("restarting the engine", "reason", life.ending, "after", backOff.String())
@@ -107,35 +106,70 @@ func (s *Supervisor) Run(ctx context.Context) error {
 			backOff = min(2*backOff, maxBackOff)
 		}
 	}
+	return nil
 }
 
-func (s *Supervisor) withoutRejected(statistics, log []string) (accepted []string) {
-	for _, flag := range statistics {
-		if isRejected(flag, log) {
-			s.Logger.Info("the engine rejects a flag for statistics; starting it without", "flag", flag)
-		} else {
-			accepted = append(accepted, flag)
-		}
+// releaseFlags returns the flags to add that not every release of the engine knows.
+func (s *Supervisor) releaseFlags(ctx context.Context) []string {
+	if s.Plan.setup.Question == nil {
+		return nil
 	}
-	return accepted
+	s.Logger.Info("asking the engine which flags it knows", "flag", s.Plan.setup.Question.Flag)
+	flags, err := s.Plan.askForFlags(ctx, min(cmp.Or(s.StartTimeout, helpTimeout), helpTimeout))
+	if err != nil && ctx.Err() == nil {
+		s.Logger.Warn("the engine does not tell its flags, so it gets only those that every release knows", "error", err)
+	}
+	return flags
+}
+
+// observe announces a new process to all observers. ready is closed when all say so.
+func (s *Supervisor) observe(ctx context.Context, observing *sync.WaitGroup) (ready <-chan struct{}, broken <-chan error) {
+	allReady, anyBroken := make(chan struct{}), make(chan error, len(s.Observers))
+	var readyCount atomic.Int64
+	for _, observer := range s.Observers {
+		ready, broken := observer.Started()
+		observing.Go(func() {
+			for {
+				select {
+				case <-ready:
+					if ready = nil; readyCount.Add(1) == int64(len(s.Observers)) {
+						close(allReady)
+					}
+				case err := <-broken:
+					anyBroken <- err
+					return
+				case <-ctx.Done():
+					return
+				}
+			}
+		})
+	}
+	return allReady, anyBroken
 }
 
 // live runs the engine once.
-func (s *Supervisor) live(ctx context.Context, statistics []string) (l life) {
+func (s *Supervisor) live(ctx context.Context, flags []string) (l life) {
 	// Whatever has the port would be taken for our engine.
-	if conn, err := net.DialTimeout("tcp", s.Plan.hostPort(), time.Second); err == nil {
-		_ = conn.Close()
-		return life{ending: "another process listens on " + s.Plan.hostPort()}
+	for _, address := range s.Plan.Addresses() {
+		if conn, err := net.DialTimeout("tcp", address, time.Second); err == nil {
+			_ = conn.Close()
+			return life{ending: "another process listens on " + address}
+		}
 	}
-	args, env := s.Plan.command(statistics)
-	log := &engineLog{out: s.Output, prefix: s.Prefix, secrets: append([]string{s.APIKey, s.Plan.adminKey}, s.Plan.keys...)}
+	args, env := s.Plan.command(flags)
+	log := &engineLog{out: s.Output, prefix: s.Prefix, secrets: append([]string{s.APIKey, s.Plan.AdminKey()}, s.Plan.setup.APIKeys...)}
 	// The operator's own arguments may hold secrets that we do not know of.
-	s.Logger.Info("starting the engine", "program", args[0], "engine_url", s.Plan.URL(), "added_flags", statistics)
+	s.Logger.Info("starting the engine", "program", args[0], "engine_url", "http://"+s.Plan.Addresses()[0],
+		"added_flags", slices.Concat(flags, s.Plan.setup.Variables))
 	process, err := startProcess(args, env, log)
 	if err != nil {
 		return life{ending: err.Error()}
 	}
-	ready, broken := s.Observer.Started()
+	var observing sync.WaitGroup
+	defer observing.Wait()
+	thisLife, end := context.WithCancel(ctx)
+	defer end()
+	ready, broken := s.observe(thisLife, &observing)
 	var late <-chan time.Time
 	if s.StartTimeout > 0 {
 		late = time.After(s.StartTimeout)
@@ -156,11 +190,14 @@ func (s *Supervisor) live(ctx context.Context, statistics []string) (l life) {
 		}
 	}
 	if ctx.Err() == nil {
-		s.Observer.Stopped(l.ending)
+		for _, observer := range s.Observers {
+			observer.Stopped(l.ending)
+		}
 	}
 	if !process.stop(s.StopTimeout) {
 		s.Logger.Warn("the engine outlasted --stop-timeout and was killed")
 	}
+	log.flush()
 	l.log = log.lines
 	return l
 }

@@ -1,0 +1,90 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"flotilla/internal/cluster"
+	"flotilla/internal/worker/launch"
+)
+
+// site is one engine, with a station for each port on which it serves.
+type site struct {
+	config    *Config
+	stations  []*station
+	plan      *launch.Plan // nil for an attached engine
+	logPrefix string
+}
+
+func newLaunchedSite(config *Config, guard *guardLog, name string, plan *launch.Plan) (*site, error) {
+	s, addresses := &site{config: config, plan: plan}, plan.Addresses()
+	for rank, address := range addresses {
+		name := name
+		if name != "" && len(addresses) > 1 {
+			name = nameOfRank(name, rank)
+		}
+		station, err := newStation(config, guard, name, "http://"+address, plan)
+		if err != nil {
+			return nil, err
+		}
+		station.firstRank = rank
+		s.stations = append(s.stations, station)
+	}
+	return s, nil
+}
+
+func nameOfRank(name string, rank int) string { return fmt.Sprintf("%s-rank%d", name, rank) }
+
+func (s *site) run(ctx context.Context) error {
+	for _, station := range s.stations {
+		defer station.client.Close()
+	}
+	address, err := cluster.ResolveAddress(ctx, s.config.ClusterHost, s.config.AdvertiseHost, s.config.Seeds, s.stations[0].log)
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// Joining comes first, so that a wrong flag is told before an engine starts to load.
+	crews := make([][]*worker, len(s.stations))
+	for i, station := range s.stations {
+		if crews[i], err = station.join(address); err != nil {
+			station.dismiss(slices.Concat(crews...), "another rank cannot join")
+			return err
+		}
+	}
+
+	// The engine and its monitors outlast ctx, until the workers have drained.
+	untilDrained, drained := context.WithCancel(context.WithoutCancel(ctx))
+	defer drained()
+	group, ctx := errgroup.WithContext(ctx)
+	var serving, following sync.WaitGroup
+	var observers []launch.Observer
+	for i, station := range s.stations {
+		observers = append(observers, station.monitor)
+		following.Go(func() { station.monitor.Run(untilDrained) })
+		following.Go(func() { station.control.Run(untilDrained) })
+		serving.Add(1)
+		group.Go(func() error {
+			defer serving.Done()
+			return station.keepCrew(ctx, address, crews[i])
+		})
+	}
+	if s.plan != nil {
+		supervisor := &launch.Supervisor{
+			Plan: s.plan, Observers: observers, Draining: ctx.Done(),
+			StartTimeout: s.config.StartTimeout, StopTimeout: s.config.StopTimeout,
+			Output: os.Stderr, Prefix: s.logPrefix, APIKey: s.config.EngineAPIKey, Logger: s.stations[0].log,
+		}
+		group.Go(func() error { return supervisor.Run(untilDrained) })
+	}
+	serving.Wait()
+	drained()
+	following.Wait()
+	return group.Wait()
+}

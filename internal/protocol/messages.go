@@ -166,6 +166,8 @@ type Request struct {
 	// CacheSalt comes of the client's API key, and is "" if that shares the prefix cache.
 	// The engine must reuse no prefix that a request with another salt left there.
 	CacheSalt string `msg:"cache_salt,omitempty"`
+	// SaltsInUse says that some key has a salt, so the engine may hold salted prefixes from before its worker started.
+	SaltsInUse bool `msg:"salts_in_use,omitempty"`
 	// Limit is the fleet limit that the request was admitted under.
 	Limit int `msg:"limit"`
 	// Work is what the router booked. The worker shows it to the other routers.

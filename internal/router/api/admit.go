@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,5 +68,6 @@ func (s *Server) admit(r *http.Request, job *dispatch.Job, key *access.Key) (ref
 	if refusal != nil || key == nil {
 		return refusal
 	}
+	job.Request.SaltsInUse = slices.ContainsFunc(s.Keys(), func(other *access.Key) bool { return other.CacheSalt != "" })
 	return applyTerms(job, key)
 }

@@ -14,19 +14,25 @@ type modelList struct {
 }
 
 type modelEntry struct {
-	ID          string  `json:"id"`
-	Object      string  `json:"object"`
-	Created     int64   `json:"created"`
-	OwnedBy     string  `json:"owned_by"`
-	Root        string  `json:"root"`
-	Parent      *string `json:"parent"`
-	MaxModelLen int     `json:"max_model_len"`
+	ID          string    `json:"id"`
+	Object      string    `json:"object"`
+	Created     int64     `json:"created"`
+	OwnedBy     string    `json:"owned_by"`
+	Root        string    `json:"root"`
+	Parent      *string   `json:"parent"`
+	MaxModelLen int       `json:"max_model_len"`
+	Meta        modelMeta `json:"meta"`
+}
+
+// modelMeta repeats the limit where agents written for llama.cpp read it.
+type modelMeta struct {
+	Context int `json:"n_ctx"`
 }
 
 func entryFor(model *fleet.Model) modelEntry {
 	entry := modelEntry{
 		ID: model.ID, Object: "model", Created: model.Created.Unix(), OwnedBy: model.OwnedBy,
-		Root: cmp.Or(model.Root, model.ID), MaxModelLen: model.Limit,
+		Root: cmp.Or(model.Root, model.ID), MaxModelLen: model.Limit, Meta: modelMeta{model.Limit},
 	}
 	if model.Parent != "" {
 		entry.Parent = &model.Parent

@@ -95,6 +95,10 @@ func TestTheKeyFileIsFollowedAndABadOneOpensNothing(t *testing.T) {
 	expect(t, "the kept key's status", status("new"), 200)
 	expect(t, "no key's status", status(""), 401)
 	expect(t, "a start with it", start(t, "router", "--port", "0", "--admin-port", "0", "--gossip-port", "0", "--api-key-file", file).awaitExit(), 1)
+
+	writeFile(t, file, "# alice: new\n")
+	await(t, func() error { return differs("the status of the last key, once revoked", status("new"), 401) })
+	expect(t, "no key's status then", get(t, r.api+"/v1/models").status, 401)
 }
 
 func TestANamedKeyIsHeldToItsTerms(t *testing.T) {

@@ -70,14 +70,14 @@ start_router() {
     sglang-router) "$peers/$1/bin/python" -m sglang_router.launch_router --log-level warn "${flags[@]}" & ;;
     # Its warm-up would outlast the run.
     smg) "$peers/$1/bin/smg" launch --log-level warn --disable-tokenizer-autoload --worker-warmup-secs 1 "${flags[@]}" & ;;
-    *) "$bin/flotilla" router --policy "${1#flotilla-}" --port "$port" --admin-port "$admin_port" --gossip-port "$gossip_port" & ;;
+    *) "$bin/flotilla" router --insecure --policy "${1#flotilla-}" --port "$port" --admin-port "$admin_port" --gossip-port "$gossip_port" & ;;
   esac &>>"$out/$1.log"
   router_pids=($!)
   if [[ $1 == flotilla-* ]]; then
     list=http://$host:$admin_port
     await 60 ask "$list/workers"
     for url in "${engine_urls[@]}"; do
-      "$bin/flotilla" worker --join "$host:$gossip_port" --engine-url "$url" &>>"$out/$1.log" &
+      "$bin/flotilla" worker --insecure --join "$host:$gossip_port" --engine-url "$url" &>>"$out/$1.log" &
       router_pids+=($!)
     done
   fi

@@ -2,7 +2,9 @@ package router
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -31,6 +33,11 @@ func loadCredentials(config Config) (c *credentials, err error) {
 	if path := config.APIKeyFile; path != "" {
 		if c.allKeys, err = reload.Open(func(contents [][]byte) (*access.Keys, error) {
 			named, err := access.ParseFile(contents[0])
+			// Whoever comments out the last key means to revoke it. A file of no bytes may be half written.
+			if errors.Is(err, access.ErrNoKeys) && c.allKeys != nil && len(contents[0]) > 0 {
+				config.Logger.Warn("the key file has no keys left, so none of its keys opens the API", "file", path)
+				named, err = access.Unnamed(rand.Text()) // with no key at all the API would be open
+			}
 			if err != nil {
 				return nil, fmt.Errorf("%s:%w", path, err)
 			}

@@ -80,10 +80,11 @@ func Run(ctx context.Context, config Config) error {
 		Fleet: dispatcher.Fleet, Gatherer: registry, Status: newStatus(config, past, apiPort.addr(), node.Addr()),
 		Keys: credentials.adminKeys, Profiling: config.Profiling, Attached: attached, MaxPayloadSize: config.MaxPayloadSize,
 	}
+	origins := api.NewOrigins(config.AllowedOrigins)
 	handler := api.New(api.Config{
 		Fleet: dispatcher.Fleet, Dispatcher: dispatcher, History: past, Registry: registry, Logger: log, Tracer: config.Tracer,
 		Operator: admin.NewBesideAPI(adminConfig, admin.APIPort{HasKeys: len(credentials.apiKeys()) > 0, Loopback: apiPort.isLoopback()}),
-		Keys:     credentials.apiKeys, Budget: budget.New(config.MaxHeldBytes), MaxPayloadSize: config.MaxPayloadSize,
+		Keys:     credentials.apiKeys, Origins: origins, Budget: budget.New(config.MaxHeldBytes), MaxPayloadSize: config.MaxPayloadSize,
 		MaxHeaderSize: config.MaxHeaderSize, ReadTimeout: config.ReadTimeout, WriteTimeout: config.WriteTimeout,
 		AllowedRoutes: allowedRoutes, RequestIDHeaders: config.RequestIDHeaders, Shown: config.Shown,
 		ForceIncludeUsage: config.ForceIncludeUsage, KeepAliveInterval: config.KeepAliveInterval,
@@ -101,7 +102,7 @@ func Run(ctx context.Context, config Config) error {
 		}
 	}
 	select {
-	case err = <-apiPort.serve(api.AllowOrigins(config.AllowedOrigins, handler), credentials.tls()):
+	case err = <-apiPort.serve(origins.Handler(handler), credentials.tls()):
 	case err = <-adminPort.forOperators().serve(admin.New(adminConfig, adminPort.isLoopback()), nil):
 	case <-ctx.Done():
 		log.Info("draining")

@@ -18,6 +18,9 @@ var (
 	indentingTab = regexp.MustCompile(`(?m)^ *\t`)
 )
 
+// ErrNoKeys is the fault of a file that has at most comments.
+var ErrNoKeys = errors.New(`there are no keys; write a line "NAME: KEY" for each`)
+
 // ParseFile reads named keys, in YAML:
 //
 //	alice: KEY
@@ -29,7 +32,7 @@ func ParseFile(content []byte) (Keys, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
 	switch err := decoder.Decode(&document); {
 	case errors.Is(err, io.EOF), err == nil && document.Content[0].ShortTag() == "!!null":
-		return nil, errors.New(`1: there are no keys; write a line "NAME: KEY" for each`)
+		return nil, fmt.Errorf("1: %w", ErrNoKeys)
 	case err != nil:
 		line := 1
 		_, _ = fmt.Sscanf(err.Error(), "yaml: line %d", &line) // not every error has one

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
 
@@ -32,7 +31,7 @@ func (g guard) check(w http.ResponseWriter, r *http.Request) *apierror.Error {
 		return apierror.New(http.StatusUnauthorized, `The admin key is missing or wrong. Give it as --admin-key, or send "Authorization: Bearer KEY".`)
 	case !keyed && !g.loopback:
 		return apierror.New(http.StatusForbidden, "This port is open beyond loopback, so it takes no admin calls until the router is given an --admin-key.")
-	case !keyed && !isLocalName(r.Host):
+	case !keyed && !access.IsLocalName(r.Host):
 		// A page can point its own name at 127.0.0.1, and is then of the same origin.
 		return apierror.New(http.StatusForbidden, "Without an --admin-key, admin calls are taken only for localhost or an address, not for %.100q.", r.Host)
 	case !keyed:
@@ -68,9 +67,3 @@ func fromAnotherSite(r *http.Request) bool {
 }
 
 func isFrontPage(r *http.Request) bool { return r.Method == http.MethodGet && r.URL.Path == "/" }
-
-func isLocalName(host string) bool {
-	name := strings.ToLower((&url.URL{Host: host}).Hostname())
-	_, err := netip.ParseAddr(name)
-	return err == nil || name == "localhost" || strings.HasSuffix(name, ".localhost")
-}

@@ -34,8 +34,9 @@ type Config struct {
 	Tracer     trace.Tracer // nil for no spans
 	Operator   OperatorRoutes
 
-	// Keys returns the keys that open the API now. With none it is open to all.
+	// Keys returns the keys that open the API now. With none it is open to all but web pages.
 	Keys           func() access.Keys
+	Origins        Origins
 	Budget         *budget.Budget
 	MaxPayloadSize int64
 	MaxHeaderSize  int

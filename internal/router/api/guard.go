@@ -3,8 +3,6 @@ package api
 import (
 	"net/http"
 
-	"github.com/rs/cors"
-
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/router/access"
 )
@@ -22,8 +20,11 @@ func (s *Server) guard(w http.ResponseWriter, r *http.Request, path string) (*ac
 		return nil, apierror.New(http.StatusForbidden, "Web pages may not call this router. Name their origins with its --allowed-origins.")
 	}
 	keys := s.Keys()
-	if len(keys) == 0 || probePaths[path] {
+	switch {
+	case probePaths[path]:
 		return nil, nil
+	case len(keys) == 0:
+		return nil, s.Origins.check(r)
 	}
 	if key := keys.Find(r); key != nil {
 		return key, nil
@@ -41,18 +42,4 @@ func headerSize(r *http.Request) int {
 		}
 	}
 	return size
-}
-
-// AllowOrigins lets web pages of these origins call the API. A * in one stands for any text.
-func AllowOrigins(origins []string, handler http.Handler) http.Handler {
-	if len(origins) == 0 {
-		return handler
-	}
-	return cors.New(cors.Options{
-		AllowedOrigins: origins,
-		AllowedMethods: []string{http.MethodGet, http.MethodHead, http.MethodPost},
-		AllowedHeaders: []string{"*"},
-		ExposedHeaders: []string{"X-Request-Id", "X-Flotilla-Worker", "Retry-After"},
-		MaxAge:         600,
-	}).Handler(handler)
 }

@@ -1,4 +1,4 @@
-//go:build vllm || llamacpp
+//go:build vllm || sglang || llamacpp
 
 package e2e
 
@@ -42,7 +42,11 @@ func eventsIn(data string) int { return max(1, int(gjson.Get(data, "choices.0.to
 // lastCut is the number of events before an engine's finish and usage. It asks for ids, as a worker does.
 func (c cutCase) lastCut(t *testing.T, engineURL string) int {
 	events := -2
-	for _, event := range post(t, engineURL+c.path, `{"return_token_ids":true,`+c.body[1:]).ok(t).documents() {
+	whole := post(t, engineURL+c.path, `{"return_token_ids":true,`+c.body[1:])
+	if whole.status == http.StatusBadRequest { // SGLang's chat streams have none
+		whole = post(t, engineURL+c.path, c.body)
+	}
+	for _, event := range whole.ok(t).documents() {
 		events += eventsIn(event.Raw)
 	}
 	return min(c.last, events)

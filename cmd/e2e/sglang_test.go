@@ -172,13 +172,29 @@ func TestSGLangFleet(t *testing.T) {
 		r.awaitIdle()
 	})
 
+	t.Run("a cut stream goes on with the uncut text", func(t *testing.T) {
+		const base = `"temperature":0,"max_tokens":8,` + withUsage
+		tally := killWorkerAtEveryCut(t, url, url, []cutCase{
+			{chatPath, chat(travel, base), 2, 5}, {completionPath, completion("Scientists announced on Monday that", base), 1, 2},
+		})
+		expect(t, "streams that went on", tally.sameText, 6)
+	})
+
+	t.Run("a chat whose ids replace its messages is not begun again", func(t *testing.T) {
+		ids := post(t, url+"/tokenize", chat(travel)).ok(t).get("tokens").Raw
+		tally := killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, chat("unread", `"input_ids":`+ids, `"temperature":0,"max_tokens":8`, withUsage), 3, 3}})
+		expect(t, "streams that ended with an error", tally.refused, 1)
+	})
+
 	t.Run("keys do not share a cache", func(t *testing.T) {
 		checkSaltsKeepCachesApart(t, url, func(call func() reply) int64 {
 			const counter = "sglang:cached_tokens_total"
 			before := scrape(t, url).sum(counter)
-			// A response is counted by a trial, after which it is cached. The trial's hits are what is left.
-			afterTrial := call().get("usage.input_tokens_details.cached_tokens").Int()
-			return int64(scrape(t, url).sum(counter)-before) - afterTrial
+			// A response is counted by a trial, so the engine's counter also has the hits on what that cached.
+			if cached := call().get("usage.input_tokens_details.cached_tokens"); cached.Exists() {
+				return cached.Int()
+			}
+			return int64(scrape(t, url).sum(counter) - before)
 		}, chatPath, completionPath, responsesPath, messagesPath, "/generate")
 	})
 

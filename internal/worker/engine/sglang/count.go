@@ -25,10 +25,7 @@ func (s *adapter) CountTokens(ctx context.Context, dialect protocol.Dialect, req
 	case settings.LacksTokenizer:
 		return 0, engine.ErrCannotCount
 	case dialect == protocol.DialectChat && !hasMedia(request.Get("messages")):
-		query = request.Clone()
-		for _, field := range uncounted {
-			query.Delete(field)
-		}
+		query = chatQuery(request)
 	case dialect == protocol.DialectCompletion && (settings.CompletionTemplate == "" || request.Get("suffix").IsEmpty()):
 		query = request.Select("prompt")
 	default:
@@ -38,9 +35,28 @@ func (s *adapter) CountTokens(ctx context.Context, dialect protocol.Dialect, req
 	return reply.Count, err
 }
 
-// RenderChat is not needed: SGLang appends a continued message to the finished prompt.
-func (s *adapter) RenderChat(context.Context, *jsonedit.Object) (string, error) {
-	return "", engine.ErrCannotRender
+// RenderChat goes through the ids, because SGLang tokenizes a continued message by itself,
+// and many tokenizers then put a space before it.
+func (s *adapter) RenderChat(ctx context.Context, request *jsonedit.Object) (string, error) {
+	ids := request.Get("input_ids") // which replace the messages
+	if !ids.IsArray() {
+		tokenized, err := s.client.Fetch(ctx, "/tokenize", chatQuery(request).Bytes())
+		if err != nil {
+			return "", err
+		}
+		ids = jsonedit.Value(tokenized).Get("tokens")
+	}
+	query := jsonedit.Value("").With("tokens", ids).With("skip_special_tokens", jsonedit.False)
+	reply, err := engine.FetchJSON[struct{ Text string }](ctx, s.client, "/detokenize", []byte(query))
+	return reply.Text, err
+}
+
+func chatQuery(request *jsonedit.Object) *jsonedit.Object {
+	query := request.Clone()
+	for _, field := range uncounted {
+		query.Delete(field)
+	}
+	return query
 }
 
 // hasMedia reports whether a message has a part that /tokenize would count

@@ -2,11 +2,9 @@ package sglang
 
 import (
 	"context"
-	"net/http"
 	"strings"
 
 	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 )
@@ -24,12 +22,13 @@ type call struct {
 }
 
 func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Call, err error) {
+	if refusal := s.checkLoRA(request); refusal != nil {
+		return nil, engine.Refusal(refusal)
+	}
 	call := &call{route: request.Route}
 	if request.JSON != nil {
 		request.JSON = request.JSON.Clone()
-		if refusal := s.nameModel(call, request.JSON); refusal != nil {
-			return nil, engine.Refusal(refusal)
-		}
+		s.nameModel(call, request.JSON)
 		call.askForFigures(request.JSON, s.setup.Load().settings)
 		call.adoptVLLMDefaults(request.JSON)
 		if rank, chosen := s.client.Rank(); chosen && request.Route.Dialect == protocol.DialectSGLangGenerate {
@@ -44,7 +43,7 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 
 // nameModel spells the model as SGLang needs it. SGLang echoes any name, calls a
 // missing one "default", and serves the bare name of a LoRA adapter from the base model.
-func (s *adapter) nameModel(call *call, body *jsonedit.Object) *apierror.Error {
+func (s *adapter) nameModel(call *call, body *jsonedit.Object) {
 	names, model := s.names.Load(), body.Get("model")
 	lora, responses := names.isLoRA(model.Text()), call.route.Dialect == protocol.DialectResponses
 	switch {
@@ -53,17 +52,14 @@ func (s *adapter) nameModel(call *call, body *jsonedit.Object) *apierror.Error {
 			body.Set("lora_path", model)
 		}
 		body.Delete("model") // it has chosen the worker, and /generate has no such field
-		return nil
+		return
 	case model.IsEmpty() && call.route.Path == "/classify": // a native route, without the field
-		return nil
+		return
 	case model.IsEmpty():
 		model = jsonedit.String(names.models[0].ID)
 		body.Set("model", model)
 	}
 	switch name := model.Text(); {
-	case lora && responses:
-		return apierror.New(http.StatusBadRequest,
-			"SGLang does not apply LoRA adapters on /v1/responses. Use /v1/chat/completions for %s.", name).About("model")
 	case lora:
 		call.model = model
 		body.Set("model", jsonedit.String(names.current+":"+name))
@@ -72,7 +68,6 @@ func (s *adapter) nameModel(call *call, body *jsonedit.Object) *apierror.Error {
 		call.model = model
 		body.Set("model", jsonedit.String(names.current))
 	}
-	return nil
 }
 
 // askForFigures asks for the statistics that this server has for this request.

@@ -56,6 +56,7 @@ func TestARefusalTellsTheCountAndWhichPromptOfAList(t *testing.T) {
 	for body, want := range map[string]string{
 		completion(words(831)):       "your prompt contains 831 input tokens.",
 		completion(words(512)):       "your prompt contains 512 input tokens, which leaves no room for output.",
+		`{` + list + `,"n":2}`:       "your prompt at index 1 contains 831 input tokens.",
 		`{` + list + `,"best_of":2}`: "your prompt at index 1 contains 831 input tokens.", // which is not split
 	} {
 		for _, got := range onEveryWorker(r, completionPath, body, "small", "large") {

@@ -104,6 +104,10 @@ type Traits struct {
 	ContinuesChatText bool
 	// Truncates says that the engine knows truncate_prompt_tokens.
 	Truncates bool
+	// ScoresApart says that a query and a document are two sequences to the engine, each under its limit.
+	ScoresApart bool
+	// FindsAdapters says that the engine may load an adapter that it does not list, when it is first used.
+	FindsAdapters bool
 }
 
 // Catalog is what an engine serves.

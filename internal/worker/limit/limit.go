@@ -33,6 +33,15 @@ const OverEngineLimit = math.MaxInt32
 // Counter counts the tokens of a request's one prompt with the engine's own tokenizer.
 type Counter func(context.Context, Request) (int, error)
 
+// Referral is the error of a request that cuts or pads its prompt to the engine's own limit.
+// Only an engine whose limit is the fleet's can serve it.
+type Referral struct {
+	// Refusal is the answer if there is no such engine.
+	Refusal *apierror.Error
+}
+
+func (r *Referral) Error() string { return r.Refusal.Error() }
+
 // FitWithoutCounting reports whether the request can go to the engine uncounted:
 // it provably fits, or the engine would do exactly what Fit does. If the engine
 // then refuses it, Fit decides.
@@ -56,7 +65,7 @@ func (r Request) FitWithoutCounting() bool {
 }
 
 // Fit counts the prompt and lowers the output budget to the room that is left.
-// It returns an *apierror.Error if there is none. What the tokenizer refuses as
+// It returns an *apierror.Error or a *Referral if there is none. What the tokenizer refuses as
 // malformed is left for the engine to refuse in its own words.
 func (r Request) Fit(ctx context.Context, count Counter) error {
 	promptTokens, index, err := r.longestPrompt(ctx, count)
@@ -72,10 +81,8 @@ func (r Request) Fit(ctx context.Context, count Counter) error {
 	}
 	room := r.Limit - promptTokens
 	switch {
-	case promptTokens == OverEngineLimit:
-		return apierror.PromptTooLong(r.Limit, apierror.Prompt{Tokens: r.Limit, AtLeast: true, Index: index})
 	case room <= 0:
-		return apierror.PromptTooLong(r.Limit, apierror.Prompt{Tokens: promptTokens, Index: index})
+		return r.tooLong(promptTokens, index)
 	case truncates:
 		// vLLM's Rust frontend refuses a truncation that leaves no room for the budget.
 		r.capBudget(room)
@@ -86,6 +93,19 @@ func (r Request) Fit(ctx context.Context, count Counter) error {
 		r.capBudget(room)
 	}
 	return nil
+}
+
+func (r Request) tooLong(tokens int, index *int) error {
+	refusal := apierror.PromptTooLong(r.Limit, apierror.Prompt{Tokens: tokens, Index: index})
+	// A prompt that the engine has cut was longer than its count.
+	engineCuts := r.Traits.Truncates && r.Dialect == protocol.DialectResponses && r.Body.Get("truncation").Text() == "auto"
+	if tokens == OverEngineLimit || engineCuts {
+		refusal = apierror.PromptTooLong(r.Limit, apierror.Prompt{Tokens: r.Limit, AtLeast: true, Index: index})
+	}
+	if engineCuts && r.EngineLimit > r.Limit {
+		return &Referral{refusal}
+	}
+	return refusal
 }
 
 // MaxTokens returns the output budget that a prompt of this length ended up with.

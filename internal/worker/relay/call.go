@@ -84,6 +84,10 @@ func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 	if !c.Route.Dialect.Generates() && c.Route.Dialect != protocol.DialectTokenize {
 		c.raw = body
 		c.body, _ = jsonedit.Parse(body) // nil for an upload, or for no body
+		if c.body != nil && c.Route.Dialect == protocol.DialectPooling {
+			c.body.DropShadowed()
+			return c.poolWithinLimit(ctx)
+		}
 		return c.exchange(ctx, c.body)
 	}
 	var err error
@@ -138,7 +142,11 @@ func (c *Call) askForUsage() {
 }
 
 func (c *Call) limited() limit.Request {
-	return limit.Request{Body: c.body, Dialect: c.Route.Dialect, Limit: c.Request.Limit, Traits: c.Adapter.Traits(), EngineLimit: c.EngineLimit}
+	request := limit.Request{Body: c.body, Dialect: c.Route.Dialect, Limit: c.Request.Limit, Traits: c.Adapter.Traits(), EngineLimit: c.EngineLimit}
+	if part := c.Request.Part; part != nil {
+		request.PromptIndex = part.Prompt
+	}
+	return request
 }
 
 func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
@@ -154,8 +162,8 @@ func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
 	}
 	before := c.body.Value()
 	err := c.limited().Fit(ctx, c.count)
-	if tooLong, ok := errors.AsType[*apierror.Error](err); ok {
-		return protocol.EndWith(protocol.OutcomeRefused, tooLong)
+	if end := overLimit(err); end != nil {
+		return end
 	}
 	switch {
 	case refusal != nil && c.body.Value() == before:

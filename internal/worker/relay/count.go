@@ -3,7 +3,6 @@ package relay
 import (
 	"context"
 	"errors"
-	"math"
 	"regexp"
 	"slices"
 
@@ -40,7 +39,7 @@ func (c *Call) count(ctx context.Context, request limit.Request) (tokens int, er
 		tokens, err = c.countByTrial(ctx, request)
 	}
 	if refusal, ok := errors.AsType[*engine.StatusError](err); ok && tooLong.Match(refusal.Body) {
-		return math.MaxInt32, nil
+		return limit.OverEngineLimit, nil
 	}
 	return tokens, err
 }

@@ -58,6 +58,13 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if refusal, ok := errors.AsType[*engine.StatusError](err); ok && refusal.Status == http.StatusForbidden {
 		v.traits.Routes = slices.DeleteFunc(v.traits.Routes, func(path string) bool { return path == generate })
 	}
+	// A model that scores is a cross-encoder if it classifies, and otherwise compares embeddings.
+	v.traits.ScoresApart = slices.Contains(v.traits.Routes, "/score") && !slices.Contains(v.traits.Routes, "/classify")
+	// The setting that lets LoRA resolvers work also adds this route, to which a GET does nothing.
+	_, err = client.Fetch(ctx, "/v1/load_lora_adapter", nil)
+	if refusal, ok := errors.AsType[*engine.StatusError](err); ok {
+		v.traits.FindsAdapters = refusal.Status == http.StatusMethodNotAllowed
+	}
 	if err := v.learnRanks(ctx); err != nil {
 		return nil, err
 	}

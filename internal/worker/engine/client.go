@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -52,11 +53,11 @@ func IsMissing(err error) bool {
 	return ok && (status.Status == http.StatusNotFound || status.Status == http.StatusNotImplemented)
 }
 
-// IsUnreachable reports whether err means that no connection was made, so that
-// the engine saw nothing.
+// IsUnreachable reports whether err means that the engine took no connection, and so
+// saw nothing.
 func IsUnreachable(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "dial"
+	return ok && op.Op == "dial" && Shortage(err) == ""
 }
 
 // Client calls one engine over HTTP. It uses no proxy and follows no redirect.
@@ -68,6 +69,7 @@ type Client struct {
 	plain  *conns
 	secure *http.Transport
 	rank   *int // nil leaves the choice of a data-parallel rank to the engine
+	models []string
 }
 
 // NewClient returns a client for the engine at rawURL. The key goes on every call, or
@@ -99,6 +101,21 @@ func (c *Client) ForRank(rank int) *Client {
 	ranked.rank = &rank
 	return &ranked
 }
+
+// ForModels returns a client for only these of the models that its server offers. None is all.
+func (c *Client) ForModels(names []string) *Client {
+	chosen := *c
+	chosen.models = names
+	return &chosen
+}
+
+// IsFor reports whether the client is for the model that has these names.
+func (c *Client) IsFor(names ...string) bool {
+	return len(c.models) == 0 || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(c.models, name) })
+}
+
+// Models returns those of ForModels.
+func (c *Client) Models() []string { return c.models }
 
 // WithKey returns a client that sends another key. It shares c's connections.
 func (c *Client) WithKey(apiKey string) *Client {

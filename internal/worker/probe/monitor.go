@@ -53,6 +53,8 @@ type Monitor struct {
 	failures int
 	readyAt  time.Time // when the engine was last seen ready
 	life     *life     // nil for an attached engine
+
+	toldOfShortage time.Time
 }
 
 // view is what all ranks have in common, and an adapter for each.
@@ -204,6 +206,13 @@ func (m *Monitor) detectRanks(ctx context.Context, whole engine.Adapter) ([]engi
 // judge decides what a probe's result means for the engine's state.
 func (m *Monitor) judge(seen view, err error) view {
 	progressed := m.progressed.Swap(false) || m.excused()
+	if resource := engine.Shortage(err); resource != "" {
+		if time.Since(m.toldOfShortage) > time.Minute {
+			m.toldOfShortage = time.Now()
+			m.config.Logger.Warn("the worker cannot reach its engine, because it has run out of a resource", "resource", resource)
+		}
+		return m.view
+	}
 	if err == nil {
 		m.failures = 0
 		m.callFailed.Store(false)

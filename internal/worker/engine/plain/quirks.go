@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
+	"strings"
 
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
@@ -44,6 +45,10 @@ func (c call) Next() (*engine.Event, error) {
 	}
 	cause := event.JSON.Get("error")
 	if status, told := cause.Get("http_status_code").Int(); told {
+		// Inside a stream, only the message is sure to tell a failure from a refusal.
+		if status == http.StatusUnprocessableEntity && strings.HasPrefix(cause.Get("message").Text(), "Request failed during generation") {
+			status = http.StatusFailedDependency
+		}
 		cause = cause.With("code", jsonedit.Int(status))
 		if better := restated(status, cause.Get("message").Text()); better != nil {
 			cause = jsonedit.Value(better.Body()).Get("error")

@@ -1,7 +1,6 @@
 package plain
 
 import (
-	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -84,7 +83,7 @@ func TestTGIsStatusesAreOpenAIs(t *testing.T) {
 		message := string(jsonedit.String(c.message))
 		adapter := mustDetectPlain(t, enginetest.ClientOf(t, standIn(map[string]http.HandlerFunc{
 			"/v1/completions":      says(c.status, "application/json", `{"error":`+message+`,"error_type":"any"}`),
-			"/v1/chat/completions": says(200, "text/event-stream", fmt.Sprintf(`data: {"error":{"message":%s,"http_status_code":%d}}`+"\n\n", message, c.status)),
+			"/v1/chat/completions": says(200, "text/event-stream", `data: {"error":{"message":`+message+`,"http_status_code":422}}`+"\n\n"),
 		}, http.NotFound)), 100)
 		whole := enginetest.Relay(t, adapter, "/v1/completions", `{}`)
 		enginetest.WantEqual(t, c.message, whole.Status, c.want)

@@ -5,8 +5,7 @@ package e2e
 import "testing"
 
 func TestLlamaCppIsSteered(t *testing.T) {
-	// Without --cache-ram 0 it keeps prompts outside its slots too, where no route reaches them.
-	engine := startLlama(t, 256, "--slot-save-path", t.TempDir(), "--cache-ram", "0")
+	engine := startLlama(t, 256, "--slot-save-path", t.TempDir())
 	r := startRouter(t, "--worker-urls", engine.url, "--no-worker-timeout", "0")
 	r.awaitServing(1)
 	cached := func() bool {
@@ -14,8 +13,15 @@ func TestLlamaCppIsSteered(t *testing.T) {
 	}
 	cached()
 	expect(t, "cached", cached(), true)
+	// These push the prompt out of the slots and into the RAM cache, which no route empties.
+	for _, other := range []string{"One two three", "Red green blue"} {
+		r.post(completionPath, completion(other, `"max_tokens":1`)).ok(t)
+	}
 	r.steer("flush_cache").ok(t)
 	expect(t, "cached after a flush", cached(), false)
+	expect(t, "cached again", cached(), true)
+	r.steer("flush_cache").ok(t)
+	expect(t, "cached after a flush of its slot", cached(), false)
 
 	for _, order := range []string{"abort", "pause", "sleep"} {
 		expect(t, order, r.steer(order).get("results.0.outcome").Str, "unsupported")

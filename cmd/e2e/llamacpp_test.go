@@ -137,7 +137,24 @@ func TestLlamaCppFleet(t *testing.T) {
 				}
 				got = r.post(path, request(llamaPattern, `"max_tokens":2,"ignore_eos":true`, stream)).ok(t)
 				expect(t, "mean_itl_ms is measured", got.get("metrics.mean_itl_ms").Num > 0, true)
-				expect(t, "timings are shown unasked", strings.Contains(got.body, `"timings`), false)
+				expect(t, "timings that were not asked for", got.get("timings.predicted_n").Int(), 2)
+			}
+		}
+	})
+
+	t.Run("timings stay on the last chunk, and describe one choice", func(t *testing.T) {
+		r := startRouter(t)
+		r.attach("large", large.url)
+		for path, request := range generationRoutes {
+			for _, stream := range []string{`"stream":false`, `"stream":true`, withUsage} {
+				for _, n := range []string{`"n":1`, `"n":2`} {
+					body := request("hi", `"max_tokens":3,"ignore_eos":true`, stream, n)
+					counts := func(got reply) string {
+						timings := got.ok(t).get("timings")
+						return fmt.Sprint(timings.Get("cache_n").Int()+timings.Get("prompt_n").Int(), timings.Get("predicted_n").Int())
+					}
+					expect(t, "the counts in the timings of "+body, counts(r.post(path, body)), counts(post(t, large.url+path, body)))
+				}
 			}
 		}
 	})
@@ -176,7 +193,7 @@ func TestLlamaCppFleet(t *testing.T) {
 		expect(t, "count_tokens", r.post("/v1/messages/count_tokens", chat("hi")).ok(t).get("input_tokens").Int(), counted)
 		for path, body := range map[string]string{"/v1/messages": chat("hi", `"max_tokens":2,"stream":true`), "/v1/responses": `{"input":"hi","max_output_tokens":2,"stream":true}`} {
 			last := r.post(path, body).ok(t).get("type").Str
-			expect(t, path+" ends with "+last, last == "message_stop" || last == "response.completed", true)
+			expect(t, path+" ends with "+last, last == "message_stop" || last == "response.incomplete", true)
 		}
 		expect(t, "an unknown model", r.post(chatPath, chat("hi", `"model":"nope"`)).status, http.StatusNotFound)
 		expect(t, "a route that is switched off", r.post("/v1/embeddings", `{"input":"hi"}`).status, http.StatusNotFound)

@@ -17,6 +17,8 @@ func ParseEngineURL(text string) (base *url.URL, credentials *url.Userinfo, err 
 	switch {
 	case err == nil && strings.HasPrefix(base.Scheme, "grpc"):
 		return nil, nil, errors.New("engines are not reached over gRPC; start this one as an HTTP server")
+	case strings.HasPrefix(text, "http://unix:/"), err == nil && strings.HasSuffix(base.Scheme, "unix"), err == nil && base.Hostname() == "" && strings.HasSuffix(base.Path, ".sock"):
+		return nil, nil, errors.New("engines are not reached over a Unix socket; give this one a port on 127.0.0.1 and an API key")
 	case err != nil, base.Hostname() == "", base.Scheme != "http" && base.Scheme != "https", strings.ContainsAny(text, "?#"):
 		return nil, nil, errors.New("an engine's URL is an HTTP URL without a query; give one like http://127.0.0.1:8000")
 	}

@@ -28,7 +28,8 @@ func newLaunchedSite(config *Config, guard *guardLog, name string, plan *launch.
 		if name != "" && len(addresses) > 1 {
 			name = nameOfRank(name, rank)
 		}
-		station, err := newStation(config, guard, name, "http://"+address, plan)
+		// One /v1 is taken off an engine's URL, and it must not be the prefix's own.
+		station, err := newStation(config, guard, name, "http://"+address+plan.PathPrefix()+"/v1", plan)
 		if err != nil {
 			return nil, err
 		}

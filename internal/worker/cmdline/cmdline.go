@@ -56,6 +56,10 @@ type Call struct {
 type Setup struct {
 	// Host and Port are empty if the call leaves them out. It then gets --host and --port.
 	Host, Port string
+	// PathPrefix comes before the path of each of its routes.
+	PathPrefix string
+	// UsesSocket says that it listens on a Unix socket, and UsesTLS that it does not speak plain HTTP.
+	UsesSocket, UsesTLS bool
 	// FurtherPorts is the number of ports after Port that each serve a rank of their own.
 	FurtherPorts int
 	// APIKeys are those that the engine accepts, and AdminKey is for its control routes.
@@ -97,6 +101,7 @@ func (h Help) Lists(flag string) bool {
 func (c Call) Setup() Setup {
 	setup := Setup{
 		Host: c.Flags.Value("host"), Port: c.Flags.Value("port"), APIKeys: c.Flags["api-key"], AdminKey: c.Flags.Value("admin-api-key"),
+		UsesSocket: c.Flags.Value("uds") != "", UsesTLS: c.Flags.Value("ssl-certfile") != "",
 	}
 	if !c.Flags.Has("nnodes") {
 		setup.TensorParallel = c.Flags.Number("tensor-parallel-size", "tp-size", "tp")

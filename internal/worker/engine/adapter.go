@@ -64,6 +64,13 @@ type Request struct {
 	JSON *jsonedit.Object
 	// Raw is any other body.
 	Raw []byte
+	// CacheSalt, SaltsInUse and Limit are those of protocol.Request. The worker holds the
+	// dialects that it knows to the limit, and an adapter its engine's own.
+	CacheSalt  string
+	SaltsInUse bool
+	Limit      int
+	// Continues says that the prompt ends with the start of an answer that was cut.
+	Continues bool
 }
 
 // Traits are the facts about an engine that hold until it restarts.

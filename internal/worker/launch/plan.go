@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os/exec"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -79,6 +80,9 @@ func newPlan(programs finder, command, environment []string, key string, gpus in
 		read = engine.program.Read
 	}
 	setup := read(call)
+	if err := checkReachable(setup); engine != nil && err != nil {
+		return nil, err
+	}
 	if gpus > 0 {
 		if err := checkGPUs(gpus, setup.TensorParallel, env, call.Env); err != nil {
 			return nil, err
@@ -132,6 +136,19 @@ func newPlan(programs finder, command, environment []string, key string, gpus in
 	return p, nil
 }
 
+// checkReachable refuses an engine that would start, and that the worker would wait for in vain.
+func checkReachable(setup cmdline.Setup) error {
+	switch prefix := setup.PathPrefix; {
+	case setup.UsesSocket:
+		return errors.New("the engine would listen on a Unix socket, where a worker does not reach it; take that out of its command, and it gets a port on 127.0.0.1")
+	case setup.UsesTLS:
+		return errors.New("the engine would speak TLS, which a launched one must not; take the certificate out of its command, or start it yourself and give --engine-url https://HOST:PORT")
+	case prefix != "" && (prefix != path.Clean("/"+prefix) || prefix == "/" || strings.Contains(prefix, unknown)):
+		return errors.New("cannot tell where the engine's routes are; write their prefix out, with a slash at its start and none at its end")
+	}
+	return nil
+}
+
 // notGiven leaves out the flags that the operator has set, on or off.
 func (p *Plan) notGiven(flags []string) []string {
 	return slices.DeleteFunc(flags, func(flag string) bool { return p.given.Has(cmdline.FlagName(flag)) })
@@ -180,6 +197,9 @@ func (p *Plan) Addresses() (addresses []string) {
 	}
 	return addresses
 }
+
+// PathPrefix returns what comes before the path of each of the engine's routes.
+func (p *Plan) PathPrefix() string { return p.setup.PathPrefix }
 
 // APIKey returns the key that the command gives the engine, or "".
 func (p *Plan) APIKey() string {

@@ -174,12 +174,20 @@ func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
 	return c.exchange(ctx, c.body)
 }
 
+// onTerms adds what holds for every call that is made for the client.
+func (c *Call) onTerms(request engine.Request) engine.Request {
+	request.CacheSalt, request.SaltsInUse, request.Limit = c.Request.CacheSalt, c.Request.SaltsInUse, c.Request.Limit
+	return request
+}
+
 // exchange sends the body to the engine and relays the answer.
 func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol.End {
 	c.sent = time.Now()
 	target := url.URL{Path: c.Request.Path, RawQuery: c.Request.Query}
 	headers := append(slices.Clip(c.Request.Headers), protocol.Header{Name: "X-Request-Id", Value: c.Request.ID})
-	answer, err := c.Adapter.Send(ctx, engine.Request{Route: c.Route, Target: target.RequestURI(), Headers: headers, JSON: c.withIDs(request), Raw: c.raw})
+	answer, err := c.Adapter.Send(ctx, c.onTerms(engine.Request{
+		Route: c.Route, Target: target.RequestURI(), Headers: headers, JSON: c.withIDs(request), Raw: c.raw, Continues: c.continuation != nil,
+	}))
 	if refusal, answered := errors.AsType[*engine.StatusError](err); answered {
 		return engineError(&protocol.End{Status: refusal.Status, Headers: refusal.Headers, Body: refusal.Body})
 	} else if err != nil {

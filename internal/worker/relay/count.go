@@ -47,5 +47,5 @@ func (c *Call) count(ctx context.Context, request limit.Request) (tokens int, er
 // ask makes a call of our own on the client's behalf. It has the client's headers,
 // or a trial's prefill would escape the request's priority.
 func (c *Call) ask(ctx context.Context, route protocol.Route, body *jsonedit.Object) (jsonedit.Value, error) {
-	return engine.Ask(ctx, c.Adapter, engine.Request{Route: route, Target: route.Path, Headers: c.Request.Headers, JSON: body})
+	return engine.Ask(ctx, c.Adapter, c.onTerms(engine.Request{Route: route, Target: route.Path, Headers: c.Request.Headers, JSON: body}))
 }

@@ -45,6 +45,15 @@ func settleBudget(body *jsonedit.Object, dialect protocol.Dialect, defaults map[
 	return nil
 }
 
+// budgetOf returns the budget of a settled request, which is not positive if it has none.
+func budgetOf(body *jsonedit.Object, dialect protocol.Dialect, defaults map[protocol.Dialect]int) int {
+	_, value := firstSet(body, budgetFields[dialect].standard)
+	if tokens, whole := value.Int(); whole && tokens > 0 {
+		return tokens
+	}
+	return defaults[dialect]
+}
+
 // firstSet returns the first of the fields that is set, or else the last name.
 func firstSet(body *jsonedit.Object, names []string) (name string, value jsonedit.Value) {
 	for _, name = range names {

@@ -1,26 +1,47 @@
 package llamacpp
 
-import "flotilla/internal/worker/engine"
+import (
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+)
 
-// call reads the `timings` of an answer, and leaves them where they are.
+// call reads the `timings` of an answer, and leaves them where they are. It also puts
+// the alias that the request used in place of the one name that the server gives.
 type call struct {
 	engine.Call
-	onClose func()
-	figures engine.Figures
+	model jsonedit.Value
+	// continues says that the answer is the rest of another. Its timings would count the start as prompt.
+	continues bool
+	figures   engine.Figures
 }
 
 func (c *call) Figures() engine.Figures { return c.figures }
 
 func (c *call) Next() (*engine.Event, error) {
 	event, err := c.Call.Next()
+	if err != nil || event.JSON == nil {
+		return event, err
+	}
 	// The timings beside a prompt's progress may be the previous request's.
-	if err == nil && event.JSON != nil && event.JSON.Get("timings").IsSet() && !event.JSON.Get("prompt_progress").IsSet() {
+	if event.JSON.Get("timings").IsSet() && !event.JSON.Get("prompt_progress").IsSet() {
 		c.figures = readFigures(event.JSON.Get("timings"))
 	}
-	return event, err
+	if c.continues {
+		event.JSON.Delete("timings")
+	}
+	if c.model.Text() != "" {
+		c.rename(event.JSON)
+	}
+	return event, nil
 }
 
-func (c *call) Close() {
-	c.onClose()
-	c.Call.Close()
+func (c *call) rename(data *jsonedit.Object) {
+	if name := data.Get("model"); name.IsSet() && name != c.model {
+		data.Set("model", c.model)
+	}
+	for _, field := range []string{"response", "message"} {
+		if inner := data.Get(field); inner.Get("model").IsSet() {
+			data.Set(field, inner.With("model", c.model))
+		}
+	}
 }

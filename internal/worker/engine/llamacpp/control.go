@@ -32,3 +32,12 @@ func (Control) Steer(ctx context.Context, c *engine.Order) error {
 	}
 	return nil
 }
+
+// Steer also puts the RAM cache out of reach after a flush, since no route empties that.
+func (l *adapter) Steer(ctx context.Context, order *engine.Order) error {
+	err := l.Control.Steer(ctx, order)
+	if err == nil && order.Action == protocol.ActionFlushCache {
+		l.slots.keepApart()
+	}
+	return err
+}

@@ -11,6 +11,7 @@ var programs = []cmdline.Program{{Commands: []string{"llama-server"}, DefaultPor
 // flagVariables names the environment variable that stands in for each flag.
 var flagVariables = map[string]string{
 	"host": "LLAMA_ARG_HOST", "port": "LLAMA_ARG_PORT", "api-key": "LLAMA_API_KEY",
+	"api-prefix": "LLAMA_ARG_API_PREFIX", "ssl-cert-file": "LLAMA_ARG_SSL_CERT_FILE",
 	"metrics": "LLAMA_ARG_ENDPOINT_METRICS", "parallel": "LLAMA_ARG_N_PARALLEL", "kv-unified": "LLAMA_ARG_KV_UNIFIED",
 }
 
@@ -22,6 +23,8 @@ func readCommand(call cmdline.Call) cmdline.Setup {
 		call.TakeVariable(flag, variable)
 	}
 	setup := call.Setup()
+	setup.PathPrefix = call.Flags.Value("api-prefix")
+	setup.UsesSocket, setup.UsesTLS = strings.HasSuffix(setup.Host, ".sock"), call.Flags.Value("ssl-cert-file") != ""
 	setup.APIKeys = strings.Split(strings.Join(setup.APIKeys, ","), ",")
 	if !call.Flags.Has("api-key-file") {
 		setup.KeyVariable = flagVariables["api-key"]

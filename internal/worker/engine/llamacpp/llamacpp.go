@@ -9,7 +9,6 @@ import (
 	"path"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/worker/engine"
@@ -26,10 +25,9 @@ type adapter struct {
 	Control
 	client *engine.Client
 	traits engine.Traits // without DefaultMaxTokens
-	slots  int
+	slots  slots
 	gauge  *gauge
-	// defaults is nil until the server has told its --n-predict.
-	defaults atomic.Pointer[map[protocol.Dialect]int]
+	told   atomic.Pointer[settings] // nil until the server has told them
 }
 
 // properties is the server's /props, which never waits for a batch.
@@ -58,15 +56,16 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	}
 	// ClampsAtLimit stays false: under --context-shift the server generates past
 	// its limit, and no route tells whether that is on.
-	l := &adapter{client: client, slots: props.Slots, traits: engine.Traits{
+	l := &adapter{client: client, slots: slots{each: make([]slot, max(props.Slots, 1))}, traits: engine.Traits{
 		Name: "llamacpp", Version: props.Build, Slots: props.Slots, NegativeBudgetIsEndless: true, ContinuesChatText: true,
-		BudgetAliases: budgetFields[protocol.DialectCompletion].own,
+		BudgetAliases: budgetFields[protocol.DialectCompletion].own, ControlRoutes: controlRoutes,
 	}}
 	l.gauge = &gauge{read: func(ctx context.Context) (*engine.Load, error) { return l.readLoad(ctx, props) }}
 	if l.traits.Routes, err = l.findRoutes(ctx); err != nil {
 		return nil, err
 	}
-	l.learnDefaults(ctx)
+	l.traits.OwnRoutes = ownRoutesBeside(l.traits.Routes)
+	l.learnSettings(ctx)
 	return l, nil
 }
 
@@ -89,35 +88,9 @@ func (l *adapter) findRoutes(ctx context.Context) (paths []string, err error) {
 	return paths, nil
 }
 
-// messagesBudget is the max_tokens that /v1/messages assumes, whatever --n-predict says.
-const messagesBudget = 4096
-
-// learnDefaults finds --n-predict, for which /props always says -1. A prompt of no
-// tokens is answered with its settings and computes nothing, but it needs a free
-// slot. A server that has none is asked again by readLoad.
-func (l *adapter) learnDefaults(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	settings, err := engine.FetchJSON[struct {
-		Budget int `json:"generation_settings/n_predict"`
-	}](ctx, l.client, "/completion", []byte(`{"prompt":[[]],"response_fields":["generation_settings/n_predict"]}`))
-	if _, answered := errors.AsType[*engine.StatusError](err); err != nil && !answered {
-		return
-	}
-	defaults := map[protocol.Dialect]int{protocol.DialectMessages: messagesBudget}
-	if settings.Budget > 0 {
-		for _, dialect := range []protocol.Dialect{protocol.DialectChat, protocol.DialectCompletion, protocol.DialectResponses} {
-			defaults[dialect] = settings.Budget
-		}
-	}
-	l.defaults.Store(&defaults)
-}
-
 func (l *adapter) Traits() engine.Traits {
 	traits := l.traits
-	if defaults := l.defaults.Load(); defaults != nil {
-		traits.DefaultMaxTokens = *defaults
-	}
+	traits.DefaultMaxTokens = l.settings().budgets
 	return traits
 }
 

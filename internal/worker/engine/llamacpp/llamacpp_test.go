@@ -30,10 +30,16 @@ func TestLlamaCppDiscovery(t *testing.T) {
 	r := replayLlamaCpp(t)
 	traits := r.adapter.Traits()
 	slices.Sort(traits.Routes)
+	var own []string
+	for _, route := range traits.OwnRoutes {
+		own = append(own, route.Path)
+	}
+	enginetest.WantEqual(t, "its own routes", own, []string{"/chat/completions", "/responses", "/completion", "/completions", "/infill", "/apply-template"})
 	want := engine.Traits{
 		Name: "llamacpp", Version: "b1-3c585b3", Slots: 2, NegativeBudgetIsEndless: true, ContinuesChatText: true,
 		BudgetAliases: []string{"n_predict", "max_completion_tokens"},
-		Routes:        []string{"/detokenize", "/tokenize", "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses"},
+		OwnRoutes:     traits.OwnRoutes, ControlRoutes: controlRoutes,
+		Routes: []string{"/detokenize", "/tokenize", "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses"},
 		DefaultMaxTokens: map[protocol.Dialect]int{
 			protocol.DialectChat: 7, protocol.DialectCompletion: 7, protocol.DialectResponses: 7, protocol.DialectMessages: 4096,
 		},
@@ -66,7 +72,7 @@ func TestLlamaCppLoad(t *testing.T) {
 		t.Errorf("an engine that tells nothing has load %+v, %v", load, err)
 	}
 
-	l.defaults.Store(nil) // as when every slot was busy at detection
+	l.told.Store(nil) // as when every slot was busy at detection
 	if _, err := l.readLoad(t.Context(), properties{HasMetrics: true}); err != nil || l.Traits().DefaultMaxTokens[protocol.DialectChat] != 7 {
 		t.Errorf("an idle engine's defaults are %v, %v", l.Traits().DefaultMaxTokens, err)
 	}
@@ -88,6 +94,7 @@ func TestLlamaCppLoadNeitherWaitsForABatchNorPollsOften(t *testing.T) {
 		}
 		readings <- &engine.Load{EngineLoad: protocol.EngineLoad{Running: 2, Waiting: 1}}
 		check("at first", 1, 2, 1)
+		g.requestBegan()
 		g.requestEnded()
 		check("after a request has ended", 1, 2, 0)
 		for range 5 {
@@ -97,6 +104,11 @@ func TestLlamaCppLoadNeitherWaitsForABatchNorPollsOften(t *testing.T) {
 		readings <- &engine.Load{}
 		synctest.Wait()
 		check("after the batch", 2, 0, 0)
+		time.Sleep(10 * loadRest)
+		check("while it is idle", 2, 0, 0)
+		g.requestBegan()
+		readings <- &engine.Load{EngineLoad: protocol.EngineLoad{Running: 1}}
+		check("once it has a request", 3, 1, 0)
 	})
 }
 
@@ -136,7 +148,7 @@ func TestLlamaCppTokenize(t *testing.T) {
 		{"/tokenize", `{"prompt":"","add_special_tokens":false}`, `{"count":0,"tokens":[],"token_strs":null}`},
 		{"/tokenize", `{"prompt":"a🦖","return_token_strs":true}`, `{"count":4,"tokens":[64,8582,99,244],"token_strs":["a","<0xF0><0x9F>","<0xA6>","<0x96>"]}`},
 		{"/tokenize", `{` + llamaHi + `,"add_generation_prompt":false}`, `{"count":4,"tokens":[7220,25,23105,198],"token_strs":null}`},
-		{"/detokenize", `{"tokens":[15496,995]}`, `{"prompt":"Hello world"}`},
+		{"/detokenize", `{"tokens":[15496,995]}`, `{"prompt":"Hello world","content":"Hello world"}`},
 	} {
 		if status, reply := r.send(c.path, c.body); status != http.StatusOK || string(reply) != c.want {
 			t.Errorf("%s: %d %s", c.body, status, reply)

@@ -19,16 +19,27 @@ const (
 	loadTimeout = time.Minute
 )
 
-func (l *adapter) Load(ctx context.Context) (*engine.Load, error) { return l.gauge.load(ctx) }
+func (l *adapter) Load(ctx context.Context) (*engine.Load, error) {
+	load, err := l.gauge.load(ctx)
+	if load != nil {
+		load.Waiting += l.slots.waiting()
+	}
+	return load, err
+}
 
 // gauge reads the load in the background, because /metrics and /slots wait for
 // the running batch, which may take many seconds. At most one reading is under
 // way, and it ends by itself.
+//
+// A reading also wakes the server and restarts its --sleep-idle-seconds, which no route
+// tells of. So a server that was seen idle is left alone until it is sent a request.
 type gauge struct {
 	read func(context.Context) (*engine.Load, error)
 
 	mu      sync.Mutex // guards the rest
 	reading bool
+	active  int  // our requests
+	stirred bool // one has ended since the last reading began
 	due     time.Time
 	last    *engine.Load
 	err     error
@@ -54,10 +65,11 @@ func (g *gauge) load(ctx context.Context) (*engine.Load, error) {
 func (g *gauge) startReading(ctx context.Context) <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.reading || time.Now().Before(g.due) {
+	idle := g.last != nil && g.last.Running+g.last.Waiting+g.active == 0 && !g.stirred
+	if g.reading || idle || time.Now().Before(g.due) {
 		return nil
 	}
-	g.reading = true
+	g.reading, g.stirred = true, false
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -71,11 +83,18 @@ func (g *gauge) startReading(ctx context.Context) <-chan struct{} {
 	return done
 }
 
+func (g *gauge) requestBegan() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.active++
+}
+
 // requestEnded takes one request off the last reading, where it would otherwise
 // pass for someone else's until the next.
 func (g *gauge) requestEnded() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.active, g.stirred = g.active-1, true
 	switch {
 	case g.last == nil:
 	case g.last.Waiting > 0:
@@ -92,8 +111,8 @@ func (l *adapter) readLoad(ctx context.Context, props properties) (load *engine.
 	case props.HasSlots:
 		load, err = l.readSlots(ctx)
 	}
-	if l.defaults.Load() == nil && (load == nil || load.Running < l.slots) {
-		l.learnDefaults(ctx)
+	if l.told.Load() == nil && (load == nil || load.Running < l.traits.Slots) {
+		l.learnSettings(ctx)
 	}
 	return load, err
 }
@@ -111,15 +130,25 @@ func (l *adapter) readMetrics(ctx context.Context) (*engine.Load, error) {
 	}, nil
 }
 
+// slotState is an entry of /slots. Its task is the one that it runs, or ran last.
+type slotState struct {
+	Busy   bool `json:"is_processing"`
+	Task   int  `json:"id_task"`
+	Params struct {
+		Mark int `json:"n_keep"` // markField
+	} `json:"params"`
+	Next []struct {
+		Decoded int `json:"n_decoded"`
+	} `json:"next_token"`
+}
+
+func (l *adapter) slotStates(ctx context.Context) ([]slotState, error) {
+	return engine.FetchJSON[[]slotState](ctx, l.client, "/slots", nil)
+}
+
 // readSlots serves where --metrics is off. It cannot see the queue.
 func (l *adapter) readSlots(ctx context.Context) (*engine.Load, error) {
-	slots, err := engine.FetchJSON[[]struct {
-		Busy bool `json:"is_processing"`
-		Task int  `json:"id_task"`
-		Next []struct {
-			Decoded int `json:"n_decoded"`
-		} `json:"next_token"`
-	}](ctx, l.client, "/slots", nil)
+	slots, err := l.slotStates(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -4,66 +4,118 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"regexp"
 	"slices"
-	"sync"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/engine/llamacpp/assemble"
+	"flotilla/internal/worker/engine/llamacpp/messages"
 )
 
 func (l *adapter) Send(ctx context.Context, request engine.Request) (engine.Call, error) {
-	switch {
-	case request.JSON == nil:
-	case request.Route.Path == "/tokenize":
+	switch route := request.Route; {
+	case request.JSON == nil && (route.Dialect.Generates() || isNative(route)):
+		// The server would read a form too, whose fields nothing here has checked.
+		return ownReply("", apierror.New(http.StatusBadRequest, "The request body is not a JSON object."))
+	case route.Dialect.Generates():
+		return l.named(ctx, request, l.generate)
+	case isNative(route):
+		return l.named(ctx, request, l.complete)
+	case route.RunsModel():
+		return l.named(ctx, request, l.sendUnpinned)
+	case request.JSON != nil && route.Path == "/tokenize":
 		return ownReply(l.tokenize(ctx, request.JSON))
-	case request.Route.Path == "/detokenize":
+	case request.JSON != nil && route.Path == "/detokenize":
 		return ownReply(l.detokenize(ctx, request.JSON))
-	case request.Route.Dialect.Generates():
-		answer, err := l.generate(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		return &call{Call: answer, onClose: sync.OnceFunc(l.gauge.requestEnded)}, nil
 	}
 	return l.pass(ctx, request)
+}
+
+// named sends a request that runs the model, and wraps its answer in a call.
+func (l *adapter) named(ctx context.Context, request engine.Request, send func(context.Context, engine.Request) (engine.Call, error)) (engine.Call, error) {
+	answer, err := send(ctx, request)
+	if err != nil || request.JSON == nil {
+		return answer, err
+	}
+	return &call{Call: answer, model: request.JSON.Get("model"), continues: request.Continues}, nil
+}
+
+func (l *adapter) sendUnpinned(ctx context.Context, request engine.Request) (engine.Call, error) {
+	// A transcription searches the RAM cache, which nothing empties.
+	if request.Route.Dialect == protocol.DialectAudio && isSalted(request) {
+		return ownReply("", apierror.New(http.StatusBadRequest,
+			"On %s, llama.cpp cannot keep the prompts of API keys apart. Send the sound to /v1/chat/completions as `input_audio`.", request.Route.Path))
+	}
+	seat, err := l.takeSeat(ctx, request, false)
+	if err != nil {
+		return nil, err
+	}
+	return l.sendFrom(ctx, seat, request)
 }
 
 // generate has the server stream even if the client does not, unless its stream would lack something.
 // A busy server never notices that a non-streamed client has left, and generates to the end.
 func (l *adapter) generate(ctx context.Context, request engine.Request) (engine.Call, error) {
-	body, dialect := request.JSON.Clone(), request.Route.Dialect
-	if err := settleBudget(body, dialect, l.Traits().DefaultMaxTokens); err != nil {
+	request.JSON = request.JSON.Clone()
+	dialect, defaults := request.Route.Dialect, l.Traits().DefaultMaxTokens
+	if err := settleBudget(request.JSON, dialect, defaults); err != nil {
 		return ownReply("", err)
 	}
-	clientStreams := body.Get("stream").Bool()
-	request.JSON = body
-	if !clientStreams && streamLacksPartOfReply(body) {
-		return l.pass(ctx, request)
+	if prompt := request.JSON.Get("prompt"); dialect == protocol.DialectCompletion && isMixed(prompt) {
+		room, err := l.roomLeftBy(ctx, request)
+		if err != nil {
+			return ownReply("", err)
+		}
+		if budget := budgetOf(request.JSON, dialect, defaults); budget <= 0 || budget > room {
+			request.JSON.Set("max_tokens", jsonedit.Int(room))
+		}
 	}
-	body.Set("stream", jsonedit.True)
-	if !clientStreams {
-		prepareForAssembly(body, dialect)
+	seat, err := l.takeSeat(ctx, request, true)
+	if err != nil {
+		return nil, err
 	}
-	// The server closes the connection after a stream, without saying so unless asked to.
-	request.Headers = append(slices.Clip(request.Headers), protocol.Header{Name: "Connection", Value: "close"})
-	answer, err := l.pass(ctx, request)
-	if err != nil || clientStreams || !answer.Head().Streamed {
-		return answer, err
+	clientStreams := request.JSON.Get("stream") == jsonedit.True
+	streams := clientStreams || !l.settings().hasStops && !streamLacksPartOfReply(request.JSON)
+	if streams && !clientStreams {
+		prepareForAssembly(request.JSON, dialect)
+	}
+	asChat := seat.pinned && dialect == protocol.DialectMessages
+	if asChat {
+		request.Route, _, _ = protocol.FindRoute("/v1/chat/completions")
+		request.Target, request.JSON = request.Route.Path, messages.AsChat(request.JSON)
+		request.JSON.Set("timings_per_token", jsonedit.True)
+	}
+	answer, err := l.sendFrom(ctx, seat, withHeaders(request))
+	if err != nil {
+		return nil, err
+	}
+	if asChat {
+		answer = messages.FromChat(answer)
+	} else if budget := budgetOf(request.JSON, dialect, defaults); dialect == protocol.DialectResponses && budget > 0 {
+		answer = &responseCall{Call: answer, budget: budget}
+	}
+	if clientStreams || !answer.Head().Streamed {
+		return answer, nil
 	}
 	defer answer.Close()
-	reply, err := assemble.Reply(dialect, answer)
-	if err != nil {
-		l.gauge.requestEnded()
-	}
-	return ownReply(reply, err)
+	return ownReply(assemble.Reply(dialect, answer))
 }
 
-// prepareForAssembly asks for all that a whole reply holds, and for nothing that only a stream has.
+// withHeaders makes the server read the body as we did. It also closes the connection
+// after a stream, without saying so unless asked to.
+func withHeaders(request engine.Request) engine.Request {
+	request.Headers = slices.Concat(request.Headers, protocol.JSONHeaders())
+	if request.JSON.Get("stream") == jsonedit.True {
+		request.Headers = append(request.Headers, protocol.Header{Name: "Connection", Value: "close"})
+	}
+	return request
+}
+
+// prepareForAssembly asks for a stream with all that a whole reply holds, and with nothing that only a stream has.
 func prepareForAssembly(body *jsonedit.Object, dialect protocol.Dialect) {
+	body.Set("stream", jsonedit.True)
 	body.Delete("timings_per_token")
 	body.Delete("return_progress")
 	if dialect == protocol.DialectChat {
@@ -84,30 +136,6 @@ func streamLacksPartOfReply(body *jsonedit.Object) bool {
 		return !value.IsEmpty() && value != jsonedit.False && value != "0"
 	}
 	return lastRole == "assistant" || slices.ContainsFunc([]string{"stop", "stop_sequences", "logprobs", "n_probs"}, asks)
-}
-
-// badInput matches the messages of the 500s that a request's own content
-// causes. Left as they are, they would count against the engine.
-var badInput = regexp.MustCompile(`^\[json\.exception\.(parse_error|out_of_range|type_error\.30)` +
-	`|^Failed to parse (tools|messages)|^'\w+' is required|^Cannot use both|Jinja Exception|input is not supported` +
-	`|is too large to process`)
-
-// pass sends a request as it is, and gives a failure its true status.
-func (l *adapter) pass(ctx context.Context, request engine.Request) (engine.Call, error) {
-	answer, err := l.client.Send(ctx, request)
-	if failure, answered := errors.AsType[*engine.StatusError](err); answered && failure.Status == http.StatusInternalServerError &&
-		badInput.MatchString(messageOf(failure)) {
-		return nil, asBadRequest(failure)
-	}
-	return answer, err
-}
-
-func messageOf(failure *engine.StatusError) string {
-	return jsonedit.Value(failure.Body).Get("error").Get("message").Text()
-}
-
-func asBadRequest(failure *engine.StatusError) error {
-	return engine.Refusal(apierror.New(http.StatusBadRequest, "%s", messageOf(failure)))
 }
 
 // ownReply returns a reply that the adapter made, or its error.

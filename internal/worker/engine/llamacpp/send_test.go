@@ -30,7 +30,7 @@ func TestLlamaCppAssembly(t *testing.T) {
 		{"/v1/chat/completions", llamaHi + `,"max_tokens":2,"n":2`, `"index":1`},
 		{"/v1/chat/completions", llamaHi + `,"max_tokens":12,"grammar":"root ::= \"a🦖\\\"\\n\""`, `"a🦖\"\n"`},
 		{"/v1/messages", llamaHi + `,"max_tokens":3`, `"type":"text"`},
-		{"/v1/responses", `"input":"hi","max_output_tokens":2`, `"output_text"`},
+		{"/v1/responses", `"input":"hi","max_output_tokens":9,"grammar":"root ::= \"Yes\""`, `"output_text"`},
 	} {
 		r.checkWholeReply(c.path, c.fields, c.holds)
 	}

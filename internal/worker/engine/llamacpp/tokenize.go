@@ -1,9 +1,7 @@
 package llamacpp
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -32,7 +30,7 @@ func (l *adapter) CountTokens(ctx context.Context, dialect protocol.Dialect, req
 		return 0, engine.ErrCannotCount
 	}
 	// Generation always adds the special tokens, whatever add_special_tokens says.
-	tokens, err := l.tokens(ctx, prompt, true, false)
+	tokens, err := l.tokens(ctx, prompt, true)
 	return tokens.Len(), err
 }
 
@@ -46,30 +44,27 @@ func (l *adapter) RenderChat(ctx context.Context, request *jsonedit.Object) (str
 func (l *adapter) render(ctx context.Context, chat *jsonedit.Object) (jsonedit.Value, error) {
 	chat = chat.Clone()
 	chat.Delete("stream") // with it, tools and logprobs together are refused
-	return l.convert(ctx, "/apply-template", chat, "prompt")
+	return l.convert(ctx, templatePath, chat, "prompt")
 }
 
-func (l *adapter) tokens(ctx context.Context, text jsonedit.Value, special, pieces bool) (jsonedit.Value, error) {
+func (l *adapter) tokens(ctx context.Context, text jsonedit.Value, special bool) (jsonedit.Value, error) {
+	return l.convert(ctx, "/tokenize", tokensQuery(text, special), "tokens")
+}
+
+func tokensQuery(text jsonedit.Value, special bool) *jsonedit.Object {
 	query := jsonedit.NewObject()
 	query.Set("content", text)
 	if special {
 		query.Set("add_special", jsonedit.True)
 	}
-	if pieces {
-		query.Set("with_pieces", jsonedit.True)
-	}
-	return l.convert(ctx, "/tokenize", query, "tokens")
+	return query
 }
 
 // convert calls a route that runs no model, and returns one field of its reply.
-// Such a route can fail only because of its input, although it says 500.
 func (l *adapter) convert(ctx context.Context, path string, query *jsonedit.Object, field string) (jsonedit.Value, error) {
 	reply, err := l.client.Fetch(ctx, path, query.Bytes())
-	if failure, answered := errors.AsType[*engine.StatusError](err); answered && failure.Status == http.StatusInternalServerError {
-		return "", asBadRequest(failure)
-	}
 	if err != nil {
-		return "", err
+		return "", l.blame(ctx, protocol.Route{Path: path}, query, err)
 	}
 	value := jsonedit.Value(reply).Get(field)
 	if !value.IsSet() {
@@ -78,9 +73,15 @@ func (l *adapter) convert(ctx context.Context, path string, query *jsonedit.Obje
 	return value, nil
 }
 
-// tokenize answers vLLM's /tokenize.
+// tokenize answers vLLM's /tokenize, or the server's own if the text is in `content`.
 func (l *adapter) tokenize(ctx context.Context, request *jsonedit.Object) (reply jsonedit.Value, err error) {
-	text := cmp.Or(request.Get("prompt"), request.Get("content"))
+	text := request.Get("prompt")
+	if _, foreign := firstSet(request, []string{"prompt", "messages", "add_special_tokens", "return_token_strs"}); !foreign.IsSet() && request.Get("content") != "" {
+		tokens, err := l.convert(ctx, "/tokenize", request, "tokens")
+		return reply.With("count", jsonedit.Int(tokens.Len())).With("tokens", tokens).With("token_strs", jsonedit.Null), err
+	} else if !text.IsSet() {
+		text = request.Get("content")
+	}
 	// For a chat it adds what the server's templates leave to the tokenizer.
 	special := !request.Get("add_special_tokens").IsSet() || request.Get("add_special_tokens").Bool()
 	if request.Get("messages").IsSet() {
@@ -92,8 +93,11 @@ func (l *adapter) tokenize(ctx context.Context, request *jsonedit.Object) (reply
 	if !text.IsString() {
 		return "", apierror.New(http.StatusBadRequest, "Give the text to tokenize as a string in `prompt`, or give `messages`.").About("prompt")
 	}
-	wantsPieces := request.Get("return_token_strs").Bool()
-	tokens, err := l.tokens(ctx, text, special, wantsPieces)
+	query, wantsPieces := tokensQuery(text, special), request.Get("return_token_strs").Bool()
+	if wantsPieces {
+		query.Set("with_pieces", jsonedit.True)
+	}
+	tokens, err := l.convert(ctx, "/tokenize", query, "tokens")
 	if err != nil {
 		return "", err
 	}
@@ -122,11 +126,11 @@ func splitPieces(tokens jsonedit.Value) (ids, pieces jsonedit.Value) {
 	return jsonedit.Array(idList...), jsonedit.Array(pieceList...)
 }
 
-// detokenize answers vLLM's /detokenize.
+// detokenize answers with the text under vLLM's name and under the server's own.
 func (l *adapter) detokenize(ctx context.Context, request *jsonedit.Object) (reply jsonedit.Value, err error) {
 	if !request.Get("tokens").IsArray() {
 		return "", apierror.New(http.StatusBadRequest, "Give the token ids as a list in `tokens`.").About("tokens")
 	}
 	text, err := l.convert(ctx, "/detokenize", request.Select("tokens"), "content")
-	return reply.With("prompt", text), err
+	return reply.With("prompt", text).With("content", text), err
 }

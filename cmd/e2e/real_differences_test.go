@@ -1,0 +1,206 @@
+//go:build vllm || sglang || llamacpp
+
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/tidwall/gjson"
+)
+
+// edgeRequests has, for each route, a request and the members that replace or join its own, one at a time.
+// Those that a router or a worker reads are tried on every route that has them, and the rest on one.
+var edgeRequests = map[string]struct {
+	base  string
+	edges []string
+}{
+	chatPath: {`"messages":[{"role":"user","content":"Where to?"}],"max_tokens":2`, slices.Concat(sharedEdges, openAIEdges,
+		edges("messages", `[]`, `null`, `"hi"`, `[{}]`, `[{"role":"user"}]`, `[{"role":"user","content":""}]`, `[{"role":"user","content":null}]`,
+			`[{"role":"user","content":"\u0000 \ud83e\udd96"}]`, `[{"role":"user","content":"\ud800"}]`, `[{"role":"nobody","content":"hi"}]`,
+			`[{"role":"user","content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]}]`, `[{"role":"user","content":[{"type":"unknown"}]}]`,
+			`[{"role":"user","content":"hi"},{"role":"assistant","content":" Well,"}]`, brokenCallHistory),
+		edges("max_completion_tokens", `1`, `0`, `null`), edges("logprobs", `true`, `true,"top_logprobs":2`, `false,"top_logprobs":2`),
+		edges("tools", `[]`, `[{}]`, `[{"type":"function","function":{"name":"f"}}],"tool_choice":"none"`), edges("tool_choice", `"required"`, `"nonsense"`),
+		edges("response_format", `{"type":"text"}`, `{"type":"nonsense"}`, `{"type":"json_schema"}`), edges("add_generation_prompt", `false`))},
+	completionPath: {`"prompt":"One, two,","max_tokens":2`, slices.Concat(sharedEdges, openAIEdges,
+		edges("prompt", `""`, `null`, `7`, `[]`, `[[]]`, `["a"]`, `["a","b"]`, `["a",""]`, `[64,65]`, `[[64],[65,66]]`, `["a",64]`, `[-1]`, `[99999999]`, `{}`),
+		edges("echo", `true`), edges("logprobs", `0`, `1`, `-2`), edges("best_of", `1`), edges("suffix", `"x"`), edges("min_tokens", `2`, `3`),
+		edges("temperature", `-1`, `"0"`, `1e-9`), edges("top_p", `0`, `2`), edges("top_k", `-1`, `0`), edges("presence_penalty", `2`, `3`),
+		edges("seed", `-1`, `9223372036854775807`, `"x"`), edges("logit_bias", `{}`, `{"64":100}`, `{"x":1}`), edges("priority", `0`, `"x"`),
+		edges("truncate_prompt_tokens", `2`, `-1`, `0`), edges("return_token_ids", `true`), edges("cache_salt", `"s"`, `""`), edges("user", `7`))},
+	responsesPath: {`"input":"Where to?","max_output_tokens":4`, slices.Concat(sharedEdges,
+		edges("input", `""`, `[]`, `null`, `7`, `[{"role":"user","content":"hi"}]`, `[{"type":"unknown"}]`),
+		edges("max_output_tokens", `1`, `0`, `"3"`), edges("instructions", `"Be brief."`), edges("store", `false`), edges("previous_response_id", `"resp_none"`))},
+	messagesPath: {`"messages":[{"role":"user","content":"Where to?"}],"max_tokens":2`, slices.Concat(sharedEdges,
+		edges("messages", `[]`, `null`, `[{"role":"user","content":[{"type":"text","text":"hi"}]}]`, `[{"role":"user","content":"hi"},{"role":"assistant","content":" Well,"}]`),
+		edges("max_tokens", `1`, `0`), edges("system", `"Be brief."`, `[{"type":"text","text":"Be brief."}]`), edges("stop_sequences", `[]`, `["zzz"]`))},
+}
+
+// brokenCallHistory has a tool call that its budget cut short, as agents send it back.
+const brokenCallHistory = `[{"role":"user","content":"Weather?"},{"role":"assistant","content":"","tool_calls":[{"id":"1","type":"function",` +
+	`"function":{"name":"get_weather","arguments":"{\"city\": \"Os"}}]},{"role":"tool","tool_call_id":"1","content":"?"}]`
+
+var (
+	sharedEdges = slices.Concat(edges("unknown_field", `{"a":[1]}`), edges("model", `null`, `""`), edges("stream", `null`, `"true"`, `1`))
+	openAIEdges = slices.Concat(
+		edges("max_tokens", `1`, `0`, `2.0`, `2.5`, `"2"`, `true`), edges("n", `1`, `2`, `0`, `null`, `"2"`),
+		edges("stop", `null`, `""`, `[]`, `[""]`, `"zzz"`, `[" "]`, `[7]`),
+		edges("stream_options", `null`, `{}`, `7`, `{"include_usage":true}`, `{"include_usage":"x"}`, `{"include_usage":true,"continuous_usage_stats":true}`))
+)
+
+func edges(field string, values ...string) (members []string) {
+	for _, value := range values {
+		members = append(members, fmt.Sprintf("%q:%s", field, value))
+	}
+	return members
+}
+
+// deliberateDifference excuses one kind of difference in the cases whose names match.
+type deliberateDifference struct{ cases, difference, reason string }
+
+// deliberateEverywhere holds on every engine.
+var deliberateEverywhere = []deliberateDifference{
+	{`"model":(null|"")`, `^status 4\d\d became 200`, "a fleet with one model takes a request that names none"},
+}
+
+// checkNoDifference sends each edge request to an engine and through a router. What the engine serves
+// must be served with the same output and no field less. What it does not must be refused,
+// and count against no worker. Each of the deliberate differences must occur.
+func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDifference) {
+	r := startRouter(t)
+	r.attach("a", url)
+	var mu sync.Mutex // guards occurred
+	occurred := map[deliberateDifference]bool{}
+	check := func(name, path, body string) {
+		direct, _ := call(t.Context(), http.MethodPost, url+path, body) // some engines hang up in a stream that fails
+		routed := r.post(path, body)
+		for _, difference := range differences(direct, routed) {
+			excuses := slices.Concat(deliberate, deliberateEverywhere)
+			at := slices.IndexFunc(excuses, func(d deliberateDifference) bool {
+				return regexp.MustCompile(d.cases).MatchString(name) && regexp.MustCompile(d.difference).MatchString(difference)
+			})
+			if at < 0 {
+				t.Errorf("%s: %s\ndirect: %.300q\nrouted: %.300q", name, difference, direct.body, routed.body)
+				continue
+			}
+			mu.Lock()
+			occurred[excuses[at]] = true
+			mu.Unlock()
+		}
+	}
+	var running sync.WaitGroup
+	turns, cases := make(chan struct{}, 4), 0
+	for _, path := range slices.Sorted(maps.Keys(edgeRequests)) {
+		if !r.worker("a").Get(fmt.Sprintf("routes.#(==%q)", path)).Exists() {
+			continue
+		}
+		for _, edge := range edgeRequests[path].edges {
+			for _, stream := range []string{`"stream":false`, `"stream":true`} {
+				if strings.HasPrefix(edge, `"stream":`) && stream == `"stream":true` {
+					continue
+				}
+				body := withLastOfEachKey(fmt.Sprintf(`{"model":%q,"temperature":0,%s,%s,%s}`, gpt2Model, edgeRequests[path].base, stream, edge))
+				turns <- struct{}{}
+				cases++
+				running.Go(func() {
+					defer func() { <-turns }()
+					check(path+" "+stream+" "+edge, path, body)
+				})
+			}
+		}
+	}
+	running.Wait()
+	t.Logf("%d cases", cases)
+	for _, difference := range deliberate {
+		expect(t, "there is still a difference because "+difference.reason, occurred[difference], true)
+	}
+	expect(t, "calls that counted against the worker", r.scrape().sum("flotilla_attempts_total", `outcome="failed"`), 0)
+	expect(t, "the worker's state", r.worker("a").Get("[state,resting]").Raw, `["ready"]`)
+}
+
+func withLastOfEachKey(object string) string {
+	members := map[string]string{}
+	for key, value := range gjson.Parse(object).ForEach {
+		members[key.Str] = key.Raw + ":" + value.Raw
+	}
+	return "{" + strings.Join(slices.Sorted(maps.Values(members)), ",") + "}"
+}
+
+func differences(direct, routed reply) (found []string) {
+	switch want, got := direct.outcome(), routed.outcome(); {
+	case want != http.StatusOK && got/100 == 4:
+		return nil
+	case want != http.StatusOK || got != http.StatusOK:
+		return []string{fmt.Sprintf("status %d became %d", want, got)}
+	case direct.streamed() != routed.streamed():
+		return []string{"only one is a stream"}
+	}
+	want, got := direct.leaves(), routed.leaves()
+	var missing []string
+	for _, path := range slices.Sorted(maps.Keys(want)) {
+		if value, has := got[path]; !has {
+			missing = append(missing, path)
+		} else if output.MatchString(path) && value != want[path] {
+			found = append(found, fmt.Sprintf("%s was %q, and became %q", path, want[path], value))
+		}
+	}
+	if len(missing) > 0 {
+		found = append(found, "missing: "+strings.Join(missing, " "))
+	}
+	return found
+}
+
+// output matches the paths whose values are the same on every run.
+var output = regexp.MustCompile(`(^|\.)(text|content|delta|finish_reason|stop_reason|status|model|object|(prompt|completion|output)_tokens)$`)
+
+// outcome is the status, or that of an error in the stream.
+func (r reply) outcome() int {
+	if len(r.documents()) == 0 {
+		return http.StatusInternalServerError
+	}
+	for _, document := range r.documents() {
+		if cause := document.Get("[error,response.error].#(!=~null)"); r.status == http.StatusOK && cause.IsObject() {
+			return cmp.Or(int(cause.Get("code").Int()), http.StatusInternalServerError)
+		}
+	}
+	return r.status
+}
+
+// leaves returns the value at each path of the reply. Over a stream, pieces of text are joined, and
+// otherwise the last value counts. Only choices are told apart within an array.
+func (r reply) leaves() map[string]string {
+	leaves := map[string]string{}
+	var walk func(path string, value gjson.Result)
+	walk = func(path string, value gjson.Result) {
+		switch {
+		case value.IsObject():
+			for key, member := range value.ForEach {
+				walk(path+"."+key.Str, member)
+			}
+		case value.IsArray():
+			for _, element := range value.Array() {
+				if strings.HasSuffix(path, ".choices") {
+					walk(path+"."+element.Get("index").Raw, element)
+				} else {
+					walk(path, element)
+				}
+			}
+		case value.Type == gjson.Null, strings.HasSuffix(path, ".text"), strings.HasSuffix(path, ".content"), strings.HasSuffix(path, ".delta"):
+			leaves[path] += value.Str
+		default:
+			leaves[path] = value.String()
+		}
+	}
+	for _, document := range r.documents() {
+		walk("", document)
+	}
+	return leaves
+}

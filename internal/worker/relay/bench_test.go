@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/cache"
 	"flotilla/internal/worker/engine"
 )
@@ -21,6 +22,8 @@ type cannedEngine struct {
 func (cannedEngine) Traits() engine.Traits {
 	return engine.Traits{ClampsAtLimit: true, StreamsIDs: map[protocol.Dialect]bool{protocol.DialectChat: true}}
 }
+
+func (cannedEngine) Stateful(protocol.Dialect, *jsonedit.Object, string) string { return "" }
 
 func (e cannedEngine) Send(ctx context.Context, _ engine.Request) (engine.Call, error) {
 	return engine.NewCall(ctx, &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: io.NopCloser(strings.NewReader(e.stream))}), nil

@@ -39,6 +39,8 @@ func (c *Call) newChunkStream() *chunkStream {
 	if c.continuation != nil {
 		s.out.delta = c.continuation.AppendStart(nil)
 		s.report.Carried = c.continuation.Carried
+	} else if c.Request.Resumable && !c.recordsIDs {
+		s.out.delta = resume.AppendObstacle(nil, c.obstacle())
 	}
 	return s
 }
@@ -163,7 +165,7 @@ func (s *chunkStream) editChoice(ctx context.Context, c *choice) error {
 	if call.sofar != nil {
 		piece := c.Piece
 		if call.continuation != nil {
-			if err := call.continuation.Splice(&piece); err != nil {
+			if err := call.continuation.Splice(ctx, &piece); err != nil {
 				return err
 			}
 		}
@@ -234,6 +236,11 @@ func (s *chunkStream) closeAnswer(piece resume.Piece, isNew bool) *protocol.End 
 func (s *chunkStream) end() *protocol.End {
 	if s.report.Sequences == 0 || len(s.open) > 0 {
 		return unfinished()
+	}
+	if continuation := s.call.continuation; continuation != nil && s.report.Usage != nil {
+		if err := continuation.CheckCount(s.report.FinishReason, s.report.Usage.Completion); err != nil {
+			return s.call.failure(err)
+		}
 	}
 	if err := s.out.releaseFinish(jsonedit.Value(s.usageChunk)); err != nil {
 		return s.call.failure(err)

@@ -14,11 +14,13 @@ import (
 
 // askForIDs makes the engine tell its token ids, from which an answer continues exactly.
 func (c *Call) askForIDs() {
-	dialect := c.Route.Dialect
-	if c.recordsIDs = c.Request.Resumable && c.Adapter.Traits().StreamsIDs[dialect] && resume.Obstacle(dialect, c.body) == ""; c.recordsIDs {
+	if c.recordsIDs = c.Request.Resumable && c.Adapter.Traits().StreamsIDs[c.Route.Dialect] && c.obstacle() == ""; c.recordsIDs {
 		c.hidesIDs = !c.body.Get("return_token_ids").Bool()
 	}
 }
+
+// obstacle names a setting that keeps any answer of this engine to the request from being continued.
+func (c *Call) obstacle() string { return resume.Obstacle(c.Adapter.(engine.Resumer), c.Route.Dialect, c.body, "") }
 
 // withIDs returns the body as the engine gets it.
 func (c *Call) withIDs(body *jsonedit.Object) *jsonedit.Object {
@@ -41,8 +43,9 @@ func (c *Call) continueAnswer(ctx context.Context) (end *protocol.End) {
 	if c.sofar.Untouched() {
 		return c.exchangeWithinLimit(ctx)
 	}
+	next := resume.Engine{Resumer: c.Adapter.(engine.Resumer), Count: c.count, Detokenize: c.detokenize, RenderChat: c.Adapter.RenderChat, Complete: c.complete}
 	for way := resume.ByIDs; way <= resume.ByWholeText; way++ {
-		c.continuation, err = resume.Plan(ctx, c.limited(), resume.Engine{Count: c.count, Detokenize: c.detokenize, RenderChat: c.Adapter.RenderChat}, c.sofar, way)
+		c.continuation, err = resume.Plan(ctx, c.limited(), next, c.sofar, way)
 		switch {
 		case engine.IsRefusal(err):
 			return cannotContinue(err)
@@ -69,6 +72,11 @@ func (c *Call) detokenize(ctx context.Context, ids jsonedit.Value) (string, erro
 	query.Set("tokens", ids)
 	reply, err := c.ask(ctx, route, query)
 	return reply.Get("prompt").Text(), err
+}
+
+func (c *Call) complete(ctx context.Context, request *jsonedit.Object) (jsonedit.Value, error) {
+	route, _, _ := protocol.FindRoute("/v1/completions")
+	return c.ask(ctx, route, request)
 }
 
 func cannotContinue(reason error) *protocol.End {

@@ -1,9 +1,11 @@
 package resume
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"slices"
+	"strings"
 
 	"flotilla/internal/protocol/jsonedit"
 )
@@ -26,6 +28,7 @@ type Continuation struct {
 	stopString     string
 	covered        string // the output that Body's prompt holds
 	expected       []int  // the prompt ids that the engine must confirm
+	promptEnd      string // what its prompt must end with, if it was given text and tells its ids
 	unsent         string // goes to the client before anything new
 	repeated       string // what the engine may generate again, and the client has
 	inReasoning    bool
@@ -33,6 +36,9 @@ type Continuation struct {
 	minTokens      int
 	stopper        *stopper
 	generated      int
+	shown          bool         // the engine has given some output
+	parser         *parserWatch // nil for a completion, which is not parsed
+	detokenize     Detokenizer
 }
 
 // AppendStart appends the delta that the continuation starts with.
@@ -53,22 +59,21 @@ func (c *Continuation) Closing(state *State) (Piece, bool) {
 
 // Splice edits the next piece of the engine's stream. If it sets StopString, the
 // answer is over and the engine must be stopped.
-func (c *Continuation) Splice(piece *Piece) error {
+func (c *Continuation) Splice(ctx context.Context, piece *Piece) error {
 	hasText := piece.Text != "" || piece.Reasoning != "" || piece.Opaque != ""
-	if c.expected != nil && (piece.PromptIDs.IsSet() || hasText || piece.Finish != "") {
-		if !sameIDs(piece.PromptIDs, c.expected) {
-			return ErrWrongWay
+	if piece.PromptIDs.IsSet() || hasText || piece.Finish != "" {
+		if err := c.checkPrompt(ctx, piece.PromptIDs); err != nil {
+			return err
 		}
-		c.expected = nil
+	}
+	if c.parser != nil {
+		if err := c.parser.see(ctx, piece); err != nil {
+			return err
+		}
 	}
 	tokens := piece.IDs.Len()
 	if hasText {
-		// A parser that has lost its place would put text in the wrong field. Leaving
-		// the reasoning takes a token, which has no text.
-		if c.generated == 0 && (c.inReasoning && piece.Reasoning == "" && tokens <= 1 || !c.inReasoning && piece.Reasoning != "") {
-			return unsafe("the engine's parser did not pick up where the answer stopped")
-		}
-		tokens = max(tokens, 1)
+		c.shown, tokens = true, max(tokens, 1)
 	}
 	if c.generated += tokens; !hasText && piece.Finish == "" {
 		return nil
@@ -87,12 +92,51 @@ func (c *Continuation) Splice(piece *Piece) error {
 	return nil
 }
 
-func (c *Continuation) dropRepeated(piece *Piece) error {
-	size := min(len(c.repeated), len(piece.Text))
-	if c.repeated[:size] != piece.Text[:size] || size < len(c.repeated) && (piece.Finish != "" || piece.Opaque != "") {
+// checkPrompt confirms, once, that the engine has made the intended prompt of the request.
+func (c *Continuation) checkPrompt(ctx context.Context, told jsonedit.Value) (err error) {
+	expected, end := c.expected, c.promptEnd
+	if expected == nil && end == "" {
+		return nil
+	}
+	c.expected, c.promptEnd = nil, ""
+	prompt := readIDs(told)
+	if len(prompt) == 0 || expected != nil && !slices.Equal(prompt, expected) {
 		return ErrWrongWay
 	}
-	c.repeated, piece.Text = c.repeated[size:], piece.Text[size:]
+	if end != "" {
+		text, err := c.detokenize(ctx, told)
+		if err != nil {
+			return err
+		} else if !strings.HasSuffix(text, end) {
+			return ErrWrongWay
+		}
+	}
+	if c.parser != nil {
+		c.parser.decoder, err = newDecoder(ctx, c.detokenize, prompt)
+	}
+	return err
+}
+
+// CheckCount returns an error if the engine has stopped with no output after generating that many
+// tokens. Where it tells no ids, nothing else shows that its parser has swallowed the answer.
+func (c *Continuation) CheckCount(finish string, completionTokens int) error {
+	const unseen = 3 // white space, a closing tag and the last token
+	if c.parser != nil && c.parser.decoder == nil && !c.shown && finish == "stop" && c.parser.stops.longest == 0 && completionTokens-c.Carried > unseen {
+		return errParserLost
+	}
+	return nil
+}
+
+func (c *Continuation) dropRepeated(piece *Piece) error {
+	text, movedOn := &piece.Text, piece.Finish != "" || piece.Opaque != ""
+	if c.inReasoning {
+		text, movedOn = &piece.Reasoning, movedOn || piece.Text != ""
+	}
+	size := min(len(c.repeated), len(*text))
+	if c.repeated[:size] != (*text)[:size] || size < len(c.repeated) && movedOn {
+		return ErrWrongWay
+	}
+	c.repeated, *text = c.repeated[size:], (*text)[size:]
 	return nil
 }
 
@@ -126,13 +170,4 @@ func (c *Continuation) Usage(usage jsonedit.Value) jsonedit.Value {
 	}
 	return usage.With("prompt_tokens", jsonedit.Int(c.PromptTokens)).With("total_tokens", jsonedit.Int(c.PromptTokens+completion)).
 		With("completion_tokens", jsonedit.Int(completion)).With("prompt_tokens_details", details)
-}
-
-func sameIDs(array jsonedit.Value, ids []int) bool {
-	var read []int
-	for element := range array.Elements() {
-		id, _ := element.Int()
-		read = append(read, id)
-	}
-	return slices.Equal(read, ids)
 }

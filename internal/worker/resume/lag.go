@@ -21,11 +21,34 @@ const (
 // specialToken matches tokens that the engine leaves out of its text and /detokenize does not.
 var specialToken = regexp.MustCompile(`<[|｜][^>]*>|</s>|<[a-z_]*(eos|end)[a-z_]*>`)
 
+// decoder turns the ids that follow a prompt into text.
+type decoder struct {
+	detokenize Detokenizer
+	lead       []int
+	leadText   string
+}
+
+func newDecoder(ctx context.Context, detokenize Detokenizer, prompt []int) (d *decoder, err error) {
+	d = &decoder{detokenize: detokenize, lead: prompt[max(0, len(prompt)-leadIn):]}
+	d.leadText, err = detokenize(ctx, idArray(d.lead))
+	return d, err
+}
+
+func (d *decoder) decode(ctx context.Context, ids []int) (string, error) {
+	decoded, err := d.detokenize(ctx, idArray(slices.Concat(d.lead, ids)))
+	text, follows := strings.CutPrefix(decoded, d.leadText)
+	if err == nil && !follows {
+		err = unsafe("the engine's tokens cannot be read apart from its prompt")
+	}
+	return text, err
+}
+
 // lag is how the sent text stands to the generated ids. An engine holds back the
 // characters that may begin a stop string, and half a multi-byte character.
 type lag struct {
-	ids    []int  // those to keep: they end with a whole character
-	unsent string // their text that the client lacks
+	ids     []int  // those to keep: they end with a whole character
+	unsent  string // their text that the client lacks
+	framing framing
 }
 
 // findLag returns false if the ids cannot be lined up with the sent text.
@@ -34,21 +57,19 @@ func (p *planner) findLag(ctx context.Context) (lag, bool) {
 	if len(s.context) == 0 {
 		return lag{}, false
 	}
-	lead := s.context[max(0, len(s.context)-leadIn):]
-	leadText, err := p.engine.Detokenize(ctx, idArray(lead))
+	decoder, err := newDecoder(ctx, p.engine.Detokenize, s.context)
 	if err != nil {
 		return lag{}, false
 	}
 	// vLLM repeats the whole prompt in its output if the ids end inside a character.
 	for keep := len(s.ids); keep >= max(0, len(s.ids)-maxBackUp); keep-- {
-		decoded, err := p.engine.Detokenize(ctx, idArray(slices.Concat(lead, s.ids[:keep])))
-		generated, follows := strings.CutPrefix(decoded, leadText)
-		if err != nil || !follows {
+		generated, err := decoder.decode(ctx, s.ids[:keep])
+		if err != nil {
 			break
 		}
 		if !strings.HasSuffix(generated, string(utf8.RuneError)) {
 			if unsent, found := p.unsentEnd(s.covered + generated); found {
-				return lag{s.ids[:keep], unsent}, true
+				return lag{s.ids[:keep], unsent, readFraming(decoder.leadText, s.covered+generated, s.output()+unsent)}, true
 			}
 			break
 		}
@@ -59,7 +80,7 @@ func (p *planner) findLag(ctx context.Context) (lag, bool) {
 // unsentEnd returns the end of the decoded text that the client has not been sent.
 func (p *planner) unsentEnd(decoded string) (string, bool) {
 	s := p.state
-	sent := string(s.reasoning) + string(s.text)
+	sent := s.output()
 	unsent, found := strings.CutPrefix(decoded, sent)
 	if !found {
 		// The engine left out markers or special tokens, so only the ends can be

@@ -5,6 +5,7 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
 )
 
 // UnsafeError says why continuing an answer could corrupt it.
@@ -14,21 +15,15 @@ func (e *UnsafeError) Error() string { return e.Reason }
 
 func unsafe(format string, args ...any) error { return &UnsafeError{fmt.Sprintf(format, args...)} }
 
-// statefulFields give an engine state that a new request cannot be put in: a
-// grammar's position, a count of its own, or output that repeats the prompt.
-var statefulFields = []string{
-	"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag",
-	"grammar", "json_schema", "regex", "ebnf", "logits_processors", "custom_logit_processor", "thinking_token_budget",
-	"echo", "prompt_logprobs", "prompt_embeds", "suffix", "kv_transfer_params", "use_beam_search",
+func hindered(setting string) error {
+	return unsafe("it is generated with `%s`, which a new request cannot pick up in mid-answer", setting)
 }
 
-// Obstacle names the field of a request that keeps its answer from being
-// continued, or returns "".
-func Obstacle(dialect protocol.Dialect, body *jsonedit.Object) string {
-	for _, field := range statefulFields {
-		if value := body.Get(field); !value.IsEmpty() && value != jsonedit.False && value != "{}" {
-			return field
-		}
+// Obstacle names a setting that keeps a request's answer from being continued after the
+// given output, or returns "". It knows those of OpenAI's API, and asks the engine for its own.
+func Obstacle(resumer engine.Resumer, dialect protocol.Dialect, body *jsonedit.Object, output string) string {
+	if field := engine.FirstOn(body, "echo", "suffix"); field != "" {
+		return field
 	}
 	_, prompts := protocol.Prompts(dialect, body)
 	n, _ := body.Get("n").Int()
@@ -36,8 +31,6 @@ func Obstacle(dialect protocol.Dialect, body *jsonedit.Object) string {
 	switch {
 	case n > 1 || len(prompts) > 1:
 		return "n"
-	case body.Get("include_reasoning").IsSet() && !body.Get("include_reasoning").Bool():
-		return "include_reasoning" // the engine then hides both the reasoning and the ids
 	case format != "" && format != "text":
 		return "response_format"
 	case toolChoice.IsObject() || toolChoice.Text() == "required":
@@ -45,5 +38,5 @@ func Obstacle(dialect protocol.Dialect, body *jsonedit.Object) string {
 	case dialect == protocol.DialectCompletion && body.Get("logprobs").IsSet():
 		return "logprobs" // its text offsets would start again
 	}
-	return ""
+	return resumer.Stateful(dialect, body, output)
 }

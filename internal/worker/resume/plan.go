@@ -1,20 +1,29 @@
 package resume
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/limit"
 )
 
+// Detokenizer returns the text of an array of ids, with any special tokens.
+type Detokenizer func(ctx context.Context, ids jsonedit.Value) (string, error)
+
 // Engine is what a continuation asks of the engine that will run it.
 type Engine struct {
+	engine.Resumer
 	Count      limit.Counter
-	Detokenize func(ctx context.Context, ids jsonedit.Value) (string, error)
+	Detokenize Detokenizer
 	RenderChat func(ctx context.Context, request *jsonedit.Object) (string, error)
+	// Complete returns the reply to a completion request.
+	Complete func(ctx context.Context, request *jsonedit.Object) (jsonedit.Value, error)
 }
 
 // Way is how a continuation gives the engine the answer so far. Each is tried
@@ -45,7 +54,7 @@ func Plan(ctx context.Context, request limit.Request, engine Engine, state *Stat
 	original := request
 	request.Body = request.Body.Clone()
 	p := &planner{request: request, engine: engine, state: state, stops: readStops(request.Body)}
-	p.next = Continuation{Body: request.Body, PromptTokens: state.promptTokens, Finish: state.finish, reasoningField: state.reasoningField}
+	p.next = Continuation{Body: request.Body, PromptTokens: state.promptTokens, Finish: state.finish, reasoningField: state.reasoningField, detokenize: engine.Detokenize}
 	p.next.inReasoning = len(state.reasoning) > 0 && len(state.text) == 0
 	if p.next.PromptTokens == 0 {
 		p.next.PromptTokens = len(state.context)
@@ -58,11 +67,10 @@ func Plan(ctx context.Context, request limit.Request, engine Engine, state *Stat
 	if state.opaque != "" {
 		return nil, unsafe("the answer holds %s", state.opaque)
 	}
-	if field := Obstacle(request.Dialect, request.Body); field != "" {
-		return nil, unsafe("the request has `%s`", field)
-	}
-
 	lag, linedUp := p.findLag(ctx)
+	if setting := cmp.Or(state.obstacle, Obstacle(engine, request.Dialect, request.Body, state.output()+lag.unsent)); setting != "" {
+		return nil, hindered(setting)
+	}
 	seesTokens := request.Body.Get("return_token_ids").Bool() || request.Body.Get("logprobs").Bool()
 	var err error
 	switch {
@@ -70,32 +78,67 @@ func Plan(ctx context.Context, request limit.Request, engine Engine, state *Stat
 		err = unsafe("text that the engine held back for a stop string is lost")
 	case seesTokens && len(lag.ids) < len(state.ids):
 		err = unsafe("tokens that were sent would be sent again")
-	case linedUp && way == ByIDs && request.Traits.ContinuesFromIDs[request.Dialect]:
-		p.continueFromIDs(lag)
-	case request.Body.Get("return_token_ids").Bool():
-		err = unsafe("this engine cannot continue from the token ids that were sent")
 	default:
-		err = p.continueFromText(ctx, original, lag.unsent, way != ByWholeText && !seesTokens && state.finish == "")
+		err = p.giveAnswer(ctx, original, lag, linedUp, way, way != ByWholeText && !seesTokens && state.finish == "")
 	}
 	if err != nil {
 		return nil, err
 	}
+	startsAgain := p.next.Carried == 0 && state.output() == "" // so its parser has no place to lose
+	if request.Dialect == protocol.DialectChat && !startsAgain {
+		current := string(state.text)
+		if p.next.inReasoning {
+			current = string(state.reasoning)
+		}
+		p.next.parser = &parserWatch{framing: lag.framing, stops: p.stops, inReasoning: p.next.inReasoning, midText: strings.TrimSpace(current+lag.unsent) != ""}
+	}
 	p.next.unsent = lag.unsent
 	p.settleLength(original)
-	return &p.next, p.settleStops()
+	if err := p.settleStops(); err != nil {
+		return nil, err
+	}
+	return &p.next, p.checkSeed(ctx)
 }
 
-func (p *planner) continueFromIDs(lag lag) {
-	body, prompt := p.request.Body, slices.Concat(p.state.context, lag.ids)
-	body.Delete("truncate_prompt_tokens") // the ids are what was left
+// giveAnswer puts the answer so far in the request, as exactly as the engine can take it.
+func (p *planner) giveAnswer(ctx context.Context, original limit.Request, lag lag, linedUp bool, way Way, trim bool) error {
+	noIDs := errors.New("its token ids are not known")
+	if linedUp && way == ByIDs {
+		if noIDs = p.continueFromIDs(lag); noIDs == nil {
+			return nil
+		}
+	} else if linedUp {
+		noIDs = errors.New("the engine did not go on from its token ids")
+	}
+	var err error
+	switch body := p.request.Body; {
+	case body.Get("return_token_ids").Bool():
+		err = unsafe("the client has been sent token ids")
+	case body.Get("truncate_prompt_tokens").IsSet():
+		err = unsafe("the prompt would be truncated differently")
+	case linedUp && p.request.Dialect == protocol.DialectChat && p.request.Traits.StreamsIDs[protocol.DialectChat]:
+		err = p.continueFromRawText(ctx, original, lag, trim)
+	default:
+		err = p.continueFromText(ctx, original, lag.unsent, trim)
+	}
+	if refusal, ok := errors.AsType[*UnsafeError](err); ok {
+		return unsafe("%s, and %v", refusal.Reason, noIDs)
+	}
+	return err
+}
+
+func (p *planner) continueFromIDs(lag lag) error {
+	prompt := slices.Concat(p.state.context, lag.ids)
+	if err := p.engine.SetPromptIDs(p.request.Dialect, p.request.Body, idArray(prompt)); err != nil {
+		return err
+	}
+	p.request.Body.Delete("truncate_prompt_tokens") // the ids are what was left
 	if p.request.Dialect == protocol.DialectChat {
-		body.Set("kv_transfer_params", jsonedit.Value("").With("prompt_token_ids", idArray(prompt)))
 		p.next.expected = prompt
-	} else {
-		body.Set("prompt", idArray(prompt))
 	}
 	p.next.Carried = len(prompt) - p.next.PromptTokens
-	p.next.covered = string(p.state.reasoning) + string(p.state.text) + lag.unsent
+	p.next.covered = p.state.output() + lag.unsent
+	return nil
 }
 
 // settleLength gives the continuation what is left of the request's budget.

@@ -16,6 +16,21 @@ var vocabulary = []string{"Q", "<think>", "hm ", "well, ", "</think>", "It ", "i
 
 func ids(numbers ...int) jsonedit.Value { return idArray(numbers) }
 
+// resumer is an engine that may take ids in the field "ids", and has the setting "stateful".
+type resumer struct{ takesIDs bool }
+
+func (r resumer) SetPromptIDs(_ protocol.Dialect, request *jsonedit.Object, ids jsonedit.Value) error {
+	if !r.takesIDs {
+		return errors.New("it lacks --the-flag")
+	}
+	request.Set("ids", ids)
+	return nil
+}
+
+func (resumer) Stateful(_ protocol.Dialect, request *jsonedit.Object, _ string) string {
+	return engine.FirstOn(request, "stateful")
+}
+
 // plan continues a chat whose prompt was token 0, after the given pieces.
 func plan(t *testing.T, fields string, fromIDs bool, pieces ...Piece) (*Continuation, error) {
 	t.Helper()
@@ -38,8 +53,9 @@ func planWithTemplate(t *testing.T, template func(string) string, way Way, field
 		t.Fatal(err)
 	}
 	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Q"}],"max_tokens":20` + fields + `}`))
-	traits := engine.Traits{BudgetAliases: []string{"n_predict"}, ContinuesChatText: true, ContinuesFromIDs: map[protocol.Dialect]bool{protocol.DialectChat: fromIDs}}
+	traits := engine.Traits{BudgetAliases: []string{"n_predict"}, ContinuesChatText: true}
 	return Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits}, Engine{
+		Resumer: resumer{takesIDs: fromIDs},
 		Count: func(_ context.Context, request limit.Request) (int, error) {
 			if request.Dialect == protocol.DialectCompletion {
 				return len(strings.Fields(request.Body.Get("prompt").Text())), nil
@@ -90,10 +106,10 @@ func TestReasoningContinuesFromItsIDs(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		if got := next.Body.Get("kv_transfer_params").Get("prompt_token_ids"); got != c.prompt {
+		if got := next.Body.Get("ids"); got != c.prompt {
 			t.Errorf("%s: continues from %s", name, got)
 		}
-		if err := errors.Join(next.Splice(&Piece{PromptIDs: c.prompt}), next.Splice(&c.next)); err != nil || c.next != c.want {
+		if err := errors.Join(next.Splice(t.Context(), &Piece{PromptIDs: c.prompt}), next.Splice(t.Context(), &c.next)); err != nil || c.next != c.want {
 			t.Errorf("%s: got %+v, %v", name, c.next, err)
 		}
 	}
@@ -101,7 +117,7 @@ func TestReasoningContinuesFromItsIDs(t *testing.T) {
 
 func TestAParserThatLostItsPlaceIsCaught(t *testing.T) {
 	next, _ := plan(t, "", true, thought("hm ", 1, 2))
-	if _, caught := errors.AsType[*UnsafeError](next.Splice(&Piece{PromptIDs: ids(0, 1, 2), Text: "well, ", IDs: ids(3)})); !caught {
+	if _, caught := errors.AsType[*UnsafeError](next.Splice(t.Context(), &Piece{PromptIDs: ids(0, 1, 2), Text: "well, ", IDs: ids(3)})); !caught {
 		t.Error("reasoning passed for content")
 	}
 }
@@ -116,7 +132,7 @@ func TestWhatMightCorruptTheAnswerIsRefused(t *testing.T) {
 		"a marker among the held text":    {`,"stop":"a long stop string"`, true, thought("hm ", 1, 2, 4)},
 		"a special token among it":        {`,"stop":"a long stop string"`, true, Piece{Text: "It ", IDs: ids(5, 9)}},
 		"ids that the client has":         {`,"return_token_ids":true`, false, Piece{Text: "42", IDs: ids(7)}},
-		"reasoning that is hidden":        {`,"include_reasoning":false`, true, Piece{Text: "42"}},
+		"a setting of the engine's own":   {`,"stateful":true`, true, Piece{Text: "42", IDs: ids(7)}},
 		"a forced tool":                   {`,"tool_choice":"required"`, true, Piece{Text: "42", IDs: ids(7)}},
 		"output of a kind that is opaque": {"", true, Piece{Opaque: "audio"}},
 	} {
@@ -126,13 +142,21 @@ func TestWhatMightCorruptTheAnswerIsRefused(t *testing.T) {
 	}
 }
 
+func TestAnObstacleOfTheFirstEngineHoldsOnTheNext(t *testing.T) {
+	state, _ := Read((&Piece{Text: "42"}).Append(AppendObstacle(appendRecord(nil, tagHead, "{}"), "presence_penalty")))
+	request := limit.Request{Body: jsonedit.NewObject(), Dialect: protocol.DialectChat}
+	if _, err := Plan(t.Context(), request, Engine{Resumer: resumer{}}, state, ByIDs); !errors.As(err, new(*UnsafeError)) || !strings.Contains(err.Error(), "presence_penalty") {
+		t.Error(err)
+	}
+}
+
 func TestTheStartOfAToolCallIsGeneratedAgain(t *testing.T) {
 	next, err := plan(t, `,"tools":[{}]`, true, Piece{Text: "It ", IDs: ids(5, 8)})
 	if err != nil {
 		t.Fatal(err)
 	}
 	piece := Piece{Text: " "}
-	if err := next.Splice(&piece); err != nil || piece.Text != "" || !strings.HasSuffix(string(next.Body.Get("messages")), `{"role":"assistant","content":"It"}]`) {
+	if err := next.Splice(t.Context(), &piece); err != nil || piece.Text != "" || !strings.HasSuffix(string(next.Body.Get("messages")), `{"role":"assistant","content":"It"}]`) {
 		t.Errorf("continues with %s, then %+v, %v", next.Body.Bytes(), piece, err)
 	}
 }
@@ -140,7 +164,7 @@ func TestTheStartOfAToolCallIsGeneratedAgain(t *testing.T) {
 func TestAnEngineThatGoesOnWithoutTheTrimmedSpaceIsCaught(t *testing.T) {
 	for _, piece := range []Piece{{Text: "s sleep"}, {Finish: "stop"}} {
 		next, _ := plan(t, "", false, Piece{Text: "It ", IDs: ids(5)})
-		if err := next.Splice(&piece); !errors.Is(err, ErrWrongWay) {
+		if err := next.Splice(t.Context(), &piece); !errors.Is(err, ErrWrongWay) {
 			t.Errorf("%+v: %v", piece, err)
 		}
 	}

@@ -26,8 +26,9 @@ const (
 	tagReasoning      tag = 5
 	tagReasoningField tag = 6
 	tagFinish         tag = 7
-	tagOpaque         tag = 8 // what the stream holds that cannot be continued
-	tagAttempt        tag = 9 // uvarint prompt tokens of the request, then the text that this attempt's prompt covers
+	tagOpaque         tag = 8  // what the stream holds that cannot be continued
+	tagAttempt        tag = 9  // uvarint prompt tokens of the request, then the text that this attempt's prompt covers
+	tagObstacle       tag = 10 // a setting that keeps the answer from being continued
 )
 
 // headMembers are the members that every chunk of a stream repeats.
@@ -48,6 +49,11 @@ type Piece struct {
 // AppendHead appends the delta that a stream starts with.
 func AppendHead(delta []byte, chunk *jsonedit.Object) []byte {
 	return appendRecord(delta, tagHead, string(chunk.Select(headMembers...).Value()))
+}
+
+// AppendObstacle appends what Obstacle said as the stream began. It may be a default of that engine alone.
+func AppendObstacle(delta []byte, setting string) []byte {
+	return appendRecord(delta, tagObstacle, setting)
 }
 
 // Append appends the piece's delta.
@@ -94,6 +100,7 @@ type State struct {
 	text, reasoning []byte
 	reasoningField  string
 	finish, opaque  string
+	obstacle        string
 
 	// The rest describes the last attempt. Its prompt was context, which stands for
 	// the request's promptTokens and then the text in covered. It generated ids.
@@ -141,6 +148,8 @@ func (s *State) apply(t tag, value []byte) (err error) {
 		s.finish = string(value)
 	case tagOpaque:
 		s.opaque = string(value)
+	case tagObstacle:
+		s.obstacle = string(value)
 	case tagAttempt:
 		promptTokens, width := binary.Uvarint(value)
 		if width <= 0 {
@@ -168,6 +177,17 @@ func unpackIDs(ids []int, packed []byte) ([]int, error) {
 // simply start again.
 func (s *State) Untouched() bool {
 	return len(s.text)+len(s.reasoning)+len(s.ids)+len(s.finish)+len(s.opaque) == 0
+}
+
+// output returns the reasoning and then the text.
+func (s *State) output() string { return string(s.reasoning) + string(s.text) }
+
+func readIDs(array jsonedit.Value) (ids []int) {
+	for element := range array.Elements() {
+		id, _ := element.Int()
+		ids = append(ids, id)
+	}
+	return ids
 }
 
 func idArray(ids []int) jsonedit.Value {

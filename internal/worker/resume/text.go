@@ -17,11 +17,8 @@ var errAltered = unsafe("the chat template would alter the answer so far")
 
 func (p *planner) continueFromText(ctx context.Context, original limit.Request, unsent string, trim bool) (err error) {
 	body, text := p.request.Body, string(p.state.text)+unsent
-	switch {
-	case len(p.state.reasoning) > 0:
-		return unsafe("this engine cannot be given the reasoning so far")
-	case body.Get("truncate_prompt_tokens").IsSet():
-		return unsafe("the prompt would be truncated differently")
+	if len(p.state.reasoning) > 0 {
+		return unsafe("this engine cannot be given the reasoning so far as text")
 	}
 	if p.next.covered = text; trim {
 		p.next.covered = strings.TrimRightFunc(text, unicode.IsSpace)
@@ -46,6 +43,13 @@ func (p *planner) continueFromText(ctx context.Context, original limit.Request, 
 		p.next.Carried, err = p.engine.Count(ctx, alone)
 		return err
 	}
+	if p.request.Dialect == protocol.DialectChat && p.request.Traits.StreamsIDs[protocol.DialectChat] {
+		p.next.promptEnd = p.next.covered
+	}
+	return p.countCarried(ctx)
+}
+
+func (p *planner) countCarried(ctx context.Context) error {
 	tokens, err := p.engine.Count(ctx, p.request)
 	p.next.Carried = max(0, min(tokens, p.request.Limit)-p.next.PromptTokens)
 	return err
@@ -60,7 +64,7 @@ func (p *planner) appendToPrompt(ctx context.Context, original *jsonedit.Object,
 		body.Set("prompt", joinStrings(prompt, text))
 		return nil
 	case p.request.Dialect == protocol.DialectCompletion:
-		return unsafe("the prompt is token ids, and the engine told none for the answer")
+		return unsafe("the prompt is not text")
 	case !p.request.Traits.ContinuesChatText:
 		return unsafe("this engine is not known to continue a message")
 	}
@@ -70,13 +74,29 @@ func (p *planner) appendToPrompt(ctx context.Context, original *jsonedit.Object,
 	} else if err != nil {
 		return err
 	}
+	return p.renderAs(ctx, before+text, asAnswer(original, text)...)
+}
+
+// chatEdit makes body the original chat with the answer so far in it.
+type chatEdit func(body *jsonedit.Object) error
+
+// asAnswer returns the edits that make text the start of the assistant's message.
+func asAnswer(original *jsonedit.Object, text string) (edits []chatEdit) {
+	for _, message := range slices.Compact([]string{text, strings.TrimPrefix(text, " ")}) {
+		edits = append(edits, func(body *jsonedit.Object) error { return continueMessage(body, original, message) })
+	}
+	return edits
+}
+
+// renderAs makes the first of the edits after which the engine renders the request as prompt.
+func (p *planner) renderAs(ctx context.Context, prompt string, edits ...chatEdit) error {
 	// A template may write an earlier answer otherwise than the model did: with a space before
 	// it, trimmed, or after a header of its own. The model would then go on from other text.
-	for _, message := range slices.Compact([]string{text, strings.TrimPrefix(text, " ")}) {
-		if err := continueMessage(body, original, message); err != nil {
+	for _, edit := range edits {
+		if err := edit(p.request.Body); err != nil {
 			return err
 		}
-		if after, err := p.engine.RenderChat(ctx, body); err != nil || after == before+text {
+		if rendered, err := p.engine.RenderChat(ctx, p.request.Body); err == nil && rendered == prompt || err != nil && !engine.IsRefusal(err) {
 			return err
 		}
 	}
@@ -98,10 +118,15 @@ func continueMessage(body, original *jsonedit.Object, text string) error {
 	default:
 		messages = append(messages, jsonedit.Value(`{"role":"assistant"}`).With("content", jsonedit.String(text)))
 	}
+	leaveOpen(body, messages)
+	return nil
+}
+
+// leaveOpen gives body these messages, and has the prompt end inside the last.
+func leaveOpen(body *jsonedit.Object, messages []jsonedit.Value) {
 	body.Set("messages", jsonedit.Array(messages...))
 	body.Set("continue_final_message", jsonedit.True)
 	body.Set("add_generation_prompt", jsonedit.False)
-	return nil
 }
 
 // joinStrings leaves the bytes of the first as they are.

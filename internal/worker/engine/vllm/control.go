@@ -26,7 +26,7 @@ func (v Control) Steer(ctx context.Context, c *engine.Order) error {
 func (v Control) translate(ctx context.Context, c *engine.Order) error {
 	switch c.Action {
 	case protocol.ActionFlushCache:
-		return c.Post(ctx, c.WithOptions("/reset_prefix_cache"), nil, engine.Flushed)
+		return flush(ctx, c, c.WithOptions("/reset_prefix_cache"))
 	case protocol.ActionPause:
 		if c.ClearsCache() {
 			return c.Post(ctx, c.WithOptions("/pause"), nil, engine.Paused, engine.Flushed)
@@ -35,6 +35,9 @@ func (v Control) translate(ctx context.Context, c *engine.Order) error {
 	case protocol.ActionResume:
 		return c.Post(ctx, "/resume", nil, engine.Running)
 	case protocol.ActionSleep:
+		if err := prepareSleep(ctx, c); err != nil {
+			return err
+		}
 		return c.Post(ctx, c.WithOptions("/sleep"), nil, engine.Paused, engine.Offloaded, engine.Flushed)
 	case protocol.ActionWakeUp:
 		err := c.Post(ctx, c.WithOptions("/wake_up"), nil, c.Woken()...)
@@ -69,7 +72,7 @@ func (Control) reloadWeights(ctx context.Context, c *engine.Order) error {
 	c.Note(engine.Updating)
 	err := c.Post(ctx, "/collective_rpc", reload)
 	if err == nil && c.Field("flush_cache") != "false" {
-		err = c.Post(ctx, "/reset_prefix_cache?reset_running_requests=true", nil, engine.Flushed)
+		err = flush(ctx, c, "/reset_prefix_cache?reset_running_requests=true")
 	}
 	if version := c.Field("weight_version"); err == nil && version.IsSet() {
 		err = c.Post(ctx, "/update_weight_version", fmt.Appendf(nil, `{"new_version":%s}`, version))

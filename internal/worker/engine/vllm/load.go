@@ -45,18 +45,14 @@ func (v *adapter) learnRanks(ctx context.Context) error {
 		v.rankLabel = strconv.Itoa(ranks[place])
 	}
 	for _, config := range found[cacheConfig] {
-		v.traits.KVCacheTokens, _ = strconv.Atoi(config.Labels["kv_cache_size_tokens"])
+		v.traits.KVCacheTokens = cacheTokens(config.Labels, len(ranks))
 	}
 	return nil
 }
 
 // takesRankHeader goes by the version, since a release that ignores the header does not
-// show it. A build without a release's number, such as 0.1.dev5, is taken to be new.
-func takesRankHeader(version string) bool {
-	var minor, patch int
-	_, err := fmt.Sscanf(version, "0.%d.%d", &minor, &patch)
-	return err != nil || minor > 11
-}
+// show it.
+func takesRankHeader(version string) bool { return !releasedBefore(version, "0.12") }
 
 func (v *adapter) Load(ctx context.Context) (*engine.Load, error) {
 	found, err := engine.Scrape(ctx, v.client, runningGauge, waitingGauge, kvUsageGauge, promptCounter, outputCounter)

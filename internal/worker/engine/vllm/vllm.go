@@ -21,6 +21,10 @@ type adapter struct {
 	Control
 	client *engine.Client
 	traits engine.Traits
+
+	takesChatIDs bool
+	// defaultPenalties are those that are on unless a request sets them.
+	defaultPenalties []string
 	// rankLabel marks the series of the client's rank, and is empty for a client of all ranks.
 	rankLabel string
 }
@@ -36,12 +40,9 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		ClampsAtLimit:     true,
 		Truncates:         true,
 		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true},
-		ContinuesFromIDs:  map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true},
 		ContinuesChatText: true,
 	}}
 	if models[0].OwnedBy == "vllm-frontend-rs" {
-		// It ignores the ids of a chat, and would start the answer again.
-		delete(v.traits.ContinuesFromIDs, protocol.DialectChat)
 		v.traits.Name = "vllm-rust"
 	}
 	version, err := engine.FetchJSON[struct{ Version string }](ctx, client, "/version", nil)
@@ -66,6 +67,9 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		v.traits.FindsAdapters = refusal.Status == http.StatusMethodNotAllowed
 	}
 	if err := v.learnRanks(ctx); err != nil {
+		return nil, err
+	}
+	if err := v.learnPenalties(ctx, models[0].ID); err != nil {
 		return nil, err
 	}
 	return v, v.learnChatBudget(ctx, models[0])
@@ -99,7 +103,7 @@ func (v *adapter) learnChatBudget(ctx context.Context, model engine.ListedModel)
 			}
 		}
 	}
-	return nil
+	return v.learnChatIDs(ctx, probe, refusal)
 }
 
 func (v *adapter) Traits() engine.Traits { return v.traits }

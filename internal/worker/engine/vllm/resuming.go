@@ -1,0 +1,134 @@
+package vllm
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+)
+
+// statefulFields give the engine a grammar's position or a count of its own, or a prompt that nothing can be added to.
+var statefulFields = []string{
+	"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag", "logits_processors",
+	"vllm_xargs", "repetition_detection", "prompt_embeds", "use_beam_search",
+}
+
+// outputPenalties count only what the request has generated. repetition_penalty counts its prompt too.
+var outputPenalties = []string{"presence_penalty", "frequency_penalty"}
+
+func (v *adapter) Stateful(_ protocol.Dialect, request *jsonedit.Object, output string) string {
+	for _, penalty := range outputPenalties {
+		if value := request.Get(penalty); engine.IsOn(value) || !value.IsSet() && slices.Contains(v.defaultPenalties, penalty) {
+			return penalty
+		}
+	}
+	for word := range request.Get("bad_words").Elements() {
+		if endsInside(output, strings.TrimSpace(word.Text())) {
+			return "bad_words" // the engine looks for their first tokens in its output alone
+		}
+	}
+	if shown := request.Get("include_reasoning"); shown.IsSet() && !shown.Bool() {
+		return "include_reasoning" // the engine then hides both the reasoning and the ids
+	}
+	for _, count := range []string{"prompt_logprobs", "thinking_token_budget"} {
+		if request.Get(count).IsSet() { // 0 is a setting too
+			return count
+		}
+	}
+	return engine.FirstOn(request, statefulFields...)
+}
+
+// endsInside reports whether text ends with a start of the word, which may be the space before it.
+func endsInside(text, word string) bool {
+	for length := 1; length < len(word) && length <= len(text); length++ {
+		if strings.HasSuffix(text, word[:length]) {
+			return true
+		}
+	}
+	return strings.HasSuffix(text, " ")
+}
+
+func (v *adapter) SetPromptIDs(dialect protocol.Dialect, request *jsonedit.Object, ids jsonedit.Value) error {
+	switch {
+	case dialect == protocol.DialectCompletion:
+		request.Set("prompt", ids)
+	case !v.takesChatIDs:
+		return errors.New("the engine takes no token ids in a chat (vLLM's Python frontend does on 0.32, and on 0.36 with --enable-prompt-token-ids)")
+	case hasMedia(request) || request.Get("return_prompt_text").Bool():
+		return errors.New("the engine takes no token ids beside media or `return_prompt_text`")
+	default:
+		setChatIDs(request, ids)
+	}
+	return nil
+}
+
+func setChatIDs(request *jsonedit.Object, ids jsonedit.Value) {
+	request.Set("kv_transfer_params", jsonedit.Value("").With("prompt_token_ids", ids))
+}
+
+func hasMedia(request *jsonedit.Object) bool {
+	for message := range request.Get("messages").Elements() {
+		for part := range message.Get("content").Elements() {
+			if kind := part.Get("type").Text(); part.IsObject() && !part.Get("text").IsSet() && kind != "refusal" && kind != "thinking" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// learnChatIDs finds whether the engine reads the ids in a chat, which depends on its release, its
+// frontend and its flags. It is sent a request that it has refused, with an id that cannot exist
+// added. An engine that reads ids then has another complaint.
+func (v *adapter) learnChatIDs(ctx context.Context, refused *jsonedit.Object, complaint *engine.StatusError) error {
+	probe := refused.Clone()
+	setChatIDs(probe, "[2000000000]")
+	_, err := v.client.Fetch(ctx, "/v1/chat/completions", probe.Bytes())
+	refusal, answered := errors.AsType[*engine.StatusError](err)
+	if !answered {
+		return err
+	}
+	v.takesChatIDs = engine.IsRefusal(refusal) && !bytes.Equal(refusal.Body, complaint.Body)
+	return nil
+}
+
+// learnPenalties finds those that the model's generation config switches on. Only a response
+// shows them, in its first event, which comes even if the engine is paused or has a long queue.
+func (v *adapter) learnPenalties(ctx context.Context, model string) error {
+	const path = "/v1/responses"
+	if releasedBefore(v.traits.Version, "0.33") || !slices.Contains(v.traits.Routes, path) {
+		return nil // those releases read no such penalty from the config
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	probe, _ := jsonedit.Parse([]byte(`{"input":"hi","max_output_tokens":1,"store":false,"stream":true}`))
+	probe.Set("model", jsonedit.String(model))
+	answer, err := v.client.Send(ctx, engine.Request{Route: protocol.Route{Path: path, Method: "POST"}, Target: path, JSON: probe})
+	if _, answered := errors.AsType[*engine.StatusError](err); answered {
+		return nil // the model has no chat template, say
+	} else if err != nil {
+		return err
+	}
+	defer answer.Close()
+	event, err := answer.Next()
+	if err != nil {
+		return err
+	}
+	response := cmp.Or(event.JSON, jsonedit.NewObject()).Get("response")
+	for _, penalty := range outputPenalties {
+		if engine.IsOn(response.Get(penalty)) {
+			v.defaultPenalties = append(v.defaultPenalties, penalty)
+		}
+	}
+	for err == nil { // so that the engine has counted the request before the worker serves
+		_, err = answer.Next()
+	}
+	return nil
+}

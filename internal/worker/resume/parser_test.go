@@ -1,0 +1,161 @@
+package resume
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/limit"
+)
+
+// parserRecording is a line of testdata/parsers.jsonl, which record_parsers.py makes with vLLM's own parsers.
+type parserRecording struct {
+	Parsers     []string
+	Format      string
+	Prompt, IDs []int
+	Vocabulary  map[int]string
+	// Cuts[n] has the reasoning, text and calls for each token after the first n, which were in the prompt.
+	Cuts [][][3]string
+}
+
+func readParserRecordings(t *testing.T) (recordings []parserRecording) {
+	t.Helper()
+	file, err := os.ReadFile("testdata/parsers.jsonl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range bytes.Lines(file) {
+		var recording parserRecording
+		if err := json.Unmarshal(line, &recording); err != nil {
+			t.Fatal(err)
+		}
+		recordings = append(recordings, recording)
+	}
+	return recordings
+}
+
+func (r parserRecording) detokenize(_ context.Context, array jsonedit.Value) (text string, _ error) {
+	for _, id := range readIDs(array) {
+		text += r.Vocabulary[id]
+	}
+	return text, nil
+}
+
+// stream returns the pieces that follow a cut, each of up to size tokens.
+func (r parserRecording) stream(cut, size int) []Piece {
+	pieces := []Piece{{PromptIDs: idArray(slices.Concat(r.Prompt, r.IDs[:cut]))}}
+	for deltas := range slices.Chunk(r.Cuts[cut], size) {
+		piece := Piece{ReasoningField: "reasoning", IDs: idArray(r.IDs[cut:][:len(deltas)])}
+		for _, delta := range deltas {
+			piece.Reasoning, piece.Text, piece.Opaque = piece.Reasoning+delta[0], piece.Text+delta[1], piece.Opaque+delta[2]
+		}
+		if cut += len(deltas); cut == len(r.IDs) {
+			piece.Finish = "stop"
+		}
+		pieces = append(pieces, piece)
+	}
+	return pieces
+}
+
+func joined(pieces []Piece) (whole Piece) {
+	for _, piece := range pieces {
+		whole.Reasoning, whole.Text, whole.Opaque = whole.Reasoning+piece.Reasoning, whole.Text+piece.Text, whole.Opaque+piece.Opaque
+	}
+	return whole
+}
+
+// resume returns all that a client gets of a stream that is cut after that many tokens.
+func (r parserRecording) resume(t *testing.T, cut, size int) (Piece, error) {
+	sent, deltas := r.stream(0, 1)[:1+cut], appendRecord(nil, tagHead, "{}")
+	for _, piece := range sent {
+		deltas = piece.Append(deltas)
+	}
+	state, _ := Read(deltas)
+	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Hi"}],"return_token_ids":true}`))
+	next, err := Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100},
+		Engine{Resumer: resumer{takesIDs: true}, Detokenize: r.detokenize}, state, ByIDs)
+	for _, piece := range r.stream(cut, size) {
+		if err == nil {
+			if err = next.Splice(t.Context(), &piece); err == nil {
+				sent = append(sent, piece)
+			}
+		}
+	}
+	return joined(sent), err
+}
+
+func TestAStreamOfARealParserGoesOnRightlyOrEndsWithAnError(t *testing.T) {
+	recordings := readParserRecordings(t)
+	if !slices.ContainsFunc(recordings, func(r parserRecording) bool { return r.Format == "harmony" }) {
+		t.Fatal("gpt-oss is not among the recordings")
+	}
+	for _, r := range recordings {
+		t.Run(fmt.Sprint(r.Format, " by ", r.Parsers[0]), func(t *testing.T) {
+			uncut, resumed, cuts := joined(r.stream(0, 1)), 0, 0
+			for cut := 1; cut < len(r.IDs); cut++ {
+				for _, size := range []int{1, 3, len(r.IDs)} { // speculation and a slow reader join tokens
+					got, err := r.resume(t, cut, size)
+					isStart := strings.HasPrefix(uncut.Reasoning, got.Reasoning) && strings.HasPrefix(uncut.Text, got.Text) && strings.HasPrefix(uncut.Opaque, got.Opaque)
+					if err == nil && got != uncut || err != nil && (!errors.As(err, new(*UnsafeError)) || !isStart) {
+						t.Errorf("cut after %d tokens, then %d to a chunk: %+v, %v", cut, size, got, err)
+					}
+					// A worker sends on only chunks that show something, so those are where a stream is cut.
+					if delta := r.Cuts[0][cut-1]; delta[0]+delta[1] != "" {
+						cuts++
+						if err == nil {
+							resumed++
+						} else if slices.Contains(r.Parsers, "qwen3") && !strings.Contains(got.Text, "It is") {
+							t.Errorf("a parser that keeps its place was refused after %d tokens, with %d to a chunk: %v", cut, size, err)
+						}
+					}
+				}
+			}
+			t.Logf("%d of %d cuts were resumed", resumed, cuts)
+		})
+	}
+}
+
+func TestAParserThatSwallowsTheAnswerIsCaughtEarly(t *testing.T) {
+	next, _ := plan(t, "", true, thought("hm ", 1, 2))
+	err, silent := next.Splice(t.Context(), &Piece{PromptIDs: ids(0, 1, 2)}), 0
+	for ; err == nil && silent <= maxSilent; silent++ {
+		err = next.Splice(t.Context(), &Piece{IDs: ids(3)})
+	}
+	if !errors.Is(err, errParserLost) {
+		t.Errorf("after %d tokens without text: %v", silent, err)
+	}
+}
+
+func TestAParserThatMissesTheEndOfTheReasoningIsCaught(t *testing.T) {
+	next, _ := plan(t, "", true, thought("hm ", 1, 2))
+	first, second := thought("well, ", 3), thought("</think>", 4)
+	if err := errors.Join(next.Splice(t.Context(), &Piece{PromptIDs: ids(0, 1, 2)}), next.Splice(t.Context(), &first)); err != nil {
+		t.Fatal(err)
+	}
+	if err := next.Splice(t.Context(), &second); !errors.Is(err, errParserLost) {
+		t.Errorf("a tag passed for reasoning: %v", err)
+	}
+}
+
+func TestWithoutIDsAParserIsJudgedByWhatShows(t *testing.T) {
+	for name, piece := range map[string]Piece{"reasoning after text": thought("hm "), "the last token as text": {Text: "42<|return|>", Finish: "stop"}} {
+		if next, _ := plan(t, "", false, Piece{Text: "It is"}); !errors.Is(next.Splice(t.Context(), &piece), errParserLost) {
+			t.Errorf("%s passed", name)
+		}
+	}
+	next, _ := plan(t, "", false, Piece{Text: "It is"})
+	if err := next.CheckCount("stop", next.Carried+1); err != nil {
+		t.Errorf("an answer that lacked only its last token: %v", err)
+	}
+	if next.CheckCount("stop", next.Carried+9) == nil {
+		t.Error("nine tokens without text passed")
+	}
+}

@@ -1,0 +1,90 @@
+package resume
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"unicode"
+
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/limit"
+)
+
+// continueFromRawText is for an engine that tells a chat's ids but does not take them. It gets the
+// answer as the model wrote it, with the reasoning and its tags, in whichever message makes the
+// template render exactly the text of the old prompt and the old ids.
+func (p *planner) continueFromRawText(ctx context.Context, original limit.Request, lag lag, mayTrim bool) error {
+	whole, err := p.engine.Detokenize(ctx, idArray(slices.Concat(p.state.context, lag.ids)))
+	if err != nil {
+		return err
+	}
+	before, err := p.engine.RenderChat(ctx, original.Body)
+	if err != nil {
+		return err
+	}
+	// Templates that trim a message still fit if white space at the end is left to be generated again.
+	prompts, output := []string{whole}, p.state.output()+lag.unsent
+	if trimmed := strings.TrimRightFunc(whole, unicode.IsSpace); mayTrim && trimmed != whole && strings.HasSuffix(output, whole[len(trimmed):]) {
+		prompts = []string{trimmed, whole}
+	}
+	for _, prompt := range prompts {
+		answer, follows := strings.CutPrefix(prompt, before)
+		if !follows {
+			continue
+		}
+		if err = p.renderAs(ctx, prompt, asAnswer(original.Body, answer)...); errors.As(err, new(*UnsafeError)) {
+			err = p.extendLastMessage(ctx, original.Body, prompt)
+		}
+		if err == nil {
+			p.next.promptEnd, p.next.repeated = prompt, whole[len(prompt):]
+			p.next.covered = strings.TrimSuffix(output, p.next.repeated)
+			return p.countCarried(ctx)
+		} else if !errors.Is(err, errAltered) {
+			return err
+		}
+	}
+	return errAltered
+}
+
+// extendLastMessage puts all that follows the chat's last message in the prompt at the end of that
+// message. The templates of reasoning models rewrite an assistant's message, and copy the others.
+func (p *planner) extendLastMessage(ctx context.Context, original *jsonedit.Object, prompt string) error {
+	messages := slices.Collect(original.Get("messages").Elements())
+	if len(messages) == 0 {
+		return errAltered
+	}
+	leaveOpen(p.request.Body, messages)
+	start, err := p.engine.RenderChat(ctx, p.request.Body)
+	if err != nil && !engine.IsRefusal(err) {
+		return err
+	}
+	rest, follows := strings.CutPrefix(prompt, start)
+	if err != nil || !follows {
+		return errAltered
+	}
+	var edits []chatEdit
+	last := messages[len(messages)-1]
+	for _, space := range []string{"", " \t\r\n"} { // a template that trims would no longer reach the message's own end
+		edits = append(edits, func(body *jsonedit.Object) error {
+			messages[len(messages)-1] = last.With("content", extended(last.Get("content"), space, rest))
+			leaveOpen(body, messages)
+			return nil
+		})
+	}
+	return p.renderAs(ctx, prompt, edits...)
+}
+
+// extended returns a message's content, less any of the characters in space at its end, and then more.
+func extended(content jsonedit.Value, space, more string) jsonedit.Value {
+	parts := slices.Collect(content.Elements())
+	if len(parts) == 0 {
+		return jsonedit.String(strings.TrimRight(content.Text(), space) + more)
+	}
+	last := &parts[len(parts)-1]
+	if text := last.Get("text"); text.IsString() {
+		*last = last.With("text", extended(text, space, more))
+	}
+	return jsonedit.Array(parts...)
+}

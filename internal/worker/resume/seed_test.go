@@ -1,0 +1,45 @@
+package resume
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/limit"
+)
+
+func TestASeededAnswerGoesOnOnlyWhereItsRandomNumbersDo(t *testing.T) {
+	for name, c := range map[string]struct {
+		fields               string
+		takesIDs, byPosition bool
+		goesOn               bool
+	}{
+		"numbers by position":         {`"seed":0`, true, true, true},
+		"numbers that start again":    {`"seed":0`, true, false, false},
+		"an engine that cannot tell":  {`"seed":0`, false, true, false},
+		"a seed at temperature 0":     {`"seed":7,"temperature":0`, true, false, true},
+		"a seed with a single choice": {`"seed":7,"top_k":1`, true, false, true},
+		"the seed that means none":    {`"seed":-1`, true, false, true},
+	} {
+		body, _ := jsonedit.Parse([]byte(`{"prompt":"Q",` + c.fields + `}`))
+		state, _ := Read((&Piece{Text: "42"}).Append(appendRecord(nil, tagHead, "{}")))
+		_, err := Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectCompletion, Limit: 100}, Engine{
+			Resumer: resumer{takesIDs: c.takesIDs},
+			Count:   func(context.Context, limit.Request) (int, error) { return 1, nil },
+			Complete: func(_ context.Context, request *jsonedit.Object) (jsonedit.Value, error) {
+				var drawn []int
+				for tokens, _ := request.Get("max_tokens").Int(); len(drawn) < tokens; {
+					if drawn = append(drawn, len(drawn)); c.byPosition {
+						drawn[len(drawn)-1] += request.Get("ids").Len()
+					}
+				}
+				return `{"choices":[{"token_ids":` + idArray(drawn) + `}]}`, nil
+			},
+		}, state, ByIDs)
+		if c.goesOn && err != nil || !c.goesOn && !errors.As(err, new(*UnsafeError)) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}

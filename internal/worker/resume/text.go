@@ -70,7 +70,7 @@ func (p *planner) appendToPrompt(ctx context.Context, original *jsonedit.Object,
 	}
 	before, err := p.engine.RenderChat(ctx, original)
 	if errors.Is(err, engine.ErrCannotRender) {
-		return continueMessage(body, original, text)
+		return unsafe("this engine does not show what it would make of the answer so far")
 	} else if err != nil {
 		return err
 	}

@@ -137,7 +137,7 @@ func anthropicClient(baseURL string) *anthropic.Client {
 func anthropicTexts(t *testing.T, baseURL, model, prompt string) (whole, streamed string, counted int64) {
 	t.Helper()
 	client, messages := anthropicClient(baseURL), []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(prompt))}
-	params := anthropic.MessageNewParams{Model: anthropic.Model(model), MaxTokens: 6, Messages: messages} //nolint:unconvert // an alias only in some releases
+	params := anthropic.MessageNewParams{Model: model, MaxTokens: 6, Messages: messages}
 	greedy := anthropicoption.WithJSONSet("temperature", 0)
 	message, err := client.Messages.New(t.Context(), params, greedy)
 	if err != nil {

@@ -54,5 +54,7 @@ func TestWhatOnlyATrialCachedIsNotReportedAsCached(t *testing.T) {
 			expect(t, c.counts+" of "+c.body, got, want)
 		}
 	}
-	await(t, func() error { return differs("the fleet's cache hits", r.scrape().sum("vllm:prefix_cache_hits_total"), 4*48) })
+	await(t, func() error {
+		return differs("the fleet's cache hits", r.scrape().sum("vllm:prefix_cache_hits_total"), 4*48)
+	})
 }

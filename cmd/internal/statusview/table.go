@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"flotilla/cmd/internal/adminclient"
-	"flotilla/internal/protocol"
 	"flotilla/internal/printable"
+	"flotilla/internal/protocol"
 	"flotilla/internal/router/history"
 )
 

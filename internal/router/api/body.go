@@ -110,7 +110,7 @@ func (s *Server) readAll(source io.Reader, length int64, hold *budget.Hold) ([]b
 		switch body = body[:len(body)+read]; {
 		case len(body) == most:
 			return nil, &http.MaxBytesError{}
-		case err == io.EOF: //nolint:errorlint // a wrapped EOF is a body that was cut short
+		case err == io.EOF: // a wrapped EOF is a body that was cut short
 			return body, nil
 		case err != nil:
 			return nil, err

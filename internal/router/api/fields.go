@@ -113,7 +113,7 @@ func formFields(contentType string, body []byte) (*jsonedit.Object, *apierror.Er
 	fields := jsonedit.NewObject()
 	for form := multipart.NewReader(bytes.NewReader(body), parameters["boundary"]); ; {
 		part, err := form.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a form that was cut short
+		if err == io.EOF { // a wrapped EOF is a form that was cut short
 			return fields, nil
 		}
 		if err != nil {

@@ -20,7 +20,9 @@ func (c *Call) askForIDs() {
 }
 
 // obstacle names a setting that keeps any answer of this engine to the request from being continued.
-func (c *Call) obstacle() string { return resume.Obstacle(c.Adapter.(engine.Resumer), c.Route.Dialect, c.body, "") }
+func (c *Call) obstacle() string {
+	return resume.Obstacle(c.Adapter.(engine.Resumer), c.Route.Dialect, c.body, "")
+}
 
 // withIDs returns the body as the engine gets it.
 func (c *Call) withIDs(body *jsonedit.Object) *jsonedit.Object {

@@ -17,6 +17,8 @@ func TestVLLMIsSteered(t *testing.T) {
 		}, `"priority":-9`, `"n":1`)
 	})
 
+	t.Run("no stream goes on with new weights", func(t *testing.T) { checkNewWeights(t, url) })
+
 	r, name := checkSteering(t, steeredEngine{
 		url: url, model: gpt2Model, room: 2000, pauseFlushes: true,
 		standsStill:    func() bool { return get(t, url+"/is_paused").get("is_paused").Bool() },

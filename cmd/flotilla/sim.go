@@ -23,6 +23,10 @@ type simCmd struct {
 	Frontend         string   `default:"python" enum:"python,rust" help:"The vLLM frontend to imitate: python or rust."`
 	APIKey           string   `name:"api-key" guard:"" placeholder:"KEY" help:"Key required under /v1."`
 
+	Weights      string `group:"Model" placeholder:"TEXT" help:"Any text. Simulators for which it differs give different answers."`
+	SystemPrompt string `group:"Model" placeholder:"TEXT" help:"Changes the chat template, which puts this before a chat that has no system message."`
+	Uncased      bool   `group:"Model" help:"Changes the tokenizer, which reads capitals as small letters."`
+
 	DataParallelSize     int `group:"Scheduler" default:"1" help:"Ranks, each with its own scheduler and cache."`
 	MaxNumSeqs           int `group:"Scheduler" default:"256" help:"Sequences that a rank runs at once."`
 	MaxNumBatchedTokens  int `group:"Scheduler" default:"2048" help:"Tokens computed in one step."`
@@ -84,6 +88,9 @@ func (c *simCmd) config() sim.Config {
 		ServedModelNames:     c.ServedModelName,
 		Frontend:             c.Frontend,
 		APIKey:               c.APIKey,
+		Weights:              c.Weights,
+		SystemPrompt:         c.SystemPrompt,
+		Uncased:              c.Uncased,
 		MaxModelLen:          c.MaxModelLen,
 		DefaultMaxTokens:     c.DefaultMaxTokens,
 		DataParallelSize:     c.DataParallelSize,

@@ -18,7 +18,7 @@ type workerCmd struct {
 	EngineAPIKey   string        `name:"engine-api-key" guard:"" placeholder:"KEY" help:"The engine's API key. A client's key never reaches the engine."`
 	Name           string        `placeholder:"NAME" help:"Name in /workers, metrics and replies. Default: host:engine-port."`
 	MaxModelLen    tokenCount    `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
-	WeightsVersion string        `placeholder:"TEXT" help:"Label that tells the workers of a rolling upgrade apart. Default: what the engine says it loaded."`
+	WeightsVersion string        `placeholder:"TEXT" help:"Version of the weights. No answer moves between workers of different versions, even if their weights measure alike."`
 	DrainTimeout   time.Duration `default:"25s" help:"How long running requests get to finish after SIGTERM."`
 
 	GPUs          []string      `group:"Launching" name:"gpus" placeholder:"ID" help:"Run an engine and a worker on each of these GPUs, or each group of them."`

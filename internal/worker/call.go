@@ -88,7 +88,7 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 		defer watch.Unblocked()
 		return stream.Send(kind, message)
 	}
-	end := explainCut(tracked, call.Run(tracked, body))
+	end := explainCut(tracked, w.runOnWeights(tracked, call, body))
 	switch {
 	case ctx.Err() != nil:
 		return nil // which says nothing about the engine

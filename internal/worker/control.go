@@ -23,10 +23,16 @@ func (w *worker) steer(ctx context.Context, stream *link.Stream) *protocol.End {
 	}
 	result := &protocol.ControlResult{Outcome: protocol.ControlFailed, Error: "the worker could not read the call"}
 	if err == nil {
+		if order.Action == protocol.ActionFlushCache {
+			w.weights.Settle(ctx) // an engine refuses it while a request runs, even one of ours
+		}
 		// The call may outlast the stream, whose memory the body is in.
 		if result = w.control.Do(ctx, order, bytes.Clone(body)); result == nil {
 			result = &protocol.ControlResult{Outcome: protocol.ControlFailed, Error: "the worker has stopped waiting for its engine"}
 		}
+		// The caller's next request is to be routed in the light of the new weights.
+		w.weights.Settle(ctx)
+		result.Revision += w.weights.Report().Revision
 	}
 	return &protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK, Body: protocol.Encode(result)}
 }
@@ -43,6 +49,7 @@ func (w *worker) turnBack(route protocol.Route) *protocol.End {
 // withControl adds what a router needs in order to steer the engine.
 func (w *worker) withControl(status *protocol.Status) *protocol.Status {
 	state := w.control.State()
-	status.EngineID, status.EngineURL, status.Paused, status.Revision = w.engineID, w.engineURL, state.Pause(), state.Revision
+	status.EngineID, status.EngineURL, status.Paused = w.engineID, w.engineURL, state.Pause()
+	status.Revision += state.Revision
 	return status
 }

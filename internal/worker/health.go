@@ -64,6 +64,9 @@ func leastReady(stations []*station, draining <-chan struct{}) protocol.State {
 				return state
 			}
 		}
+		if s.weights.Report().Starting {
+			return protocol.StateStarting
+		}
 	}
 	return protocol.StateReady
 }

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"time"
 
@@ -91,7 +90,14 @@ func (w *worker) followEngine() *probe.Engine {
 
 func (w *worker) status() *protocol.Status {
 	seen := w.prober.Engine()
-	status := &protocol.Status{State: seen.State, Reason: seen.Reason, Models: seen.Catalog.Models, MaxModelLen: seen.Catalog.MaxModelLen}
+	held := w.weights.Report()
+	status := &protocol.Status{
+		State: seen.State, Reason: seen.Reason, MaxModelLen: seen.Catalog.MaxModelLen,
+		Models: held.Models, WeightsVersion: held.Version, Revision: held.Revision,
+	}
+	if held.Starting && seen.State == protocol.StateReady {
+		status.State, status.Reason = protocol.StateStarting, "its weights are being measured"
+	}
 	if w.config.MaxModelLen > 0 {
 		status.MaxModelLen = min(status.MaxModelLen, w.config.MaxModelLen)
 	}
@@ -99,7 +105,7 @@ func (w *worker) status() *protocol.Status {
 		traits := seen.Adapter.Traits()
 		status.Engine, status.EngineVersion, status.Routes = traits.Name, traits.Version, routesOf(seen)
 		status.ControlRoutes = controlRoutesOf(seen)
-		status.WeightsVersion, status.KVCacheTokens = cmp.Or(w.config.WeightsVersion, seen.Catalog.WeightsVersion), traits.KVCacheTokens
+		status.KVCacheTokens = traits.KVCacheTokens
 	}
 	if status.Cordoned = w.cordoned.Load(); status.Cordoned {
 		status.State, status.Reason = protocol.StateExcluded, "it is cordoned"

@@ -70,6 +70,7 @@ func (s *site) run(ctx context.Context) error {
 		observers = append(observers, station.monitor)
 		following.Go(func() { station.monitor.Run(untilDrained) })
 		following.Go(func() { station.control.Run(untilDrained) })
+		following.Go(func() { station.weights.Run(untilDrained) })
 		serving.Add(1)
 		group.Go(func() error {
 			defer serving.Done()

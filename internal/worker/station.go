@@ -14,6 +14,7 @@ import (
 	"flotilla/internal/worker/launch"
 	"flotilla/internal/worker/notify"
 	"flotilla/internal/worker/probe"
+	"flotilla/internal/worker/weights"
 )
 
 // station is one port of an engine, and its workers.
@@ -27,6 +28,7 @@ type station struct {
 	engineID  string
 	monitor   *probe.Monitor
 	control   *control.Controller
+	weights   *weights.Tracker
 	log       *slog.Logger
 
 	// dismissed is raised when a worker is told to drain, and dismissedAll is set once all have been.
@@ -51,6 +53,7 @@ func newStation(config *Config, guard *guardLog, name, url string, plan *launch.
 	})
 	s.engineID = cmp.Or(config.EngineID, cluster.NewStartID())
 	s.control = control.New(client.WithKey(cmp.Or(adminKey, key)), s.monitor, s.log)
+	s.weights = weights.New(s.monitor, s.control, config.WeightsVersion, s.log)
 	return s, nil
 }
 

@@ -16,6 +16,7 @@ import (
 	"flotilla/internal/worker/ledger"
 	"flotilla/internal/worker/notify"
 	"flotilla/internal/worker/probe"
+	"flotilla/internal/worker/weights"
 )
 
 const (
@@ -47,6 +48,7 @@ type worker struct {
 
 	// The ranks of an engine share these.
 	control             *control.Controller
+	weights             *weights.Tracker
 	engineID, engineURL string
 
 	// Set by join.
@@ -58,7 +60,7 @@ func newWorker(s *station, name string, prober *probe.Prober) *worker {
 	w := &worker{
 		config: s.config, guard: s.guard, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
 		dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
-		control: s.control, engineID: s.engineID, engineURL: s.client.URL().Redacted(),
+		control: s.control, weights: s.weights, engineID: s.engineID, engineURL: s.client.URL().Redacted(),
 	}
 	prober.ReportLoad(w.ledger.SetEngineLoad)
 	return w

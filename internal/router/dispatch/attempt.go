@@ -24,6 +24,7 @@ type watch struct {
 // that the client has left.
 func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance.Lease) (*protocol.End, error) {
 	seen := &watch{dispatched: time.Now(), resumes: p.progress.relayed}
+	p.reweighted = false
 	end, err := p.call(ctx, worker, lease, seen)
 	if err == nil && end.Outcome == protocol.OutcomeCrashed {
 		p.quarantine.accuse(&p.digest, seen.dispatched)
@@ -38,7 +39,7 @@ func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance
 		}
 		p.relayed = p.relayed || p.progress.relayed
 		if p.progress.relayed && p.weights == nil {
-			p.weights = &worker.WeightsVersion
+			p.weights = p.request.Weights
 		}
 	})
 	// A waiting part has had its chance at the worker by now, so the job does not seem to stand still in between.
@@ -163,6 +164,8 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 			}
 		case protocol.KindAccepted:
 			p.accepted()
+		case protocol.KindNewWeights:
+			p.reweighted = true
 		case protocol.KindTokens:
 			p.noteOutput(lease, seen)
 			fallthrough

@@ -25,6 +25,7 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 		}
 		defer func(start time.Time) { p.series.picks.Observe(time.Since(start).Seconds()) }(time.Now())
 		view := p.Fleet.View()
+		p.learnWeights(view)
 		p.followLimit(view.Model(p.job.Model))
 		candidates, hopeless := p.candidates(view)
 		if busy = len(candidates) > 0; !busy {
@@ -80,7 +81,10 @@ func (p *part) book(candidates []*fleet.Worker, waited time.Duration) (int, *bal
 		p.retrying[candidates[chosen].StartID]++
 	}
 	if p.request.Part != nil && p.weights == nil {
-		p.weights = &candidates[chosen].WeightsVersion
+		p.weights = p.weightsOn(candidates[chosen])
+	}
+	if p.request.Weights = p.weights; p.weights == nil && p.request.Resumable {
+		p.request.Weights = p.weightsOn(candidates[chosen])
 	}
 	return chosen, lease
 }
@@ -122,14 +126,18 @@ func (p *part) candidates(view *fleet.View) (candidates []*fleet.Worker, hopeles
 // fits reports whether the worker could serve the part, if it is ready.
 func (p *part) fits(worker *fleet.Worker) bool {
 	return worker.MaxModelLen >= p.limit && worker.HasRoute(p.job.Route) &&
-		(p.holder == "" || worker.Name == p.holder) &&
-		(p.weights == nil || worker.WeightsVersion == *p.weights)
+		(p.holder == "" || worker.Name == p.holder) && p.mayHaveWeights(worker)
 }
 
 // verdict returns the end of a part that has no candidate, or nil if it should wait.
 func (p *part) verdict(view *fleet.View, hopeless bool, last *protocol.End) *protocol.End {
 	// An engine's own error is the answer unless another engine is there to ask.
 	p.stranded = p.stranded || hopeless && p.weights != nil && (last == nil || !p.isEnginesAnswer(last))
+	if hopeless && (last == nil || !p.isEnginesAnswer(last)) {
+		if end := p.otherWeights(view); end != nil {
+			return end
+		}
+	}
 	if last != nil && (hopeless || last.Outcome == protocol.OutcomeUnsafe || p.isEnginesAnswer(last) && len(p.retrying) == 0) {
 		return last
 	}

@@ -28,10 +28,12 @@ type part struct {
 
 	wait     waiting
 	progress progress
-	failures int
-	tried    map[string]time.Time // by start id: until when to keep off it, or zero for good
-	calls    []metrics.Call
-	engine   metrics.Engine // that of the last call
+	// reweighted says that the engine's weights changed during the last attempt.
+	reweighted bool
+	failures   int
+	tried      map[string]time.Time // by start id: until when to keep off it, or zero for good
+	calls      []metrics.Call
+	engine     metrics.Engine // that of the last call
 }
 
 // demandOf hashes the whole prompt.
@@ -77,6 +79,9 @@ func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 		if !p.shouldRetry(worker, end) {
 			return p.finalEnd(end), nil
 		}
+		if p.reweighted && p.progress.relayed {
+			return p.finalEnd(notContinued("its engine's weights changed while it ran")), nil
+		}
 		if last == nil || end.Outcome != protocol.OutcomeDeclined || last.Outcome == protocol.OutcomeDeclined {
 			last = end
 		}
@@ -101,7 +106,7 @@ func (p *part) shouldRetry(worker *fleet.Worker, end *protocol.End) bool {
 	case protocol.OutcomeHandedOver:
 	case protocol.OutcomeDeclined:
 		if end.Status != http.StatusServiceUnavailable {
-			until = time.Time{} // its engine lacks the route
+			until = time.Time{} // its engine lacks the route, or cannot show its weights
 		}
 	case protocol.OutcomeUnsafe:
 		p.failures, until = p.failures+1, time.Time{}

@@ -22,6 +22,8 @@ type run struct {
 	admitted time.Time
 	holder   string // the only worker that can serve, if there is one
 	activity activity
+	// picksAdapter keeps the job on one engine; see protocol.PicksAdapter.
+	picksAdapter bool
 
 	// Queue's lock guards the rest.
 
@@ -29,9 +31,8 @@ type run struct {
 	// model has had no ready worker since it was set.
 	limit       int
 	provisional bool
-	// weights is the version that the job is bound to once it has several parts or
-	// any output, or nil.
-	weights *string
+	// weights is what the job is bound to once it has several parts or any output, or nil.
+	weights *protocol.Weights
 	// retrying counts the parts that are on each worker for a further attempt.
 	retrying map[string]int
 	relayed  bool // the client has some of the answer
@@ -59,6 +60,7 @@ func (r *run) followLimit(model *fleet.Model) {
 // prepare fixes the job's model, limit and holder, or returns why it cannot be served.
 func (r *run) prepare(ctx context.Context) *protocol.End {
 	job := r.job
+	r.picksAdapter = protocol.PicksAdapter(job.Fields)
 	if r.quarantine.holds(&r.digest) {
 		return quarantined()
 	}

@@ -125,6 +125,7 @@ type Catalog struct {
 	MaxModelLen int
 	// WeightsVersion is what the engine says it has loaded.
 	WeightsVersion string
+	Weights        Weights
 }
 
 // Load is a reading of an engine's load.

@@ -106,6 +106,10 @@ func (l *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
 		Data []struct {
 			ID      string
 			Aliases []string
+			Meta    struct {
+				Bytes      int64 `json:"size"`
+				Parameters int64 `json:"n_params"`
+			}
 		}
 	}](ctx, l.client, "/v1/models", nil)
 	if err != nil {
@@ -125,7 +129,10 @@ func (l *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
 	for _, name := range slices.Concat([]string{model.ID}, slices.DeleteFunc(model.Aliases, func(alias string) bool { return alias == model.ID })) {
 		models = append(models, engine.ListedModel{ID: name, OwnedBy: "llamacpp", Root: file})
 	}
-	return models.Catalog(props.Settings.Context)
+	catalog, err := models.Catalog(props.Settings.Context)
+	// With weights of fewer than four bytes the server rounds what it multiplies them by, too.
+	catalog.Weights = engine.Weights{Bytes: model.Meta.Bytes, MayBePrecise: model.Meta.Parameters > 0 && model.Meta.Bytes >= 4*model.Meta.Parameters}
+	return catalog, err
 }
 
 func (l *adapter) Health(ctx context.Context) error {

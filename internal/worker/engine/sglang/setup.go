@@ -26,6 +26,7 @@ type serverSettings struct {
 	Version       string `json:"version"`
 	Name          string `json:"served_model_name"`
 	Revision      string `json:"revision"`
+	AdminKey      string `json:"admin_api_key"` // a placeholder, if it has one
 	LongestPrompt int    `json:"max_req_input_len"`
 	KVCacheTokens int    `json:"max_total_num_tokens"`
 	PageSize      int    `json:"page_size"`

@@ -85,6 +85,7 @@ func (s *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
 	if model.WeightVersion == "default" {
 		model.WeightVersion = ""
 	}
+	catalog.Weights = engine.Weights{Version: model.WeightVersion, MayBePrecise: true, Replaceable: setup.settings.AdminKey != ""}
 	if version := cmp.Or(model.WeightVersion, setup.settings.Revision); version != "" {
 		catalog.WeightsVersion += "@" + version
 	}

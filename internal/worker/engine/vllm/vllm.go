@@ -19,8 +19,9 @@ var Kind = engine.Kind{Detect: detect, Programs: programs}
 
 type adapter struct {
 	Control
-	client *engine.Client
-	traits engine.Traits
+	client  *engine.Client
+	traits  engine.Traits
+	weights weightsReader
 
 	takesChatIDs bool
 	// defaultPenalties are those that are on unless a request sets them.
@@ -113,7 +114,11 @@ func (v *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
 	if err != nil {
 		return engine.Catalog{}, err
 	}
-	return models.Catalog(models[0].MaxModelLen)
+	catalog, err := models.Catalog(models[0].MaxModelLen)
+	if catalog.Weights = v.weights.read(ctx, v.client); catalog.Weights.Version != "" {
+		catalog.WeightsVersion += "@" + catalog.Weights.Version
+	}
+	return catalog, err
 }
 
 func (v *adapter) Health(ctx context.Context) error {

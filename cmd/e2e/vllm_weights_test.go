@@ -1,0 +1,77 @@
+//go:build vllm
+
+package e2e
+
+import (
+	endian "encoding/binary"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+)
+
+// checkNewWeights needs an engine in development mode, which it leaves with the weights that it had.
+func checkNewWeights(t *testing.T, url string) {
+	original, retrained := scriptSays(t, "models.sh", "path", gpt2Model), t.TempDir()
+	retrain(t, "model.safetensors", retrained, 0.02)
+	loadAtOwnPort := func(path string) {
+		post(t, url+"/collective_rpc", fmt.Sprintf(`{"method":"reload_weights","kwargs":{"weights_path":%q}}`, path)).ok(t)
+	}
+	body := completion("Scientists announced on Monday that", withUsage, twentyTokens)
+	uncut := post(t, url+completionPath, body).ok(t).text()
+	cut := func(meanwhile func(*router)) reply { return cutBetween(t, url, url, completionPath, body, meanwhile) }
+	update := func(path string) func(*router) {
+		return func(r *router) {
+			before := r.worker("second").Get("weights_version").Str
+			r.steer("update_weights_from_disk?worker=second", fmt.Sprintf(`{"model_path":%q}`, path)).ok(t)
+			expect(t, "the version has changed", r.worker("second").Get("weights_version").Str != before, true)
+		}
+	}
+
+	expect(t, "text after loading the same weights", cut(update(original)).text(), uncut)
+	expectNotContinued(t, cut(update(retrained)), "in their weights")
+	expectNotContinued(t, cut(func(*router) { loadAtOwnPort(original) }), "in their weights")
+	expectNotContinued(t, cut(func(r *router) {
+		post(t, url+"/update_weight_version", `{"new_version":"step-9"}`).ok(t)
+		await(t, func() error {
+			return differs("the version", r.worker("first").Get("weights_version").Str, gpt2Model+"@step-9")
+		})
+	}), "weights changed while it ran")
+	post(t, url+"/update_weight_version", `{"new_version":"default"}`).ok(t)
+}
+
+// writeAdapter writes a LoRA adapter of scriptedModel, which moves its logits a little.
+func writeAdapter(t *testing.T, folder string, seed uint64) string {
+	const rank, width, firstLogit = 8, 384, 118
+	const size, tensor = 4 * rank * width, `"base_model.model.model.layers.0.self_attn.o_proj.lora_%s.weight":{"dtype":"F32","shape":[%d,%d],"data_offsets":[%d,%d]}`
+	header := fmt.Sprintf("{"+tensor+","+tensor+"}", "A", rank, width, 0, size, "B", width, rank, size, 2*size)
+	data := append(endian.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
+	random := rand.New(rand.NewPCG(seed, 0))
+	for i := range 2 * rank * width {
+		weight := 0.2 * random.NormFloat64()
+		if row := i/rank - width; row >= 0 && row < firstLogit {
+			weight = 0
+		}
+		data = endian.LittleEndian.AppendUint32(data, math.Float32bits(float32(weight)))
+	}
+	writeIn(t, folder, "adapter_model.safetensors", data)
+	writeIn(t, folder, "adapter_config.json", fmt.Appendf(nil, `{"peft_type":"LORA","r":%d,"lora_alpha":2,"target_modules":["o_proj"],"bias":"none"}`, rank))
+	return folder
+}
+
+func TestVLLMAdaptersOfOneNameAreToldApart(t *testing.T) {
+	t.Setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
+	url := startVLLM(t, "VLLM_LORA_URL", "python", scriptedModel, "--max-model-len", "1024", "--enable-lora", "--max-lora-rank", "8").await(t)
+	load := func(path string) {
+		post(t, url+"/v1/load_lora_adapter", fmt.Sprintf(`{"lora_name":"sql","lora_path":%q,"load_inplace":true}`, path)).ok(t)
+	}
+	first, second := writeAdapter(t, t.TempDir(), 1), writeAdapter(t, t.TempDir(), 2)
+	load(first)
+	body := completion("<|im_start|>assistant\n", withUsage, `"model":"sql","temperature":0,"max_tokens":12`)
+	cut := func(meanwhile func(*router)) reply { return cutBetween(t, url, url, completionPath, body, meanwhile) }
+
+	expect(t, "text with the same adapter", cut(func(*router) {}).text(), post(t, url+completionPath, body).ok(t).text())
+	// The first worker may see the new path before it is killed, or not.
+	expectNotContinued(t, cut(func(*router) { load(second) }), "cannot be continued safely")
+	expectNotContinued(t, cut(func(*router) { load(writeAdapter(t, second, 3)) }), "in their weights")
+}

@@ -1,6 +1,6 @@
 DEPS := deploy/dependencies.sh
 # Tests behind these tags need real engines. They are linted all the same.
-ENGINE_TAGS := vllm,llamacpp,sglang
+ENGINE_TAGS := vllm,llamacpp,sglang,ollama
 # So are these, which need root, minutes or other programs.
 FLEET_TAGS := netns,times,memory,browser,deploy,clients
 PREFIX ?= /usr/local
@@ -19,7 +19,7 @@ LLAMACPP := deploy/test-engines/llamacpp.sh
 export CGO_ENABLED := 1
 
 .PHONY: help build install static package test fuzz test-memory test-deploy test-package test-clients
-.PHONY: chaos test-netns test-browser recovery-times lint demo test-llamacpp test-vllm test-sglang bench-routing bench-overhead bench-scale generate clean libzmq
+.PHONY: chaos test-netns test-browser recovery-times lint demo test-llamacpp test-vllm test-sglang test-ollama bench-routing bench-overhead bench-scale generate clean libzmq
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -105,6 +105,10 @@ test-vllm: libzmq ## Set up real vLLM on the CPU and test against it (slow); VLL
 test-sglang: libzmq ## Set up real SGLang on the CPU and test against it (slow)
 	deploy/test-engines/sglang.sh setup
 	go test -tags sglang -count=1 -timeout 40m -v -run SGLang ./cmd/e2e
+
+test-ollama: libzmq ## Set up real Ollama on the CPU and test against it
+	deploy/test-engines/ollama.sh setup
+	go test -tags ollama -count=1 -timeout 20m -v -run Ollama ./cmd/e2e
 
 test-clients: libzmq ## Run vllm bench serve and Python's openai through a router, on real llama.cpp
 	$(LLAMACPP) setup

@@ -17,6 +17,7 @@ type workerCmd struct {
 	EngineURL      string        `placeholder:"URL" help:"Base URL of a running engine, in place of a command."`
 	EngineAPIKey   string        `name:"engine-api-key" guard:"" placeholder:"KEY" help:"The engine's API key. A client's key never reaches the engine."`
 	Name           string        `placeholder:"NAME" help:"Name in /workers, metrics and replies. Default: host:engine-port."`
+	Model          []string      `placeholder:"NAME" help:"Serve only this model of Ollama, MLX or another server that loads any on demand. Repeatable. Default: all that it lists."`
 	MaxModelLen    tokenCount    `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
 	WeightsVersion string        `placeholder:"TEXT" help:"Version of the weights. No answer moves between workers of different versions, even if their weights measure alike."`
 	DrainTimeout   time.Duration `default:"25s" help:"How long running requests get to finish after SIGTERM."`
@@ -60,7 +61,7 @@ func (c *workerCmd) Run(ctx context.Context, log *slog.Logger) error {
 func (c *workerCmd) config(log *slog.Logger) *worker.Config {
 	return &worker.Config{
 		Name: c.Name, EngineURL: c.EngineURL, Command: c.Command, EngineAPIKey: c.EngineAPIKey,
-		MaxModelLen: int(c.MaxModelLen), WeightsVersion: c.WeightsVersion,
+		Models: c.Model, MaxModelLen: int(c.MaxModelLen), WeightsVersion: c.WeightsVersion,
 		GPUs: c.GPUs, GPUsPerEngine: int(c.GPUsPerEngine), StartTimeout: c.StartTimeout, StopTimeout: c.StopTimeout,
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
 		GossipPort: int(c.GossipPort), LinkPort: int(c.LinkPort), HealthHost: c.HealthHost, HealthPort: int(c.HealthPort),

@@ -17,6 +17,7 @@ type Dialect string
 const (
 	// DialectOpaque is no dialect: such a route is relayed without looking at more than `model`.
 	DialectOpaque         Dialect = ""
+	DialectUncounted      Dialect = "uncounted" // runs the model on prompts that only the engine can count
 	DialectTokenize       Dialect = "tokenize"
 	DialectPooling        Dialect = "pooling"         // embeddings, scores and classes
 	DialectAudio          Dialect = "audio"           // a multipart upload

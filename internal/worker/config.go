@@ -19,9 +19,10 @@ type Config struct {
 	// must call Init.
 	EngineURL      string
 	Command        []string
-	EngineAPIKey   string // empty for the key in Command, if any
-	MaxModelLen    int    // 0 for the engine's own limit
-	WeightsVersion string // empty for what the engine says
+	EngineAPIKey   string   // empty for the key in Command, if any
+	Models         []string // of a server that offers several; empty for all
+	MaxModelLen    int      // 0 for the engine's own limit
+	WeightsVersion string   // empty for what the engine says
 	// EngineID lets the program that runs a worker for EngineURL find it in the
 	// fleet. It has no flag, and is random if empty.
 	EngineID string

@@ -49,7 +49,7 @@ type Adapter interface {
 func WhyDown(ctx context.Context, adapter Adapter) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if err := adapter.Health(ctx); ctx.Err() == nil {
+	if err := adapter.Health(ctx); ctx.Err() == nil && Shortage(err) == "" {
 		return err
 	}
 	return nil
@@ -111,6 +111,9 @@ type Traits struct {
 	ContinuesChatText bool
 	// Truncates says that the engine knows truncate_prompt_tokens.
 	Truncates bool
+	// TruncatesSilently says that the engine refuses no prompt, but drops its oldest messages and cuts
+	// the rest, and that it may put a completion's through a template. CountTokens refuses a chat that would lose any.
+	TruncatesSilently bool
 	// ScoresApart says that a query and a document are two sequences to the engine, each under its limit.
 	ScoresApart bool
 	// FindsAdapters says that the engine may load an adapter that it does not list, when it is first used.

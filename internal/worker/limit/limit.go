@@ -46,7 +46,7 @@ func (r *Referral) Error() string { return r.Refusal.Error() }
 // it provably fits, or the engine would do exactly what Fit does. If the engine
 // then refuses it, Fit decides.
 func (r Request) FitWithoutCounting() bool {
-	if _, truncates := r.truncation(); truncates {
+	if _, truncates := r.truncation(); truncates || r.Traits.TruncatesSilently {
 		return false
 	}
 	_, prompts := protocol.Prompts(r.Dialect, r.Body)

@@ -87,6 +87,8 @@ func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 		if c.body != nil && c.Route.Dialect == protocol.DialectPooling {
 			c.body.DropShadowed()
 			return c.poolWithinLimit(ctx)
+		} else if c.Route.Dialect == protocol.DialectUncounted {
+			return c.serveUncounted(ctx)
 		}
 		return c.exchange(ctx, c.body)
 	}

@@ -70,7 +70,7 @@ func mayLackObject(dialect protocol.Dialect, reply *engine.Event) bool {
 	case dialect == protocol.DialectOpaque, dialect == protocol.DialectAudio:
 		return true
 	case reply.Kind == engine.EventBinary:
-		return dialect == protocol.DialectPooling // vectors as bytes
+		return dialect == protocol.DialectPooling || dialect == protocol.DialectUncounted // vectors as bytes
 	}
 	// SGLang answers a batch, and some engines a reranking, with an array.
 	return reply.IsArray() && !dialect.Chunked()

@@ -34,7 +34,25 @@ func (c *Call) countByTrial(ctx context.Context, request limit.Request) (int, er
 	if c.trial == nil {
 		c.trial = &trial{dialect: request.Dialect, reply: reply, promptTokens: usage.Prompt, took: time.Since(began)}
 	}
+	if request.Traits.TruncatesSilently && request.Dialect != protocol.DialectChat {
+		return c.countUndropped(ctx, request, usage.Prompt)
+	}
 	return usage.Prompt, nil
+}
+
+// countUndropped returns the count of a trial, unless the engine dropped messages from it.
+// It has if the count is the same without the oldest.
+func (c *Call) countUndropped(ctx context.Context, request limit.Request, tokens int) (int, error) {
+	size := len(request.Body.Bytes())
+	// No message has more tokens than bytes, so with that much room none was dropped.
+	if request.Body = protocol.WithoutOldestMessage(request.Dialect, request.Body); request.Body == nil || tokens+size < request.EngineLimit {
+		return tokens, nil
+	}
+	reply, err := c.ask(ctx, c.Route, request.OneToken())
+	if usage := readUsage(request.Dialect, reply); usage != nil && usage.Prompt == tokens {
+		return limit.OverEngineLimit, nil
+	}
+	return tokens, err
 }
 
 // correct returns the answer with the trial's cache figures. A nil trial changes nothing.

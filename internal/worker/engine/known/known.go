@@ -5,6 +5,7 @@ import (
 	"flotilla/internal/worker/cmdline"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/engine/llamacpp"
+	"flotilla/internal/worker/engine/ollama"
 	"flotilla/internal/worker/engine/plain"
 	"flotilla/internal/worker/engine/sglang"
 	"flotilla/internal/worker/engine/vllm"
@@ -15,6 +16,7 @@ var Kinds = []engine.Kind{
 	vllm.Kind,
 	llamacpp.Kind,
 	sglang.Kind,
+	ollama.Kind,
 	plain.Kind,
 }
 

@@ -4,6 +4,8 @@ package plain
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
@@ -27,16 +29,18 @@ type adapter struct {
 // Kind is any server at all, and so comes last among the kinds.
 var Kind = engine.Kind{Detect: detect}
 
-func detect(ctx context.Context, server engine.Server) (_ engine.Adapter, err error) {
+func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	client, models := server.Client, server.Models
-	p := &adapter{Unsteered: engine.Unsteered{Name: "this engine"}, client: client, statedLimit: server.StatedLimit, model: models[0].ID, traits: engine.Traits{
+	p := &adapter{Unsteered: engine.Unsteered{Name: "this engine"}, client: client, statedLimit: server.StatedLimit, traits: engine.Traits{
 		Name:             "openai-compatible",
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: completionBudget},
 		ClampsAtLimit:    true,
 	}}
-	if _, err := p.catalog(models); err != nil {
+	catalog, err := p.catalog(models)
+	if err != nil {
 		return nil, err
 	}
+	p.model = catalog.Models[0].ID
 	if p.traits.Routes, err = findRoutes(ctx, client); err != nil {
 		return nil, err
 	}
@@ -58,7 +62,15 @@ func (p *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
 
 // catalog takes the stated limit, or else the lowest that the models list.
 func (p *adapter) catalog(models engine.ModelList) (engine.Catalog, error) {
-	if p.statedLimit > 0 {
+	models = slices.DeleteFunc(models, func(model engine.ListedModel) bool { return !p.client.IsFor(model.ID) })
+	describes := func(model engine.ListedModel) bool { return model.OwnedBy != "" || model.MaxModelLen > 0 }
+	switch chosen := p.client.Models(); {
+	case len(models) == 0:
+		return engine.Catalog{}, fmt.Errorf("/v1/models lists none of %q; correct --model", chosen)
+	case len(models) > 1 && len(chosen) == 0 && !slices.ContainsFunc(models, describes):
+		// So does MLX, for every repository on its disk, and it would swap its model for any that a client names.
+		return engine.Catalog{}, errors.New("the engine lists several models and does not say which it has loaded; name that with --model")
+	case p.statedLimit > 0:
 		return models.Catalog(p.statedLimit)
 	}
 	lowest := 0

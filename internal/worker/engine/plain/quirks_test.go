@@ -92,3 +92,15 @@ func TestTGIsStatusesAreOpenAIs(t *testing.T) {
 		enginetest.WantEqual(t, c.message+", in a stream", event.Get("error").Get("code"), jsonedit.Int(c.want))
 	}
 }
+
+func TestMLXsCachedRepositoriesAreNotTakenForItsModels(t *testing.T) {
+	client, _ := plainServer(t, `[{"id":"org/cached","object":"model"},{"id":"org/loaded","object":"model"}]`, "/v1/chat/completions")
+	for _, chosen := range [][]string{nil, {"org/misspelt"}} {
+		if _, err := engine.Detect(t.Context(), client.ForModels(chosen), 100, Kind); err == nil || !strings.Contains(err.Error(), "--model") {
+			t.Errorf("with %q, Detect returned %v", chosen, err)
+		}
+	}
+	adapter := mustDetectPlain(t, client.ForModels([]string{"org/loaded"}), 100)
+	enginetest.WantEqual(t, "models", len(enginetest.Catalog(t, adapter).Models), 1)
+	enginetest.WantEqual(t, "sent", enginetest.Relay(t, adapter, "/v1/chat/completions", `{}`).Documents, []string{`{"model":"org/loaded"}`})
+}

@@ -61,6 +61,8 @@ func readSetup(ctx context.Context, client *engine.Client, model modelInfo) (*se
 		Name:             "sglang",
 		Version:          settings.Version,
 		Routes:           slices.DeleteFunc(routes, func(path string) bool { return !settings.serves(path, model) }),
+		OwnRoutes:        slices.DeleteFunc(slices.Clone(ownRoutes), func(route protocol.Route) bool { return !settings.serves(route.Path, model) }),
+		ControlRoutes:    controlRoutes,
 		KVCacheTokens:    settings.KVCacheTokens,
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: 16, protocol.DialectSGLangGenerate: 128},
 		// A chat stream refuses return_token_ids.
@@ -95,18 +97,18 @@ func (s serverSettings) serves(path string, model modelInfo) bool {
 	switch path {
 	case "/generate":
 		return model.Generates
-	case "/v1/embeddings", "/classify", "/v1/classify":
+	case "/v1/embeddings", "/encode", "/classify", "/v1/classify":
 		return !model.Generates
 	case "/v1/rerank":
 		// A generating model reranks only under a reranker's chat template.
 		return !model.Generates || strings.Contains(strings.ToLower(model.Path+s.ChatTemplate), "rerank")
-	case "/v1/score", "/tokenize", "/detokenize":
+	case "/v1/score", "/tokenize", "/detokenize", "/v1/tokenize", "/v1/detokenize":
 		return !s.LacksTokenizer
 	case "/v1/audio/transcriptions", "/v1/audio/translations":
 		return model.Hears
 	case "/v1/responses/{id}", "/v1/responses/{id}/cancel":
 		return model.Generates && s.StoresResponses
-	case "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens":
+	case "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens", "/invocations":
 		return model.Generates && !s.LacksTokenizer
 	}
 	return true

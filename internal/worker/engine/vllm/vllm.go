@@ -54,6 +54,10 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if v.traits.Routes, err = engine.FindRoutes(ctx, client); err != nil {
 		return nil, err
 	}
+	if v.traits.OwnRoutes, err = engine.KeepServed(ctx, client, ownRoutes); err != nil {
+		return nil, err
+	}
+	v.traits.ControlRoutes = controlRoutes
 	// Without --enable-scale-out this route exists only to refuse.
 	const generate = "/inference/v1/generate"
 	_, err = client.Fetch(ctx, generate, []byte("{}"))

@@ -1,0 +1,108 @@
+//go:build ollama
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+const ollamaScript = enginesDir + "/ollama.sh"
+
+func init() {
+	patience = max(patience, 3*time.Minute)
+	httpClient.Timeout = patience
+}
+
+// startOllama returns the URL of a real Ollama with this context, and the test model as `tiny`.
+func startOllama(t *testing.T, context int) string {
+	t.Helper()
+	home, host := t.TempDir(), "127.0.0.1:"+freePort(t)
+	startProgram(t, "env", "OLLAMA_HOST="+host, "OLLAMA_CONTEXT_LENGTH="+strconv.Itoa(context), ollamaScript, "serve", home)
+	await(t, func() error {
+		_, err := call(t.Context(), http.MethodGet, "http://"+host+"/api/version", "")
+		return err
+	})
+	expect(t, "exit status of making the model", startProgram(t, "env", "OLLAMA_HOST="+host, ollamaScript, "create", home).awaitExit(), 0)
+	return "http://" + host
+}
+
+func TestOllama(t *testing.T) {
+	const limit = 256
+	small, large := startOllama(t, limit), startOllama(t, 2*limit)
+	r := startRouter(t, "--policy", "round_robin")
+	r.attach("small", small)
+	r.attach("large", large)
+	onBoth := func(path, fields string) []reply {
+		return onEveryWorker(r, path, `{"model":"tiny","temperature":0,`+fields+`}`, "small", "large")
+	}
+	history := func(tokens int) string {
+		return fmt.Sprintf(`[{"role":"user","content":%q},{"role":"assistant","content":"ok"},{"role":"user","content":"and?"}]`, words(tokens))
+	}
+
+	t.Run("it is recognised, with its limit", func(t *testing.T) {
+		expect(t, "engine", r.worker("small").Get("engine").Str, "ollama")
+		expect(t, "the large one's limit", r.worker("large").Get("max_model_len").Int(), 2*limit)
+		expect(t, "the fleet's limit", r.limit(), limit)
+	})
+	t.Run("a model is served with or without its tag", func(t *testing.T) {
+		for _, name := range []string{"tiny", "tiny:latest"} {
+			expect(t, name, openAITexts(t, r.api, name, "hi"), openAITexts(t, small, name, "hi"))
+		}
+	})
+	t.Run("a prompt that it would shorten is refused", func(t *testing.T) {
+		// The first length is over both engines' context, and the second only over the fleet limit.
+		for _, tokens := range []int{3 * limit, limit + 10} {
+			for _, c := range [][2]string{
+				{"/v1/completions", fmt.Sprintf(`"max_tokens":1,"prompt":%q`, words(tokens))},
+				{chatPath, fmt.Sprintf(`"max_tokens":1,"messages":[{"role":"user","content":%q}]`, words(tokens))},
+				{chatPath, `"max_tokens":1,"messages":` + history(tokens)},
+				{chatPath, `"max_tokens":1,"stream":true,"messages":` + history(tokens)},
+				{"/v1/messages", `"max_tokens":1,"messages":` + history(tokens)},
+				{"/v1/responses", `"max_output_tokens":1,"input":` + history(tokens)},
+				{"/v1/embeddings", fmt.Sprintf(`"input":["a",%q]`, words(tokens))},
+			} {
+				post(t, small+c[0], `{"model":"tiny",`+c[1]+`}`).ok(t)
+				for _, got := range onBoth(c[0], c[1]) {
+					if got.status != http.StatusBadRequest || !strings.Contains(got.body, "context length") {
+						t.Errorf("%d tokens to %s %.50s on %s: %d %.200s", tokens, c[0], c[1], got.worker(), got.status, got.body)
+					}
+				}
+			}
+		}
+	})
+	t.Run("a conversation that just fits is served whole, up to the limit", func(t *testing.T) {
+		const tokens = limit - 20
+		for _, got := range onBoth(chatPath, `"messages":`+history(tokens)) {
+			expect(t, "the prompt is whole", got.ok(t).get("usage.prompt_tokens").Int() > tokens, true)
+			expect(t, "it stays within the limit", got.get("usage.total_tokens").Int() <= limit, true)
+		}
+		for _, c := range [][2]string{{"/v1/messages", `"max_tokens":1,"messages":`}, {"/v1/responses", `"max_output_tokens":1,"input":`}} {
+			for _, got := range onBoth(c[0], c[1]+history(tokens)) {
+				expect(t, c[0]+"'s prompt is whole", got.ok(t).get("usage.input_tokens").Int() > tokens, true)
+			}
+		}
+		for _, got := range onBoth("/v1/embeddings", fmt.Sprintf(`"input":%q`, words(tokens))) {
+			expect(t, "tokens embedded", got.ok(t).get("usage.prompt_tokens").Int(), tokens)
+		}
+	})
+	t.Run("max_completion_tokens counts", func(t *testing.T) {
+		for _, got := range onBoth(chatPath, `"max_completion_tokens":3,"messages":[{"role":"user","content":"hi"}]`) {
+			expect(t, "tokens", got.ok(t).get("usage.completion_tokens").Int(), 3)
+		}
+	})
+	t.Run("the limit follows the models that are chosen", func(t *testing.T) {
+		post(t, large+"/api/create", `{"model":"short","from":"tiny","parameters":{"num_ctx":128},"stream":false}`).ok(t)
+		await(t, func() error {
+			return differs("limit with a shorter model", r.worker("large").Get("max_model_len").Int(), 128)
+		})
+		other := startRouter(t)
+		other.attach("chosen", large, "--model", "tiny")
+		expect(t, "models", get(t, other.api+"/v1/models").get("data.#.id").Raw, `["tiny","tiny:latest"]`)
+		expect(t, "their limit", other.limit(), 2*limit)
+	})
+}

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-const ollamaScript = enginesDir + "/ollama.sh"
+const ollamaScript = "../../deploy/test-engines/ollama.sh"
 
 func init() {
 	patience = max(patience, 3*time.Minute)

@@ -29,7 +29,7 @@ var confinedTo = map[string]string{
 
 func TestImportsRunOneWay(t *testing.T) {
 	var stderr strings.Builder
-	list := exec.CommandContext(t.Context(), "go", "list", "-tags", "vllm,llamacpp,sglang", "-f",
+	list := exec.CommandContext(t.Context(), "go", "list", "-tags", "vllm,llamacpp,sglang,ollama", "-f",
 		`{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}}`, "flotilla/...")
 	list.Stderr = &stderr
 	out, err := list.Output()

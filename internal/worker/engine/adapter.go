@@ -42,6 +42,7 @@ type Adapter interface {
 	// must stop the engine's work.
 	Send(ctx context.Context, request Request) (Call, error)
 	Steerer
+	Resumer
 }
 
 // WhyDown asks for the engine's health at once, and returns nil unless it is bad or

@@ -21,7 +21,7 @@ func (c *Call) askForIDs() {
 
 // obstacle names a setting that keeps any answer of this engine to the request from being continued.
 func (c *Call) obstacle() string {
-	return resume.Obstacle(c.Adapter.(engine.Resumer), c.Route.Dialect, c.body, "")
+	return resume.Obstacle(c.Adapter, c.Route.Dialect, c.body, "")
 }
 
 // withIDs returns the body as the engine gets it.
@@ -45,7 +45,7 @@ func (c *Call) continueAnswer(ctx context.Context) (end *protocol.End) {
 	if c.sofar.Untouched() {
 		return c.exchangeWithinLimit(ctx)
 	}
-	next := resume.Engine{Resumer: c.Adapter.(engine.Resumer), Count: c.count, Detokenize: c.detokenize, RenderChat: c.Adapter.RenderChat, Complete: c.complete}
+	next := resume.Engine{Resumer: c.Adapter, Count: c.count, Detokenize: c.detokenize, RenderChat: c.Adapter.RenderChat, Complete: c.complete}
 	for way := resume.ByIDs; way <= resume.ByWholeText; way++ {
 		c.continuation, err = resume.Plan(ctx, c.limited(), next, c.sofar, way)
 		switch {

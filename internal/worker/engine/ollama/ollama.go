@@ -95,6 +95,14 @@ func (o *adapter) send(ctx context.Context, request engine.Request) (engine.Call
 	return o.client.Send(ctx, request)
 }
 
+// Stateful always names the prompt: Ollama puts even a completion's through the template,
+// so no request says "go on from here".
+func (*adapter) Stateful(protocol.Dialect, *jsonedit.Object, string) string { return "prompt" }
+
+func (*adapter) SetPromptIDs(protocol.Dialect, *jsonedit.Object, jsonedit.Value) error {
+	return engine.ErrTakesNoIDs
+}
+
 // named returns a copy of the request that names its model, as Ollama requires.
 func (o *adapter) named(request *jsonedit.Object) *jsonedit.Object {
 	request = request.Clone()

@@ -100,7 +100,7 @@ func (s *station) join(address cluster.Address) (crew []*worker, err error) {
 			s.dismiss(crew, "another rank cannot join")
 			return nil, err
 		}
-		w.log.Info("listening", "gossip", w.node.Addr(), "link", w.listener.Addr().String(), "engine_url", s.client.URL().Redacted())
+		w.log.Info("listening", "gossip", w.node.Addr(), "link", w.listener.Addr().String(), "engine_url", s.client.URL().String())
 		crew = append(crew, w)
 	}
 	return crew, nil

@@ -60,7 +60,7 @@ func newWorker(s *station, name string, prober *probe.Prober) *worker {
 	w := &worker{
 		config: s.config, guard: s.guard, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
 		dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
-		control: s.control, weights: s.weights, engineID: s.engineID, engineURL: s.client.URL().Redacted(),
+		control: s.control, weights: s.weights, engineID: s.engineID, engineURL: s.client.URL().String(),
 	}
 	prober.ReportLoad(w.ledger.SetEngineLoad)
 	return w

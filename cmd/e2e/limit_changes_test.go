@@ -64,3 +64,21 @@ func TestARefusalTellsTheCountAndWhichPromptOfAList(t *testing.T) {
 		}
 	}
 }
+
+func TestAResponseThatIsToBeCutGoesToAnEngineWithTheFleetsLimit(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--policy", "round_robin")
+	engines := map[string]*engine{}
+	for name, limit := range map[string]int{"small": 256, "large": 512} {
+		e := startEngine(t, sim.Config{Instant: true, MaxModelLen: limit})
+		e.override(responsesPath, answer(200, "application/json", fmt.Sprintf(`{"status":"completed","usage":{"input_tokens":%d,"output_tokens":1}}`, limit-1)))
+		e.worker, engines[name] = r.attach(name, e.url), e
+	}
+	body := fmt.Sprintf(`{"input":%q,"truncation":"auto"}`, words(600))
+	for range 4 {
+		expect(t, "the prompt", r.post(responsesPath, body).ok(t).get("usage.input_tokens").Int(), 255)
+	}
+	capped := startRouter(t, "--max-model-len", "256")
+	capped.attach("large", engines["large"].url)
+	capped.post(responsesPath, body).refused(t, 400, "at least 256 input tokens")
+}

@@ -36,14 +36,14 @@ func TestVLLMPoolsWithinTheFleetLimit(t *testing.T) {
 			poolingCase{path, fmt.Sprintf(`{"input":%q,"truncate_prompt_tokens":400}`, over), "256 tokens"},
 			poolingCase{path, fmt.Sprintf(`{"input":%q,"truncate_prompt_tokens":20}`, over), "20 tokens"})
 	}
-	// This model embeds a query and a document apart, so each may be as long as the limit.
+	// This model embeds a query and a document apart, so each may be as long as the limit. Its usage has the query once.
 	for _, path := range []string{"/score", "/v1/rerank"} {
 		cases = append(cases,
-			poolingCase{path, pair(most, full), "657 tokens"},
+			poolingCase{path, pair(most, full), "457 tokens"},
 			poolingCase{path, pair(most, over), "your prompt at index 1 contains 300 input"},
 			poolingCase{path, pair(over, most), "your prompt contains 300 input"},
-			poolingCase{path, pair(most, over, `"max_tokens_per_doc":100`), "501 tokens"},
-			poolingCase{path, pair(most, over, `"truncate_prompt_tokens":-1`), "657 tokens"})
+			poolingCase{path, pair(most, over, `"max_tokens_per_doc":100`), "301 tokens"},
+			poolingCase{path, pair(most, over, `"truncate_prompt_tokens":-1`), "457 tokens"})
 	}
 	checkPoolingCases(t, smallURL, largeURL, append(cases,
 		poolingCase{"/v2/embed", fmt.Sprintf(`{"texts":[%q]}`, over), "256 tokens"},

@@ -61,7 +61,9 @@ func writeAdapter(t *testing.T, folder string, seed uint64) string {
 
 func TestVLLMAdaptersOfOneNameAreToldApart(t *testing.T) {
 	t.Setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
+	resolvable := resolveAdapters(t)
 	url := startVLLM(t, "VLLM_LORA_URL", "python", scriptedModel, "--max-model-len", "1024", "--enable-lora", "--max-lora-rank", "8").await(t)
+	t.Run("a resolver's adapter is served on first use", func(t *testing.T) { checkResolvedAdapter(t, url, resolvable) })
 	load := func(path string) {
 		post(t, url+"/v1/load_lora_adapter", fmt.Sprintf(`{"lora_name":"sql","lora_path":%q,"load_inplace":true}`, path)).ok(t)
 	}

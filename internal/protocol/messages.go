@@ -46,6 +46,8 @@ type Status struct {
 	// ControlRoutes are the patterns, for IsControlRoute, of those that the engine is
 	// steered by. No --allow-route opens them.
 	ControlRoutes []string `msg:"control_routes,omitempty"`
+	// FindsAdapters says that the engine may have adapters beyond Models, for CommandFindAdapter.
+	FindsAdapters bool `msg:"finds_adapters,omitempty"`
 	// KVCacheTokens is the size of the engine's cache, or 0 if it is unknown.
 	KVCacheTokens int `msg:"kv_cache_tokens,omitempty"`
 	// EngineID is shared by the ranks of one engine, and by no other worker.

@@ -1917,8 +1917,8 @@ func (z State) Msgsize() (s int) {
 func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(15)
-	var zb0001Mask uint16 /* 15 bits */
+	zb0001Len := uint32(16)
+	var zb0001Mask uint16 /* 16 bits */
 	_ = zb0001Mask
 	if z.Cordoned == false {
 		zb0001Len--
@@ -1956,28 +1956,32 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x200
 	}
-	if z.KVCacheTokens == 0 {
+	if z.FindsAdapters == false {
 		zb0001Len--
 		zb0001Mask |= 0x400
 	}
-	if z.EngineID == "" {
+	if z.KVCacheTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x800
 	}
-	if z.EngineURL == "" {
+	if z.EngineID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x1000
 	}
-	if z.Paused == "" {
+	if z.EngineURL == "" {
 		zb0001Len--
 		zb0001Mask |= 0x2000
 	}
-	if z.Revision == 0 {
+	if z.Paused == "" {
 		zb0001Len--
 		zb0001Mask |= 0x4000
 	}
+	if z.Revision == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8000
+	}
 	// variable map header, size zb0001Len
-	o = append(o, 0x80|uint8(zb0001Len))
+	o = msgp.AppendMapHeader(o, zb0001Len)
 
 	// skip if no fields are to be emitted
 	if zb0001Len != 0 {
@@ -2047,26 +2051,31 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "finds_adapters"
+			o = append(o, 0xae, 0x66, 0x69, 0x6e, 0x64, 0x73, 0x5f, 0x61, 0x64, 0x61, 0x70, 0x74, 0x65, 0x72, 0x73)
+			o = msgp.AppendBool(o, z.FindsAdapters)
+		}
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
 			// string "kv_cache_tokens"
 			o = append(o, 0xaf, 0x6b, 0x76, 0x5f, 0x63, 0x61, 0x63, 0x68, 0x65, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.KVCacheTokens)
 		}
-		if (zb0001Mask & 0x800) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
 			// string "engine_id"
 			o = append(o, 0xa9, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x69, 0x64)
 			o = msgp.AppendString(o, z.EngineID)
 		}
-		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
 			// string "engine_url"
 			o = append(o, 0xaa, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x75, 0x72, 0x6c)
 			o = msgp.AppendString(o, z.EngineURL)
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
 			// string "paused"
 			o = append(o, 0xa6, 0x70, 0x61, 0x75, 0x73, 0x65, 0x64)
 			o = msgp.AppendString(o, string(z.Paused))
 		}
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000) == 0 { // if not omitted
 			// string "revision"
 			o = append(o, 0xa8, 0x72, 0x65, 0x76, 0x69, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendInt(o, z.Revision)
@@ -2212,6 +2221,12 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "finds_adapters":
+			z.FindsAdapters, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "FindsAdapters")
+				return
+			}
 		case "kv_cache_tokens":
 			z.KVCacheTokens, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
@@ -2260,7 +2275,7 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Status) Msgsize() (s int) {
-	s = 1 + 6 + msgp.StringPrefixSize + len(string(z.State)) + 9 + msgp.BoolSize + 7 + msgp.StringPrefixSize + len(z.Reason) + 7 + msgp.StringPrefixSize + len(z.Engine) + 15 + msgp.StringPrefixSize + len(z.EngineVersion) + 7 + msgp.ArrayHeaderSize
+	s = 3 + 6 + msgp.StringPrefixSize + len(string(z.State)) + 9 + msgp.BoolSize + 7 + msgp.StringPrefixSize + len(z.Reason) + 7 + msgp.StringPrefixSize + len(z.Engine) + 15 + msgp.StringPrefixSize + len(z.EngineVersion) + 7 + msgp.ArrayHeaderSize
 	for za0001 := range z.Models {
 		s += z.Models[za0001].Msgsize()
 	}
@@ -2272,7 +2287,7 @@ func (z *Status) Msgsize() (s int) {
 	for za0003 := range z.ControlRoutes {
 		s += msgp.StringPrefixSize + len(z.ControlRoutes[za0003])
 	}
-	s += 16 + msgp.IntSize + 10 + msgp.StringPrefixSize + len(z.EngineID) + 11 + msgp.StringPrefixSize + len(z.EngineURL) + 7 + msgp.StringPrefixSize + len(string(z.Paused)) + 9 + msgp.IntSize
+	s += 15 + msgp.BoolSize + 16 + msgp.IntSize + 10 + msgp.StringPrefixSize + len(z.EngineID) + 11 + msgp.StringPrefixSize + len(z.EngineURL) + 7 + msgp.StringPrefixSize + len(string(z.Paused)) + 9 + msgp.IntSize
 	return
 }
 

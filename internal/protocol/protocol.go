@@ -4,7 +4,7 @@
 //
 //	watch:  -> Watch          <- Status, Load and Cache, whenever they change
 //	call:   -> Request, Body, perhaps Resume  <- Accepted, Event and Tokens if streamed, then End
-//	command: -> Command, and after CommandControl also Control and Body  <- End
+//	command: -> Command, and for some also Control or Body  <- End
 //
 // Closing a call's stream cancels it. Structured messages are MessagePack maps.
 // A receiver skips the keys and the kinds that it does not know, so adding one
@@ -71,4 +71,7 @@ const (
 	CommandCheck Command = "check"
 	// CommandControl is a call for the engine. The Body of its End is a ControlResult.
 	CommandControl Command = "control"
+	// CommandFindAdapter has the engine load the adapter that the following Body names. Its
+	// End has the status 404 if there is none.
+	CommandFindAdapter Command = "find_adapter"
 )

@@ -105,7 +105,7 @@ func (w *worker) status() *protocol.Status {
 		traits := seen.Adapter.Traits()
 		status.Engine, status.EngineVersion, status.Routes = traits.Name, traits.Version, routesOf(seen)
 		status.ControlRoutes = controlRoutesOf(seen)
-		status.KVCacheTokens = traits.KVCacheTokens
+		status.KVCacheTokens, status.FindsAdapters = traits.KVCacheTokens, traits.FindsAdapters
 	}
 	if status.Cordoned = w.cordoned.Load(); status.Cordoned {
 		status.State, status.Reason = protocol.StateExcluded, "it is cordoned"

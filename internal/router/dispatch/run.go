@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -65,7 +66,7 @@ func (r *run) prepare(ctx context.Context) *protocol.End {
 		return quarantined()
 	}
 	if job.Route.Dialect != protocol.DialectStoredResponse {
-		if end := r.awaitModel(ctx); end != nil {
+		if end := r.awaitModel(ctx, time.Time{}); end != nil {
 			return end
 		}
 	}
@@ -77,8 +78,9 @@ func (r *run) prepare(ctx context.Context) *protocol.End {
 }
 
 // awaitModel fixes the job's model and limit. It waits for a model that may be about
-// to arrive: one that is expected, or any in an empty fleet.
-func (r *run) awaitModel(ctx context.Context) *protocol.End {
+// to arrive: one that is expected, any in an empty fleet, or an adapter that an engine has found
+// and that is due to be listed by listedBy. That is the zero time until engines have been asked.
+func (r *run) awaitModel(ctx context.Context, listedBy time.Time) *protocol.End {
 	job, field := r.job, r.job.Fields.Get("model")
 	expected := slices.Index(r.ExpectedModels, field.Text())
 	var refusal *apierror.Error
@@ -86,6 +88,8 @@ func (r *run) awaitModel(ctx context.Context) *protocol.End {
 		switch model, err := r.Fleet.View().Resolve(field); {
 		case model != nil:
 			job.Model, r.limit, r.provisional = model.ID, model.Limit, len(model.Ready) == 0
+		case time.Now().Before(listedBy):
+			return queue.NotForMe
 		case err != nil && expected < 0:
 			refusal = err
 		case time.Since(r.admitted) <= r.NoWorkerWait:
@@ -98,6 +102,13 @@ func (r *run) awaitModel(ctx context.Context) *protocol.End {
 		ticket.Line = r.ExpectedModels[expected]
 	}
 	switch err := r.Queue.Wait(ctx, ticket); {
+	case refusal != nil && refusal.Reason == apierror.ReasonUnknownModel && listedBy.IsZero():
+		found, end := r.findAdapter(ctx, field.Text())
+		if !found {
+			return cmp.Or(end, protocol.EndWith(protocol.OutcomeRefused, refusal))
+		}
+		r.admitted = time.Now()
+		return r.awaitModel(ctx, r.admitted.Add(listingWait))
 	case refusal != nil:
 		return protocol.EndWith(protocol.OutcomeRefused, refusal)
 	case job.Model == "":

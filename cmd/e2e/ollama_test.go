@@ -18,22 +18,23 @@ func init() {
 	httpClient.Timeout = patience
 }
 
-// startOllama returns the URL of a real Ollama with this context, and the test model as `tiny`.
-func startOllama(t *testing.T, context int) string {
+// startOllama returns a real Ollama with this context and the test model as `tiny`, and its URL.
+func startOllama(t *testing.T, context int) (*process, string) {
 	t.Helper()
 	home, host := t.TempDir(), "127.0.0.1:"+freePort(t)
-	startProgram(t, "env", "OLLAMA_HOST="+host, "OLLAMA_CONTEXT_LENGTH="+strconv.Itoa(context), ollamaScript, "serve", home)
+	server := startProgram(t, "env", "OLLAMA_HOST="+host, "OLLAMA_CONTEXT_LENGTH="+strconv.Itoa(context), ollamaScript, "serve", home)
 	await(t, func() error {
 		_, err := call(t.Context(), http.MethodGet, "http://"+host+"/api/version", "")
 		return err
 	})
 	expect(t, "exit status of making the model", startProgram(t, "env", "OLLAMA_HOST="+host, ollamaScript, "create", home).awaitExit(), 0)
-	return "http://" + host
+	return server, "http://" + host
 }
 
 func TestOllama(t *testing.T) {
 	const limit = 256
-	small, large := startOllama(t, limit), startOllama(t, 2*limit)
+	smallServer, small := startOllama(t, limit)
+	_, large := startOllama(t, 2*limit)
 	r := startRouter(t, "--policy", "round_robin")
 	r.attach("small", small)
 	r.attach("large", large)
@@ -51,7 +52,9 @@ func TestOllama(t *testing.T) {
 	})
 	t.Run("a model is served with or without its tag", func(t *testing.T) {
 		for _, name := range []string{"tiny", "tiny:latest"} {
-			expect(t, name, openAITexts(t, r.api, name, "hi"), openAITexts(t, small, name, "hi"))
+			// By itself Ollama ignores a chat's max_completion_tokens, and it makes a chat of a completion.
+			want := openAITexts(t, small, name, "hi")[3]
+			expect(t, name, openAITexts(t, r.api, name, "hi"), [4]string{want, want, want, want})
 		}
 	})
 	t.Run("a prompt that it would shorten is refused", func(t *testing.T) {
@@ -94,6 +97,19 @@ func TestOllama(t *testing.T) {
 		for _, got := range onBoth(chatPath, `"max_completion_tokens":3,"messages":[{"role":"user","content":"hi"}]`) {
 			expect(t, "tokens", got.ok(t).get("usage.completion_tokens").Int(), 3)
 		}
+	})
+	t.Run("keys do not share a cache", func(t *testing.T) {
+		keyed := startRouter(t, "--api-key-file", keyFile(t, "alice: {key: alice}\nbob: {key: bob}"))
+		keyed.attach("small", small)
+		// Only a new process of the model has an empty cache, and Ollama logs each.
+		loads := func(key string) int {
+			before := strings.Count(smallServer.log(), "runner started in")
+			keyed.post(chatPath, chat("the code is 1234", `"model":"tiny","max_tokens":1`), bearer(key)...).ok(t)
+			return strings.Count(smallServer.log(), "runner started in") - before
+		}
+		loads("alice")
+		expect(t, "the same key finds the model loaded", loads("alice"), 0)
+		expect(t, "another key finds it loaded anew", loads("bob") > 0, true)
 	})
 	t.Run("the limit follows the models that are chosen", func(t *testing.T) {
 		post(t, large+"/api/create", `{"model":"short","from":"tiny","parameters":{"num_ctx":128},"stream":false}`).ok(t)

@@ -23,6 +23,7 @@ func TestVLLMPoolsWithinTheFleetLimit(t *testing.T) {
 	small := startVLLM(t, "VLLM_POOLING_256_URL", "python", gpt2Model, "--runner", "pooling", "--max-model-len", "256")
 	large := startVLLM(t, "VLLM_POOLING_512_URL", "python", gpt2Model, "--runner", "pooling", "--max-model-len", "512")
 	smallURL, largeURL := awaitEngines(t, small, large)
+	checkVLLMsOwnPoolingRoutes(t, smallURL)
 	over, full, most := words(300), words(256), words(200)
 	pair := func(query, document string, fields ...string) string {
 		return fmt.Sprintf(`{"query":%q,"queries":%[1]q,"documents":["short",%q]%s}`, query, document, strings.Join(append([]string{""}, fields...), ","))

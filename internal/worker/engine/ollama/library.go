@@ -90,7 +90,7 @@ func (o *adapter) readLibrary(ctx context.Context, tags []tagged) (*library, err
 	limit, shortest := math.MaxInt32, math.MaxInt32
 	for i, c := range cards {
 		for _, name := range namesOf(c.tagged) {
-			models = append(models, engine.ListedModel{ID: name, OwnedBy: "ollama", Root: c.Name})
+			models = append(models, engine.ListedModel{ID: name, OwnedBy: "ollama", Root: fmt.Sprintf("%s@%.12s", c.Name, c.Digest)})
 		}
 		if shortest = min(shortest, c.atMost); c.generates != cards[0].generates {
 			continue

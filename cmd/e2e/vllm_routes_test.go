@@ -1,0 +1,63 @@
+//go:build vllm
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+)
+
+// checkVLLMsOwnRoutes calls the routes that vLLM's Python frontend has beside the standard ones.
+func checkVLLMsOwnRoutes(t *testing.T, url string) {
+	r := startRouter(t)
+	r.attach("python", url)
+	messages := fmt.Sprintf(`[{"role":"user","content":%q}]`, travel)
+	const greedy = `"temperature":0,"max_tokens":4`
+	batch := func(messages string) string { return `{"messages":[` + messages + `,` + messages + `],` + greedy + `}` }
+	cases := []struct{ path, body, compared string }{
+		{"/invocations", `{"messages":` + messages + `,` + greedy + `}`, "choices.0.message.content"},
+		{"/invocations", completion(travel, greedy), "choices.0.text"},
+		{"/v1/chat/completions/batch", batch(messages), "choices.#.message.content"},
+		{"/generative_scoring", `{"query":"Is it true?","items":[" Sky is blue"],"label_token_ids":[3363,1400]}`, "usage"},
+		{"/v1/chat/completions/render", `{"model":"` + gpt2Model + `","messages":` + messages + `}`, "token_ids"},
+	}
+	for _, c := range cases {
+		want := post(t, url+c.path, c.body).ok(t).get(c.compared)
+		expect(t, c.path+" gives "+c.compared, want.Exists(), true)
+		expect(t, c.path, r.post(c.path, c.body).ok(t).get(c.compared).Raw, want.Raw)
+	}
+	stream := `{"messages":` + messages + `,"stream":true,` + greedy + `}`
+	expect(t, "a stream of /invocations", r.post("/invocations", stream).ok(t).text(), post(t, url+"/invocations", stream).text())
+	// Only some releases have these, and only some models can decide. The answer is the engine's either way.
+	for path, body := range map[string]string{
+		"/v1/decisions": `{"model":"` + gpt2Model + `","input":"The sky is blue.","questions":[{"type":"predicate","instructions":"Is it true?"}]}`,
+		"/v1/systemone": `{"state":"The sky is blue.","questions":{}}`,
+	} {
+		expect(t, "status of "+path, r.post(path, body).status, post(t, url+path, body).status)
+	}
+
+	lowered := startRouter(t, "--max-model-len", "64")
+	lowered.attach("python", url)
+	lowered.post("/v1/chat/completions/batch", batch(messages)).ok(t)
+	long := fmt.Sprintf(`[{"role":"user","content":%q}]`, words(70))
+	expect(t, "a batch over the fleet limit", lowered.post("/v1/chat/completions/batch", batch(long)).status, http.StatusBadRequest)
+	expect(t, "an invocation over it", lowered.post("/invocations", `{"messages":`+long+`,`+greedy+`}`).status, http.StatusBadRequest)
+}
+
+// checkVLLMsOwnPoolingRoutes needs an engine that embeds.
+func checkVLLMsOwnPoolingRoutes(t *testing.T, url string) {
+	r := startRouter(t)
+	r.attach("pooling", url)
+	for _, path := range []string{"/v1/embeddings", "/pooling", "/invocations"} {
+		for _, format := range []string{"bytes", "bytes_only"} {
+			body := `{"input":"red green","encoding_format":"` + format + `"}`
+			got, want := r.post(path, body).ok(t), post(t, url+path, body).ok(t)
+			expect(t, path+": type", got.header.Get("Content-Type"), "application/octet-stream")
+			expect(t, path+": has metadata", got.header.Get("Metadata") != "", format == "bytes")
+			expect(t, path+": size", len(got.body), len(want.body))
+		}
+	}
+	const cohere = `{"model":"` + gpt2Model + `","texts":["red green"]}`
+	expect(t, "/v2/embed", r.post("/v2/embed", cohere).ok(t).get("embeddings.float.0.#").Int(), 768)
+}

@@ -119,9 +119,10 @@ func TestANamedKeyIsHeldToItsTerms(t *testing.T) {
 	}
 	r.post(chatPath, chat("hi"), append(bearer("slow"), "X-Vllm-Priority", "-9")...).ok(t)
 	expect(t, "the header", e.lastRequest(chatPath).header.Get("X-Vllm-Priority"), "10")
-	body := chat("hi", `"priority":-3`, `"cache_salt":"own"`)
+	body := chat("hi", `"priority":-3`)
 	r.post(chatPath, body, bearer("fast")...).ok(t)
-	expect(t, "the body of a key without terms", e.lastRequest(chatPath).body, body)
+	sent := e.lastRequest(chatPath).body
+	expect(t, "the body of a key without terms, but for its salt", strings.Replace(sent, `,"cache_salt":`+gjson.Get(sent, "cache_salt").Raw, "", 1), body)
 
 	arrived, proceed := make(chan string), make(chan struct{})
 	e.override(chatPath, func(w http.ResponseWriter, request *http.Request) {

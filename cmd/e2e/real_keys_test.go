@@ -11,10 +11,11 @@ import (
 	"testing"
 )
 
-// startKeyedFleet puts a real engine behind two routers, which know the keys alice and bob.
+// startKeyedFleet puts a real engine behind two routers, which know the keys alice, bob and carol.
+// Only alice has terms.
 func startKeyedFleet(t *testing.T, url string) (r, peer *router) {
 	flags := []string{"--api-key-file", keyFile(t,
-		"alice: {key: alice, cache-salt: alices-salt, best-priority: 5}\nbob: {key: bob, cache-salt: bobs-salt}")}
+		"alice: {key: alice, cache-salt: alices-salt, best-priority: 5}\nbob: bob\ncarol: carol")}
 	r = startRouter(t, flags...)
 	r.attach("a", url)
 	peer = r.startPeer(flags...)
@@ -25,25 +26,31 @@ func startKeyedFleet(t *testing.T, url string) (r, peer *router) {
 // checkSaltsKeepCachesApart sends a new prompt on each path. cached makes the call that
 // it is given, and returns how many of its tokens the engine had.
 func checkSaltsKeepCachesApart(t *testing.T, url string, cached func(call func() reply) int64, paths ...string) {
-	r, _ := startKeyedFleet(t, url)
+	r, peer := startKeyedFleet(t, url)
 	// A block of vLLM's cache on a CPU, and more than a chat template.
 	const block = 128
 	for _, path := range paths {
 		prompt := rand.Text() + words(block)
 		fields := map[string]string{
-			chatPath:       fmt.Sprintf(`"messages":[{"role":"user","content":%q}],"max_tokens":1`, prompt),
-			messagesPath:   fmt.Sprintf(`"messages":[{"role":"user","content":%q}],"max_tokens":1,"model":%q`, prompt, get(t, url+"/v1/models").get("data.0.id").Str),
-			completionPath: fmt.Sprintf(`"prompt":%q,"max_tokens":1`, prompt),
-			responsesPath:  fmt.Sprintf(`"input":%q,"max_output_tokens":4`, prompt),
-			tokensPath:     `"token_ids":` + post(t, url+"/tokenize", completion(prompt)).get("tokens").Raw + `,"sampling_params":{"max_tokens":1}`,
-			"/generate":    fmt.Sprintf(`"text":%q,"sampling_params":{"max_new_tokens":1}`, prompt),
+			chatPath:              fmt.Sprintf(`"messages":[{"role":"user","content":%q}],"max_tokens":1`, prompt),
+			messagesPath:          fmt.Sprintf(`"messages":[{"role":"user","content":%q}],"max_tokens":1,"model":%q`, prompt, get(t, url+"/v1/models").get("data.0.id").Str),
+			completionPath:        fmt.Sprintf(`"prompt":%q,"max_tokens":1`, prompt),
+			responsesPath:         fmt.Sprintf(`"input":%q,"max_output_tokens":4`, prompt),
+			tokensPath:            `"token_ids":` + post(t, url+"/tokenize", completion(prompt)).get("tokens").Raw + `,"sampling_params":{"max_tokens":1}`,
+			"/invocations":        fmt.Sprintf(`"messages":[{"role":"user","content":%q}],"max_tokens":1`, prompt),
+			chatPath + "/batch":   fmt.Sprintf(`"messages":[[{"role":"user","content":%q}]],"max_tokens":1`, prompt),
+			"/generative_scoring": fmt.Sprintf(`"query":%q,"items":["a"],"label_token_ids":[1,2]`, prompt),
+			"/generate":           fmt.Sprintf(`"text":%q,"sampling_params":{"max_new_tokens":1}`, prompt),
 		}[path]
-		hits := func(key, salt string) bool {
-			return cached(func() reply { return r.post(path, `{`+fields+`,"cache_salt":"`+salt+`"}`, bearer(key)...).ok(t) }) >= block
+		hits := func(r *router, key, salt string) bool {
+			return cached(func() reply { return r.post(path, `{`+fields+`,"cache_salt":`+salt+`}`, bearer(key)...).ok(t) }) >= block
 		}
-		expect(t, path+": a new prompt is cached", hits("alice", "one"), false)
-		expect(t, path+": it is cached for the same key", hits("alice", "another"), true)
-		expect(t, path+": it is cached for another key that gives the first one's salt", hits("bob", "alices-salt"), false)
+		expect(t, path+": a new prompt is cached", hits(r, "alice", `"one"`), false)
+		expect(t, path+": it is cached for the same key", hits(r, "alice", `"another"`), true)
+		expect(t, path+": it is cached for another key that gives the first one's salt", hits(r, "bob", `"alices-salt"`), false)
+		expect(t, path+": it is cached for a key with no salt in the file", hits(r, "bob", "null"), false)
+		expect(t, path+": it is cached for that key on another router", hits(peer, "bob", "null"), true)
+		expect(t, path+": it is cached for another such key", hits(r, "carol", "null"), false)
 	}
 }
 

@@ -195,7 +195,13 @@ func TestSGLangFleet(t *testing.T) {
 				return cached.Int()
 			}
 			return int64(scrape(t, url).sum(counter) - before)
-		}, chatPath, completionPath, responsesPath, messagesPath, "/generate")
+		}, chatPath, completionPath, responsesPath, messagesPath, "/generate", "/invocations")
+		r, _ := startKeyedFleet(t, url)
+		score := fmt.Sprintf(`{"query":%q,"items":["a"],"label_token_ids":[1,2]}`, words(20))
+		r.post("/v1/score", score, bearer("bob")...).refused(t, 400, "--disable-radix-cache")
+		alone := startRouter(t, "--api-key", "only")
+		alone.attach("a", url)
+		alone.post("/v1/score", score, bearer("only")...).ok(t)
 	})
 
 	t.Run("a key's priority is capped", func(t *testing.T) {

@@ -166,6 +166,9 @@ func TestVLLMFleet(t *testing.T) {
 			if slices.Contains(dialectFrontends, name) {
 				paths = append(paths, responsesPath, messagesPath)
 			}
+			if name == "python" {
+				paths = append(paths, "/invocations", chatPath+"/batch", "/generative_scoring")
+			}
 			checkSaltsKeepCachesApart(t, url, func(call func() reply) int64 {
 				before := scrape(t, url)
 				call()

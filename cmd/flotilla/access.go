@@ -13,13 +13,14 @@ import (
 
 // accessFlags say who may use a router's HTTP ports.
 type accessFlags struct {
-	APIKey         []string `name:"api-key" guard:"" placeholder:"KEY" help:"Key that clients must send. Repeatable; commas separate keys too."`
-	APIKeyFile     string   `name:"api-key-file" guard:"" placeholder:"FILE" help:"YAML file of named keys, a line \"NAME: KEY\" for each. Read again when it changes."`
-	AdminKey       []string `guard:"" placeholder:"KEY" help:"Key of the admin port, needed if that is open beyond loopback. Repeatable."`
-	SSLCertfile    string   `name:"ssl-certfile" guard:"" placeholder:"FILE" help:"Serve the API over TLS with this certificate chain. Read again when it changes."`
-	SSLKeyfile     string   `name:"ssl-keyfile" guard:"" placeholder:"FILE" help:"Its key, if that is not in the same file."`
-	AllowedOrigins []string `sep:"none" placeholder:"ORIGIN" help:"Let web pages of this origin call the API, such as https://chat.example.com or *. Repeatable, or a JSON list."`
-	EnablePprof    bool     `help:"Serve Go's profiles at /debug/pprof/ on the admin port."`
+	APIKey           []string `name:"api-key" guard:"" placeholder:"KEY" help:"Key that clients must send. Repeatable; commas separate keys too."`
+	APIKeyFile       string   `name:"api-key-file" guard:"" placeholder:"FILE" help:"YAML file of named keys, a line \"NAME: KEY\" for each. Read again when it changes."`
+	SharePrefixCache bool     `help:"Let API keys reuse each other's cached prompts, by which one can guess another's. Keys with a cache-salt stay apart."`
+	AdminKey         []string `guard:"" placeholder:"KEY" help:"Key of the admin port, needed if that is open beyond loopback. Repeatable."`
+	SSLCertfile      string   `name:"ssl-certfile" guard:"" placeholder:"FILE" help:"Serve the API over TLS with this certificate chain. Read again when it changes."`
+	SSLKeyfile       string   `name:"ssl-keyfile" guard:"" placeholder:"FILE" help:"Its key, if that is not in the same file."`
+	AllowedOrigins   []string `sep:"none" placeholder:"ORIGIN" help:"Let web pages of this origin call the API, such as https://chat.example.com or *. Repeatable, or a JSON list."`
+	EnablePprof      bool     `help:"Serve Go's profiles at /debug/pprof/ on the admin port."`
 }
 
 func (f *accessFlags) apply(config *router.Config) (err error) {
@@ -28,7 +29,7 @@ func (f *accessFlags) apply(config *router.Config) (err error) {
 	}
 	config.APIKeys, config.APIKeyFile, config.AdminKeys = f.APIKey, f.APIKeyFile, f.AdminKey
 	config.CertFile, config.KeyFile = f.SSLCertfile, cmp.Or(f.SSLKeyfile, f.SSLCertfile)
-	config.Profiling = f.EnablePprof
+	config.SharePrefixCache, config.Profiling = f.SharePrefixCache, f.EnablePprof
 	config.AllowedOrigins, err = parseOrigins(f.AllowedOrigins)
 	return err
 }

@@ -170,6 +170,9 @@ type Request struct {
 	CacheSalt string `msg:"cache_salt,omitempty"`
 	// SaltsInUse says that some key has a salt, so the engine may hold salted prefixes from before its worker started.
 	SaltsInUse bool `msg:"salts_in_use,omitempty"`
+	// OtherSalts says that some key has another salt than the client's. A route on which the
+	// engine cannot keep them apart is then refused.
+	OtherSalts bool `msg:"other_salts,omitempty"`
 	// Limit is the fleet limit that the request was admitted under.
 	Limit int `msg:"limit"`
 	// Work is what the router booked. The worker shows it to the other routers.

@@ -25,13 +25,14 @@ type Config struct {
 	AdminHost string
 	AdminPort int
 
-	APIKeys        []string
-	APIKeyFile     string
-	AdminKeys      []string
-	CertFile       string // "" for no TLS
-	KeyFile        string
-	AllowedOrigins []string
-	Profiling      bool
+	APIKeys          []string
+	APIKeyFile       string
+	SharePrefixCache bool
+	AdminKeys        []string
+	CertFile         string // "" for no TLS
+	KeyFile          string
+	AllowedOrigins   []string
+	Profiling        bool
 
 	MaxPayloadSize int64
 	MaxHeaderSize  int

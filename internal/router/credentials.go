@@ -30,6 +30,13 @@ func loadCredentials(config Config) (c *credentials, err error) {
 	if c.flagKeys, err = access.Unnamed(config.APIKeys...); err != nil {
 		return nil, fmt.Errorf("--api-key: %w", err)
 	}
+	keepApart := func(keys access.Keys) access.Keys {
+		if !config.SharePrefixCache {
+			keys.DeriveSalts()
+		}
+		return keys
+	}
+	c.flagKeys = keepApart(c.flagKeys)
 	if path := config.APIKeyFile; path != "" {
 		if c.allKeys, err = reload.Open(func(contents [][]byte) (*access.Keys, error) {
 			named, err := access.ParseFile(contents[0])
@@ -42,7 +49,7 @@ func loadCredentials(config Config) (c *credentials, err error) {
 				return nil, fmt.Errorf("%s:%w", path, err)
 			}
 			// Of two equal keys the last counts, so the file's terms hold.
-			return new(slices.Concat(c.flagKeys, named)), nil
+			return new(slices.Concat(c.flagKeys, keepApart(named))), nil
 		}, path); err != nil {
 			return nil, fmt.Errorf("--api-key-file: %w", err)
 		}

@@ -28,10 +28,13 @@ var (
 	mediaTypes         = []string{"image", "audio", "video", "file", "document"}
 )
 
-// Read returns the chain of a request's prompt. model is the name of the model
-// or adapter that serves it.
-func Read(model string, dialect protocol.Dialect, body *jsonedit.Object) *Chain {
-	seed := xxhash.Sum64String(model)
+// Scope names the part of an engine's cache that a request can use. model is the name of
+// the model or adapter that serves it, and salt is its CacheSalt.
+func Scope(model, salt string) string { return model + "\x00" + salt }
+
+// Read returns the chain of a request's prompt, within a Scope.
+func Read(scope string, dialect protocol.Dialect, body *jsonedit.Object) *Chain {
+	seed := xxhash.Sum64String(scope)
 	for i, field := range seedFields {
 		if value := body.Get(field); value.IsSet() {
 			hash, _ := digest(value)

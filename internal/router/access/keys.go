@@ -16,10 +16,12 @@ type Key struct {
 	Name string
 	// BestPriority, if set, is the lowest priority value that the holder gets.
 	BestPriority *int
-	// CacheSalt, if set, replaces that of each request.
+	// CacheSalt keeps the holder's prefixes apart in the engines' caches. It is "" to share them.
 	CacheSalt string
 
-	digest [sha256.Size]byte
+	// saltIsDerived says that the operator did not choose CacheSalt.
+	saltIsDerived bool
+	digest        [sha256.Size]byte
 }
 
 // Tenant tells the key's holder apart from others in the queue.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -65,9 +64,8 @@ func (s *Server) admit(r *http.Request, job *dispatch.Job, key *access.Key) (ref
 		job.StoredResponse = strings.Clone(job.Fields.Get("previous_response_id").Text())
 		refusal = checkResponseID(job)
 	}
-	if refusal != nil || key == nil {
+	if refusal != nil {
 		return refusal
 	}
-	job.Request.SaltsInUse = slices.ContainsFunc(s.Keys(), func(other *access.Key) bool { return other.CacheSalt != "" })
-	return applyTerms(job, key)
+	return applyTerms(job, key, s.Keys())
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
@@ -12,14 +13,12 @@ import (
 	"flotilla/internal/router/dispatch"
 )
 
-// applyTerms holds a request to the terms of its key.
-func applyTerms(job *dispatch.Job, key *access.Key) *apierror.Error {
-	if key.BestPriority != nil {
+// applyTerms holds a request to the terms of its key, which is one of keys, or nil if there are none.
+func applyTerms(job *dispatch.Job, key *access.Key, keys access.Keys) *apierror.Error {
+	if key != nil && key.BestPriority != nil {
 		capPriority(job, *key.BestPriority)
 	}
-	if dialect := job.Route.Dialect; key.CacheSalt != "" && (dialect.Generates() || dialect == protocol.DialectPooling) {
-		job.Fields.Set("cache_salt", jsonedit.String(key.CacheSalt))
-	}
+	chooseSalt(job, key, keys)
 	if !job.IsJSON || !job.Fields.Edited() {
 		return nil
 	}
@@ -30,6 +29,24 @@ func applyTerms(job *dispatch.Job, key *access.Key) *apierror.Error {
 		return notAnObject(err)
 	}
 	return nil
+}
+
+// chooseSalt leaves it to the worker to give the salt to its engine.
+func chooseSalt(job *dispatch.Job, key *access.Key, keys access.Keys) {
+	var asked []string
+	if value := job.Fields.Get("cache_salt"); value.IsArray() { // one for each prompt
+		for element := range value.Elements() {
+			asked = append(asked, element.Text())
+		}
+	} else {
+		asked = append(asked, value.Text())
+	}
+	request := &job.Request
+	if request.CacheSalt = key.SaltFor(strings.Join(asked, "\n")); request.CacheSalt != "" && job.Fields.Get("cache_salt") != "" {
+		job.Fields.Delete("cache_salt")
+	}
+	request.SaltsInUse = slices.ContainsFunc(keys, func(other *access.Key) bool { return other.CacheSalt != "" })
+	request.OtherSalts = key != nil && keys.Differ(key)
 }
 
 // capPriority caps what the router's queue and the engine's scheduler read. The body

@@ -8,6 +8,7 @@ import (
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/protocol/prefix"
 	"flotilla/internal/router/balance"
 	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/prompt"
@@ -38,7 +39,7 @@ type part struct {
 
 // demandOf hashes the whole prompt.
 func (r *run) demandOf(fields *jsonedit.Object) balance.Demand {
-	return prompt.Demand(r.job.Model, r.job.Session, r.job.Route.Dialect, fields)
+	return prompt.Demand(prefix.Scope(r.job.Model, r.job.Request.CacheSalt), r.job.Session, r.job.Route.Dialect, fields)
 }
 
 func (r *run) newPart(body []byte, demand balance.Demand, sink Sink) *part {

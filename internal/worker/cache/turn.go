@@ -23,7 +23,7 @@ type Turn struct {
 
 // Begin reads the prompt of a call that generates.
 func (c *Cache) Begin(router string, request *protocol.Request, dialect protocol.Dialect, body *jsonedit.Object) *Turn {
-	chain := prefix.Read(request.Model, dialect, body)
+	chain := prefix.Read(prefix.Scope(request.Model, request.CacheSalt), dialect, body)
 	t := &Turn{cache: c, router: sourceOf(router), chain: chain, prompt: chain.Blocks, promptBytes: max(chain.Bytes, 1)}
 	t.tokensPerByte = float64(request.Work.ContextTokens) / float64(t.promptBytes)
 	// A resumed call sees only the end of its answer, and several answers are no one text.

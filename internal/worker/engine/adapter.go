@@ -65,10 +65,11 @@ type Request struct {
 	JSON *jsonedit.Object
 	// Raw is any other body.
 	Raw []byte
-	// CacheSalt, SaltsInUse and Limit are those of protocol.Request. The worker holds the
+	// CacheSalt, SaltsInUse, OtherSalts and Limit are those of protocol.Request. The worker holds the
 	// dialects that it knows to the limit, and an adapter its engine's own.
 	CacheSalt  string
 	SaltsInUse bool
+	OtherSalts bool
 	Limit      int
 	// Continues says that the prompt ends with the start of an answer that was cut.
 	Continues bool

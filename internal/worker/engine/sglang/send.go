@@ -25,11 +25,18 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 	if refusal := s.checkLoRA(request); refusal != nil {
 		return nil, engine.Refusal(refusal)
 	}
+	settings := s.setup.Load().settings
+	if err := settings.checkSalt(request); err != nil {
+		return nil, err
+	}
 	call := &call{route: request.Route}
 	if request.JSON != nil {
 		request.JSON = request.JSON.Clone()
 		s.nameModel(call, request.JSON)
-		call.askForFigures(request.JSON, s.setup.Load().settings)
+		call.askForFigures(request.JSON, settings)
+		if request.CacheSalt != "" && request.Route.RunsModel() {
+			request.JSON.Set("cache_salt", jsonedit.String(request.CacheSalt))
+		}
 		call.adoptVLLMDefaults(request.JSON)
 		if rank, chosen := s.client.Rank(); chosen && request.Route.Dialect == protocol.DialectSGLangGenerate {
 			request.JSON.Set("routed_dp_rank", jsonedit.Int(rank)) // this route ignores the rank's header

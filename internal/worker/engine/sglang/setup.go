@@ -36,6 +36,7 @@ type serverSettings struct {
 	Times              bool   `json:"enable_metrics"`
 	Speculation        string `json:"speculative_algorithm"`
 	StoresResponses    bool   `json:"enable_response_store"`
+	LacksPrefixCache   bool   `json:"disable_radix_cache"`
 	LacksTokenizer     bool   `json:"skip_tokenizer_init"`
 	ChatTemplate       string `json:"chat_template"`
 	CompletionTemplate string `json:"completion_template"`

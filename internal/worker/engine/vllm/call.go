@@ -17,6 +17,10 @@ type call struct {
 
 // Send passes a request to a server that is vLLM, or may be one behind a proxy.
 func Send(ctx context.Context, client *engine.Client, request engine.Request) (engine.Call, error) {
+	request, err := withSalt(ctx, client, request)
+	if err != nil {
+		return nil, err
+	}
 	answer, err := client.Send(ctx, request)
 	if err != nil || !request.Route.Dialect.Generates() {
 		return answer, err

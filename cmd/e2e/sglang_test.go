@@ -151,6 +151,8 @@ func TestSGLangFleet(t *testing.T) {
 		}
 	})
 
+	t.Run("its own routes are relayed", func(t *testing.T) { checkSGLangsOwnRoutes(t, fleet(t), url) })
+
 	t.Run("routes that the model cannot serve are not offered", func(t *testing.T) {
 		expect(t, "status", fleet(t).post("/v1/embeddings", `{"input":"red"}`).status, http.StatusNotFound)
 	})

@@ -179,6 +179,8 @@ func TestVLLMFleet(t *testing.T) {
 		}
 	})
 
+	t.Run("its own routes are relayed", func(t *testing.T) { checkVLLMsOwnRoutes(t, python) })
+
 	t.Run("token ids in and out", func(t *testing.T) {
 		r, _ := both(t)
 		ids := r.post("/tokenize", completion(repetitive)).get("tokens").Raw

@@ -11,7 +11,7 @@ import (
 )
 
 // Kind is Ollama.
-var Kind = engine.Kind{Detect: detect}
+var Kind = engine.Kind{Detect: detect, Programs: programs}
 
 // adapter speaks to a server that loads each of its models when it is asked for.
 type adapter struct {

@@ -221,13 +221,17 @@ func TestAMeasurementThatComesLateFreesARunningStream(t *testing.T) {
 	expect(t, "text", s.rest().text(), uncutText(t, first))
 }
 
-// withAdapter starts an engine that lists `sql` as an adapter from a path. Its probes go to
-// a simulator with the adapter's weights, which swap replaces.
 func (r *router) withAdapter(name, path, weights string) (e *engine, swap func(weights string)) {
+	return r.withSecondModel(name, fmt.Sprintf(`"parent":"base","root":%q`, path), weights)
+}
+
+// withSecondModel starts an engine that lists `sql` with these fields. That model's probes go to
+// a simulator with its weights, which swap replaces.
+func (r *router) withSecondModel(name, fields, weights string) (e *engine, swap func(weights string)) {
 	config := sim.Config{Instant: true, ServedModelNames: []string{"base", "sql"}}
 	e = startEngine(r.t, config)
 	e.override("/v1/models", answer(200, "application/json", fmt.Sprintf(
-		`{"data":[{"id":"base","owned_by":"vllm","max_model_len":4096},{"id":"sql","parent":"base","root":%q}]}`, path)))
+		`{"data":[{"id":"base","owned_by":"vllm","max_model_len":4096},{"id":"sql",%s}]}`, fields)))
 	var adapter atomic.Pointer[engine]
 	swap = func(weights string) {
 		config.Weights = weights
@@ -284,6 +288,17 @@ func TestAnAdapterThatWasReloadedInPlaceContinuesNothingOld(t *testing.T) {
 	r.post(chatPath, chat("hi", withUsage, `"model":"sql"`)).ok(t)
 	r.awaitInStatus(`models.#(id=="sql").variants.#.measured`, "[true]")
 	swap("two")
+	first.worker.kill()
+	expectNotContinued(t, s.rest(), "in their weights")
+}
+
+func TestAFurtherModelOfAnEngineIsNoAliasOfItsFirst(t *testing.T) {
+	t.Parallel()
+	const further = `"root":"/other"`
+	r := startRouter(t)
+	first, _ := r.withSecondModel("a", further, "one")
+	s := r.heldStream(first, `"model":"sql"`)
+	r.withSecondModel("b", further, "two")
 	first.worker.kill()
 	expectNotContinued(t, s.rest(), "in their weights")
 }

@@ -28,7 +28,7 @@ func (t *Tracker) Hold(ctx context.Context, request *protocol.Request) (context.
 			t.mu.Unlock()
 			return nil, errors.New("its engine has not answered yet")
 		}
-		e := cmp.Or(t.adapters[request.Model], t.base)
+		e := cmp.Or(t.others[request.Model], t.base)
 		have, inDoubt := e.model.Weights, e.checked.IsZero()
 		// What an engine of another stamp, or one that continues an answer, last measured is not enough.
 		needsProof := wanted.MayMatch(have) && (have.Stamp != wanted.Stamp && inDoubt || request.Resumes && have.Measured != nil && !e.provedAt.After(asked))
@@ -59,7 +59,7 @@ func (t *Tracker) Hold(ctx context.Context, request *protocol.Request) (context.
 
 // wantsRecheck runs under t.mu. One model's turn counts for all, however many adapters there are.
 func (t *Tracker) wantsRecheck(e *entry) bool {
-	changeable := e != t.base || t.seen.Catalog.Weights.Replaceable
+	changeable := e.model.Parent != "" || t.seen.Catalog.Weights.Replaceable
 	if !changeable || e.model.Weights.Measured == nil || min(time.Since(e.checked), time.Since(t.rechecked)) < recheckInterval {
 		return false
 	}

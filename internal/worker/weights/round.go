@@ -139,8 +139,8 @@ func (t *Tracker) replace(e *entry, measured *protocol.Measurement) {
 		e = t.base
 	} else {
 		e.end(cause)
-		e = t.newEntry(e.model, e.model.Root)
-		t.adapters[e.model.ID] = e
+		e = t.newEntry(e.model)
+		t.others[e.model.ID] = e
 	}
 	e.model.Weights.Measured, e.checked = measured, time.Now()
 }

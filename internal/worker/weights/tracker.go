@@ -33,7 +33,7 @@ var (
 
 // Report is what a worker tells of its weights. It is never changed once published.
 type Report struct {
-	// Models are the engine's. The first and each adapter have their Weights.
+	// Models are the engine's. All but the aliases of the first have their Weights.
 	Models []protocol.Model
 	// Version is the name of the weights, for people.
 	Version string
@@ -87,10 +87,10 @@ type Tracker struct {
 	steered *control.State
 	origin  origin
 
-	updates   string // as in protocol.Weights
-	base      *entry // nil until the engine has answered
-	adapters  map[string]*entry
-	started   time.Time // zero once the first measurement is no longer waited for
+	updates   string            // as in protocol.Weights
+	base      *entry            // nil until the engine has answered
+	others    map[string]*entry // adapters and further models, which are measured only when they are used
+	started   time.Time         // zero once the first measurement is no longer waited for
 	rechecked time.Time
 	stopped   bool
 	report    *Report
@@ -181,11 +181,14 @@ func (t *Tracker) see(prober *probe.Prober, seen *probe.Engine, steered *control
 // renew forgets all that was measured.
 func (t *Tracker) renew(cause error) {
 	t.eachEntry(func(e *entry) { e.end(cause) })
-	t.base, t.adapters = t.newEntry(t.seen.Catalog.Models[0], ""), nil
+	t.base, t.others = t.newEntry(t.seen.Catalog.Models[0]), nil
 }
 
-func (t *Tracker) newEntry(model protocol.Model, adapterPath string) *entry {
-	model.Weights = &protocol.Weights{Stamp: rand.Text(), AdapterPath: adapterPath, Updates: t.updates}
+func (t *Tracker) newEntry(model protocol.Model) *entry {
+	model.Weights = &protocol.Weights{Stamp: rand.Text(), Updates: t.updates}
+	if model.Parent != "" {
+		model.Weights.AdapterPath = model.Root
+	}
 	if t.label != "" || t.origin.declared != "" {
 		model.Weights.Declared = t.label + "@" + t.origin.declared
 	}
@@ -198,31 +201,31 @@ func (t *Tracker) eachEntry(visit func(*entry)) {
 	if t.base != nil {
 		visit(t.base)
 	}
-	for _, e := range t.adapters {
+	for _, e := range t.others {
 		visit(e)
 	}
 }
 
-// publish gives each adapter that the engine lists an entry, and makes the report.
+// publish gives each adapter or further model that the engine lists an entry, and makes the report.
 func (t *Tracker) publish() {
-	models, adapters := slices.Clone(t.seen.Catalog.Models), map[string]*entry{}
+	models, others := slices.Clone(t.seen.Catalog.Models), map[string]*entry{}
 	models[0].Weights, t.base.model.ID = t.base.model.Weights, models[0].ID
 	for i, model := range models {
-		if i == 0 || model.Parent == "" {
+		if alias := model.Parent == "" && model.Root != "" && model.Root == models[0].Root; i == 0 || alias {
 			continue
 		}
-		e := t.adapters[model.ID]
+		e := t.others[model.ID]
 		if e == nil || e.model.Root != model.Root {
-			e = t.newEntry(model, model.Root)
+			e = t.newEntry(model)
 		}
-		adapters[model.ID], models[i].Weights = e, e.model.Weights
+		others[model.ID], models[i].Weights = e, e.model.Weights
 	}
-	for name, e := range t.adapters {
-		if adapters[name] != e {
+	for name, e := range t.others {
+		if others[name] != e {
 			e.end(errUpdated)
 		}
 	}
-	t.adapters = adapters
+	t.others = others
 	t.report = &Report{Models: models, Version: t.version(), Starting: !t.started.IsZero(), Revision: t.report.Revision + 1}
 	for _, prober := range t.monitor.Probers() {
 		prober.Announce()

@@ -79,6 +79,18 @@ func TestALiveFleetInABrowser(t *testing.T) {
 	b.awaitText("#drain-error", "The router does not answer.")
 }
 
+func TestWorkersThatDifferShowInABrowser(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	r.addEngine("a", sim.Config{})
+	other := r.addEngine("b", sim.Config{Weights: "other", SystemPrompt: "Be kind."})
+	b := openTab(t, r.admin)
+	b.awaitText(".model .variants", "On b it differs from that on a in its weights and chat template.")
+	b.look("variants", 1360, "light")
+	other.worker.stop()
+	b.awaitText(".model", "flotilla-sim 1 of 1 worker ready Limit 4,096 tokens, set by a")
+}
+
 func TestHostileTextStaysTextInABrowser(t *testing.T) {
 	t.Parallel()
 	markup := func(from string) string {

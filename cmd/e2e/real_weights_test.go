@@ -45,6 +45,7 @@ func cutBetween(t *testing.T, firstURL, secondURL, path, body string, meanwhile 
 	s := openStream(t, r.api+path, body, "X-Session-Id", "4")
 	await(t, func() error { return differs("streams that stand still", v.stopped.Load(), 1) })
 	r.attach("second", secondURL)
+	r.awaitInStatus("models.0.variants.#(measured==false)#", "[]")
 	meanwhile(r)
 	first.kill()
 	return s.rest()

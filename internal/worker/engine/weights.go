@@ -5,6 +5,8 @@ package engine
 type Weights struct {
 	// Version is the one that its operator has declared to the engine, if any.
 	Version string
+	// Edition changes when the files of any of its models are replaced. It is not compared between engines.
+	Edition string
 	// Bytes is their size, or 0 if it is unknown.
 	Bytes int64
 	// MayBePrecise says that the engine computes in float32 unless its logits are seen to be rounded.

@@ -97,7 +97,7 @@ func (t *Tracker) measure(ctx context.Context, g gauge, model protocol.Model, ex
 
 func describes(catalog engine.Catalog, model protocol.Model, expected origin) bool {
 	listed := slices.ContainsFunc(catalog.Models, func(m protocol.Model) bool { return m.ID == model.ID && (m.Parent == "" || m.Root == model.Root) })
-	return listed && catalog.WeightsVersion == expected.name && catalog.Weights.Version == expected.declared
+	return listed && catalog.WeightsVersion == expected.name && catalog.Weights.Version == expected.declared && catalog.Weights.Edition == expected.edition
 }
 
 // take notes the result of a round. It runs under t.mu.

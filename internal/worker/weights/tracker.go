@@ -48,6 +48,7 @@ type origin struct {
 	life     life
 	name     string
 	declared string
+	edition  string
 	// updates counts the starts and ends of updates that were ordered.
 	updates int
 }
@@ -149,7 +150,7 @@ func (t *Tracker) follow() {
 }
 
 func (t *Tracker) see(prober *probe.Prober, seen *probe.Engine, steered *control.State) {
-	now := origin{life{prober, seen.Starts}, seen.Catalog.WeightsVersion, seen.Catalog.Weights.Version, steered.UpdatesBegun + steered.UpdatesEnded}
+	now := origin{life{prober, seen.Starts}, seen.Catalog.WeightsVersion, seen.Catalog.Weights.Version, seen.Catalog.Weights.Edition, steered.UpdatesBegun + steered.UpdatesEnded}
 	restarted := now.life != t.origin.life
 	if t.steered != nil && steered.UpdatesBegun != t.steered.UpdatesBegun {
 		t.updates = digest([]string{t.updates, steered.LastUpdate})

@@ -107,6 +107,9 @@ func (o *adapter) readLibrary(ctx context.Context, tags []tagged) (*library, err
 		limit = min(limit, loaded)
 	}
 	catalog, err := models.Catalog(limit)
+	for _, t := range tags {
+		catalog.Weights.Edition += t.Digest
+	}
 	return &library{tags: tags, catalog: catalog, shortest: min(shortest, limit)}, err
 }
 

@@ -53,12 +53,18 @@ type gauge struct {
 	// atOnce is how many prompts are sent together. One at a time, an idle engine repeats
 	// its figures exactly; all together, they wait only once in the queue of a busy one.
 	atOnce int
+	// known is the last measurement of this life of the engine, if any. Only the weights can have changed since.
+	known *protocol.Measurement
 }
 
 func (g gauge) measure(ctx context.Context) (*protocol.Measurement, error) {
 	m, err := g.weigh(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if g.known != nil {
+		m.Tokenizer, m.Template = g.known.Tokenizer, g.known.Template
+		return m, nil
 	}
 	ids, err := g.tokenize(ctx, jsonedit.Value(`{}`).With("prompt", jsonedit.String(variedText)))
 	if errors.Is(err, errRefused) {
@@ -75,9 +81,13 @@ func (g gauge) measure(ctx context.Context) (*protocol.Measurement, error) {
 // weigh measures the weights alone, in the best way that the engine allows.
 func (g gauge) weigh(ctx context.Context) (*protocol.Measurement, error) {
 	completion := func(prompt jsonedit.Value) jsonedit.Value { return jsonedit.Value(`{}`).With("prompt", prompt) }
-	choices, err := g.generate(ctx, "/v1/completions", 1, func(prompt jsonedit.Value) jsonedit.Value {
-		return completion(prompt).With("logprobs", jsonedit.Int(candidates))
-	})
+	var choices []jsonedit.Value
+	var err error
+	if g.known == nil || g.known.Likeliest != nil {
+		choices, err = g.generate(ctx, "/v1/completions", 1, func(prompt jsonedit.Value) jsonedit.Value {
+			return completion(prompt).With("logprobs", jsonedit.Int(candidates))
+		})
+	}
 	m := &protocol.Measurement{Bytes: g.told.Bytes}
 	if rows := likeliest(choices); err == nil && rows != nil {
 		m.Likeliest, m.Precise = rows, g.told.MayBePrecise && !looksRounded(rows)

@@ -42,6 +42,9 @@ func (t *Tracker) begin(e *entry) {
 	if model.Weights.Measured == nil && e.failed.IsZero() {
 		g.atOnce = 1
 	}
+	if !e.checked.IsZero() {
+		g.known = model.Weights.Measured
+	}
 	t.rounds.Go(func() {
 		defer close(r.done)
 		defer cancel()

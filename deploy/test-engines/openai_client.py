@@ -28,6 +28,17 @@ def check_chat(client: openai.OpenAI, model: str) -> str:
     return text
 
 
+def check_samples(client: openai.OpenAI, model: str, expected: str) -> None:
+    """The stream helper needs the choices to begin in order, also if there are more than can run at once."""
+    for n in (4, 4, 4, 12):
+        with client.chat.completions.stream(model=model, messages=MESSAGES, max_tokens=12, temperature=0, n=n) as stream:
+            choices = stream.until_done().current_completion_snapshot.choices
+        assert [(choice.index, choice.message.role, choice.message.content) for choice in choices] == [
+            (index, "assistant", expected) for index in range(n)
+        ]
+        print(f"chat, streamed with n={n}: all in order")
+
+
 def check_completions(client: openai.OpenAI, model: str) -> None:
     reply = client.completions.create(model=model, prompt=["One, two,", "Monday, Tuesday,"], n=2, max_tokens=4, temperature=0)
     texts = [choice.text for choice in reply.choices]
@@ -65,6 +76,7 @@ def main() -> None:
     model = client.models.list().data[0].id
     print(f"openai {openai.__version__}, model {model}")
     text = check_chat(client, model)
+    check_samples(client, model, text)
     check_completions(client, model)
     check_responses(client, model, text)
     check_refusal(client, openai.NotFoundError, "no-such-model", "Hello")

@@ -12,7 +12,12 @@ import (
 // Stateful lets penalties and DRY pass, since the server feeds them the prompt. Its other samplers with
 // a memory learn only from the tokens that they draw.
 func (l *adapter) Stateful(_ protocol.Dialect, request *jsonedit.Object, _ string) string {
-	setting := request.Get
+	setting := func(name string) jsonedit.Value {
+		if value := request.Get(name); value.IsSet() {
+			return value
+		}
+		return l.settings().all.Get(name)
+	}
 	seed, hasSeed := setting("seed").Int()
 	switch samplers := setting("samplers"); {
 	case engine.IsOn(setting("grammar")):

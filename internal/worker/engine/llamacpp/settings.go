@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/engine/llamacpp/messages"
 )
@@ -14,6 +15,8 @@ import (
 type settings struct {
 	budget   int  // --n-predict, which is negative for no budget
 	hasStops bool // --reverse-prompt
+	// all has each setting under the name of its request field.
+	all jsonedit.Value
 	// budgets has that of each dialect. It is nil until the server has told its settings.
 	budgets map[protocol.Dialect]int
 }
@@ -31,18 +34,16 @@ func (l *adapter) settings() settings {
 func (l *adapter) learnSettings(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	reply, err := engine.FetchJSON[struct {
-		Budget int      `json:"generation_settings/n_predict"`
-		Stops  []string `json:"generation_settings/stop"`
-	}](ctx, l.client, "/completion", []byte(`{"prompt":[[]],"response_fields":["generation_settings/n_predict","generation_settings/stop"]}`))
+	reply, err := l.client.Fetch(ctx, "/completion", []byte(`{"prompt":[[]],"response_fields":["generation_settings"]}`))
 	if _, answered := errors.AsType[*engine.StatusError](err); err != nil && !answered {
 		return
 	}
-	told := settings{budget: -1, hasStops: err != nil || len(reply.Stops) > 0, budgets: map[protocol.Dialect]int{protocol.DialectMessages: messages.DefaultBudget}}
-	if reply.Budget > 0 {
-		told.budget = reply.Budget
+	all := jsonedit.Value(reply).Get("generation_settings")
+	told := settings{all: all, budget: -1, hasStops: err != nil || !all.Get("stop").IsEmpty(), budgets: map[protocol.Dialect]int{protocol.DialectMessages: messages.DefaultBudget}}
+	if budget, _ := all.Get("n_predict").Int(); budget > 0 {
+		told.budget = budget
 		for _, dialect := range []protocol.Dialect{protocol.DialectChat, protocol.DialectCompletion, protocol.DialectResponses} {
-			told.budgets[dialect] = reply.Budget
+			told.budgets[dialect] = budget
 		}
 	}
 	l.told.Store(&told)

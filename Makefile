@@ -99,6 +99,7 @@ test-llamacpp: libzmq ## Set up real llama.cpp on the CPU and test against it
 
 test-vllm: libzmq ## Set up real vLLM on the CPU and test against it (slow); VLLM_RELEASE=0.32 or 0.36
 	deploy/test-engines/vllm.sh setup
+	VLLM_RELEASE=0.36 deploy/test-engines/vllm.sh setup
 	deploy/test-engines/prometheus.sh setup
 	go test -tags vllm -count=1 -timeout 40m -v -run VLLM ./cmd/e2e
 

@@ -36,8 +36,8 @@ func checkScriptIsRelayed(t *testing.T, url string) {
 
 // cutScriptEverywhere kills a worker after each event of the script. A stream must then
 // have the uncut answer, or a start of it and an error.
-func cutScriptEverywhere(t *testing.T, url string) cutTally {
-	tally := killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, scriptRequest(withUsage), 2, math.MaxInt}})
+func cutScriptEverywhere(t *testing.T, url string, fields ...string) cutTally {
+	tally := killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, scriptRequest(append(fields, withUsage)...), 2, math.MaxInt}})
 	expect(t, "the cuts reached the calls", tally.refused > tally.refusedBeforeEndOfText, true)
 	return tally
 }

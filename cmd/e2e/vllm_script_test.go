@@ -10,17 +10,18 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 		"python": startVLLM(t, "VLLM_SCRIPTED_PYTHON_URL", "python", scriptedModel, flags...),
 		"rust":   startVLLM(t, "VLLM_SCRIPTED_RUST_URL", "rust", scriptedModel, flags...),
 	}
-	takesIDs := "python"
+	const tuned = "python with ids and a default penalty"
 	if flag := chosenVLLM(t).chatIDsFlag; flag != "" {
-		takesIDs = "python " + flag
-		engines[takesIDs] = startVLLM(t, "VLLM_SCRIPTED_IDS_URL", "python", scriptedModel, append(flags, flag)...)
+		engines[tuned] = startVLLM(t, "VLLM_SCRIPTED_IDS_URL", "python", scriptedModel,
+			append(flags, flag, "--override-generation-config", `{"presence_penalty":0.01}`)...)
 	}
 	for name, engine := range engines {
 		t.Run(name, func(t *testing.T) {
 			url := engine.await(t)
 			checkScriptIsRelayed(t, url)
-			if tally := cutScriptEverywhere(t, url); name == takesIDs {
-				expect(t, "cuts before the calls that were not resumed", tally.refusedBeforeEndOfText, 0)
+			expect(t, "cuts before the calls that were not resumed", cutScriptEverywhere(t, url, `"presence_penalty":0`).refusedBeforeEndOfText, 0)
+			if name == tuned {
+				cutWithSettings(t, url, engines["python"].await(t), map[string]bool{`"temperature":0`: false})
 			}
 		})
 	}

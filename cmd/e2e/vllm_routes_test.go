@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"testing"
@@ -60,4 +61,25 @@ func checkVLLMsOwnPoolingRoutes(t *testing.T, url string) {
 	}
 	const cohere = `{"model":"` + gpt2Model + `","texts":["red green"]}`
 	expect(t, "/v2/embed", r.post("/v2/embed", cohere).ok(t).get("embeddings.float.0.#").Int(), 768)
+	checkPoolingKeepsKeysApart(t, url)
+}
+
+// checkPoolingKeepsKeysApart needs an engine that embeds, and has a prefix cache.
+func checkPoolingKeepsKeysApart(t *testing.T, url string) {
+	r, _ := startKeyedFleet(t, url)
+	for path, form := range map[string]string{"/v1/embeddings": `{"input":%q}`, "/v2/embed": `{"model":"` + gpt2Model + `","texts":[%q]}`} {
+		body := fmt.Sprintf(form, rand.Text()+words(130)) // more than a block
+		if path == "/v2/embed" && chosenVLLM(t).version == "0.32.0" {
+			r.post(path, body, bearer("bob")...).refused(t, 400, "--share-prefix-cache")
+			continue
+		}
+		hits := func(key string) bool {
+			before := scrape(t, url)
+			r.post(path, body, bearer(key)...).ok(t)
+			grown := func(counter string) bool { return scrape(t, url).sum(counter) > before.sum(counter) }
+			await(t, func() error { return differs("counted", grown("vllm:prefix_cache_queries_total"), true) })
+			return grown("vllm:prefix_cache_hits_total")
+		}
+		expect(t, path+" is cached for bob, bob and carol", fmt.Sprint(hits("bob"), hits("bob"), hits("carol")), "false true false")
+	}
 }

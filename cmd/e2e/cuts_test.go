@@ -127,6 +127,9 @@ func (c *cutTally) add(t *testing.T, got, uncut reply) {
 	if got.get("error").Exists() || got.finish() == "" || got.get("metrics.routing.attempts").Int() < 2 {
 		t.Errorf("not resumed:\n%s", got.body)
 	}
+	if counted := got.get("timings.predicted_n"); counted.Exists() && counted.Raw != uncut.get("timings.predicted_n").Raw {
+		t.Errorf("the timings of a part pass for those of the whole answer:\n%s", got.body)
+	}
 	if got.answer() == uncut.answer() {
 		c.sameText++
 	} else {

@@ -129,13 +129,15 @@ func TestLlamaCppKeepsKeysPromptsApart(t *testing.T) {
 	})
 
 	t.Run("a fleet without named keys keeps the RAM cache", func(t *testing.T) {
-		open := startRouter(t)
-		open.attach("a", engine.url)
-		secret := newPrompt()
-		for _, text := range []string{secret, newPrompt(), newPrompt()} {
-			reuses(open, "none", completionPath, text)
+		for _, flags := range [][]string{nil, {"--api-key", "only"}} {
+			plain := startRouter(t, flags...)
+			plain.attach("a", engine.url)
+			secret := newPrompt()
+			for _, text := range []string{secret, newPrompt(), newPrompt()} {
+				reuses(plain, "only", completionPath, text)
+			}
+			expect(t, fmt.Sprint("reused with ", flags), reuses(plain, "only", completionPath, secret), true)
 		}
-		expect(t, "reused", reuses(open, "none", completionPath, secret), true)
 	})
 }
 
@@ -175,7 +177,7 @@ func TestLlamaCppMessagesAreTheSameWithNamedKeys(t *testing.T) {
 		note + `,"max_tokens":200,"stop_sequences":["zzz"],"system":"Be brief.",` + tools, note + `,"max_tokens":200,"tool_choice":{"type":"any"},` + tools,
 	} {
 		for _, stream := range []string{`"stream":false`, `"stream":true`} {
-			body := fmt.Sprintf(`{"model":"tiny","temperature":0,%s,%s}`, fields, stream)
+			body := fmt.Sprintf(`{"model":"scripted","temperature":0,%s,%s}`, fields, stream)
 			direct, routed := post(t, engine.url+messagesPath, body).ok(t), r.post(messagesPath, body, bearer("alice")...).ok(t)
 			if found := differences(direct, routed); len(found) > 0 {
 				t.Errorf("%s: %q", body, found)

@@ -33,7 +33,7 @@ var edgeRequests = map[string]struct {
 	completionPath: {`"prompt":"One, two,","max_tokens":2`, slices.Concat(sharedEdges, openAIEdges,
 		edges("prompt", `""`, `null`, `7`, `[]`, `[[]]`, `["a"]`, `["a","b"]`, `["a",""]`, `[64,65]`, `[[64],[65,66]]`, `["a",64]`, `[-1]`, `[99999999]`, `{}`),
 		edges("echo", `true`), edges("logprobs", `0`, `1`, `-2`), edges("best_of", `1`), edges("suffix", `"x"`), edges("min_tokens", `2`, `3`),
-		edges("temperature", `-1`, `"0"`, `1e-9`), edges("top_p", `0`, `2`), edges("top_k", `-1`, `0`), edges("presence_penalty", `2`, `3`),
+		edges("temperature", `-1`, `"0","top_k":1`, `1e-9`), edges("top_p", `0`, `2`), edges("top_k", `-1`, `0`), edges("presence_penalty", `2`, `3`),
 		edges("seed", `-1`, `9223372036854775807`, `"x"`), edges("logit_bias", `{}`, `{"64":100}`, `{"x":1}`), edges("priority", `0`, `"x"`),
 		edges("truncate_prompt_tokens", `2`, `-1`, `0`), edges("return_token_ids", `true`), edges("cache_salt", `"s"`, `""`), edges("user", `7`))},
 	responsesPath: {`"input":"Where to?","max_output_tokens":4`, slices.Concat(sharedEdges,
@@ -69,13 +69,15 @@ type deliberateDifference struct{ cases, difference, reason string }
 // deliberateEverywhere holds on every engine.
 var deliberateEverywhere = []deliberateDifference{
 	{`"model":(null|"")`, `^status 4\d\d became 200`, "a fleet with one model takes a request that names none"},
+	{`"stream":(true|"true"|1)`, `^missing:( (\.choices\.\d)?\.(prompt_)?token_ids)+$`,
+		"the worker asks a stream for its token ids and takes them out, so where the engine would have sent null there is nothing"},
 }
 
 // checkNoDifference sends each edge request to an engine and through a router. What the engine serves
 // must be served with the same output and no field less. What it does not must be refused,
 // and count against no worker. Each of the deliberate differences must occur.
 func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDifference) {
-	r := startRouter(t)
+	r := startRouter(t, "--no-worker-timeout", "2s")
 	r.attach("a", url)
 	var mu sync.Mutex // guards occurred
 	occurred := map[deliberateDifference]bool{}
@@ -88,7 +90,7 @@ func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDiffere
 				return regexp.MustCompile(d.cases).MatchString(name) && regexp.MustCompile(d.difference).MatchString(difference)
 			})
 			if at < 0 {
-				t.Errorf("%s: %s\ndirect: %.300q\nrouted: %.300q", name, difference, direct.body, routed.body)
+				t.Errorf("%s: %.300s\ndirect: %.300q\nrouted: %.300q", name, difference, direct.body, routed.body)
 				continue
 			}
 			mu.Lock()
@@ -97,7 +99,7 @@ func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDiffere
 		}
 	}
 	var running sync.WaitGroup
-	turns, cases := make(chan struct{}, 4), 0
+	turns, cases := make(chan struct{}, 24), 0
 	for _, path := range slices.Sorted(maps.Keys(edgeRequests)) {
 		if !r.worker("a").Get(fmt.Sprintf("routes.#(==%q)", path)).Exists() {
 			continue
@@ -182,10 +184,12 @@ func (r reply) leaves() map[string]string {
 	walk = func(path string, value gjson.Result) {
 		switch {
 		case value.IsObject():
+			leaves[path] += ""
 			for key, member := range value.ForEach {
 				walk(path+"."+key.Str, member)
 			}
 		case value.IsArray():
+			leaves[path] += ""
 			for _, element := range value.Array() {
 				if strings.HasSuffix(path, ".choices") {
 					walk(path+"."+element.Get("index").Raw, element)

@@ -72,6 +72,8 @@ func TestSGLangFleet(t *testing.T) {
 		}
 	})
 
+	t.Run("we add no difference", func(t *testing.T) { checkNoDifference(t, url) })
+
 	t.Run("the limit is the real one", func(t *testing.T) {
 		r := fleet(t)
 		expect(t, "limit", r.limit(), sglangLimit)

@@ -4,9 +4,9 @@ import "testing"
 
 func TestAWorkerSaysThatItCannotUseAUnixSocket(t *testing.T) {
 	t.Parallel()
-	socket := t.TempDir() + "/engine.sock"
+	r, socket := startRouter(t), t.TempDir()+"/engine.sock"
 	for _, url := range []string{"unix://" + socket, "unix:" + socket, "http+unix://" + socket, socket} {
-		worker := start(t, "worker", "--engine-url", url)
+		worker := r.startWorker("a", "--engine-url", url)
 		expect(t, "it fails with "+url, worker.awaitExit() != 0, true)
 		expectIn(t, worker.log(), "not reached over a Unix socket")
 	}

@@ -66,6 +66,12 @@ func TestVLLMFleet(t *testing.T) {
 		expect(t, "the official client's texts", openAITexts(t, r.api, gpt2Model, travel), openAITexts(t, python, gpt2Model, travel))
 	})
 
+	t.Run("we add no difference", func(t *testing.T) {
+		for frontend, url := range frontends {
+			t.Run(frontend, func(t *testing.T) { checkNoDifference(t, url) })
+		}
+	})
+
 	t.Run("the limit is the smaller engine's until it leaves", func(t *testing.T) {
 		r, small := both(t)
 		expect(t, "limit", r.limit(), 2048)

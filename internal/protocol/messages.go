@@ -168,7 +168,7 @@ type Request struct {
 	// CacheSalt comes of the client's API key, and is "" if that shares the prefix cache.
 	// The engine must reuse no prefix that a request with another salt left there.
 	CacheSalt string `msg:"cache_salt,omitempty"`
-	// SaltsInUse says that some key has a salt, so the engine may hold salted prefixes from before its worker started.
+	// SaltsInUse says that the engine may hold prefixes of other salts, even from before its worker started.
 	SaltsInUse bool `msg:"salts_in_use,omitempty"`
 	// OtherSalts says that some key has another salt than the client's. A route on which the
 	// engine cannot keep them apart is then refused.

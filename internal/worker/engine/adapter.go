@@ -105,6 +105,8 @@ type Traits struct {
 	NegativeBudgetIsEndless bool
 	// BudgetAliases are further fields with which a request can lower its budget.
 	BudgetAliases []string
+	// StreamsUsageUnasked has the dialects whose last chunk has the usage even without include_usage.
+	StreamsUsageUnasked map[protocol.Dialect]bool
 	// StreamsIDs has the dialects whose streams tell their token ids on return_token_ids.
 	StreamsIDs map[protocol.Dialect]bool
 	// ContinuesFromIDs has the dialects that take token ids as their prompt.

@@ -43,7 +43,8 @@ type Call struct {
 	body *jsonedit.Object // nil unless the body is a JSON object
 	raw  []byte
 	turn *cache.Turn // nil unless the call generates and there is a Cache
-	// wantsRunningUsage says that the client asked for usage on every chunk.
+	// wantsRunningUsage says that usage stays on the chunks that have it: the client asked for it
+	// on every one, or the engine would have sent it anyway.
 	wantsRunningUsage bool
 	// recordsIDs says that the stream has token ids, and hidesIDs that only we asked for them.
 	recordsIDs, hidesIDs bool
@@ -137,6 +138,7 @@ func (c *Call) askForUsage() {
 		c.wantsRunningUsage = running
 		return
 	}
+	c.wantsRunningUsage = !c.Request.WantsUsage && c.Adapter.Traits().StreamsUsageUnasked[c.Route.Dialect]
 	if running {
 		options = options.With("continuous_usage_stats", jsonedit.False) // it had no effect without include_usage
 	}

@@ -1,6 +1,7 @@
 package llamacpp
 
 import (
+	"cmp"
 	"math"
 	"net/http"
 
@@ -29,10 +30,10 @@ func settleBudget(body *jsonedit.Object, dialect protocol.Dialect, defaults map[
 	budget, bounded := defaults[dialect]
 	if value.IsSet() {
 		var whole bool
-		if budget, whole = value.Int(); !whole || budget == 0 {
-			return apierror.New(http.StatusBadRequest, "%s must be a whole number of at least 1, got %.50s.", field, value).About(field)
+		if budget, whole = value.Int(); !whole {
+			return apierror.New(http.StatusBadRequest, "%s must be a whole number, got %.50s.", field, value).About(field)
 		}
-		bounded = budget > 0
+		bounded = budget >= 0
 		body.Set(field, jsonedit.Int(max(-1, min(budget, math.MaxInt32))))
 	}
 	_, own := firstSet(body, names.own)
@@ -45,13 +46,13 @@ func settleBudget(body *jsonedit.Object, dialect protocol.Dialect, defaults map[
 	return nil
 }
 
-// budgetOf returns the budget of a settled request, which is not positive if it has none.
+// budgetOf returns the budget of a settled request, which is negative if it has none.
 func budgetOf(body *jsonedit.Object, dialect protocol.Dialect, defaults map[protocol.Dialect]int) int {
 	_, value := firstSet(body, budgetFields[dialect].standard)
-	if tokens, whole := value.Int(); whole && tokens > 0 {
+	if tokens, whole := value.Int(); whole && tokens >= 0 {
 		return tokens
 	}
-	return defaults[dialect]
+	return cmp.Or(defaults[dialect], -1)
 }
 
 // firstSet returns the first of the fields that is set, or else the last name.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"path"
+	"regexp"
 	"slices"
 	"sync/atomic"
 
@@ -23,11 +24,13 @@ var Kind = engine.Kind{Detect: detect, Programs: programs}
 // request's `model`. Its own `lora` field passes through.
 type adapter struct {
 	Control
-	client *engine.Client
-	traits engine.Traits // without DefaultMaxTokens
-	slots  slots
-	gauge  *gauge
-	told   atomic.Pointer[settings] // nil until the server has told them
+	client    *engine.Client
+	props     properties
+	traits    engine.Traits // without DefaultMaxTokens
+	slots     slots
+	gauge     *gauge
+	told      atomic.Pointer[settings] // nil until the server has told them
+	firstSalt atomic.Pointer[string]   // nil until a client has sent a request
 }
 
 // properties is the server's /props, which never waits for a batch.
@@ -40,7 +43,11 @@ type properties struct {
 	Build      string `json:"build_info"`
 	HasMetrics bool   `json:"endpoint_metrics"`
 	HasSlots   bool   `json:"endpoint_slots"`
+	// MediaMarker is drawn at random by each process, unless the operator fixes it.
+	MediaMarker string `json:"media_marker"`
 }
+
+var drawnMarker = regexp.MustCompile(`^<__media_[[:alnum:]]{32}__>$`)
 
 func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if server.Models[0].OwnedBy != "llamacpp" {
@@ -54,11 +61,16 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if props.Settings.Context <= 0 {
 		return nil, errors.New("llama.cpp has no model of its own; start one server for each model, with --model")
 	}
+	// The same process keeps its adapter, which knows whose prompts the slots hold.
+	if last, _ := client.Kept().Load().(*adapter); last != nil && last.props == props && drawnMarker.MatchString(props.MediaMarker) {
+		return last, nil
+	}
 	// ClampsAtLimit stays false: under --context-shift the server generates past
 	// its limit, and no route tells whether that is on.
-	l := &adapter{client: client, slots: slots{each: make([]slot, max(props.Slots, 1))}, traits: engine.Traits{
+	l := &adapter{client: client, props: props, slots: slots{each: make([]slot, max(props.Slots, 1))}, traits: engine.Traits{
 		Name: "llamacpp", Version: props.Build, Slots: props.Slots, NegativeBudgetIsEndless: true, ContinuesChatText: true,
 		BudgetAliases: budgetFields[protocol.DialectCompletion].own, ControlRoutes: controlRoutes,
+		StreamsUsageUnasked: map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 	}}
 	l.gauge = &gauge{read: func(ctx context.Context) (*engine.Load, error) { return l.readLoad(ctx, props) }}
 	if l.traits.Routes, err = l.findRoutes(ctx); err != nil {
@@ -66,6 +78,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	}
 	l.traits.OwnRoutes = ownRoutesBeside(l.traits.Routes)
 	l.learnSettings(ctx)
+	client.Kept().Store(l)
 	return l, nil
 }
 

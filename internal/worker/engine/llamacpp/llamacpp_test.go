@@ -38,7 +38,7 @@ func TestLlamaCppDiscovery(t *testing.T) {
 	want := engine.Traits{
 		Name: "llamacpp", Version: "b1-3c585b3", Slots: 2, NegativeBudgetIsEndless: true, ContinuesChatText: true,
 		BudgetAliases: []string{"n_predict", "max_completion_tokens"},
-		OwnRoutes:     traits.OwnRoutes, ControlRoutes: controlRoutes,
+		OwnRoutes:     traits.OwnRoutes, ControlRoutes: controlRoutes, StreamsUsageUnasked: map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 		Routes: []string{"/detokenize", "/tokenize", "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses"},
 		DefaultMaxTokens: map[protocol.Dialect]int{
 			protocol.DialectChat: 7, protocol.DialectCompletion: 7, protocol.DialectResponses: 7, protocol.DialectMessages: 4096,
@@ -57,6 +57,21 @@ func TestLlamaCppDiscovery(t *testing.T) {
 	if err := r.adapter.Health(t.Context()); err != nil {
 		t.Error(err)
 	}
+}
+
+func TestLlamaCppKeepsItsAdapterUntilItRestarts(t *testing.T) {
+	r := replayLlamaCpp(t)
+	r.use("detect", func() {})
+	detectsTheSame := func() bool {
+		again, err := engine.Detect(t.Context(), r.client, 0, Kind)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return again == r.adapter
+	}
+	enginetest.WantEqual(t, "the same process has the same adapter", detectsTheSame(), true)
+	r.adapter.(*adapter).props.MediaMarker = "that of an earlier process"
+	enginetest.WantEqual(t, "another has the same adapter", detectsTheSame(), false)
 }
 
 func TestLlamaCppLoad(t *testing.T) {
@@ -162,7 +177,6 @@ func TestLlamaCppRefusals(t *testing.T) {
 		{"/v1/chat/completions", `{"messages":[{"role":"user","content":"\ud800"}]}`},
 		{"/v1/chat/completions", `{` + llamaHi + `,"temperature":01,"stream":true}`},
 		{"/v1/chat/completions", `{` + llamaHi + `,"tools":[{}]}`},
-		{"/v1/chat/completions", `{` + llamaHi + `,"max_tokens":0}`},
 		{"/v1/completions", `{"prompt":"a","max_tokens":2.5}`},
 		{"/v1/completions", `{"prompt":"` + strings.Repeat(" a", 512) + `"}`},
 		{"/v1/messages", `{"max_tokens":1}`},
@@ -190,6 +204,7 @@ func TestLlamaCppBudgetCannotGetPastTheStandardField(t *testing.T) {
 		{protocol.DialectChat, `{"max_completion_tokens":5,"n_predict":2}`, `{"max_completion_tokens":2}`},
 		{protocol.DialectChat, `{"max_tokens":"5"}`, `{"max_tokens":5}`},
 		{protocol.DialectCompletion, `{}`, `{}`},
+		{protocol.DialectCompletion, `{"max_tokens":0,"n_predict":3}`, `{"max_tokens":0}`},
 		{protocol.DialectCompletion, `{"n_predict":900}`, `{}`},
 		{protocol.DialectCompletion, `{"n_predict":3}`, `{"max_tokens":3}`},
 		{protocol.DialectCompletion, `{"max_tokens":5,"max_completion_tokens":900}`, `{"max_tokens":5}`},

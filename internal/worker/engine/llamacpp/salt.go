@@ -22,11 +22,19 @@ import (
 // slot's last. The server reads it only to shift a full context, which the fleet limit rules out.
 const markField = "n_keep"
 
-func isSalted(request engine.Request) bool { return request.CacheSalt != "" || request.SaltsInUse }
+// bringsSecondSalt reports whether a client has sent another salt before. The worker's own
+// calls, which alone have no limit, tell no client anything.
+func (l *adapter) bringsSecondSalt(request engine.Request) bool {
+	if request.Limit == 0 {
+		return false
+	}
+	l.firstSalt.CompareAndSwap(nil, new(request.CacheSalt))
+	return *l.firstSalt.Load() != request.CacheSalt
+}
 
 // takeSeat waits for the request's turn. canPin says whether its route can name a slot.
 func (l *adapter) takeSeat(ctx context.Context, request engine.Request, canPin bool) (*seat, error) {
-	if isSalted(request) {
+	if request.SaltsInUse || l.bringsSecondSalt(request) {
 		l.slots.keepApart()
 	}
 	var prompt strings.Builder

@@ -44,9 +44,8 @@ func (l *adapter) named(ctx context.Context, request engine.Request, send func(c
 
 func (l *adapter) sendUnpinned(ctx context.Context, request engine.Request) (engine.Call, error) {
 	// A transcription searches the RAM cache, which nothing empties.
-	if request.Route.Dialect == protocol.DialectAudio && isSalted(request) {
-		return ownReply("", apierror.New(http.StatusBadRequest,
-			"On %s, llama.cpp cannot keep the prompts of API keys apart. Send the sound to /v1/chat/completions as `input_audio`.", request.Route.Path))
+	if request.Route.Dialect == protocol.DialectAudio && request.OtherSalts {
+		return nil, engine.NoSalt("llama.cpp", request.Route.Path, "Send the sound to /v1/chat/completions as `input_audio`")
 	}
 	seat, err := l.takeSeat(ctx, request, false)
 	if err != nil {
@@ -68,7 +67,7 @@ func (l *adapter) generate(ctx context.Context, request engine.Request) (engine.
 		if err != nil {
 			return ownReply("", err)
 		}
-		if budget := budgetOf(request.JSON, dialect, defaults); budget <= 0 || budget > room {
+		if budget := budgetOf(request.JSON, dialect, defaults); budget < 0 || budget > room {
 			request.JSON.Set("max_tokens", jsonedit.Int(room))
 		}
 	}
@@ -93,7 +92,7 @@ func (l *adapter) generate(ctx context.Context, request engine.Request) (engine.
 	}
 	if asChat {
 		answer = messages.FromChat(answer)
-	} else if budget := budgetOf(request.JSON, dialect, defaults); dialect == protocol.DialectResponses && budget > 0 {
+	} else if budget := budgetOf(request.JSON, dialect, defaults); dialect == protocol.DialectResponses && budget >= 0 {
 		answer = &responseCall{Call: answer, budget: budget}
 	}
 	if clientStreams || !answer.Head().Streamed {

@@ -65,6 +65,9 @@ func (s *slots) keepApart() {
 func (s *slots) take(ctx context.Context, salt, prompt string, canPin bool) (*seat, error) {
 	s.mu.Lock()
 	wanted := &seat{salt: salt, prompt: prompt, pinned: s.apart && canPin, given: make(chan struct{})}
+	if !s.apart {
+		wanted.salt = "" // all are one crowd
+	}
 	s.line = append(s.line, wanted)
 	s.admit()
 	s.mu.Unlock()

@@ -28,13 +28,11 @@ type vllmRelease struct {
 	rustHasDialects bool
 	// chatIDsFlag is what the Python frontend needs, if anything, to continue a chat from token ids.
 	chatIDsFlag string
-	// drawsByPosition says that a seed's random numbers follow from the position of each token.
-	drawsByPosition bool
 }
 
 var vllmReleases = map[string]vllmRelease{
 	"0.32": {version: "0.32.0", speculates: true},
-	"0.36": {version: "0.36.0", rustHasDialects: true, chatIDsFlag: "--enable-prompt-token-ids", drawsByPosition: true},
+	"0.36": {version: "0.36.0", rustHasDialects: true, chatIDsFlag: "--enable-prompt-token-ids"},
 }
 
 // chosenVLLM returns the release that VLLM_RELEASE names.

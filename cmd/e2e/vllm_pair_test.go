@@ -115,8 +115,11 @@ func TestVLLMPair(t *testing.T) {
 			`"temperature":0,"repetition_detection":{"max_pattern_size":4,"min_count":9}`:             false,
 			`"temperature":0,"bad_words":[` + banned + `]`:                                            false,
 			`"temperature":0,"repetition_penalty":1.5,"min_tokens":20,"bad_words":["Zebra crossing"]`: true,
-			`"seed":7,"ignore_eos":true`:                                                              chosenVLLM(t).drawsByPosition,
 		})
+		// With speculation, this build does not repeat a seeded answer even if it is not cut.
+		if !chosenVLLM(t).speculates {
+			cutWithSettings(t, second, first, map[string]bool{`"seed":7,"ignore_eos":true`: true})
+		}
 	})
 
 	t.Run("streams outlive a killed worker", func(t *testing.T) {

@@ -67,7 +67,11 @@ func (p *planner) findLag(ctx context.Context) (lag, bool) {
 		if err != nil {
 			break
 		}
-		if !strings.HasSuffix(generated, string(utf8.RuneError)) {
+		// The tag that ends the reasoning may have come in one chunk with the last of that. It is generated again.
+		tags := marker.FindAllString(generated, -1)
+		unseenTag := p.next.inReasoning && !p.stops.holdsBack() && len(tags) > 0 &&
+			strings.HasSuffix(generated, tags[len(tags)-1]) && !strings.HasSuffix(s.output(), tags[len(tags)-1])
+		if !unseenTag && !strings.HasSuffix(generated, string(utf8.RuneError)) {
 			if unsent, found := p.unsentEnd(s.covered + generated); found {
 				return lag{s.ids[:keep], unsent, readFraming(decoder.leadText, s.covered+generated, s.output()+unsent)}, true
 			}

@@ -24,10 +24,12 @@ func (p *planner) continueFromRawText(ctx context.Context, original limit.Reques
 	if err != nil {
 		return err
 	}
-	// Templates that trim a message still fit if white space at the end is left to be generated again.
+	// A template that trims a message still fits if the last tokens are left to be generated again.
 	prompts, output := []string{whole}, p.state.output()+lag.unsent
-	if trimmed := strings.TrimRightFunc(whole, unicode.IsSpace); mayTrim && trimmed != whole && strings.HasSuffix(output, whole[len(trimmed):]) {
-		prompts = []string{trimmed, whole}
+	if mayTrim && endsWithSpace(whole) {
+		if end := p.spacedEnd(ctx, lag.ids); end != "" && strings.HasSuffix(output, end) {
+			prompts = append(prompts, strings.TrimSuffix(whole, end))
+		}
 	}
 	for _, prompt := range prompts {
 		answer, follows := strings.CutPrefix(prompt, before)
@@ -47,6 +49,23 @@ func (p *planner) continueFromRawText(ctx context.Context, original limit.Reques
 	}
 	return errAltered
 }
+
+// spacedEnd returns the text of the fewest last tokens without which the answer would not end in
+// white space, or "". They go whole, since a model may never go on from half of a token such as ".\n".
+func (p *planner) spacedEnd(ctx context.Context, ids []int) string {
+	for keep := len(ids) - 1; keep >= max(0, len(ids)-maxBackUp); keep-- {
+		decoder, err := newDecoder(ctx, p.engine.Detokenize, slices.Concat(p.state.context, ids[:keep]))
+		if err != nil {
+			break
+		}
+		if end, err := decoder.decode(ctx, ids[keep:]); err == nil && !endsWithSpace(decoder.leadText) {
+			return end
+		}
+	}
+	return ""
+}
+
+func endsWithSpace(text string) bool { return strings.TrimRightFunc(text, unicode.IsSpace) != text }
 
 // extendLastMessage puts all that follows the chat's last message in the prompt at the end of that
 // message. The templates of reasoning models rewrite an assistant's message, and copy the others.

@@ -96,8 +96,9 @@ func TestReasoningContinuesFromItsIDs(t *testing.T) {
 		next, want Piece
 		prompt     jsonedit.Value
 	}{
-		"inside the reasoning": {"", []Piece{thought("hm ", 1, 2)}, thought("well, ", 3), thought("well, ", 3), ids(0, 1, 2)},
-		"with text held back":  {`,"stop":"XYZ"`, []Piece{thought("hm well", 1, 2, 3)}, thought("h", 2), thought(", h", 2), ids(0, 1, 2, 3)},
+		"inside the reasoning":               {"", []Piece{thought("hm ", 1, 2)}, thought("well, ", 3), thought("well, ", 3), ids(0, 1, 2)},
+		"with text held back":                {`,"stop":"XYZ"`, []Piece{thought("hm well", 1, 2, 3)}, thought("h", 2), thought(", h", 2), ids(0, 1, 2, 3)},
+		"with the end tag in the same chunk": {"", []Piece{thought("hm ", 1, 2, 4)}, Piece{Text: "It ", IDs: ids(4, 5)}, Piece{Text: "It ", IDs: ids(4, 5)}, ids(0, 1, 2)},
 		"after the reasoning": {
 			"", []Piece{thought("hm ", 1, 2), {Text: "It ", IDs: ids(4, 5)}}, Piece{Text: "is ", IDs: ids(6)}, Piece{Text: "is ", IDs: ids(6)}, ids(0, 1, 2, 4, 5),
 		},

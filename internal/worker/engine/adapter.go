@@ -109,8 +109,6 @@ type Traits struct {
 	StreamsUsageUnasked map[protocol.Dialect]bool
 	// StreamsIDs has the dialects whose streams tell their token ids on return_token_ids.
 	StreamsIDs map[protocol.Dialect]bool
-	// ContinuesFromIDs has the dialects that take token ids as their prompt.
-	ContinuesFromIDs map[protocol.Dialect]bool
 	// ContinuesChatText says that the engine knows continue_final_message.
 	ContinuesChatText bool
 	// Truncates says that the engine knows truncate_prompt_tokens.

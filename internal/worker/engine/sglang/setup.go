@@ -68,7 +68,6 @@ func readSetup(ctx context.Context, client *engine.Client, model modelInfo) (*se
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: 16, protocol.DialectSGLangGenerate: 128},
 		// A chat stream refuses return_token_ids.
 		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectCompletion: true},
-		ContinuesFromIDs:  map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 		ContinuesChatText: true,
 	}
 	if budget := settings.Preferred.MaxNewTokens; budget != nil {

@@ -17,7 +17,7 @@ import (
 func TestSGLangTellsItsTraits(t *testing.T) {
 	enginetest.WantEqual(t, "traits", replaySGLang(t).detect().Traits(), engine.Traits{
 		Name: "sglang", Version: "1.0.1", KVCacheTokens: 256, ContinuesChatText: true,
-		StreamsIDs: map[protocol.Dialect]bool{protocol.DialectCompletion: true}, ContinuesFromIDs: map[protocol.Dialect]bool{protocol.DialectCompletion: true},
+		StreamsIDs: map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 		Routes: []string{
 			"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens",
 			"/generate", "/tokenize", "/detokenize", "/v1/score",

@@ -31,7 +31,7 @@ var edgeRequests = map[string]struct {
 		edges("tools", `[]`, `[{}]`, `[{"type":"function","function":{"name":"f"}}],"tool_choice":"none"`), edges("tool_choice", `"required"`, `"nonsense"`),
 		edges("response_format", `{"type":"text"}`, `{"type":"nonsense"}`, `{"type":"json_schema"}`), edges("add_generation_prompt", `false`))},
 	completionPath: {`"prompt":"One, two,","max_tokens":2`, slices.Concat(sharedEdges, openAIEdges,
-		edges("prompt", `""`, `null`, `7`, `[]`, `[[]]`, `["a"]`, `["a","b"]`, `["a",""]`, `[64,65]`, `[[64],[65,66]]`, `["a",64]`, `[-1]`, `[99999999]`, `{}`),
+		edges("prompt", `""`, `null`, `7`, `[]`, `[[]]`, `["a"]`, `["a","b"]`, `["a",""]`, `[[64],[]]`, `[64,65]`, `[[64],[65,66]]`, `["a",64]`, `[-1]`, `[99999999]`, `{}`),
 		edges("echo", `true`), edges("logprobs", `0`, `1`, `-2`), edges("best_of", `1`), edges("suffix", `"x"`), edges("min_tokens", `2`, `3`),
 		edges("temperature", `-1`, `"0","top_k":1`, `1e-9`), edges("top_p", `0`, `2`), edges("top_k", `-1`, `0`), edges("presence_penalty", `2`, `3`),
 		edges("seed", `-1`, `9223372036854775807`, `"x"`), edges("logit_bias", `{}`, `{"64":100}`, `{"x":1}`), edges("priority", `0`, `"x"`),
@@ -66,11 +66,17 @@ func edges(field string, values ...string) (members []string) {
 // deliberateDifference excuses one kind of difference in the cases whose names match.
 type deliberateDifference struct{ cases, difference, reason string }
 
+// killsEngine is the difference of a case that is sent only through the router, and must be refused there.
+const killsEngine = "the engine would die"
+
 // deliberateEverywhere holds on every engine.
 var deliberateEverywhere = []deliberateDifference{
-	{`"model":(null|"")`, `^status 4\d\d became 200`, "a fleet with one model takes a request that names none"},
-	{`"stream":(true|"true"|1)`, `^missing:( (\.choices\.\d)?\.(prompt_)?token_ids)+$`,
-		"the worker asks a stream for its token ids and takes them out, so where the engine would have sent null there is nothing"},
+	{`"model":(null|"")`, `^status 4\d\d became 200|model was`, "a fleet with one model takes a request that names none, and names it in the reply"},
+	{`"prompt":\[("a"(,"b")?|\[64\],\[65,66\])\]`, `^status 400 became 200`, "each prompt of a list is a request of its own, so an engine need not take lists"},
+	{`"n":"?2`, `^status 400 became 200`, "each choice is a request of its own, so greedy sampling may have several"},
+	{`"include_usage":"x"`, `^status 400 became 200`, "the worker asks every stream for its usage, so the engine never sees this value"},
+	{`"stream":(true|"true"|1)`, `^missing:( (\.choices\.\d)?\.(prompt_)?token_ids| \.usage)+$`,
+		"the worker asks a stream for its usage and token ids and takes them out, so where the engine would have sent null there is nothing"},
 }
 
 // checkNoDifference sends each edge request to an engine and through a router. What the engine serves
@@ -82,6 +88,12 @@ func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDiffere
 	var mu sync.Mutex // guards occurred
 	occurred := map[deliberateDifference]bool{}
 	check := func(name, path, body string) {
+		if slices.ContainsFunc(deliberate, func(d deliberateDifference) bool {
+			return d.difference == killsEngine && regexp.MustCompile(d.cases).MatchString(name)
+		}) {
+			expect(t, "the status of "+name, r.post(path, body).outcome(), http.StatusBadRequest)
+			return
+		}
 		direct, _ := call(t.Context(), http.MethodPost, url+path, body) // some engines hang up in a stream that fails
 		routed := r.post(path, body)
 		for _, difference := range differences(direct, routed) {
@@ -122,7 +134,7 @@ func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDiffere
 	running.Wait()
 	t.Logf("%d cases", cases)
 	for _, difference := range deliberate {
-		expect(t, "there is still a difference because "+difference.reason, occurred[difference], true)
+		expect(t, "there is still a difference because "+difference.reason, occurred[difference] || difference.difference == killsEngine, true)
 	}
 	expect(t, "calls that counted against the worker", r.scrape().sum("flotilla_attempts_total", `outcome="failed"`), 0)
 	expect(t, "the worker's state", r.worker("a").Get("[state,resting]").Raw, `["ready"]`)
@@ -169,8 +181,10 @@ func (r reply) outcome() int {
 		return http.StatusInternalServerError
 	}
 	for _, document := range r.documents() {
-		if cause := document.Get("[error,response.error].#(!=~null)"); r.status == http.StatusOK && cause.IsObject() {
-			return cmp.Or(int(cause.Get("code").Int()), http.StatusInternalServerError)
+		for _, cause := range []gjson.Result{document.Get("error"), document.Get("response.error")} {
+			if r.status == http.StatusOK && cause.IsObject() {
+				return cmp.Or(int(cause.Get("code").Int()), http.StatusInternalServerError)
+			}
 		}
 	}
 	return r.status

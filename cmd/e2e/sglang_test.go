@@ -72,7 +72,11 @@ func TestSGLangFleet(t *testing.T) {
 		}
 	})
 
-	t.Run("we add no difference", func(t *testing.T) { checkNoDifference(t, url) })
+	t.Run("we add no difference", func(t *testing.T) {
+		checkNoDifference(t, url, deliberateDifference{
+			`"prompt":(\["a",""\]|\[\[64\],\[\]\]|\[-1\]|\[99999999\])`, killsEngine, "it checks neither the prompts of a list nor token ids",
+		})
+	})
 
 	t.Run("the limit is the real one", func(t *testing.T) {
 		r := fleet(t)

@@ -29,6 +29,9 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 	if err := settings.checkSalt(request); err != nil {
 		return nil, err
 	}
+	if err := s.checkPrompts(ctx, request); err != nil {
+		return nil, err
+	}
 	call := &call{route: request.Route}
 	if request.JSON != nil {
 		request.JSON = request.JSON.Clone()

@@ -20,6 +20,8 @@ type adapter struct {
 	client *engine.Client
 	setup  atomic.Pointer[serverSetup]
 	names  atomic.Pointer[modelNames]
+	// vocabulary is its size, or 0 until a request has needed it.
+	vocabulary atomic.Int64
 }
 
 // modelNames are the models as last seen. SGLang renames itself to the path of any

@@ -22,8 +22,10 @@ func Send(ctx context.Context, client *engine.Client, request engine.Request) (e
 		return nil, err
 	}
 	answer, err := client.Send(ctx, request)
-	if err != nil || !request.Route.Dialect.Generates() {
-		return answer, err
+	if err != nil {
+		return nil, blameChat(ctx, client, request.Route.Dialect, request.JSON, err)
+	} else if !request.Route.Dialect.Generates() {
+		return answer, nil
 	}
 	return &call{Call: answer, dialect: request.Route.Dialect}, nil
 }

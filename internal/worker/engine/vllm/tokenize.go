@@ -20,7 +20,7 @@ var promptFields = map[protocol.Dialect][]string{
 
 func (v *adapter) CountTokens(ctx context.Context, dialect protocol.Dialect, request *jsonedit.Object) (int, error) {
 	reply, err := engine.FetchJSON[struct{ Count int }](ctx, v.client, "/tokenize", tokenizeQuery(dialect, request))
-	return reply.Count, err
+	return reply.Count, blameChat(ctx, v.client, dialect, request, err)
 }
 
 func (v *adapter) RenderChat(ctx context.Context, request *jsonedit.Object) (string, error) {

@@ -96,7 +96,7 @@ def parse(name: str, form: Format, tokenizer: PreTrainedTokenizerFast, prompt: l
         last = at == len(ids)
         try:
             delta = processor.step("" if last else tokenizer.decode([token]), [token], "stop" if last else None, prompt)[0]
-        except Exception:
+        except Exception:  # noqa: BLE001 - vLLM ends the stream on any
             yield None
             return
         calls = [call.function for call in delta.tool_calls or []] if delta else []
@@ -107,7 +107,7 @@ def record(name: str, form: Format, tokenizer: PreTrainedTokenizerFast) -> str |
     prompt, ids = (tokenizer.encode(text, add_special_tokens=False) for text in (form.prompt, form.answer))
     try:
         uncut = list(parse(name, form, tokenizer, prompt, ids))
-    except Exception:  # it needs tokens or settings of its own model
+    except Exception:  # noqa: BLE001 - it needs tokens or settings of its own model
         return None
     thought, text = ("".join(delta[field] for delta in uncut if delta).strip() for field in (0, 1))
     if None in uncut or any(got != want * (want in form.answer) for got, want in ((thought, THOUGHT), (text, TEXT))):

@@ -98,6 +98,20 @@ func TestOllama(t *testing.T) {
 			expect(t, "tokens", got.ok(t).get("usage.completion_tokens").Int(), 3)
 		}
 	})
+	t.Run("no budget gets past the limit", func(t *testing.T) {
+		for _, got := range onBoth(chatPath, `"max_tokens":-1,"messages":`+history(limit-20)) {
+			expect(t, "within the limit", got.ok(t).get("usage.total_tokens").Int() <= limit, true)
+		}
+		for _, got := range onBoth(chatPath, `"max_tokens":0,"messages":`+history(1)) {
+			expect(t, "status of a budget of 0", got.status, http.StatusBadRequest)
+		}
+	})
+	t.Run("a response that was cut short says so", func(t *testing.T) {
+		for stream, status := range map[string]string{"false": "status", "true": "response.status"} {
+			got := r.post("/v1/responses", `{"model":"tiny","input":"hi","temperature":0,"max_output_tokens":2,"stream":`+stream+`}`)
+			expect(t, "status, with stream "+stream, got.ok(t).get(status).Str, "incomplete")
+		}
+	})
 	t.Run("keys do not share a cache", func(t *testing.T) {
 		keyed := startRouter(t, "--api-key-file", keyFile(t, "alice: {key: alice}\nbob: {key: bob}"))
 		keyed.attach("small", small)

@@ -12,7 +12,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"flotilla/internal/protocol"
@@ -70,7 +70,7 @@ type Client struct {
 	plain  *conns
 	secure *http.Transport
 	rank   *int // nil leaves the choice of a data-parallel rank to the engine
-	kept   *atomic.Value
+	kept   *sync.Map
 	models []string
 }
 
@@ -81,7 +81,7 @@ func NewClient(rawURL, apiKey string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--engine-url: %w", err)
 	}
-	client := &Client{base: base, credentials: credentials, apiKey: apiKey, kept: &atomic.Value{}}
+	client := &Client{base: base, credentials: credentials, apiKey: apiKey, kept: &sync.Map{}}
 	dialer := net.Dialer{Timeout: 3 * time.Second}
 	if base.Scheme == "http" {
 		client.plain = &conns{addr: net.JoinHostPort(base.Hostname(), cmp.Or(base.Port(), "80")), dialer: dialer}
@@ -97,9 +97,9 @@ func NewClient(rawURL, apiKey string) (*Client, error) {
 // URL returns the engine's base URL, which holds no secret.
 func (c *Client) URL() *url.URL { return c.base }
 
-// Kept is where a Kind can leave something for its next detection. An engine is detected
-// anew whenever it may have restarted, which most often it has not.
-func (c *Client) Kept() *atomic.Value { return c.kept }
+// Kept is where a Kind can leave something, under its name, for its next detection. An engine is
+// detected anew whenever it may have restarted, which most often it has not.
+func (c *Client) Kept() *sync.Map { return c.kept }
 
 // ForRank returns a client whose calls go to one data-parallel rank. It shares c's connections.
 func (c *Client) ForRank(rank int) *Client {

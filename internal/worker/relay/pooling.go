@@ -22,7 +22,7 @@ func (c *Call) poolWithinLimit(ctx context.Context) *protocol.End {
 	truncated := request.TruncatePooling()
 	end := c.exchange(ctx, c.body)
 	served := end.Outcome == protocol.OutcomeServed
-	fits := c.EngineLimit == request.Limit || end.Report != nil && end.Report.Usage != nil && end.Report.Usage.Prompt <= request.Limit
+	fits := c.EngineLimit == request.Limit && !request.Traits.TruncatesSilently || end.Report != nil && end.Report.Usage != nil && end.Report.Usage.Prompt <= request.Limit
 	if truncated || c.relayed || served && fits || !served && end.Status != http.StatusBadRequest {
 		return end
 	}

@@ -14,6 +14,7 @@ const (
 	// recheckInterval is how often an engine is measured while it has requests, if its weights
 	// can be changed at its own port. An idle one is left alone: it may have been put to sleep.
 	recheckInterval = 3 * time.Second
+	overdue         = 10 * recheckInterval
 	// patience is how long from its start a round may delay what does not depend on it.
 	patience = 2 * time.Second
 )
@@ -57,10 +58,13 @@ func (t *Tracker) Hold(ctx context.Context, request *protocol.Request) (context.
 	}
 }
 
-// wantsRecheck runs under t.mu. One model's turn counts for all, however many adapters there are.
+// wantsRecheck runs under t.mu. One model's turn counts for all, however many adapters there are,
+// but a quiet one that has had none for long does not wait for the busy ones.
 func (t *Tracker) wantsRecheck(e *entry) bool {
 	changeable := e.model.Parent != "" || t.seen.Catalog.Weights.Replaceable
-	if !changeable || e.model.Weights.Measured == nil || min(time.Since(e.checked), time.Since(t.rechecked)) < recheckInterval {
+	age := time.Since(e.checked)
+	waits := age < overdue && min(age, time.Since(t.rechecked)) < recheckInterval
+	if !changeable || e.model.Weights.Measured == nil || waits {
 		return false
 	}
 	t.rechecked = time.Now()

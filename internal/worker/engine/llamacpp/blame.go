@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
@@ -14,6 +15,9 @@ import (
 // soundInput is served by every route that takes a JSON object, unless the server is at fault.
 const soundInput = `{"messages":[{"role":"user","content":"a"}],"input":"a","prompt":"a","query":"a","documents":["a"],` +
 	`"input_prefix":"a","input_suffix":"a","content":"a","tokens":[0]}`
+
+// cannotGenerate is part of what an encoder answers to any request for a token.
+const cannotGenerate = "does not logits computation"
 
 // pass sends a request as it is, and gives a failure its true status.
 func (l *adapter) pass(ctx context.Context, request engine.Request) (engine.Call, error) {
@@ -30,6 +34,9 @@ func (l *adapter) blame(ctx context.Context, route protocol.Route, body *jsonedi
 	failure := serverError(err)
 	if failure == nil {
 		return err
+	}
+	if strings.Contains(messageOf(failure), cannotGenerate) {
+		return engine.Refusal(apierror.New(http.StatusBadRequest, "This model only embeds or ranks, and cannot generate."))
 	}
 	if again := serverError(l.rehearse(ctx, route, body)); again == nil || messageOf(again) != messageOf(failure) {
 		return err

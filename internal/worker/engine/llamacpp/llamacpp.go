@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/worker/engine"
@@ -27,6 +28,7 @@ type adapter struct {
 	client    *engine.Client
 	props     properties
 	traits    engine.Traits // without DefaultMaxTokens
+	hasLoRA   bool
 	slots     slots
 	gauge     *gauge
 	told      atomic.Pointer[settings] // nil until the server has told them
@@ -62,7 +64,8 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		return nil, errors.New("llama.cpp has no model of its own; start one server for each model, with --model")
 	}
 	// The same process keeps its adapter, which knows whose prompts the slots hold.
-	if last, _ := client.Kept().Load().(*adapter); last != nil && last.props == props && drawnMarker.MatchString(props.MediaMarker) {
+	kept, _ := client.Kept().Load("llamacpp")
+	if last, _ := kept.(*adapter); last != nil && last.props == props && drawnMarker.MatchString(props.MediaMarker) {
 		return last, nil
 	}
 	// ClampsAtLimit stays false: under --context-shift the server generates past
@@ -78,8 +81,17 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	}
 	l.traits.OwnRoutes = ownRoutesBeside(l.traits.Routes)
 	l.learnSettings(ctx)
-	client.Kept().Store(l)
+	l.hasLoRA = hasLoRA(ctx, client)
+	client.Kept().Store("llamacpp", l)
 	return l, nil
+}
+
+// hasLoRA reports whether the server may have adapters. The answer waits for the running batch.
+func hasLoRA(ctx context.Context, client *engine.Client) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	adapters, err := engine.FetchJSON[[]struct{}](ctx, client, "/lora-adapters", nil)
+	return len(adapters) > 0 || err != nil && !engine.IsRefusal(err)
 }
 
 // findRoutes posts an empty object to each route, which runs nothing. A GET would
@@ -145,6 +157,7 @@ func (l *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
 	catalog, err := models.Catalog(props.Settings.Context)
 	// With weights of fewer than four bytes the server rounds what it multiplies them by, too.
 	catalog.Weights = engine.Weights{Bytes: model.Meta.Bytes, MayBePrecise: model.Meta.Parameters > 0 && model.Meta.Bytes >= 4*model.Meta.Parameters}
+	catalog.Weights.Replaceable = l.hasLoRA // a call at its own port changes their scales
 	return catalog, err
 }
 

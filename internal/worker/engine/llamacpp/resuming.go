@@ -20,6 +20,8 @@ func (l *adapter) Stateful(_ protocol.Dialect, request *jsonedit.Object, _ strin
 	}
 	seed, hasSeed := setting("seed").Int()
 	switch samplers := setting("samplers"); {
+	case engine.Count(request.Get("n_cmpl")) > 1: // its own name for n
+		return "n_cmpl"
 	case engine.IsOn(setting("grammar")):
 		return "grammar"
 	case engine.IsOn(setting("mirostat")):

@@ -100,7 +100,7 @@ func (l *adapter) sweep(ctx context.Context) error {
 		writes.Go(func() {
 			_, err := l.client.Fetch(ctx, "/completion", fmt.Appendf(nil, `{"prompt":[0],"n_predict":1,"cache_prompt":false,"id_slot":%d,"response_fields":["stop"]}`, slot))
 			// An encoder has no cache, so it can neither generate nor reuse.
-			if failure, answered := errors.AsType[*engine.StatusError](err); !answered || !strings.Contains(messageOf(failure), "does not logits computation") {
+			if failure, answered := errors.AsType[*engine.StatusError](err); !answered || !strings.Contains(messageOf(failure), cannotGenerate) {
 				failures[slot] = err
 			}
 		})

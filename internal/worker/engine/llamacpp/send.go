@@ -19,6 +19,9 @@ func (l *adapter) Send(ctx context.Context, request engine.Request) (engine.Call
 	case request.JSON == nil && (route.Dialect.Generates() || isNative(route)):
 		// The server would read a form too, whose fields nothing here has checked.
 		return ownReply("", apierror.New(http.StatusBadRequest, "The request body is not a JSON object."))
+	case request.OtherSalts && request.JSON != nil && engine.Count(request.JSON.Get("n_cmpl")) > 1:
+		// The further sequences would go to slots of the server's choosing.
+		return nil, engine.NoSalt("llama.cpp", route.Path+" with `n_cmpl`", "Use `n` on a route of OpenAI's")
 	case route.Dialect.Generates():
 		return l.named(ctx, request, l.generate)
 	case isNative(route):
@@ -93,7 +96,7 @@ func (l *adapter) generate(ctx context.Context, request engine.Request) (engine.
 	if asChat {
 		answer = messages.FromChat(answer)
 	} else if budget := budgetOf(request.JSON, dialect, defaults); dialect == protocol.DialectResponses && budget >= 0 {
-		answer = &responseCall{Call: answer, budget: budget}
+		answer = engine.MarkCutShort(answer, budget)
 	}
 	if clientStreams || !answer.Head().Streamed {
 		return answer, nil

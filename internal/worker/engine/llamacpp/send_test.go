@@ -13,6 +13,7 @@ import (
 
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/protocol/sse"
+	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/engine/llamacpp/assemble"
 )
 
@@ -110,5 +111,17 @@ func TestLlamaCppBrokenStreamsAreNeverWholeReplies(t *testing.T) {
 		if _, err := r.adapter.Send(t.Context(), llamaRequest(t, path, `{}`)); !errors.Is(err, assemble.ErrCutShort) {
 			t.Errorf("%s, without a finish: %v", path, err)
 		}
+	}
+}
+
+func TestLlamaCppsOwnNameForNIsNeitherContinuedNorSentBesideOtherSalts(t *testing.T) {
+	r := replayLlamaCpp(t)
+	request := llamaRequest(t, "/v1/completions", `{"prompt":"a","n_cmpl":2}`)
+	if setting := r.adapter.Stateful(request.Route.Dialect, request.JSON, "b"); setting != "n_cmpl" {
+		t.Errorf("what keeps it from being continued is %q", setting)
+	}
+	request.CacheSalt, request.OtherSalts = "alice", true
+	if _, err := r.adapter.Send(t.Context(), request); !engine.IsRefusal(err) {
+		t.Errorf("beside other salts it gave %v", err)
 	}
 }

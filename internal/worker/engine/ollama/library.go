@@ -106,6 +106,10 @@ func (o *adapter) readLibrary(ctx context.Context, tags []tagged) (*library, err
 		}
 		limit = min(limit, loaded)
 	}
+	// The server's default has not shown, so nothing is known of an encoder that goes by it.
+	if slices.ContainsFunc(cards, func(c card) bool { return !c.setsContext }) && unknown == nil {
+		shortest = 0
+	}
 	catalog, err := models.Catalog(limit)
 	for _, t := range tags {
 		catalog.Weights.Edition += t.Digest

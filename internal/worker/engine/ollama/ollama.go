@@ -3,9 +3,11 @@ package ollama
 
 import (
 	"context"
+	"net/http"
 	"sync/atomic"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 )
@@ -34,9 +36,11 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		return nil, nil
 	}
 	o := &adapter{Unsteered: engine.Unsteered{Name: "Ollama"}, client: server.Client, statedLimit: server.StatedLimit, traits: engine.Traits{
-		Name: "ollama", Version: version, ControlRoutes: controlRoutes, TruncatesSilently: true,
+		Name: "ollama", Version: version, ControlRoutes: controlRoutes, TruncatesSilently: true, NegativeBudgetIsEndless: true,
 	}}
-	o.turns = newTurns(o.unloadAll)
+	// Calls may still be running on an earlier adapter, and share the cache with those of this one.
+	kept, _ := server.Client.Kept().LoadOrStore("ollama", newTurns(o.unloadAll))
+	o.turns = kept.(*turns)
 	if _, err := o.Catalog(ctx); err != nil {
 		return nil, err
 	}
@@ -83,16 +87,27 @@ func (o *adapter) send(ctx context.Context, request engine.Request) (engine.Call
 		return o.client.Send(ctx, request)
 	}
 	body := o.named(request.JSON)
+	dialect, budgetField := request.Route.Dialect, "max_tokens"
 	switch budget := body.Get("max_completion_tokens"); {
-	case request.Route.Dialect == protocol.DialectChat && budget.IsSet():
-		body.Set("max_tokens", budget) // the only one that it reads
-	case request.Route.Dialect == protocol.DialectPooling:
+	case dialect == protocol.DialectChat && budget.IsSet():
+		body.Set(budgetField, budget) // the only one that it reads
+	case dialect == protocol.DialectResponses:
+		budgetField = "max_output_tokens"
+	case dialect == protocol.DialectPooling:
 		if err := o.checkInput(ctx, body); err != nil {
 			return nil, err
 		}
 	}
+	budget, bounded := body.Get(budgetField).Int()
+	if bounded && budget == 0 { // to Ollama that is no budget at all
+		return nil, engine.Refusal(apierror.New(http.StatusBadRequest, "The output budget must be at least 1 token.").About(budgetField))
+	}
 	request.JSON = body
-	return o.client.Send(ctx, request)
+	answer, err := o.client.Send(ctx, request)
+	if err == nil && dialect == protocol.DialectResponses && budget > 0 {
+		answer = engine.MarkCutShort(answer, budget)
+	}
+	return answer, err
 }
 
 // Stateful always names the prompt: Ollama puts even a completion's through the template,

@@ -42,7 +42,8 @@ func (t *turns) take(ctx context.Context, request engine.Request) (leave func(),
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if request.CacheSalt != t.salt || request.SaltsInUse && !t.known {
+	// The worker's own calls, which alone have no limit, hold no secret and tell no client anything.
+	if request.Limit > 0 && (request.CacheSalt != t.salt || request.SaltsInUse && !t.known) {
 		t.mu.Lock()
 		idle := t.idle
 		t.mu.Unlock()

@@ -30,11 +30,11 @@ func TestSaltsTakeTurnsWithAnUnloadBetween(t *testing.T) {
 			t.Helper()
 			enginetest.WantEqual(t, when+": admitted and unloads", [2]int32{admitted.Load(), unloads.Load()}, [2]int32{wantAdmitted, wantUnloads})
 		}
-		alice, bob := engine.Request{CacheSalt: "alice", SaltsInUse: true}, engine.Request{CacheSalt: "bob", SaltsInUse: true}
+		alice, bob := engine.Request{CacheSalt: "alice", SaltsInUse: true, Limit: 9}, engine.Request{CacheSalt: "bob", SaltsInUse: true, Limit: 9}
 
-		enter(engine.Request{})()
+		enter(engine.Request{Limit: 9})()
 		check("without salts", 1, 0)
-		enter(engine.Request{SaltsInUse: true})()
+		enter(engine.Request{SaltsInUse: true, Limit: 9})()
 		check("the shared cache, which may hold a salt's prompts from before", 2, 1)
 		first, second := enter(alice), enter(alice)
 		check("one salt, twice", 4, 2)
@@ -45,6 +45,8 @@ func TestSaltsTakeTurnsWithAnUnloadBetween(t *testing.T) {
 		check("once it has ended", 5, 3)
 		other()
 		check("the first again", 6, 4)
+		enter(engine.Request{})()
+		check("a call of the worker's own", 7, 4)
 		third()
 	})
 }
@@ -52,7 +54,7 @@ func TestSaltsTakeTurnsWithAnUnloadBetween(t *testing.T) {
 func TestAFailedUnloadAdmitsNobody(t *testing.T) {
 	turns := newTurns(func(context.Context) error { return errors.New("refused") })
 	for range 2 {
-		if _, err := turns.take(t.Context(), engine.Request{CacheSalt: "alice"}); err == nil {
+		if _, err := turns.take(t.Context(), engine.Request{CacheSalt: "alice", Limit: 9}); err == nil {
 			t.Error("a request was admitted to a cache that may hold another key's prompts")
 		}
 	}

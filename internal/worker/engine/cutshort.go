@@ -1,25 +1,26 @@
-package llamacpp
+package engine
 
 import (
 	"slices"
 	"strings"
 
 	"flotilla/internal/protocol/jsonedit"
-	"flotilla/internal/worker/engine"
 )
 
-// responseCall calls a response incomplete if it has used up its budget. The server
-// says `completed` however it ended.
+// MarkCutShort calls a response incomplete if it has used up its budget, for a server
+// that says `completed` however it ended.
+func MarkCutShort(answer Call, budget int) Call { return &responseCall{Call: answer, budget: budget} }
+
 type responseCall struct {
-	engine.Call
+	Call
 	budget int
 	// ending holds a stream's events from the first that closes something. The server
 	// sends them together, and only the last has the usage.
-	ending []*engine.Event
+	ending []*Event
 	err    error // what came after them
 }
 
-func (c *responseCall) Next() (*engine.Event, error) {
+func (c *responseCall) Next() (*Event, error) {
 	if len(c.ending) == 0 && c.err == nil {
 		event, err := c.Call.Next()
 		if err != nil || event.JSON == nil {
@@ -44,15 +45,15 @@ func (c *responseCall) Next() (*engine.Event, error) {
 	return event, nil
 }
 
-func closes(event *engine.Event) bool {
+func closes(event *Event) bool {
 	return strings.HasSuffix(event.JSON.Get("type").Text(), ".done")
 }
 
-func completes(event *engine.Event) bool {
+func completes(event *Event) bool {
 	return event.JSON.Get("type").Text() == "response.completed"
 }
 
-func (c *responseCall) readEnding(event *engine.Event) {
+func (c *responseCall) readEnding(event *Event) {
 	const mostEvents = 4096
 	for ; c.err == nil; event, c.err = c.Call.Next() {
 		if event.JSON == nil {
@@ -60,7 +61,7 @@ func (c *responseCall) readEnding(event *engine.Event) {
 			return
 		}
 		kept, _ := jsonedit.Parse(event.JSON.Append(nil)) // it was an object
-		event = &engine.Event{Kind: event.Kind, Name: slices.Clone(event.Name), JSON: kept}
+		event = &Event{Kind: event.Kind, Name: slices.Clone(event.Name), JSON: kept}
 		if c.ending = append(c.ending, event); !closes(event) || len(c.ending) == mostEvents {
 			break
 		}
@@ -80,7 +81,7 @@ func (c *responseCall) readEnding(event *engine.Event) {
 }
 
 func (c *responseCall) isCutShort(response jsonedit.Value) bool {
-	return response.Get("status").Text() == "completed" && engine.Count(response.Get("usage").Get("output_tokens")) >= c.budget
+	return response.Get("status").Text() == "completed" && Count(response.Get("usage").Get("output_tokens")) >= c.budget
 }
 
 func asIncomplete(response jsonedit.Value) jsonedit.Value {

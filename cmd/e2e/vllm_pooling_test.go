@@ -33,6 +33,7 @@ func TestVLLMPoolsWithinTheFleetLimit(t *testing.T) {
 		cases = append(cases,
 			poolingCase{path, fmt.Sprintf(`{"input":%q,"encoding_format":"bytes_only"}`, over), "your prompt contains 300 input"},
 			poolingCase{path, fmt.Sprintf(`{"messages":[{"role":"user","content":%q}]}`, full), "your prompt contains at least 257 input"},
+			poolingCase{path, fmt.Sprintf(`{"input":%q,"images":[]}`, over), "your prompt contains 300 input"},
 			poolingCase{path, fmt.Sprintf(`{"input":%q,"truncate_prompt_tokens":-1}`, over), "256 tokens"},
 			poolingCase{path, fmt.Sprintf(`{"input":%q,"truncate_prompt_tokens":400}`, over), "256 tokens"},
 			poolingCase{path, fmt.Sprintf(`{"input":%q,"truncate_prompt_tokens":20}`, over), "20 tokens"})

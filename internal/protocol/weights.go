@@ -22,6 +22,8 @@ type Weights struct {
 	Declared string `msg:"declared,omitempty"`
 	// AdapterPath is where an adapter was loaded from.
 	AdapterPath string `msg:"adapter_path,omitempty"`
+	// Source is where the engine says that it loaded them from. It only decides how closely they must measure alike.
+	Source string `msg:"source,omitempty"`
 	// Updates is a hash of the updates that were ordered since the last declared version.
 	Updates string `msg:"updates,omitempty"`
 	// Measured is nil while it is unknown.
@@ -115,12 +117,13 @@ func (w *Weights) Differences(other *Weights) (found []Difference) {
 }
 
 // tolerance is next to none between engines that have had different updates, because a
-// step of training may move the figures less than another GPU does.
+// step of training may move the figures less than another GPU does. For that reason
+// weights from different places get no allowance for rounding either.
 func (w *Weights) tolerance(other *Weights) float64 {
 	switch {
 	case w.Updates != other.Updates:
 		return repeatTolerance
-	case w.Measured.Precise && other.Measured.Precise:
+	case w.Measured.Precise && other.Measured.Precise, w.Source != other.Source:
 		return preciseTolerance
 	}
 	return roundedTolerance

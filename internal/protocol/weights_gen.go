@@ -266,8 +266,8 @@ func (z *Measurement) Msgsize() (s int) {
 func (z *Weights) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(5)
-	var zb0001Mask uint8 /* 5 bits */
+	zb0001Len := uint32(6)
+	var zb0001Mask uint8 /* 6 bits */
 	_ = zb0001Mask
 	if z.Declared == "" {
 		zb0001Len--
@@ -277,13 +277,17 @@ func (z *Weights) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.Updates == "" {
+	if z.Source == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Measured == nil {
+	if z.Updates == "" {
 		zb0001Len--
 		zb0001Mask |= 0x10
+	}
+	if z.Measured == nil {
+		zb0001Len--
+		zb0001Mask |= 0x20
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -304,11 +308,16 @@ func (z *Weights) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.AdapterPath)
 		}
 		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "source"
+			o = append(o, 0xa6, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65)
+			o = msgp.AppendString(o, z.Source)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "updates"
 			o = append(o, 0xa7, 0x75, 0x70, 0x64, 0x61, 0x74, 0x65, 0x73)
 			o = msgp.AppendString(o, z.Updates)
 		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "measured"
 			o = append(o, 0xa8, 0x6d, 0x65, 0x61, 0x73, 0x75, 0x72, 0x65, 0x64)
 			if z.Measured == nil {
@@ -365,6 +374,12 @@ func (z *Weights) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "AdapterPath")
 				return
 			}
+		case "source":
+			z.Source, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Source")
+				return
+			}
 		case "updates":
 			z.Updates, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -402,7 +417,7 @@ func (z *Weights) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Weights) Msgsize() (s int) {
-	s = 1 + 6 + msgp.StringPrefixSize + len(z.Stamp) + 9 + msgp.StringPrefixSize + len(z.Declared) + 13 + msgp.StringPrefixSize + len(z.AdapterPath) + 8 + msgp.StringPrefixSize + len(z.Updates) + 9
+	s = 1 + 6 + msgp.StringPrefixSize + len(z.Stamp) + 9 + msgp.StringPrefixSize + len(z.Declared) + 13 + msgp.StringPrefixSize + len(z.AdapterPath) + 7 + msgp.StringPrefixSize + len(z.Source) + 8 + msgp.StringPrefixSize + len(z.Updates) + 9
 	if z.Measured == nil {
 		s += msgp.NilSize
 	} else {

@@ -10,7 +10,8 @@ import (
 // The fields under which the APIs for embeddings, classes, scores and reranking take their inputs.
 var (
 	cohereFields   = []string{"texts", "inputs", "images"}
-	inputFields    = append([]string{"input", "content", "text", "input_ids", "messages"}, cohereFields...)
+	ownInputFields = []string{"input", "content", "text", "input_ids", "messages"}
+	inputFields    = slices.Concat(ownInputFields, cohereFields)
 	queryFields    = []string{"query", "queries", "text_1", "data_1"}
 	documentFields = []string{"documents", "items", "texts", "text_2", "data_2"}
 )

@@ -39,7 +39,7 @@ func (r Request) TruncatePooling() bool {
 }
 
 func isCohere(body *jsonedit.Object) bool {
-	return firstSet(body, cohereFields) != "" && firstSet(body, queryFields) == ""
+	return firstSet(body, cohereFields) != "" && firstSet(body, queryFields) == "" && firstSet(body, ownInputFields) == ""
 }
 
 // CheckPadding returns a *Referral for a pooling request that would be padded beyond the limit.

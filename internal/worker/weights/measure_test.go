@@ -89,3 +89,11 @@ func TestTheDateIsNoPartOfATemplate(t *testing.T) {
 		}
 	}
 }
+
+func TestCheckpointsFromDifferentPlacesGetNoAllowanceForRounding(t *testing.T) {
+	first, copied, later := recorded(t, "llama-f32", false), recorded(t, "llama-f32-flash", false), recorded(t, "llama-f32-moved-0.01", false)
+	first.Source, copied.Source, later.Source = "/ckpt/100", "/copy/100", "/ckpt/200"
+	if !first.Matches(copied) || first.Matches(later) {
+		t.Errorf("a copy matches: %t; a later checkpoint: %t", first.Matches(copied), first.Matches(later))
+	}
+}

@@ -186,7 +186,7 @@ func (t *Tracker) renew(cause error) {
 }
 
 func (t *Tracker) newEntry(model protocol.Model) *entry {
-	model.Weights = &protocol.Weights{Stamp: rand.Text(), Updates: t.updates}
+	model.Weights = &protocol.Weights{Stamp: rand.Text(), Source: t.origin.name, Updates: t.updates}
 	if model.Parent != "" {
 		model.Weights.AdapterPath = model.Root
 	}

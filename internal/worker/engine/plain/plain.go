@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
@@ -21,7 +22,8 @@ type adapter struct {
 	engine.Unsteered
 	client      *engine.Client
 	statedLimit int
-	model       string // for a request that names none
+	model       string               // for a request that names none
+	readsSalt   atomic.Pointer[bool] // nil until a request has needed to know
 	hasHealth   bool
 	traits      engine.Traits
 }
@@ -113,6 +115,9 @@ func (p *adapter) Send(ctx context.Context, request engine.Request) (engine.Call
 		if request.Route.Dialect == protocol.DialectCompletion && !request.JSON.Get("max_tokens").IsSet() {
 			request.JSON.Set("max_tokens", jsonedit.Int(completionBudget))
 		}
+	}
+	if err := p.settleSalt(ctx, &request); err != nil {
+		return nil, err
 	}
 	answer, err := vllm.Send(ctx, p.client, request)
 	if err != nil {

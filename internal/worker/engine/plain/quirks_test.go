@@ -1,6 +1,7 @@
 package plain
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -103,4 +104,27 @@ func TestMLXsCachedRepositoriesAreNotTakenForItsModels(t *testing.T) {
 	adapter := mustDetectPlain(t, client.ForModels([]string{"org/loaded"}), 100)
 	enginetest.WantEqual(t, "models", len(enginetest.Catalog(t, adapter).Models), 1)
 	enginetest.WantEqual(t, "sent", enginetest.Relay(t, adapter, "/v1/chat/completions", `{}`).Documents, []string{`{"model":"org/loaded"}`})
+}
+
+func TestKeysShareNoCacheOnAServerThatIgnoresSalts(t *testing.T) {
+	for _, reads := range []bool{true, false} {
+		adapter := mustDetectPlain(t, enginetest.ClientOf(t, standIn(map[string]http.HandlerFunc{
+			"/v1/chat/completions": func(w http.ResponseWriter, r *http.Request) {
+				body, _ := io.ReadAll(r.Body)
+				if reads && jsonedit.Value(body).Get("cache_salt").IsArray() {
+					w.WriteHeader(http.StatusBadRequest)
+					body = []byte(`{"error":{"message":"cache_salt should be a string"}}`)
+				}
+				_, _ = w.Write(body)
+			},
+		}, http.NotFound)), 100)
+		route, _, _ := protocol.FindRoute("/v1/chat/completions")
+		request := engine.Request{Route: route, Target: route.Path, JSON: jsonedit.NewObject(), CacheSalt: "alice"}
+		sent, err := engine.Ask(t.Context(), adapter, request)
+		enginetest.WantEqual(t, "what a lone key sends", fmt.Sprint(sent, err), `{"model":"a"}<nil>`)
+		request.OtherSalts = true
+		sent, err = engine.Ask(t.Context(), adapter, request)
+		enginetest.WantEqual(t, "one of several is refused", engine.IsRefusal(err), !reads)
+		enginetest.WantEqual(t, "its salt is sent", sent.Get("cache_salt").Text() == "alice", reads)
+	}
 }

@@ -147,7 +147,7 @@ func TestLlamaCppGetsNoDifferenceFromUs(t *testing.T) {
 	// Its own budget keeps short the requests whose max_tokens it cannot read.
 	checkNoDifference(t, startLlama(t, 256, "--n-predict", "2").url,
 		deliberateDifference{`tokens":(2\.5|true)`, `became 400`, "a budget that is no whole number cannot be held to the fleet limit"},
-		deliberateDifference{`"n":"?2|"prompt":\[("a","|\[64\],|\[\])`, `^\.usage\.(prompt|completion)_tokens was`, "the usage counts every choice, and the engine's only one; for an empty prompt it is left over from another request"},
+		deliberateDifference{`"n":"?2|"prompt":""|"prompt":\[("a","|\[64\],|\[\])`, `^\.usage\.(prompt|completion)_tokens was`, "the usage counts every choice, and the engine's only one; for an empty prompt it is left over from another request"},
 		deliberateDifference{`"max_output_tokens":"3"`, ` was `, "a budget in quotes is obeyed, as on the other engines, and the engine ignores it"},
 		deliberateDifference{`^/v1/responses`, `status was "completed", and became "incomplete"`, "a response that was cut short says so"},
 	)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 
 	"flotilla/internal/protocol"
@@ -16,7 +17,21 @@ type Resumer interface {
 	// work otherwise if the output so far were part of the prompt: a grammar's position, say, or a
 	// penalty that counts only what was generated. It returns "" if there is none.
 	Stateful(dialect protocol.Dialect, request *jsonedit.Object, output string) string
+	// HiddenDefault is Stateful for a default that shows only in what the engine generates. It
+	// may run the model, so it is asked only when an answer is about to be continued.
+	HiddenDefault(ctx context.Context, dialect protocol.Dialect, request *jsonedit.Object) (string, error)
 }
+
+// NoHiddenDefaults is embedded by an adapter that has no such default to look for.
+type NoHiddenDefaults struct{}
+
+// HiddenDefault finds none.
+func (NoHiddenDefaults) HiddenDefault(context.Context, protocol.Dialect, *jsonedit.Object) (string, error) {
+	return "", nil
+}
+
+// ErrDefaultsUnknown is returned by HiddenDefault where the engine's answers do not tell.
+var ErrDefaultsUnknown = errors.New("the engine does not show whether it applies a penalty by default")
 
 // ErrTakesNoIDs is returned by SetPromptIDs where the engine has no way to take them.
 var ErrTakesNoIDs = errors.New("the engine takes no token ids on this route")

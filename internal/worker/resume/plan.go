@@ -97,6 +97,11 @@ func Plan(ctx context.Context, request limit.Request, engine Engine, state *Stat
 	if err := p.settleStops(); err != nil {
 		return nil, err
 	}
+	if !startsAgain && p.next.Finish == "" {
+		if err := p.checkDefaults(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return &p.next, p.checkSeed(ctx)
 }
 

@@ -17,7 +17,10 @@ var vocabulary = []string{"Q", "<think>", "hm ", "well, ", "</think>", "It ", "i
 func ids(numbers ...int) jsonedit.Value { return idArray(numbers) }
 
 // resumer is an engine that may take ids in the field "ids", and has the setting "stateful".
-type resumer struct{ takesIDs bool }
+type resumer struct {
+	engine.NoHiddenDefaults
+	takesIDs bool
+}
 
 func (r resumer) SetPromptIDs(_ protocol.Dialect, request *jsonedit.Object, ids jsonedit.Value) error {
 	if !r.takesIDs {

@@ -25,6 +25,7 @@ var Kind = engine.Kind{Detect: detect, Programs: programs}
 // request's `model`. Its own `lora` field passes through.
 type adapter struct {
 	Control
+	engine.NoHiddenDefaults
 	client    *engine.Client
 	props     properties
 	traits    engine.Traits // without DefaultMaxTokens

@@ -18,6 +18,7 @@ var Kind = engine.Kind{Detect: detect, Programs: programs}
 // adapter speaks to a server that loads each of its models when it is asked for.
 type adapter struct {
 	engine.Unsteered
+	engine.NoHiddenDefaults
 	client      *engine.Client
 	statedLimit int
 	traits      engine.Traits

@@ -20,6 +20,7 @@ const completionBudget = 16
 // adapter relies on nothing but /v1/models and the routes that clients call.
 type adapter struct {
 	engine.Unsteered
+	engine.NoHiddenDefaults
 	client      *engine.Client
 	statedLimit int
 	model       string               // for a request that names none

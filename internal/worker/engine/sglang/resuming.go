@@ -13,7 +13,7 @@ var statefulFields = []string{
 	"stop_regex", "no_stop_trim", "input_ids", "session_params", "return_hidden_states", "return_routed_experts",
 }
 
-// Stateful cannot see a repetition_penalty of the model's generation config, which no route shows.
+// Stateful leaves a repetition_penalty of the model's generation config to HiddenDefault.
 func (*adapter) Stateful(_ protocol.Dialect, request *jsonedit.Object, _ string) string {
 	if penalty, isSet := request.Get("repetition_penalty").Float(); isSet && penalty != 1 {
 		return "repetition_penalty" // unlike vLLM's, it leaves out the prompt

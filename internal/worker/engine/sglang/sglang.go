@@ -22,6 +22,7 @@ type adapter struct {
 	names  atomic.Pointer[modelNames]
 	// vocabulary is its size, or 0 until a request has needed it.
 	vocabulary atomic.Int64
+	penalty    defaultPenalty
 }
 
 // modelNames are the models as last seen. SGLang renames itself to the path of any

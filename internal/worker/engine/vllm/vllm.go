@@ -19,6 +19,7 @@ var Kind = engine.Kind{Detect: detect, Programs: programs}
 
 type adapter struct {
 	Control
+	engine.NoHiddenDefaults
 	client  *engine.Client
 	traits  engine.Traits
 	weights weightsReader

@@ -57,7 +57,7 @@ func startStormFleet(t *testing.T, workers int) *stormFleet {
 		w.relay = startRelay(t, advertised, w.host)
 		w.flags = []string{
 			"--engine-url", w.engineURL(), "--cluster-host", w.host,
-			"--advertise-host", advertised, "--gossip-port", stormGossipPort, "--link-port", stormLinkPort,
+			"--advertise-host", advertised, "--gossip-port", stormGossipPort, "--link-port", stormLinkPort, "--insecure",
 		}
 		if i%2 == 1 {
 			// No answer outlasts the default deadline, so none would be handed over.
@@ -76,7 +76,7 @@ func (f *stormFleet) host(n int) string { return fmt.Sprint(f.subnet, 1+n) }
 // startRouter starts a life of a router. The second has no --join, and the workers
 // have only the first for a seed.
 func (f *stormFleet) startRouter(i int) {
-	flags := []string{"--cluster-host", f.host(i), "--gossip-port", stormGossipPort}
+	flags := []string{"--cluster-host", f.host(i), "--gossip-port", stormGossipPort, "--insecure"}
 	if i == 0 {
 		flags = append(flags, "--join", f.host(1)+":"+stormGossipPort)
 	}

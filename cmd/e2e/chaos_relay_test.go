@@ -19,7 +19,8 @@ type relay struct {
 	routers []string                 // the start id of each open link
 }
 
-// linkHello finds out which router dialled, since all have one source address.
+// linkHello finds out which router dialled, since all have one source address. The
+// fleet runs with --insecure so that it can be read.
 var linkHello = regexp.MustCompile(`"start_id":"(\w+)","window"`)
 
 // everyone cuts all that is sent to a worker: every router's link, and gossip.

@@ -257,11 +257,11 @@ func TestTextFromOutsideStaysText(t *testing.T) {
 	e := r.addEngine("a", sim.Config{Instant: true, Model: model})
 	got := r.post(chatPath, chat("hi"), "X-Request-Id", "tab\tand \xff").ok(t)
 	expect(t, "a made id", len(got.header.Get("X-Request-Id")), 32)
-	expect(t, "the model in the log", r.awaitLog("request").Get("model").Str, strings.ReplaceAll(model, "\n", " "))
+	expect(t, "the model in the log", r.awaitLog("request").Get("model").Str, strings.ReplaceAll(model, "\n", `\n`))
 	for _, format := range acceptedFormats {
 		page := scrape(t, r.admin, "Accept", format)
 		expect(t, "forged series", len(page.samples("forged_total")), 0)
-		expect(t, "the model's series", page.sum("vllm:request_prompt_tokens_count", `model_name="m\"} 1 forged_total{a=\"<script>\\"`), 1)
+		expect(t, "the model's series", page.sum("vllm:request_prompt_tokens_count", `model_name="m\"} 1\\nforged_total{a=\"<script>\\"`), 1)
 	}
 	missing := get(t, r.api+"/%3Cscript%3E%0d%0aSet-Cookie:x")
 	expect(t, "a missing route", fmt.Sprint(missing.status, missing.header["Set-Cookie"], strings.Contains(missing.body, "<"), missing.header["X-Content-Type-Options"]), "404 [] false [nosniff]")

@@ -144,7 +144,7 @@ func TestOneRequestCanBeFollowedWithoutItsText(t *testing.T) {
 	tracing := []string{"--otlp-traces-endpoint", sink.URL + "/v1/traces"}
 	r := startRouter(t, tracing...)
 	e := r.addEngine("a", sim.Config{Instant: true}, tracing...)
-	r.post(completionPath, completion(" secret", `"max_tokens":4`), "X-Request-Id", "mine", "Traceparent", "00-"+trace+"-"+caller+"-01").ok(t)
+	r.post(completionPath, completion(" pigeon", `"max_tokens":4`), "X-Request-Id", "mine", "Traceparent", "00-"+trace+"-"+caller+"-01").ok(t)
 	line := r.awaitLog("request")
 	expect(t, "the log line", line.Get("[id,model,worker,outcome,status,prompt_tokens,completion_tokens,trace_id]").Raw,
 		`["mine","flotilla-sim","a","served",200,1,4,"`+trace+`"]`)
@@ -166,5 +166,5 @@ func TestOneRequestCanBeFollowedWithoutItsText(t *testing.T) {
 		parent = hex.EncodeToString(span.GetSpanId())
 	}
 	expect(t, "the engine's parent", e.lastRequest(completionPath).header.Get("Traceparent"), "00-"+trace+"-"+parent+"-01")
-	expect(t, "the text is somewhere", strings.Contains(fmt.Sprint(spans)+r.log()+e.worker.log(), "secret"), false)
+	expect(t, "the text is somewhere", strings.Contains(fmt.Sprint(spans)+r.log()+e.worker.log(), "pigeon"), false)
 }

@@ -83,7 +83,8 @@ var deliberateEverywhere = []deliberateDifference{
 // must be served with the same output and no field less. What it does not must be refused,
 // and count against no worker. Each of the deliberate differences must occur.
 func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDifference) {
-	r := startRouter(t, "--no-worker-timeout", "2s")
+	// The router's own flag decides how much of the speculation figures a reply has.
+	r := startRouter(t, "--no-worker-timeout", "2s", "--per-request-spec-decode-metrics", "detailed")
 	r.attach("a", url)
 	var mu sync.Mutex // guards occurred
 	occurred := map[deliberateDifference]bool{}

@@ -16,12 +16,25 @@ func checkVLLMsOwnRoutes(t *testing.T, url string) {
 	messages := fmt.Sprintf(`[{"role":"user","content":%q}]`, travel)
 	const greedy = `"temperature":0,"max_tokens":4`
 	batch := func(messages string) string { return `{"messages":[` + messages + `,` + messages + `],` + greedy + `}` }
-	cases := []struct{ path, body, compared string }{
+	type routeCase struct{ path, body, compared string }
+	cases := []routeCase{
 		{"/invocations", `{"messages":` + messages + `,` + greedy + `}`, "choices.0.message.content"},
 		{"/invocations", completion(travel, greedy), "choices.0.text"},
 		{"/v1/chat/completions/batch", batch(messages), "choices.#.message.content"},
-		{"/generative_scoring", `{"query":"Is it true?","items":[" Sky is blue"],"label_token_ids":[3363,1400]}`, "usage"},
 		{"/v1/chat/completions/render", `{"model":"` + gpt2Model + `","messages":` + messages + `}`, "token_ids"},
+	}
+	const scoring = `{"query":"Is it true?","items":[" Sky is blue"],"label_token_ids":[3363,1400]}`
+	// Only some releases have these, and only some models can decide. The answer is the engine's either way.
+	decisions := map[string]string{
+		"/v1/decisions": `{"model":"` + gpt2Model + `","input":"The sky is blue.","questions":[{"type":"predicate","instructions":"Is it true?"}]}`,
+		"/v1/systemone": `{"state":"The sky is blue.","questions":{}}`,
+	}
+	if chosenVLLM(t).speculates { // and would die of any of these
+		expect(t, "scoring", r.post("/generative_scoring", scoring).status, http.StatusNotFound)
+		expect(t, "chosen tokens", r.post(completionPath, completion(travel, greedy, `"logprobs":1,"logprob_token_ids":[1,2]`)).get("error.param").Str, "logprob_token_ids")
+		decisions = nil
+	} else {
+		cases = append(cases, routeCase{"/generative_scoring", scoring, "usage"})
 	}
 	for _, c := range cases {
 		want := post(t, url+c.path, c.body).ok(t).get(c.compared)
@@ -30,11 +43,7 @@ func checkVLLMsOwnRoutes(t *testing.T, url string) {
 	}
 	stream := `{"messages":` + messages + `,"stream":true,` + greedy + `}`
 	expect(t, "a stream of /invocations", r.post("/invocations", stream).ok(t).text(), post(t, url+"/invocations", stream).text())
-	// Only some releases have these, and only some models can decide. The answer is the engine's either way.
-	for path, body := range map[string]string{
-		"/v1/decisions": `{"model":"` + gpt2Model + `","input":"The sky is blue.","questions":[{"type":"predicate","instructions":"Is it true?"}]}`,
-		"/v1/systemone": `{"state":"The sky is blue.","questions":{}}`,
-	} {
+	for path, body := range decisions {
 		expect(t, "status of "+path, r.post(path, body).status, post(t, url+path, body).status)
 	}
 

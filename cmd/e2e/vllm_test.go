@@ -173,7 +173,10 @@ func TestVLLMFleet(t *testing.T) {
 				paths = append(paths, responsesPath, messagesPath)
 			}
 			if name == "python" {
-				paths = append(paths, "/invocations", chatPath+"/batch", "/generative_scoring")
+				paths = append(paths, "/invocations", chatPath+"/batch")
+			}
+			if name == "python" && !release.speculates {
+				paths = append(paths, "/generative_scoring")
 			}
 			checkSaltsKeepCachesApart(t, url, func(call func() reply) int64 {
 				before := scrape(t, url)

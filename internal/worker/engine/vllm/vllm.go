@@ -24,7 +24,7 @@ type adapter struct {
 	traits  engine.Traits
 	weights weightsReader
 
-	takesChatIDs bool
+	takesChatIDs, diesOfLabels bool
 	// defaultPenalties are those that are on unless a request sets them.
 	defaultPenalties []string
 	// rankLabel marks the series of the client's rank, and is empty for a client of all ranks.
@@ -132,5 +132,8 @@ func (v *adapter) Health(ctx context.Context) error {
 }
 
 func (v *adapter) Send(ctx context.Context, request engine.Request) (engine.Call, error) {
+	if err := v.checkLabels(request); err != nil {
+		return nil, err
+	}
 	return Send(ctx, v.client, request)
 }

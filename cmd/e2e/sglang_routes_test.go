@@ -13,7 +13,7 @@ func checkSGLangsOwnRoutes(t *testing.T, r *router, url string) {
 		{"/v1/tokenize", `{"prompt":"red green"}`, "tokens"},
 		{"/v1/detokenize", `{"tokens":[445,4077]}`, "text"},
 		{"/separate_reasoning", `{"text":"<think>hm</think>yes","reasoning_parser":"qwen3"}`, "@this"},
-		{"/parse_function_call", `{"text":"no call","tool_call_parser":"qwen25","tools":[]}`, "@this"},
+		{"/parse_function_call", `{"text":"no call","tool_call_parser":"qwen","tools":[]}`, "@this"},
 		{"/invocations", chat(travel, `"temperature":0,"max_tokens":2`), "choices.0.message.content"},
 	} {
 		want := post(t, url+c.path, c.body).ok(t).get(c.compared)

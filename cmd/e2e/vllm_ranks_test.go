@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 )
 
@@ -13,7 +14,7 @@ func TestVLLMWithTwoRanks(t *testing.T) {
 	url := startVLLM(t, "VLLM_RANKS_URL", "python", gpt2Model, "-dp", "2", "--max-model-len", "4096").await(t)
 	r := startRouter(t, "--policy", "round_robin")
 	first := freePorts(t, 2)
-	worker := r.startWorker("a", "--engine-url", url, "--link-port", fmt.Sprint(first))
+	worker := r.startWorker("a", "--engine-url", url, "--link-port", fmt.Sprint(first), "--stall-timeout", "5s")
 	names := []string{"a-rank0", "a-rank1"}
 	r.awaitReady(names...)
 	tokensOf := func(rank int) float64 {
@@ -27,5 +28,26 @@ func TestVLLMWithTwoRanks(t *testing.T) {
 	for rank, name := range names {
 		await(t, func() error { return differs("tokens of "+name, tokensOf(rank), want[name]) })
 	}
+
+	t.Run("a route that may ignore the rank is not taken for a stall", func(t *testing.T) {
+		for _, got := range onEveryWorker(r, responsesPath, `{"input":"Count.","ignore_eos":true,"max_output_tokens":400,"store":false}`, names...) {
+			expect(t, "tokens on "+got.worker(), got.ok(t).get("usage.output_tokens").Int(), 400)
+		}
+		expect(t, "stalls", len(worker.logLines("engine is unhealthy")), 0)
+	})
+	t.Run("a KV transfer field never reaches it", func(t *testing.T) {
+		before := tokensOf(0) + tokensOf(1)
+		got := r.post(completionPath, completion("hi", `"max_tokens":3,"kv_transfer_params":{"do_remote_prefill":true}`))
+		expect(t, "status", got.status, http.StatusBadRequest)
+		expect(t, "tokens", tokensOf(0)+tokensOf(1), before)
+	})
+	t.Run("without its control routes it is paused by its worker", func(t *testing.T) {
+		expect(t, "its own /pause", post(t, url+"/pause?mode=wait", "").status, http.StatusNotFound)
+		r.steer("pause?mode=wait").ok(t)
+		r.awaitPause(names[0], "paused")
+		r.steer("resume").ok(t)
+		r.awaitPause(names[0], "")
+		r.post(completionPath, completion("hi", `"max_tokens":1`)).ok(t)
+	})
 	worker.stop()
 }

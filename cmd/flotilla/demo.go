@@ -2,12 +2,15 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"time"
 
 	"flotilla/cmd/internal/demo"
+	"flotilla/internal/cluster"
 )
 
 type demoCmd struct {
@@ -47,6 +50,9 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 		KillInterval: c.KillInterval,
 		Out:          os.Stdout,
 		Log:          log,
+	}
+	if _, _, err := cluster.UserSecret(); errors.Is(err, cluster.ErrNoPlace) {
+		config.Secret = rand.Text() // as in a container in which nothing can be written
 	}
 	if len(c.LlamaServer) > 0 {
 		config.Simulated, config.StartTimeout = false, 10*time.Minute // a large model loads slowly

@@ -21,6 +21,8 @@ type Config struct {
 	// Binary is the flotilla program, which runs the router and the workers.
 	Binary  string
 	Engines []Engine
+	// Secret is the fleet's cluster secret. If it is empty, the processes use that of the user.
+	Secret string
 	// Simulated has everything that is shown say so.
 	Simulated bool
 	// Port and AdminPort are the router's. Zero picks a free one.
@@ -146,7 +148,11 @@ func serve(ctx context.Context, cfg Config, children *family) error {
 func startFleet(ctx context.Context, cfg Config, children *family) (routerClient, error) {
 	// A cluster name of its own keeps the demo out of any real fleet nearby.
 	shared := []string{"--log-format", "json", "--cluster-name", "demo-" + rand.Text()[:8]}
-	router, err := children.start(role{title: "the router", command: append([]string{
+	var env []string
+	if cfg.Secret != "" {
+		env = []string{"FLOTILLA_CLUSTER_SECRET=" + cfg.Secret}
+	}
+	router, err := children.start(role{title: "the router", env: env, command: append([]string{
 		cfg.Binary, "router", "--port", strconv.Itoa(cfg.Port), "--admin-port", strconv.Itoa(cfg.AdminPort), "--gossip-port", "0",
 	}, shared...)})
 	if err != nil {
@@ -162,7 +168,7 @@ func startFleet(ctx context.Context, cfg Config, children *family) (routerClient
 		if err != nil {
 			return routerClient{}, err
 		}
-		if _, err := children.start(role{title: "worker " + engine.Name, worker: engine.Name, command: append([]string{
+		if _, err := children.start(role{title: "worker " + engine.Name, worker: engine.Name, env: env, command: append([]string{
 			cfg.Binary, "worker", "--join", addrs.Gossip, "--engine-url", "http://" + addr, "--name", engine.Name,
 		}, shared...)}); err != nil {
 			return routerClient{}, err

@@ -31,6 +31,7 @@ type family struct {
 type role struct {
 	title   string
 	command []string
+	env     []string
 	// worker is the name of a worker in the fleet, and empty for anything else.
 	worker string
 }
@@ -44,7 +45,7 @@ type member struct {
 
 func (f *family) start(r role) (m *member, err error) {
 	m = &member{role: r, output: newOutput(f.log.With("process", r.title), &f.serving)}
-	if m.process, err = child.Start(r.command, m.output); err != nil {
+	if m.process, err = child.Start(r.command, m.output, r.env...); err != nil {
 		return nil, fmt.Errorf("start %s: %w", r.title, err)
 	}
 	f.members = append(f.members, m)

@@ -65,7 +65,7 @@ func TestDeploySlurm(t *testing.T) {
 	}
 	image, _ := s.imageBox("worker") // for flotilla, a user and a home
 	image.addEngine("flotilla")
-	image.write("/usr/local/sbin/vllm", "#!/bin/sh\necho $(hostname):$CUDA_VISIBLE_DEVICES >>gpus\nexec /usr/local/bin/vllm \"$@\"\n", 0o755)
+	image.write("/usr/local/sbin/vllm", "#!/bin/sh\ncase $* in *--help*) ;; *) echo $(hostname):$CUDA_VISIBLE_DEVICES >>gpus ;; esac\nexec /usr/local/bin/vllm \"$@\"\n", 0o755)
 	image.bind(deployDir+"/slurm/fleet.sh", "/fleet.sh")
 	login := s.startSlurm(image)
 	login.showOnFailure("/cache/slurm-1.out")

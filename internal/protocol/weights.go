@@ -10,7 +10,7 @@ import (
 
 //go:generate go tool msgp -io=false -tests=false
 //msgp:limit arrays:64 maps:256
-//msgp:tuple Candidate
+//msgp:tuple Candidate Checkpoint
 //msgp:ignore Difference
 
 // Weights tells what answers under a model's name from anything else of that name. It
@@ -22,8 +22,6 @@ type Weights struct {
 	Declared string `msg:"declared,omitempty"`
 	// AdapterPath is where an adapter was loaded from.
 	AdapterPath string `msg:"adapter_path,omitempty"`
-	// Source is where the engine says that it loaded them from. It only decides how closely they must measure alike.
-	Source string `msg:"source,omitempty"`
 	// Updates is a hash of the updates that were ordered since the last declared version.
 	Updates string `msg:"updates,omitempty"`
 	// Measured is nil while it is unknown.
@@ -43,7 +41,19 @@ type Measurement struct {
 	Precise bool `msg:"precise,omitempty"`
 	// Text is a hash of the greedy answers of an engine that gives no log probabilities.
 	Text string `msg:"text,omitempty"`
+	// Checkpoint is what the engine loaded, if that is known and it cannot have taken other weights since.
+	Checkpoint Checkpoint `msg:"checkpoint"`
 }
+
+// Checkpoint identifies stored weights. The zero value is an unknown one.
+type Checkpoint struct {
+	// Kind says how ID was made. Checkpoints of two kinds may hold the same weights.
+	Kind string
+	ID   string
+}
+
+// Known reports whether c identifies anything.
+func (c Checkpoint) Known() bool { return c.ID != "" }
 
 // Candidate is a token that may come next.
 type Candidate struct {
@@ -61,6 +71,9 @@ const (
 	DifferentTemplate    Difference = "chat template"
 	DifferentVersion     Difference = "declared version"
 	DifferentAdapterPath Difference = "adapter path"
+	// UnprovenWeights measure as alike as equal weights may, but so would a close checkpoint.
+	// It is reported only if nothing else differs.
+	UnprovenWeights Difference = "weights, possibly"
 )
 
 // JoinDifferences lists them for a sentence.
@@ -82,7 +95,10 @@ func JoinDifferences(differences []Difference) (text string) {
 // measurements behind them.
 const (
 	// repeatTolerance admits only the same arithmetic.
-	repeatTolerance  = 1e-5
+	repeatTolerance = 1e-5
+	// proofTolerance is so small that the figures are proof by themselves.
+	proofTolerance = 0.002
+	// The other two allow for rounding in float32 and in fewer bits, and a close checkpoint passes them too.
 	preciseTolerance = 0.01
 	roundedTolerance = 0.15
 )
@@ -113,20 +129,30 @@ func (w *Weights) Differences(other *Weights) (found []Difference) {
 	}
 	note(w.Declared != other.Declared, DifferentVersion)
 	note(w.AdapterPath != other.AdapterPath, DifferentAdapterPath)
+	note(len(found) == 0 && w.Stamp != other.Stamp && w.Measured != nil && other.Measured != nil && !w.Proves(other), UnprovenWeights)
 	return found
 }
 
-// tolerance is next to none between engines that have had different updates, because a
-// step of training may move the figures less than another GPU does. For that reason
-// weights from different places get no allowance for rounding either.
+// tolerance is next to none for weights that are known to come from different checkpoints or
+// updates, because a step of training may move the figures less than another GPU does.
 func (w *Weights) tolerance(other *Weights) float64 {
+	a, b := w.Measured, other.Measured
 	switch {
-	case w.Updates != other.Updates:
+	case w.Updates != other.Updates, a.Checkpoint.Kind == b.Checkpoint.Kind && a.Checkpoint.ID != b.Checkpoint.ID:
 		return repeatTolerance
-	case w.Measured.Precise && other.Measured.Precise, w.Source != other.Source:
+	case a.Precise && b.Precise:
 		return preciseTolerance
 	}
 	return roundedTolerance
+}
+
+// Proves reports whether two measured Weights that show no difference are more than close: a
+// declared version or a checkpoint says that they are the same, or the figures need no allowance.
+func (w *Weights) Proves(other *Weights) bool {
+	a, b := w.Measured, other.Measured
+	sameVersion := w.Declared != "" && w.Declared == other.Declared
+	sameCheckpoint := a.Checkpoint.Known() && a.Checkpoint == b.Checkpoint
+	return sameVersion || sameCheckpoint || len(a.Likeliest) > 0 && a.Distance(b) <= proofTolerance
 }
 
 // Distance is the mean difference between the log probabilities that the two give a token.

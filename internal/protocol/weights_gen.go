@@ -55,11 +55,53 @@ func (z Candidate) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z Checkpoint) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// array header, size 2
+	o = append(o, 0x92)
+	o = msgp.AppendString(o, z.Kind)
+	o = msgp.AppendString(o, z.ID)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Checkpoint) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadArrayHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if zb0001 != 2 {
+		err = msgp.ArrayError{Wanted: 2, Got: zb0001}
+		return
+	}
+	z.Kind, bts, err = msgp.ReadStringBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err, "Kind")
+		return
+	}
+	z.ID, bts, err = msgp.ReadStringBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err, "ID")
+		return
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Checkpoint) Msgsize() (s int) {
+	s = 1 + msgp.StringPrefixSize + len(z.Kind) + msgp.StringPrefixSize + len(z.ID)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Measurement) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(7)
+	var zb0001Mask uint8 /* 7 bits */
 	_ = zb0001Mask
 	if z.Tokenizer == "" {
 		zb0001Len--
@@ -129,6 +171,12 @@ func (z *Measurement) MarshalMsg(b []byte) (o []byte, err error) {
 			o = append(o, 0xa4, 0x74, 0x65, 0x78, 0x74)
 			o = msgp.AppendString(o, z.Text)
 		}
+		// string "checkpoint"
+		o = append(o, 0xaa, 0x63, 0x68, 0x65, 0x63, 0x6b, 0x70, 0x6f, 0x69, 0x6e, 0x74)
+		// array header, size 2
+		o = append(o, 0x92)
+		o = msgp.AppendString(o, z.Checkpoint.Kind)
+		o = msgp.AppendString(o, z.Checkpoint.ID)
 	}
 	return
 }
@@ -240,6 +288,27 @@ func (z *Measurement) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Text")
 				return
 			}
+		case "checkpoint":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Checkpoint")
+				return
+			}
+			if zb0005 != 2 {
+				err = msgp.ArrayError{Wanted: 2, Got: zb0005}
+				return
+			}
+			z.Checkpoint.Kind, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Checkpoint", "Kind")
+				return
+			}
+			z.Checkpoint.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Checkpoint", "ID")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -258,7 +327,7 @@ func (z *Measurement) Msgsize() (s int) {
 	for za0001 := range z.Likeliest {
 		s += msgp.ArrayHeaderSize + (len(z.Likeliest[za0001]) * (15 + msgp.Uint32Size + msgp.Float32Size))
 	}
-	s += 8 + msgp.BoolSize + 5 + msgp.StringPrefixSize + len(z.Text)
+	s += 8 + msgp.BoolSize + 5 + msgp.StringPrefixSize + len(z.Text) + 11 + 1 + msgp.StringPrefixSize + len(z.Checkpoint.Kind) + msgp.StringPrefixSize + len(z.Checkpoint.ID)
 	return
 }
 
@@ -266,8 +335,8 @@ func (z *Measurement) Msgsize() (s int) {
 func (z *Weights) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
 	_ = zb0001Mask
 	if z.Declared == "" {
 		zb0001Len--
@@ -277,17 +346,13 @@ func (z *Weights) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.Source == "" {
+	if z.Updates == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Updates == "" {
-		zb0001Len--
-		zb0001Mask |= 0x10
-	}
 	if z.Measured == nil {
 		zb0001Len--
-		zb0001Mask |= 0x20
+		zb0001Mask |= 0x10
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -308,16 +373,11 @@ func (z *Weights) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.AdapterPath)
 		}
 		if (zb0001Mask & 0x8) == 0 { // if not omitted
-			// string "source"
-			o = append(o, 0xa6, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65)
-			o = msgp.AppendString(o, z.Source)
-		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "updates"
 			o = append(o, 0xa7, 0x75, 0x70, 0x64, 0x61, 0x74, 0x65, 0x73)
 			o = msgp.AppendString(o, z.Updates)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "measured"
 			o = append(o, 0xa8, 0x6d, 0x65, 0x61, 0x73, 0x75, 0x72, 0x65, 0x64)
 			if z.Measured == nil {
@@ -374,12 +434,6 @@ func (z *Weights) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "AdapterPath")
 				return
 			}
-		case "source":
-			z.Source, bts, err = msgp.ReadStringBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Source")
-				return
-			}
 		case "updates":
 			z.Updates, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -417,7 +471,7 @@ func (z *Weights) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Weights) Msgsize() (s int) {
-	s = 1 + 6 + msgp.StringPrefixSize + len(z.Stamp) + 9 + msgp.StringPrefixSize + len(z.Declared) + 13 + msgp.StringPrefixSize + len(z.AdapterPath) + 7 + msgp.StringPrefixSize + len(z.Source) + 8 + msgp.StringPrefixSize + len(z.Updates) + 9
+	s = 1 + 6 + msgp.StringPrefixSize + len(z.Stamp) + 9 + msgp.StringPrefixSize + len(z.Declared) + 13 + msgp.StringPrefixSize + len(z.AdapterPath) + 8 + msgp.StringPrefixSize + len(z.Updates) + 9
 	if z.Measured == nil {
 		s += msgp.NilSize
 	} else {

@@ -54,7 +54,7 @@ func newStation(config *Config, guard *guardLog, name, url string, plan *launch.
 	})
 	s.engineID = cmp.Or(config.EngineID, cluster.NewStartID())
 	s.control = control.New(client.WithKey(cmp.Or(adminKey, key)), s.monitor, s.log)
-	s.weights = weights.New(s.monitor, s.control, config.WeightsVersion, s.log)
+	s.weights = weights.New(s.monitor, s.control, client.URL(), config.WeightsVersion, s.log)
 	return s, nil
 }
 

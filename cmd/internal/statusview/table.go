@@ -69,6 +69,9 @@ func (t table) models(status *adminclient.Status) {
 			case len(variant.DiffersIn) > 0:
 				t.row(fmt.Sprintf("  %s on %s differs from that on %s in its %s",
 					m.ID, some(variant.Workers), some(m.Variants[0].Workers), protocol.JoinDifferences(variant.DiffersIn)))
+				if variant.DiffersIn[0] == protocol.UnprovenWeights {
+					t.row("  If they are one checkpoint, give all these workers the same --weights-version.")
+				}
 			case i > 0 && m.Parent == "": // an adapter is measured only when it is used
 				t.row(fmt.Sprintf("  %s on %s is not measured", m.ID, some(variant.Workers)))
 			}

@@ -128,6 +128,8 @@ type Catalog struct {
 	// MaxModelLen is the engine's real limit: it serves any shorter prompt, and
 	// generates until prompt plus output has this length.
 	MaxModelLen int
+	// Source is the file, the folder or the name on the hub from which the engine loaded its first model.
+	Source string
 	// WeightsVersion is what the engine says it has loaded.
 	WeightsVersion string
 	Weights        Weights

@@ -70,7 +70,8 @@ func (list ModelList) Catalog(maxModelLen int) (Catalog, error) {
 	if maxModelLen <= 0 {
 		return Catalog{}, errors.New("the engine does not tell its limit; give it with --max-model-len")
 	}
-	catalog := Catalog{MaxModelLen: maxModelLen, WeightsVersion: cmp.Or(list[0].Root, list[0].ID)}
+	source := cmp.Or(list[0].Root, list[0].ID)
+	catalog := Catalog{MaxModelLen: maxModelLen, Source: source, WeightsVersion: source}
 	for _, model := range list {
 		catalog.Models = append(catalog.Models, protocol.Model{ID: model.ID, OwnedBy: model.OwnedBy, Root: model.Root, Parent: model.Parent})
 	}

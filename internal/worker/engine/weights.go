@@ -7,6 +7,8 @@ type Weights struct {
 	Version string
 	// Edition changes when the files of any of its models are replaced. It is not compared between engines.
 	Edition string
+	// RootsAreDigests says that the Root of each of its models names the model's content.
+	RootsAreDigests bool
 	// Bytes is their size, or 0 if it is unknown.
 	Bytes int64
 	// MayBePrecise says that the engine computes in float32 unless its logits are seen to be rounded.

@@ -61,14 +61,18 @@ func (t *Tracker) Hold(ctx context.Context, request *protocol.Request) (context.
 // wantsRecheck runs under t.mu. One model's turn counts for all, however many adapters there are,
 // but a quiet one that has had none for long does not wait for the busy ones.
 func (t *Tracker) wantsRecheck(e *entry) bool {
-	changeable := e.model.Parent != "" || t.seen.Catalog.Weights.Replaceable
 	age := time.Since(e.checked)
 	waits := age < overdue && min(age, time.Since(t.rechecked)) < recheckInterval
-	if !changeable || e.model.Weights.Measured == nil || waits {
+	if !t.changeable(e) || e.model.Weights.Measured == nil || waits {
 		return false
 	}
 	t.rechecked = time.Now()
 	return true
+}
+
+// changeable reports whether a call at the engine's own port can give e other weights. It runs under t.mu.
+func (t *Tracker) changeable(e *entry) bool {
+	return e.model.Parent != "" || t.seen.Catalog.Weights.Replaceable
 }
 
 // Settle waits a little for the round that the engine's own model is in, if any.

@@ -30,28 +30,70 @@ func recorded(t *testing.T, name string, mayBePrecise bool) *protocol.Weights {
 
 // With -v it prints the figures of docs/reliability.md.
 func TestRealEnginesMatchByTheirWeightsAndNotByTheirArithmetic(t *testing.T) {
+	const unproven, different = protocol.UnprovenWeights, protocol.DifferentWeights
 	for _, c := range []struct {
-		a, b                string
-		mayBePrecise, match bool
+		a, b         string
+		mayBePrecise bool
+		// The differences if the checkpoints are unknown, and if they are known to be one.
+		alone, ofOneCheckpoint protocol.Difference
 	}{
-		{"llama-f32", "llama-f32-flash", true, true},
-		{"llama-f32", "vllm-f32", true, true},
-		{"vllm-f32", "vllm-rust-bf16", true, true},
-		{"llama-q4", "llama-q4-flash", false, true},
-		{"llama-smollm2", "llama-smollm2-flash", false, true},
-		{"llama-f32", "llama-f32-moved-0.002", true, true}, // the limit of the method
-		{"llama-f32", "llama-f32-moved-0.01", true, false},
-		{"llama-f32", "llama-f32-moved-0.05", true, false},
-		{"vllm-rust-bf16", "llama-f32-moved-0.2", true, false},
-		{"llama-f32", "llama-q4", false, false},
-		{"llama-f32", "llama-smollm2", false, false},
+		{"llama-f32", "llama-f32-flash", true, "", ""},
+		{"llama-f32", "vllm-f32", true, "", ""},
+		{"vllm-f32", "vllm-rust-bf16", true, unproven, ""},
+		{"llama-q4", "llama-q4-flash", false, unproven, ""},
+		{"llama-smollm2", "llama-smollm2-flash", false, unproven, ""},
+		{"llama-f32", "llama-f32-moved-0.002", true, unproven, ""},
+		{"llama-f32", "llama-f32-moved-0.01", true, different, different},
+		{"llama-f32", "llama-f32-moved-0.05", true, different, different},
+		{"vllm-rust-bf16", "llama-f32-moved-0.2", true, different, different},
+		{"llama-f32", "llama-q4", false, different, different},
+		{"llama-f32", "llama-smollm2", false, different, different},
 	} {
 		a, b := recorded(t, c.a, c.mayBePrecise), recorded(t, c.b, c.mayBePrecise)
 		t.Logf("%.4f between %s and %s", a.Measured.Distance(b.Measured), c.a, c.b)
-		if a.Matches(b) != c.match || b.Matches(a) != c.match {
-			t.Errorf("%s and %s match: %t, want %t", c.a, c.b, !c.match, c.match)
+		expectDifference(t, a, b, c.alone)
+		a.Measured.Checkpoint, b.Measured.Checkpoint = protocol.Checkpoint{Kind: "hub", ID: "1"}, protocol.Checkpoint{Kind: "hub", ID: "1"}
+		expectDifference(t, a, b, c.ofOneCheckpoint)
+	}
+}
+
+// expectDifference takes "" for none.
+func expectDifference(t *testing.T, a, b *protocol.Weights, want protocol.Difference) {
+	t.Helper()
+	for _, pair := range [][2]*protocol.Weights{{a, b}, {b, a}} {
+		if got := protocol.JoinDifferences(pair[0].Differences(pair[1])); got != string(want) || pair[0].Matches(pair[1]) != (want == "") {
+			t.Errorf("%s (%v) and %s (%v) differ in %q, want %q", a.Stamp, a.Measured.Checkpoint, b.Stamp, b.Measured.Checkpoint, got, want)
 		}
 	}
+}
+
+func TestACloseCheckpointNeverPassesForRounding(t *testing.T) {
+	gguf := func(id string) protocol.Checkpoint { return protocol.Checkpoint{Kind: "gguf files", ID: id} }
+	for _, name := range []string{"llama-f32-moved-0.002", "llama-f32-moved-0.01", "llama-f32-moved-0.05"} {
+		for theirs, want := range map[protocol.Checkpoint]protocol.Difference{
+			{}: protocol.UnprovenWeights, {Kind: "safetensors files", ID: "1"}: protocol.UnprovenWeights, gguf("2"): protocol.DifferentWeights,
+		} {
+			first, later := recorded(t, "llama-f32", false), recorded(t, name, false)
+			first.Measured.Checkpoint, later.Measured.Checkpoint = gguf("1"), theirs
+			expectDifference(t, first, later, want)
+		}
+	}
+}
+
+func TestADeclaredVersionVouchesForWeightsButNotAgainstTheirFiles(t *testing.T) {
+	a, b := recorded(t, "llama-q4", false), recorded(t, "llama-q4-flash", false)
+	a.Declared, b.Declared = "v1@", "v1@"
+	expectDifference(t, a, b, "")
+	a.Measured.Checkpoint, b.Measured.Checkpoint = protocol.Checkpoint{Kind: "hub", ID: "1"}, protocol.Checkpoint{Kind: "hub", ID: "2"}
+	expectDifference(t, a, b, protocol.DifferentWeights)
+}
+
+func TestEqualGreedyTextIsNoProof(t *testing.T) {
+	a := &protocol.Weights{Stamp: "a", Measured: &protocol.Measurement{Text: "1"}}
+	b := &protocol.Weights{Stamp: "b", Measured: &protocol.Measurement{Text: "1"}}
+	expectDifference(t, a, b, protocol.UnprovenWeights)
+	a.Measured.Checkpoint, b.Measured.Checkpoint = protocol.Checkpoint{Kind: "digest", ID: "1"}, protocol.Checkpoint{Kind: "digest", ID: "1"}
+	expectDifference(t, a, b, "")
 }
 
 func TestAfterDifferentUpdatesOnlyEqualFiguresMatch(t *testing.T) {
@@ -87,13 +129,5 @@ func TestTheDateIsNoPartOfATemplate(t *testing.T) {
 		if a, b := dates.ReplaceAllString(a, ""), dates.ReplaceAllString(b, ""); a != b {
 			t.Errorf("%q is not %q", a, b)
 		}
-	}
-}
-
-func TestCheckpointsFromDifferentPlacesGetNoAllowanceForRounding(t *testing.T) {
-	first, copied, later := recorded(t, "llama-f32", false), recorded(t, "llama-f32-flash", false), recorded(t, "llama-f32-moved-0.01", false)
-	first.Source, copied.Source, later.Source = "/ckpt/100", "/copy/100", "/ckpt/200"
-	if !first.Matches(copied) || first.Matches(later) {
-		t.Errorf("a copy matches: %t; a later checkpoint: %t", first.Matches(copied), first.Matches(later))
 	}
 }

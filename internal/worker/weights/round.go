@@ -45,11 +45,14 @@ func (t *Tracker) begin(e *entry) {
 	if !e.checked.IsZero() {
 		g.known = model.Weights.Measured
 	}
+	identify := t.identifier(e)
 	t.rounds.Go(func() {
 		defer close(r.done)
 		defer cancel()
 		var measured *protocol.Measurement
-		measured, r.err = t.measure(ctx, g, model, expected)
+		if measured, r.err = t.measure(ctx, g, model, expected); r.err == nil {
+			measured.Checkpoint = identify(ctx)
+		}
 
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -120,7 +123,10 @@ func (t *Tracker) take(e *entry, measured *protocol.Measurement, err error) {
 	case last.Measured == nil:
 		e.model.Weights, e.checked, changed = &next, time.Now(), true
 	case measured != nil && len(last.Differences(&next)) == 0:
-		e.checked = time.Now()
+		if e.checked = time.Now(); t.changeable(e) && !last.Proves(&next) {
+			t.drift(e, &next)
+			changed = true
+		}
 	default:
 		t.log.Warn("the weights have changed", "model", e.model.ID, "different", last.Differences(&next))
 		t.replace(e, measured)
@@ -129,6 +135,18 @@ func (t *Tracker) take(e *entry, measured *protocol.Measurement, err error) {
 	if changed {
 		t.publish()
 	}
+}
+
+// drift is for figures that have moved no more than a busy GPU moves them, but as much as a small update would.
+// The engine goes on with all that it has begun, but none of that may continue elsewhere.
+func (t *Tracker) drift(e *entry, next *protocol.Weights) {
+	if !e.drifted {
+		t.log.Warn("the weights measure a little differently each time, and can be replaced at the engine's own port, so cut streams may end with an error; "+
+			"if they are updated only through the router or with a new version, say so with --weights-version", "model", e.model.ID)
+	}
+	e.retire(errDrifted)
+	e.retired, e.retire = context.WithCancelCause(context.Background())
+	e.model.Weights, e.drifted = next, true
 }
 
 // replace gives weights that measure differently a new entry.

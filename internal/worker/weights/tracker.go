@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
+	"net/url"
 	"slices"
 	"sync"
 	"time"
@@ -22,11 +23,14 @@ const (
 	// startWait is how long a new engine's worker is not ready for want of a measurement.
 	startWait     = 15 * time.Second
 	retryInterval = 2 * time.Second
+	// listingDelay is how long an engine may have had an adapter by the time the worker sees it.
+	listingDelay = 5 * time.Second
 )
 
 // The causes with which weights are retired.
 var (
 	errUpdated = errors.New("the engine's weights were updated")
+	errDrifted = errors.New("the engine's weights may have been changed at its own port")
 	// ErrChangedUnannounced is a change that only a measurement showed, so that it may be seconds old.
 	ErrChangedUnannounced = errors.New("the engine's weights were changed at its own port")
 )
@@ -65,6 +69,8 @@ type entry struct {
 	model   protocol.Model // with its Weights
 	retired context.Context
 	retire  context.CancelCauseFunc
+	// absent is when the engine is known not to have had it, and zero if it had it when first seen.
+	absent time.Time
 
 	// checked is when the last measurement ended. It is zero if one is due.
 	checked time.Time
@@ -72,6 +78,7 @@ type entry struct {
 	provedAt time.Time
 	failed   time.Time
 	running  *round
+	drifted  bool // it has been warned of
 }
 
 // Tracker follows the weights of one engine, with all its ranks. It is safe for concurrent use.
@@ -79,6 +86,8 @@ type Tracker struct {
 	monitor *probe.Monitor
 	control *control.Controller
 	label   string // the operator's
+	local   bool   // the engine is on this machine
+	created time.Time
 	log     *slog.Logger
 	rounds  sync.WaitGroup
 
@@ -98,8 +107,8 @@ type Tracker struct {
 }
 
 // New returns a tracker that works while Run does. label is the operator's name for the weights, if any.
-func New(monitor *probe.Monitor, control *control.Controller, label string, log *slog.Logger) *Tracker {
-	return &Tracker{monitor: monitor, control: control, label: label, log: log, report: &Report{}}
+func New(monitor *probe.Monitor, control *control.Controller, engineURL *url.URL, label string, log *slog.Logger) *Tracker {
+	return &Tracker{monitor: monitor, control: control, label: label, local: isLoopback(engineURL), created: time.Now(), log: log, report: &Report{}}
 }
 
 // Run follows the engine until ctx ends.
@@ -186,7 +195,7 @@ func (t *Tracker) renew(cause error) {
 }
 
 func (t *Tracker) newEntry(model protocol.Model) *entry {
-	model.Weights = &protocol.Weights{Stamp: rand.Text(), Source: t.origin.name, Updates: t.updates}
+	model.Weights = &protocol.Weights{Stamp: rand.Text(), Updates: t.updates}
 	if model.Parent != "" {
 		model.Weights.AdapterPath = model.Root
 	}
@@ -217,7 +226,9 @@ func (t *Tracker) publish() {
 		}
 		e := t.others[model.ID]
 		if e == nil || e.model.Root != model.Root {
-			e = t.newEntry(model)
+			if e = t.newEntry(model); t.others != nil {
+				e.absent = time.Now().Add(-listingDelay)
+			}
 		}
 		others[model.ID], models[i].Weights = e, e.model.Weights
 	}

@@ -14,7 +14,8 @@ function some(names) {
 // An adapter is measured only when it is used, so the lack of that is no news.
 const differences = ({ variants: [first, ...others], parent }) =>
   others.flatMap(({ workers, differs_in: differsIn }) => {
-    if (differsIn) return `On ${some(workers)} it differs from that on ${some(first.workers)} in its ${inWords.format(differsIn)}.`;
+    const remedy = differsIn?.includes("weights, possibly") ? " If they are one checkpoint, give all these workers the same --weights-version." : "";
+    if (differsIn) return `On ${some(workers)} it differs from that on ${some(first.workers)} in its ${inWords.format(differsIn)}.${remedy}`;
     return parent ? [] : `On ${some(workers)} it is not measured.`;
   });
 

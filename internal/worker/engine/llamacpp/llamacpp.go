@@ -156,6 +156,7 @@ func (l *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
 		models = append(models, engine.ListedModel{ID: name, OwnedBy: "llamacpp", Root: file})
 	}
 	catalog, err := models.Catalog(props.Settings.Context)
+	catalog.Source = props.ModelPath
 	// With weights of fewer than four bytes the server rounds what it multiplies them by, too.
 	catalog.Weights = engine.Weights{Bytes: model.Meta.Bytes, MayBePrecise: model.Meta.Parameters > 0 && model.Meta.Bytes >= 4*model.Meta.Parameters}
 	catalog.Weights.Replaceable = l.hasLoRA // a call at its own port changes their scales

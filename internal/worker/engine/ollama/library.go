@@ -111,6 +111,7 @@ func (o *adapter) readLibrary(ctx context.Context, tags []tagged) (*library, err
 		shortest = 0
 	}
 	catalog, err := models.Catalog(limit)
+	catalog.Weights.RootsAreDigests = true
 	for _, t := range tags {
 		catalog.Weights.Edition += t.Digest
 	}

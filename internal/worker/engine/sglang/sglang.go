@@ -84,7 +84,7 @@ func (s *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
 	if err != nil {
 		return engine.Catalog{}, err
 	}
-	catalog.WeightsVersion = model.Path
+	catalog.Source, catalog.WeightsVersion = model.Path, model.Path
 	if model.WeightVersion == "default" {
 		model.WeightVersion = ""
 	}

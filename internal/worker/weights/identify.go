@@ -1,0 +1,62 @@
+package weights
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"net/url"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/worker/weights/checkpoint"
+)
+
+// identifier returns the function with which a round finds e's checkpoint. It runs under t.mu, and the function does not.
+func (t *Tracker) identifier(e *entry) func(context.Context) protocol.Checkpoint {
+	catalog, model, last := t.seen.Catalog, e.model, e.model.Weights.Measured
+	given := func(c protocol.Checkpoint) func(context.Context) protocol.Checkpoint {
+		return func(context.Context) protocol.Checkpoint { return c }
+	}
+	switch {
+	case catalog.Weights.RootsAreDigests:
+		return given(protocol.Checkpoint{Kind: "digest", ID: model.Root})
+	case last != nil && !t.changeable(e):
+		return given(last.Checkpoint)
+	}
+	query := checkpoint.Query{Engine: catalog.Source, Source: catalog.Source, LoadedAfter: e.absent, WatchedSince: t.created}
+	if e != t.base {
+		query.Source = model.Root
+	}
+	var base protocol.Checkpoint
+	if measured := t.base.model.Weights.Measured; measured != nil {
+		base = measured.Checkpoint
+	}
+	var unknowable error
+	switch {
+	case catalog.Weights.Replaceable:
+		unknowable = errors.New("the engine takes new weights at its own port")
+	case !t.local:
+		unknowable = errors.New("the engine's URL is not on loopback")
+	case model.Parent != "" && !base.Known():
+		unknowable = errors.New("the checkpoint of its base is unknown")
+	}
+	tells := last == nil && model.Weights.Declared == ""
+	return func(ctx context.Context) (found protocol.Checkpoint) {
+		err := unknowable
+		if err == nil {
+			found, err = checkpoint.Identify(ctx, query)
+		}
+		if err != nil && tells {
+			t.log.Info("the checkpoint is unknown, so answers move only between engines that measure exactly alike or have the same --weights-version",
+				"model", model.ID, "reason", err)
+		}
+		if model.Parent != "" && found.Known() {
+			found = protocol.Checkpoint{Kind: found.Kind + " on " + base.Kind, ID: found.ID + " on " + base.ID}
+		}
+		return found
+	}
+}
+
+func isLoopback(engine *url.URL) bool {
+	ip, err := netip.ParseAddr(engine.Hostname())
+	return engine.Hostname() == "localhost" || err == nil && (ip.IsLoopback() || ip.IsUnspecified())
+}

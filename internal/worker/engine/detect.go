@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
-	"strings"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/worker/cmdline"
@@ -76,24 +74,4 @@ func (list ModelList) Catalog(maxModelLen int) (Catalog, error) {
 		catalog.Models = append(catalog.Models, protocol.Model{ID: model.ID, OwnedBy: model.OwnedBy, Root: model.Root, Parent: model.Parent})
 	}
 	return catalog, nil
-}
-
-// FindRoutes tries the POST routes with a GET, which runs nothing. FastAPI and
-// axum answer 405 where the route exists and 404 where it does not.
-func FindRoutes(ctx context.Context, client *Client) (paths []string, err error) {
-	for _, route := range protocol.Routes() {
-		path := route.Path
-		if route.Dialect == protocol.DialectStoredResponse {
-			path = "/v1/responses/{id}/cancel" // a GET of the other is a 404 either way
-		}
-		_, err := client.Fetch(ctx, strings.Replace(path, "{id}", "none", 1), nil)
-		refusal, answered := errors.AsType[*StatusError](err)
-		switch {
-		case err != nil && !answered:
-			return nil, err
-		case !answered, refusal.Status != http.StatusNotFound, route.Dialect == protocol.DialectChat, route.Dialect == protocol.DialectCompletion:
-			paths = append(paths, route.Path)
-		}
-	}
-	return paths, nil
 }

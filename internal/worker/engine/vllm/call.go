@@ -17,7 +17,11 @@ type call struct {
 
 // Send passes a request to a server that is vLLM, or may be one behind a proxy.
 func Send(ctx context.Context, client *engine.Client, request engine.Request) (engine.Call, error) {
-	request, err := withSalt(ctx, client, request)
+	return send(ctx, client, request, false)
+}
+
+func send(ctx context.Context, client *engine.Client, request engine.Request, saltsCohereEmbed bool) (engine.Call, error) {
+	request, err := withSalt(request, saltsCohereEmbed)
 	if err != nil {
 		return nil, err
 	}

@@ -20,15 +20,7 @@ const (
 
 // learnRanks reads the data-parallel ranks behind the port, and the size of their
 // caches. The Rust frontend does not tell the size.
-func (v *adapter) learnRanks(ctx context.Context) error {
-	// With several API servers a gauge may be absent until its rank has worked, but no counter is.
-	found, err := engine.Scrape(ctx, v.client, runningGauge, promptCounter, cacheConfig, draftCounter)
-	if engine.IsUnreachable(err) { // an engine can serve without its metrics
-		return err
-	}
-	if len(found[draftCounter]) > 0 {
-		v.guardSpeculation()
-	}
+func (v *adapter) learnRanks(found engine.Samples) error {
 	var ranks []int
 	for _, series := range slices.Concat(found[runningGauge], found[promptCounter]) {
 		if rank, err := strconv.Atoi(series.Labels[engineLabel]); err == nil {

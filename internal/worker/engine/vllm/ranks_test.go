@@ -1,6 +1,7 @@
 package vllm
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -30,7 +31,8 @@ func ranksOf(t *testing.T, version, page string) []*adapter {
 	client := enginetest.ClientOf(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, page) }))
 	learn := func(client *engine.Client) *adapter {
 		v := &adapter{client: client, traits: engine.Traits{Version: version}}
-		if err := v.learnRanks(t.Context()); err != nil {
+		found, err := engine.Scrape(t.Context(), client, runningGauge, promptCounter, cacheConfig)
+		if err := errors.Join(err, v.learnRanks(found)); err != nil {
 			t.Fatal(err)
 		}
 		return v

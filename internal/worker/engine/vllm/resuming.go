@@ -2,12 +2,9 @@ package vllm
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"strings"
-	"time"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
@@ -20,12 +17,10 @@ var statefulFields = []string{
 	"vllm_xargs", "repetition_detection", "prompt_embeds", "use_beam_search",
 }
 
-// outputPenalties count only what the request has generated. repetition_penalty counts its prompt too.
-var outputPenalties = []string{"presence_penalty", "frequency_penalty"}
-
 func (v *adapter) Stateful(_ protocol.Dialect, request *jsonedit.Object, output string) string {
 	for _, penalty := range outputPenalties {
-		if value := request.Get(penalty); engine.IsOn(value) || !value.IsSet() && slices.Contains(v.defaultPenalties, penalty) {
+		byDefault, _ := v.penalties.get(penalty)
+		if value := request.Get(penalty); engine.IsOn(value) || !value.IsSet() && byDefault {
 			return penalty
 		}
 	}
@@ -96,39 +91,5 @@ func (v *adapter) learnChatIDs(ctx context.Context, refused *jsonedit.Object, co
 		return err
 	}
 	v.takesChatIDs = engine.IsRefusal(refusal) && !bytes.Equal(refusal.Body, complaint.Body)
-	return nil
-}
-
-// learnPenalties finds those that the model's generation config switches on. Only a response
-// shows them, in its first event, which comes even if the engine is paused or has a long queue.
-func (v *adapter) learnPenalties(ctx context.Context, model string) error {
-	const path = "/v1/responses"
-	if releasedBefore(v.traits.Version, "0.33") || !slices.Contains(v.traits.Routes, path) {
-		return nil // those releases read no such penalty from the config
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	probe, _ := jsonedit.Parse([]byte(`{"input":"hi","max_output_tokens":1,"store":false,"stream":true}`))
-	probe.Set("model", jsonedit.String(model))
-	answer, err := v.client.Send(ctx, engine.Request{Route: protocol.Route{Path: path, Method: "POST"}, Target: path, JSON: probe})
-	if _, answered := errors.AsType[*engine.StatusError](err); answered {
-		return nil // the model has no chat template, say
-	} else if err != nil {
-		return err
-	}
-	defer answer.Close()
-	event, err := answer.Next()
-	if err != nil {
-		return err
-	}
-	response := cmp.Or(event.JSON, jsonedit.NewObject()).Get("response")
-	for _, penalty := range outputPenalties {
-		if engine.IsOn(response.Get(penalty)) {
-			v.defaultPenalties = append(v.defaultPenalties, penalty)
-		}
-	}
-	for err == nil { // so that the engine has counted the request before the worker serves
-		_, err = answer.Next()
-	}
 	return nil
 }

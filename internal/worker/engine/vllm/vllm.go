@@ -17,16 +17,19 @@ import (
 // Kind is vLLM.
 var Kind = engine.Kind{Detect: detect, Programs: programs}
 
+const rustName = "vllm-rust"
+
 type adapter struct {
 	Control
-	engine.NoHiddenDefaults
 	client  *engine.Client
 	traits  engine.Traits
 	weights weightsReader
 
-	takesChatIDs, diesOfLabels bool
-	// defaultPenalties are those that are on unless a request sets them.
-	defaultPenalties []string
+	// model is the name under which the adapter makes its own requests.
+	model     string
+	penalties defaultPenalties
+
+	takesChatIDs, diesOfLabels, saltsCohereEmbed bool
 	// rankLabel marks the series of the client's rank, and is empty for a client of all ranks.
 	rankLabel string
 }
@@ -36,7 +39,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if owner := models[0].OwnedBy; owner != "vllm" && owner != "vllm-frontend-rs" {
 		return nil, nil
 	}
-	v := &adapter{client: client, traits: engine.Traits{
+	v := &adapter{client: client, model: models[0].ID, traits: engine.Traits{
 		Name:              "vllm",
 		DefaultMaxTokens:  map[protocol.Dialect]int{protocol.DialectCompletion: 16},
 		ClampsAtLimit:     true,
@@ -45,7 +48,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		ContinuesChatText: true,
 	}}
 	if models[0].OwnedBy == "vllm-frontend-rs" {
-		v.traits.Name = "vllm-rust"
+		v.traits.Name = rustName
 	}
 	version, err := engine.FetchJSON[struct{ Version string }](ctx, client, "/version", nil)
 	if err != nil && !engine.IsRefusal(err) {
@@ -72,10 +75,21 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if refusal, ok := errors.AsType[*engine.StatusError](err); ok {
 		v.traits.FindsAdapters = refusal.Status == http.StatusMethodNotAllowed
 	}
-	if err := v.learnRanks(ctx); err != nil {
+	// With several API servers a gauge may be absent until its rank has worked, but no counter is.
+	found, err := engine.Scrape(ctx, client, runningGauge, promptCounter, cacheConfig, draftCounter)
+	if engine.IsUnreachable(err) { // an engine can serve without its metrics
 		return nil, err
 	}
-	if err := v.learnPenalties(ctx, models[0].ID); err != nil {
+	if len(found[draftCounter]) > 0 {
+		v.guardSpeculation()
+	}
+	if err := v.learnRanks(found); err != nil {
+		return nil, err
+	}
+	if err := v.learnCohereSalt(ctx); err != nil {
+		return nil, err
+	}
+	if err := v.learnPenalties(ctx); err != nil {
 		return nil, err
 	}
 	return v, v.learnChatBudget(ctx, models[0])
@@ -135,5 +149,5 @@ func (v *adapter) Send(ctx context.Context, request engine.Request) (engine.Call
 	if err := v.checkLabels(request); err != nil {
 		return nil, err
 	}
-	return Send(ctx, v.client, request)
+	return send(ctx, v.client, request, v.saltsCohereEmbed)
 }

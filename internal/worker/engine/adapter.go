@@ -90,6 +90,11 @@ type Traits struct {
 	// FollowsRank has the dialects whose calls are sure to run on the client's rank, if there
 	// are several. The engine may give any other call to any rank.
 	FollowsRank map[protocol.Dialect]bool
+	// RoamsWith are the fields with which a call of those dialects, too, may run on any rank.
+	RoamsWith []string
+	// SaltMediaIDs is set if a request can name its media, and the engine caches them by that name. It makes
+	// each such name the salt's own. The worker calls it first, so that a count sees the same names.
+	SaltMediaIDs func(body *jsonedit.Object, salt string)
 	// KVCacheTokens is the cache size of one rank, or 0 if it is unknown.
 	KVCacheTokens int
 	// Slots is the most sequences that the engine runs at once, or 0 if it does not say.

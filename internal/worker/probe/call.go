@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
 )
 
 // Call is a request that the engine holds. Output, Blocked and Unblocked take no lock.
@@ -27,11 +29,10 @@ type Call struct {
 
 // Track follows a call until its Done. The context ends with the cause ErrStalled
 // on a stall, or with the cause given to Cut.
-func (p *Prober) Track(ctx context.Context, dialect protocol.Dialect, streamed bool) (context.Context, *Call) {
+func (p *Prober) Track(ctx context.Context, dialect protocol.Dialect, body []byte, streamed bool) (context.Context, *Call) {
 	call := &Call{prober: p, parent: ctx, streamed: streamed}
 	if adapter := p.Engine().Adapter; adapter != nil {
-		traits := adapter.Traits()
-		call.roams = traits.Ranks > 1 && !traits.FollowsRank[dialect]
+		call.roams = roams(adapter.Traits(), dialect, body)
 	}
 	ctx, call.cancel = context.WithCancelCause(ctx)
 	call.fresh.Store(true)
@@ -44,6 +45,14 @@ func (p *Prober) Track(ctx context.Context, dialect protocol.Dialect, streamed b
 		call.cancel(cmp.Or(p.cut, ErrStalled))
 	}
 	return ctx, call
+}
+
+func roams(traits engine.Traits, dialect protocol.Dialect, body []byte) bool {
+	if traits.Ranks <= 1 {
+		return false
+	}
+	request, err := jsonedit.Parse(body)
+	return !traits.FollowsRank[dialect] || err == nil && engine.FirstOn(request, traits.RoamsWith...) != ""
 }
 
 // Cut ends every call, present and future.

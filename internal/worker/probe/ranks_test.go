@@ -12,7 +12,15 @@ import (
 type threeRanks struct{ engine.Adapter }
 
 func (threeRanks) Traits() engine.Traits {
-	return engine.Traits{Ranks: 3, FollowsRank: map[protocol.Dialect]bool{protocol.DialectChat: true}}
+	return engine.Traits{Ranks: 3, FollowsRank: map[protocol.Dialect]bool{protocol.DialectChat: true}, RoamsWith: []string{"beams"}}
+}
+
+func TestAFieldCanFreeACallFromItsRank(t *testing.T) {
+	for body, want := range map[string]bool{`{"beams":true}`: true, `{"beams":false}`: false, `{"prompt":"beams"}`: false} {
+		if got := roams(threeRanks{}.Traits(), protocol.DialectChat, []byte(body)); got != want {
+			t.Errorf("%s: roams is %v", body, got)
+		}
+	}
 }
 
 func TestACallIsJudgedByTheRanksThatMayRunIt(t *testing.T) {
@@ -38,11 +46,11 @@ func TestACallIsJudgedByTheRanksThatMayRunIt(t *testing.T) {
 		}, false)
 		probers := m.Probers()
 		if c.silent != "" {
-			probers[0].Track(t.Context(), c.silent, false)
+			probers[0].Track(t.Context(), c.silent, nil, false)
 		}
 		var stream *Call
 		if c.streamed != "" {
-			_, stream = probers[0].Track(t.Context(), c.streamed, true)
+			_, stream = probers[0].Track(t.Context(), c.streamed, nil, true)
 		}
 		stalled := false
 		for second := range 5 * int(testTimeout/time.Second) {

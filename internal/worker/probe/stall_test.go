@@ -50,7 +50,7 @@ func TestWhichSilenceIsAStall(t *testing.T) {
 	} {
 		withProber(t, func(t *testing.T, p *Prober) {
 			for _, kind := range c.calls {
-				ctx, call := p.Track(t.Context(), protocol.DialectChat, kind != "whole")
+				ctx, call := p.Track(t.Context(), protocol.DialectChat, nil, kind != "whole")
 				switch kind {
 				case "blocked":
 					call.Blocked()
@@ -76,7 +76,7 @@ func TestImpatientClientsDoNotHideAStall(t *testing.T) {
 			stalled := false
 			for range 10 {
 				client, leave := context.WithCancel(t.Context())
-				_, call := p.Track(client, protocol.DialectChat, true)
+				_, call := p.Track(client, protocol.DialectChat, nil, true)
 				stalled = stallsWithin(p, testTimeout/2, nil) || stalled
 				leave()
 				call.Done()

@@ -85,6 +85,7 @@ func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 	if !c.Route.Dialect.Generates() && c.Route.Dialect != protocol.DialectTokenize {
 		c.raw = body
 		c.body, _ = jsonedit.Parse(body) // nil for an upload, or for no body
+		c.saltMediaIDs()
 		if c.body != nil && c.Route.Dialect == protocol.DialectPooling {
 			c.body.DropShadowed()
 			return c.poolWithinLimit(ctx)
@@ -101,6 +102,7 @@ func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 	if c.Cache != nil && c.Route.Dialect.Generates() {
 		c.turn = c.Cache.Begin(c.Router, c.Request, c.Route.Dialect, c.body)
 	}
+	c.saltMediaIDs()
 	switch dialect := c.Route.Dialect; {
 	case dialect == protocol.DialectTokenize:
 		return c.exchange(ctx, c.body)
@@ -114,6 +116,16 @@ func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 		return c.continueAnswer(ctx)
 	}
 	return c.exchangeWithinLimit(ctx)
+}
+
+// saltMediaIDs holds on every route, since an engine also caches the media that it only counts or renders.
+func (c *Call) saltMediaIDs() {
+	if c.body == nil || c.Request.CacheSalt == "" {
+		return
+	}
+	if salt := c.Adapter.Traits().SaltMediaIDs; salt != nil {
+		salt(c.body, c.Request.CacheSalt)
+	}
 }
 
 // nameResponse gives a response that the engine may store an id that leads back here.

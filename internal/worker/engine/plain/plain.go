@@ -38,6 +38,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		Name:             "openai-compatible",
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: completionBudget},
 		ClampsAtLimit:    true,
+		SaltMediaIDs:     vllm.SaltMediaIDs,
 	}}
 	catalog, err := p.catalog(models)
 	if err != nil {

@@ -32,6 +32,7 @@ func (v *adapter) learnRanks(found engine.Samples) error {
 		v.traits.Ranks = len(ranks)
 		// Which other routes read the header depends on the release and the frontend.
 		v.traits.FollowsRank = map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true}
+		v.traits.RoamsWith = []string{"use_beam_search"} // 0.32 gives each step of one to any rank
 	}
 	// The header counts only this port's ranks, which under hybrid load balancing do not start at 0.
 	if place, chosen := v.client.Rank(); chosen && place >= len(ranks) {

@@ -3,7 +3,6 @@ package vllm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"sync"
@@ -30,31 +29,29 @@ func (d *defaultPenalties) get(penalty string) (isOn, known bool) {
 
 // learnPenalties reads them from the first event of a response, which comes even if the engine is paused
 // or has a long queue. They stay unknown where there is none, as for a model without a chat template.
-func (v *adapter) learnPenalties(ctx context.Context) error {
+func (v *adapter) learnPenalties(ctx context.Context) {
 	const path = "/v1/responses"
 	if v.traits.Name == rustName && releasedBefore(v.traits.Version, "0.33") {
 		for _, penalty := range outputPenalties {
 			v.penalties.isOn.Store(penalty, false) // it skips both in a generation config, and refuses to override one
 		}
-		return nil
+		return
 	}
 	if !slices.Contains(v.traits.Routes, path) {
-		return nil
+		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	probe, _ := jsonedit.Parse([]byte(`{"input":"hi","max_output_tokens":1,"store":false,"stream":true}`))
 	probe.Set("model", jsonedit.String(v.model))
 	answer, err := v.client.Send(ctx, engine.Request{Route: protocol.Route{Path: path, Method: "POST"}, Target: path, JSON: probe})
-	if _, answered := errors.AsType[*engine.StatusError](err); answered {
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		return
 	}
 	defer answer.Close()
 	event, err := answer.Next()
 	if err != nil {
-		return err
+		return
 	}
 	response := cmp.Or(event.JSON, jsonedit.NewObject()).Get("response")
 	for _, penalty := range outputPenalties {
@@ -65,7 +62,6 @@ func (v *adapter) learnPenalties(ctx context.Context) error {
 	for err == nil { // so that the engine has counted the request before the worker serves
 		_, err = answer.Next()
 	}
-	return nil
 }
 
 // HiddenDefault looks for the penalties that no response has shown, unless the request sets them.
@@ -77,7 +73,7 @@ func (v *adapter) HiddenDefault(ctx context.Context, _ protocol.Dialect, request
 			continue
 		}
 		if _, known := v.penalties.get(penalty); !known {
-			_ = v.learnPenalties(ctx) // its refusal may have passed; the trial meets any other failure
+			v.learnPenalties(ctx) // what hindered it may have passed
 		}
 		switch isOn, known := v.penalties.get(penalty); {
 		case isOn:

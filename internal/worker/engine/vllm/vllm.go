@@ -46,6 +46,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		Truncates:         true,
 		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true},
 		ContinuesChatText: true,
+		SaltMediaIDs:      SaltMediaIDs,
 	}}
 	if models[0].OwnedBy == "vllm-frontend-rs" {
 		v.traits.Name = rustName
@@ -89,9 +90,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if err := v.learnCohereSalt(ctx); err != nil {
 		return nil, err
 	}
-	if err := v.learnPenalties(ctx); err != nil {
-		return nil, err
-	}
+	v.learnPenalties(ctx)
 	return v, v.learnChatBudget(ctx, models[0])
 }
 

@@ -46,6 +46,8 @@ func TestAnEmptyKeyOrSecretStopsTheStart(t *testing.T) {
 			variable := "FLOTILLA_" + strings.ToUpper(strings.ReplaceAll(setting, "-", "_"))
 			startWith(t, []string{variable + "="}, command, c.args...).awaitRefusal(variable + ": the value is empty")
 			start(t, command, slices.Concat(c.args, []string{"--" + setting, " "})...).awaitRefusal("--"+setting, "empty")
+			start(t, command, slices.Concat(c.args, []string{"--" + setting})...).awaitRefusal("--" + setting)
+			start(t, command, slices.Concat([]string{"--" + setting, "--log-level", "info"}, c.args)...).awaitRefusal("--" + setting)
 			start(t, command, slices.Concat(c.args, []string{"--config", keyFile(t, setting+":")})...).awaitRefusal(setting + ": the value is empty")
 		}
 	}
@@ -62,6 +64,9 @@ func TestANearMissOfAKeysVariableStopsTheStart(t *testing.T) {
 		"FLOTILLA_API_KEYS": "API_KEY", "FLOTILLA_APIKEY": "API_KEY", "FLOTILA_API_KEY": "API_KEY", "flotilla_api_key": "API_KEY",
 		"FLOTILLA_ROUTER_API_KEY": "API_KEY", "FLOTILLA_API_TOKEN": "API_KEY", "FLOTILLA_KEY": "API_KEY", "FLOTILLA_API_KEYS_FILE": "API_KEY_FILE",
 		"FLOTILLA_ADMIN_KEY_FILE": "ADMIN_KEY", "FLOTILLA_SECRET": "CLUSTER_SECRET", "FLOTILLA_CLUSTER_KEY": "CLUSTER_SECRET", "FLOTILLA_SECRET_FILE": "CLUSTER_SECRET_FILE",
+		"FLOTILLA_ROUTER_APIKEY": "API_KEY", "FLOTILLA_KEYFILE": "API_KEY_FILE", "FLOTILLA_API_KEY_LIST": "API_KEY", "FLOTILLA_API_KEY_ALICE": "API_KEY",
+		"FLOTILLA_BEARER_TOKEN": "API_KEY", "FLOTILLA_CONTROL_PLANE_API_KEYS": "ADMIN_KEY", "FLOTILLA_TLS_CERT_PATH": "SSL_CERTFILE",
+		"FLOTILLA_TLS_KEY_PATH": "SSL_KEYFILE", "FLOTILLA_CONFIG_FILE": "CONFIG", "FLOTILLA_ROUTER_CONFIG": "CONFIG", "FLOTILA_CONFIG": "CONFIG",
 	} {
 		p := startWith(t, []string{miss + "=hush"}, "router", onFreePorts...)
 		p.awaitRefusal(miss+" is not a setting", "FLOTILLA_"+meant+"\n")
@@ -76,6 +81,8 @@ func TestOneEnvironmentServesEveryCommandInKubernetes(t *testing.T) {
 		"FLOTILLA_API_KEY=client", "FLOTILLA_ADMIN_KEY=operator", "FLOTILLA_CLUSTER_SECRET=" + oldSecret, "FLOTILLA_ENGINE_URL=" + engine.url,
 		"FLOTILLA_HF_TOKEN=theirs", "FLOTILLA_MAX_MODEL_LEN=", "FLOTILLA_PORT=tcp://127.0.0.1:80", "FLOTILLA_PORT_80_TCP_ADDR=127.0.0.1",
 		"FLOTILLA_ROUTER_SERVICE_HOST=127.0.0.1", "FLOTILLA_API_PORT=tcp://127.0.0.1:80", "FLOTILLA_API_KEYS_SERVICE_PORT=80", "FLOTILLA_SERVICE_PORT_API=80",
+		"FLOTILLA_CONFIG_SERVICE_HOST=127.0.0.1", "FLOTILLA_KEYS_PORT=tcp://127.0.0.1:80", "FLOTILLA_KEYS_PORT_80_TCP_PROTO=tcp", "FLOTILLA_SERVICE_PORT_TLS=443",
+		"FLOTILLA_WORKER_CONFIG=worker.yaml", "FLOTILLA_MAX_TOKENS=5", "FLOTILLA_KEYCLOAK_URL=theirs", "FLOTILLA_GRAFANA_PASSWORD=theirs",
 	}
 	r := awaitRouter(startWith(t, shared, "router", onFreePorts...), "flotilla")
 	startWith(t, shared, "worker", "--join", r.gossip)

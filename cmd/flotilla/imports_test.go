@@ -9,15 +9,16 @@ import (
 
 // mayImport lists, for each part of the module, the others that it may import.
 var mayImport = map[string][]string{
-	"printable": nil,
-	"cluster":   {"printable"},
-	"metrics":   nil,
-	"reload":    nil,
-	"protocol":  {"metrics"},
-	"router":    {"cluster", "metrics", "printable", "protocol", "reload"},
-	"worker":    {"cluster", "metrics", "printable", "protocol"},
-	"sim":       nil,
-	"cmd":       {"cluster", "metrics", "printable", "protocol", "reload", "router", "worker", "sim"},
+	"printable":   nil,
+	"placeholder": nil,
+	"cluster":     {"placeholder", "printable"},
+	"metrics":     nil,
+	"reload":      nil,
+	"protocol":    {"metrics"},
+	"router":      {"cluster", "metrics", "placeholder", "printable", "protocol", "reload"},
+	"worker":      {"cluster", "metrics", "printable", "protocol"},
+	"sim":         nil,
+	"cmd":         {"cluster", "metrics", "placeholder", "printable", "protocol", "reload", "router", "worker", "sim"},
 }
 
 // confinedTo names the one folder that may import each library.

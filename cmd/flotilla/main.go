@@ -13,7 +13,7 @@ import (
 type cli struct {
 	shell.Globals
 
-	Router   routerCmd   `cmd:"" help:"Serve a fleet of workers as one OpenAI-compatible server."`
+	Router   routerCmd   `cmd:"" guard:"" help:"Serve a fleet of workers as one OpenAI-compatible server."`
 	Worker   workerCmd   `cmd:"" help:"Put an engine into a fleet."`
 	Status   statusCmd   `cmd:"" help:"Show a fleet's models, workers and load."`
 	Drain    drainCmd    `cmd:"" help:"Let a worker finish its requests and exit."`

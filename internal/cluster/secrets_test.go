@@ -46,6 +46,10 @@ func TestSecretsAreReadAsPeopleWriteThem(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"# a pass phrase\n" + oldSecret + "\n": oldSecret,
+		"//q7Zk0vB+x2LmW9aTc4Ye1R":             "//q7Zk0vB+x2LmW9aTc4Ye1R",
+		"--q7Zk0vB_x2LmW9aTc4Ye1R":             "--q7Zk0vB_x2LmW9aTc4Ye1R",
+		`"//production-fleet"`:                 "//production-fleet",
+		"$2b$12$R9h/cIPz0gi.URNN":              "$2b$12$R9h/cIPz0gi.URNN",
 		`"#has, all; of = these"`:              "#has, all; of = these",
 	} {
 		if got, err := splitSecrets(text); err != nil || !slices.Equal(got, []string{want}) {
@@ -78,6 +82,13 @@ func TestWhatIsNotASecretIsRefusedByItsCause(t *testing.T) {
 		"“@”":                             "curly",
 		`["@"]`:                           "bracket",
 		"<put-the-secret-here>":           "placeholder",
+		"${FLOTILLA_CLUSTER_SECRET}\n":    "placeholder",
+		"@\n\"$FLOTILLA_OLD_SECRET\"":     "line 2: a secret is a placeholder",
+		"secret=$(openssl rand -hex 32)":  "placeholder",
+		"//production-fleet-secret\n@":    "line 1: a secret begins as a comment",
+		"//ProductionFleet2027\n@":        "line 1: a secret begins as a comment",
+		"@\n--production-fleet":           "line 2: a secret begins as a comment",
+		"@\n//@":                          "line 2: a secret begins as a comment",
 		"- @":                             "dash",
 		"@\u200b":                         "invisible",
 		"@\xff":                           "UTF-8",

@@ -8,10 +8,16 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"flotilla/internal/placeholder"
 )
 
 var (
 	comment = regexp.MustCompile(`^(#|;|//(\s|$))`) // base64 may begin with two slashes
+	// commentMark starts a comment of another language, or now and then a secret in base64.
+	commentMark = regexp.MustCompile(`^(//|/\*|--)`)
+	// base64Like has padding, or mixes cases and digits as words do not.
+	base64Like = regexp.MustCompile(`\w==?$|[a-z][A-Z].*\d[a-zA-Z]|\d[a-zA-Z].*[a-z][A-Z]`)
 	// ownName starts a line that was copied from an environment file, a config file or a command.
 	ownName = regexp.MustCompile(`(?i)^(export\s+|--)?(flotilla[_-])?(cluster[_-])?secrets?\s*[=:]\s*`)
 	// otherName starts a line that sets something else. Base64 has = only at its end.
@@ -61,6 +67,9 @@ func splitSecrets(text string) (secrets []string, err error) {
 // checkSecret is stricter with a secret that is bare, which is to say without quotes.
 func checkSecret(secret string, bare bool) error {
 	const quotes = "\"'`‘’“”„«»"
+	if err := placeholder.Check("a secret", secret); err != nil {
+		return err
+	}
 	words := strings.Fields(secret)
 	switch {
 	case strings.Contains(secret, "\t"):
@@ -73,6 +82,8 @@ func checkSecret(secret string, bare bool) error {
 		return errors.New(`a secret has a quote that is curly, not closed, or followed by more text; use a pair of " or none`)
 	case bare && strings.ContainsAny(secret[:1], "[{<"), bare && strings.HasPrefix(secret, "- "):
 		return errors.New("a secret begins with a bracket or a dash, as a list or a placeholder does; give only the secrets, one on each line")
+	case bare && commentMark.MatchString(secret) && !base64Like.MatchString(secret):
+		return errors.New("a secret begins as a comment does; start the line with # if it is one, or put it in quotes if it is a secret")
 	case bare && strings.Contains(secret, ";"):
 		return errors.New("a secret has a semicolon; put each on a line of its own, or in quotes if the semicolon is part of it")
 	case bare && len(words) > 1 && slices.ContainsFunc(words, func(word string) bool { return len(word) >= minSecretLength }):

@@ -69,13 +69,18 @@ func TestTranslate(t *testing.T) {
 
 func TestRefusalsNameTheFlagAndNoSecret(t *testing.T) {
 	for theirs, want := range map[string]string{
-		"--decode a --decode b --log-dir d": "--decode: prefill/decode disaggregation is not supported\n--log-dir: ",
-		"--history-backend redis":           "--history-backend: the router keeps no history",
-		"--oracle-password hush":            "--oracle-password: ",
-		"--control-plane-api-keys hush":     "--control-plane-api-keys: expected id:name:role:key",
-		"--queue-timeout-secs 1m":           "--queue-timeout-secs: expected a whole number",
-		"--cache-threshold --port 1":        "--cache-threshold needs a value",
-		"--disable-retries=false":           "--disable-retries takes no value",
+		"--decode a --decode b --log-dir d":      "--decode: prefill/decode disaggregation is not supported\n--log-dir: ",
+		"--history-backend redis":                "--history-backend: the router keeps no history",
+		"--oracle-password hush":                 "--oracle-password: ",
+		"--control-plane-api-keys hush":          "--control-plane-api-keys: expected id:name:role:key",
+		"--queue-timeout-secs 1m":                "--queue-timeout-secs: expected a whole number",
+		"--cache-threshold --port 1":             "--cache-threshold needs a value",
+		"--api-key":                              "--api-key: the value is empty",
+		"--api-key --policy round_robin":         "--api-key: the value is empty",
+		"--api-key hush --api-key=":              "--api-key: the value is empty",
+		"--control-plane-api-keys --port 1":      "--control-plane-api-keys: the value is empty",
+		"--control-plane-api-keys 1:a:user:hush": "--control-plane-api-keys: no key has the role admin",
+		"--disable-retries=false":                "--disable-retries takes no value",
 	} {
 		if _, _, err := Translate(strings.Fields(theirs)); err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%s: got %v, want %q", theirs, err, want)

@@ -10,7 +10,8 @@ var table = []struct {
 	flags string
 }{
 	// These take effect.
-	{same, "host= port= max-payload-size= queue-size= api-key... otlp-traces-endpoint= worker-urls... request-id-headers..."},
+	{same, "host= port= max-payload-size= queue-size= otlp-traces-endpoint= worker-urls... request-id-headers..."},
+	{filled(same), "api-key..."},
 	{renamed("admin-host"), "prometheus-host="},
 	{renamed("admin-port"), "prometheus-port="},
 	{renamed("allowed-origins"), "cors-allowed-origins..."},
@@ -23,7 +24,7 @@ var table = []struct {
 	{concurrency, "max-concurrent-requests="},
 	{attempts, "retry-max-retries= disable-retries"},
 	{durationBuckets, "prometheus-duration-buckets..."},
-	{adminKeys, "control-plane-api-keys..."},
+	{filled(adminKeys), "control-plane-api-keys..."},
 	{tracing, "enable-trace"},
 
 	// These are accepted, with a notice.

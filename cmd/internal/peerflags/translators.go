@@ -20,6 +20,16 @@ func renamed(ours string) translator {
 	}
 }
 
+// filled is for a list of keys. An empty one would vanish from the line, and leave its door open.
+func filled(translate translator) translator {
+	return func(l *line, f flag) error {
+		if len(f.values) == 0 || slices.Contains(f.values, "") {
+			return errors.New("the value is empty; give one, or leave the flag out to go without")
+		}
+		return translate(l, f)
+	}
+}
+
 func needless(reason string) translator {
 	return func(l *line, f flag) error {
 		l.note(f, "has no effect: "+reason)
@@ -109,6 +119,7 @@ func durationBuckets(l *line, f flag) error {
 
 // adminKeys reads values of the form id:name:role:key.
 func adminKeys(l *line, f flag) error {
+	hasAdmin := false
 	for _, value := range f.values {
 		switch parts := strings.SplitN(value, ":", 4); {
 		case len(parts) < 4 || parts[2] != "admin" && parts[2] != "user":
@@ -117,7 +128,11 @@ func adminKeys(l *line, f flag) error {
 			l.note(f, fmt.Sprintf("gives %q nothing: only the role admin opens the routes that manage workers", parts[0]))
 		default:
 			l.set("admin-key", strings.ReplaceAll(parts[3], ",", `\,`))
+			hasAdmin = true
 		}
+	}
+	if !hasAdmin {
+		return errors.New("no key has the role admin, and the others would guard nothing; add one, or leave the flag out")
 	}
 	return nil
 }

@@ -42,19 +42,30 @@ func (r *fileResolver) Validate(*kong.Application) error { return nil }
 // own checks, which would complain of settings that the file was to give.
 func (r *fileResolver) fault() error { return r.err }
 
-func readSettings(ctx *kong.Context) (map[*kong.Flag]setting, error) {
-	var path string
+func configPath(ctx *kong.Context) (path string) {
 	for _, flag := range ctx.Flags() {
 		if flag.Name == "config" {
 			path, _ = ctx.FlagValue(flag).(string)
 		}
 	}
+	return path
+}
+
+func readSettings(ctx *kong.Context) (map[*kong.Flag]setting, error) {
+	path := configPath(ctx)
 	// A command with no flags of its own, such as version, works whatever
 	// FLOTILLA_CONFIG points at.
 	if command := ctx.Selected(); path == "" || command == nil || len(command.Flags) == 0 {
 		return nil, nil
 	}
-	root, err := readYAML(path)
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("--config: %w", err)
+	}
+	if configGuards(ctx) && len(bytes.Trim(content, "\ufeff \t\r\n")) == 0 {
+		return nil, fmt.Errorf("--config: %s is empty, as a step that failed to write it would leave it; if it is to have no settings, put a # comment in it", path)
+	}
+	root, err := parseYAML(path, content)
 	if err != nil || root == nil {
 		return nil, err
 	}
@@ -82,13 +93,8 @@ func readSettings(ctx *kong.Context) (map[*kong.Flag]setting, error) {
 	return settings, nil
 }
 
-// readYAML returns the file's one document, or nil if it has none.
-func readYAML(path string) (*yaml.Node, error) {
-	content, err := os.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("--config: %w", err)
-	}
-
+// parseYAML returns the file's one document, or nil if it has none.
+func parseYAML(path string, content []byte) (*yaml.Node, error) {
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
 		var document yaml.Node

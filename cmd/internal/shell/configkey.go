@@ -13,6 +13,8 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/alecthomas/kong"
 	"go.yaml.in/yaml/v3"
+
+	"flotilla/internal/placeholder"
 )
 
 // key is one spelling of a flag in the config file.
@@ -75,6 +77,13 @@ func nearest(name string, names []string) string {
 // command line: YAML would turn a name such as 1.10 into the number 1.1.
 func (k key) convert(node *yaml.Node) (any, error) {
 	node = unalias(node)
+	if k.flag.Tag.Has(guardTag) {
+		for _, part := range append([]*yaml.Node{node}, node.Content...) {
+			if err := placeholder.CheckTag(part.ShortTag()); err != nil {
+				return nil, err
+			}
+		}
+	}
 	switch {
 	case isNull(node) && k.flag.Tag.Has(guardTag):
 		return nil, errEmptyGuard

@@ -22,7 +22,7 @@ type serveCmd struct {
 
 type testGrammar struct {
 	Globals
-	Serve serveCmd `cmd:""`
+	Serve serveCmd `cmd:"" guard:""`
 	Other struct {
 		EngineURL string `required:""`
 	} `cmd:""`
@@ -75,7 +75,7 @@ func TestEmptyAndKubernetesVariablesCountAsUnset(t *testing.T) {
 
 func TestFileIsReadAsPeopleWriteIt(t *testing.T) {
 	for content, change := range map[string]func(*serveCmd){
-		"":                              func(*serveCmd) {},
+		"# port: 1\n":                   func(*serveCmd) {},
 		"---\n# nothing\n":              func(*serveCmd) {},
 		"port:\njoin: ~\n":              func(*serveCmd) {},
 		"\ufeffport: 1\r\nname: a\r\n":  func(c *serveCmd) { c.Port, c.Name = 1, "a" },

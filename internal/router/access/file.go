@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"flotilla/internal/placeholder"
 )
 
 var (
@@ -46,16 +48,19 @@ func ParseFile(content []byte) (Keys, error) {
 		return nil, faultAt(root, `expected "NAME: KEY" lines, with a space after each colon, and not NAME=KEY or a key alone`)
 	}
 
+	if err := checkTags(root); err != nil {
+		return nil, err
+	}
+	if err := checkStraySettings(root); err != nil {
+		return nil, err
+	}
+
 	var keys Keys
 	names, secrets := map[string]int{}, map[string]int{}
 	for i := 0; i < len(root.Content); i += 2 {
 		name := root.Content[i]
 		if !plainName.MatchString(name.Value) {
 			return nil, faultAt(name, "a name is up to 100 letters, digits, spaces and ._@/+-")
-		}
-		// Its value would open the API.
-		if setting := settingOf(name); setting == "best-priority" || setting == "cache-salt" {
-			return nil, faultAt(name, "%s is a setting, not a name; indent it under its name, beside \"key: KEY\"", setting)
 		}
 		if line, repeated := names[name.Value]; repeated {
 			return nil, faultAt(name, "this name is already on line %d; to give it several keys, list them: [OLD, NEW]", line)
@@ -74,6 +79,18 @@ func ParseFile(content []byte) (Keys, error) {
 		keys = append(keys, holder...)
 	}
 	return keys, nil
+}
+
+func checkTags(node *yaml.Node) error {
+	if err := placeholder.CheckTag(node.ShortTag()); err != nil {
+		return faultAt(node, "%v", err)
+	}
+	for _, child := range node.Content {
+		if err := checkTags(child); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // syntaxAdvice names what cannot be seen in an editor, if the file has any of that.
@@ -139,6 +156,9 @@ func parseTerms(terms *Key, node *yaml.Node) (secrets *yaml.Node, err error) {
 		case "cache-salt":
 			if terms.CacheSalt = text(value); terms.CacheSalt == "" || value.ShortTag() == "!!bool" {
 				return nil, faultAt(value, "cache-salt must be a text that others cannot guess; make one with: openssl rand -hex 24")
+			}
+			if err := placeholder.Check("cache-salt", terms.CacheSalt); err != nil {
+				return nil, faultAt(value, "%v", err)
 			}
 			// vLLM would refuse every request of the key.
 			if len(terms.CacheSalt) > 128 || strings.ContainsAny(terms.CacheSalt, "@/\\\x00") {

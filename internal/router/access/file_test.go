@@ -26,6 +26,23 @@ func TestAFileIsReadAsPeopleWriteIt(t *testing.T) {
 	}
 }
 
+func TestNamesAndKeysThatOnlyResembleMistakesAreTaken(t *testing.T) {
+	for file, secret := range map[string]string{
+		"key: k":                     "k",
+		"user: k\nadmin: l":          "k",
+		"priority: 3f9c1e7b0a":       "3f9c1e7b0a",
+		"priority: 3091517204":       "3091517204",
+		"a: 1234":                    "1234",
+		"a: '5'":                     "5",
+		"a: !!str 5":                 "5",
+		"a: $2b$12$R9h/cIPz0gi.URNN": "$2b$12$R9h/cIPz0gi.URNN",
+	} {
+		if keys, err := ParseFile([]byte(file)); err != nil || keys.Match(secret) == nil {
+			t.Errorf("%q: %v", file, err)
+		}
+	}
+}
+
 func TestAFaultNamesItsLineAndNoKey(t *testing.T) {
 	for file, want := range map[string]string{
 		"":                                     "1: there are no keys",
@@ -47,6 +64,20 @@ func TestAFaultNamesItsLineAndNoKey(t *testing.T) {
 		"a:\n  key: x\n  key: SECRET":          "3: this setting is given twice",
 		"a:\n  key: x\n  cache-salt: SECRET/=": "3: cache-salt is up to",
 		"a:\n  key: x\n  cache-salt: true":     "3: cache-salt must be",
+		"a: ${SECRET}":                         "1: a key is a placeholder",
+		"a:\n  key:\n  - x\n  - $(SECRET)":     "4: a key is a placeholder",
+		"a: !ENV SECRET":                       "1: the value is behind a YAML tag",
+		"a: {key: x, cache-salt: $SECRET}":     "1: cache-salt is a placeholder",
+		"a: {key: x, cache-salt: !ENV SECRET}": "1: the value is behind a YAML tag",
+		"a: SECRET\nbob: false":                "2: a key is a word",
+		"name: alice\nkey: SECRET":             "2: this and line 1 look like the fields",
+		"API_KEY: SECRET\nuser: alice":         "1: this and line 2 look like the fields",
+		"a: SECRET\npriority: 1000":            "2: this looks like a setting",
+		"a: SECRET\nbest-priorty: 5":           "2: best-priority is a setting",
+		"a: x\ncache-slat: SECRET":             "2: cache-salt is a setting",
+		"a: x\ncachesalt: SECRET":              "2: cache-salt is a setting",
+		"a: SECRET\nrate-limit: 100":           "2: this looks like a setting",
+		"a: SECRET\nexpires: 2027-01-01":       "2: this looks like a setting",
 		"a: {key: x, best-priority: high}":     "1: best-priority must be",
 	} {
 		if _, err := ParseFile([]byte(file)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") {

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+
+	"flotilla/internal/placeholder"
 )
 
 // Key is a key's holder and terms. The key itself is not kept.
@@ -51,6 +53,9 @@ func (k *Key) setSecret(secret string) error {
 	secret = strings.TrimSpace(secret)
 	if secret == "" {
 		return errors.New("a key is empty; make one with: openssl rand -hex 24")
+	}
+	if err := placeholder.Check("a key", secret); err != nil {
+		return err
 	}
 	if at := strings.IndexFunc(secret, func(c rune) bool { return c <= ' ' || c > '~' }); at >= 0 {
 		return fmt.Errorf("a key has a space or a character outside ASCII at position %d, and clients could not send it", at+1)

@@ -26,13 +26,15 @@ type vllmRelease struct {
 	speculates bool
 	// rustHasDialects says that the Rust frontend serves Responses and Messages.
 	rustHasDialects bool
+	// pinsEveryCall says that Responses and beam search, too, run on the rank that is asked for.
+	pinsEveryCall bool
 	// chatIDsFlag is what the Python frontend needs, if anything, to continue a chat from token ids.
 	chatIDsFlag string
 }
 
 var vllmReleases = map[string]vllmRelease{
 	"0.32": {version: "0.32.0", speculates: true},
-	"0.36": {version: "0.36.0", rustHasDialects: true, chatIDsFlag: "--enable-prompt-token-ids"},
+	"0.36": {version: "0.36.0", rustHasDialects: true, pinsEveryCall: true, chatIDsFlag: "--enable-prompt-token-ids"},
 }
 
 // chosenVLLM returns the release that VLLM_RELEASE names.

@@ -11,7 +11,7 @@ import (
 
 func TestVLLMLaunchedByAWorker(t *testing.T) {
 	r := startRouter(t)
-	command, speculation := []string{"--", vllmScript, "python", gpt2Model, "--max-model-len", "1024", "--api-key", "sk-hush"}, noDrafts
+	command, speculation := []string{"--", vllmScript, "python", gpt2Model, "--max-model-len", "1024", "--api-key", "sk-hush", "--root-path", "/llm"}, noDrafts
 	if chosenVLLM(t).speculates {
 		command, speculation = append(command, "--speculative-config", ngram), "summary"
 	}

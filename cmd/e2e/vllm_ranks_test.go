@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"testing"
 )
 
@@ -29,12 +30,26 @@ func TestVLLMWithTwoRanks(t *testing.T) {
 		await(t, func() error { return differs("tokens of "+name, tokensOf(rank), want[name]) })
 	}
 
-	t.Run("a route that may ignore the rank is not taken for a stall", func(t *testing.T) {
-		for _, got := range onEveryWorker(r, responsesPath, `{"input":"Count.","ignore_eos":true,"max_output_tokens":400,"store":false}`, names...) {
-			expect(t, "tokens on "+got.worker(), got.ok(t).get("usage.output_tokens").Int(), 400)
-		}
-		expect(t, "stalls", len(worker.logLines("engine is unhealthy")), 0)
-	})
+	// Each takes longer than the stall timeout, and has no output until its end.
+	for path, body := range map[string]string{
+		responsesPath:  `{"input":"Count.","ignore_eos":true,"max_output_tokens":300,"store":false}`,
+		completionPath: completion("Count.", `"use_beam_search":true,"ignore_eos":true,"max_tokens":100`),
+	} {
+		t.Run("a call that may run on another rank is not taken for a stall: "+path, func(t *testing.T) {
+			ranElsewhere := false
+			for range 4 {
+				before := []float64{tokensOf(0), tokensOf(1)}
+				got := r.post(path, body).ok(t)
+				expect(t, "attempts", got.get("metrics.routing.attempts").Int(), 1)
+				other := 1 - slices.Index(names, got.worker())
+				if ranElsewhere = tokensOf(other)-before[other] > 10; ranElsewhere {
+					break
+				}
+			}
+			expect(t, "a call ran on the other rank", ranElsewhere, !chosenVLLM(t).pinsEveryCall)
+			expect(t, "stalls", len(worker.logLines("engine is unhealthy")), 0)
+		})
+	}
 	t.Run("a KV transfer field never reaches it", func(t *testing.T) {
 		before := tokensOf(0) + tokensOf(1)
 		got := r.post(completionPath, completion("hi", `"max_tokens":3,"kv_transfer_params":{"do_remote_prefill":true}`))

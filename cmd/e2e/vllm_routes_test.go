@@ -9,10 +9,14 @@ import (
 	"testing"
 )
 
-// checkVLLMsOwnRoutes calls the routes that vLLM's Python frontend has beside the standard ones.
-func checkVLLMsOwnRoutes(t *testing.T, url string) {
+// checkVLLMsOwnRoutes calls the routes that a frontend has beside the standard ones.
+func checkVLLMsOwnRoutes(t *testing.T, frontend, url string) {
 	r := startRouter(t)
-	r.attach("python", url)
+	r.attach(frontend, url)
+	// The Rust frontend has none of them in 0.32, and later all but /invocations.
+	lacks := func(path string) bool {
+		return frontend == "rust" && (path == "/invocations" || !chosenVLLM(t).rustHasDialects)
+	}
 	messages := fmt.Sprintf(`[{"role":"user","content":%q}]`, travel)
 	const greedy = `"temperature":0,"max_tokens":4`
 	batch := func(messages string) string { return `{"messages":[` + messages + `,` + messages + `],` + greedy + `}` }
@@ -29,7 +33,7 @@ func checkVLLMsOwnRoutes(t *testing.T, url string) {
 		"/v1/decisions": `{"model":"` + gpt2Model + `","input":"The sky is blue.","questions":[{"type":"predicate","instructions":"Is it true?"}]}`,
 		"/v1/systemone": `{"state":"The sky is blue.","questions":{}}`,
 	}
-	if chosenVLLM(t).speculates { // and would die of any of these
+	if frontend == "python" && chosenVLLM(t).speculates { // and would die of any of these
 		expect(t, "scoring", r.post("/generative_scoring", scoring).status, http.StatusNotFound)
 		expect(t, "chosen tokens", r.post(completionPath, completion(travel, greedy, `"logprobs":1,"logprob_token_ids":[1,2]`)).get("error.param").Str, "logprob_token_ids")
 		decisions = nil
@@ -37,22 +41,32 @@ func checkVLLMsOwnRoutes(t *testing.T, url string) {
 		cases = append(cases, routeCase{"/generative_scoring", scoring, "usage"})
 	}
 	for _, c := range cases {
+		if lacks(c.path) {
+			expect(t, c.path+", directly and relayed", fmt.Sprint(post(t, url+c.path, c.body).status, r.post(c.path, c.body).status), "404 404")
+			continue
+		}
 		want := post(t, url+c.path, c.body).ok(t).get(c.compared)
 		expect(t, c.path+" gives "+c.compared, want.Exists(), true)
 		expect(t, c.path, r.post(c.path, c.body).ok(t).get(c.compared).Raw, want.Raw)
 	}
-	stream := `{"messages":` + messages + `,"stream":true,` + greedy + `}`
-	expect(t, "a stream of /invocations", r.post("/invocations", stream).ok(t).text(), post(t, url+"/invocations", stream).text())
 	for path, body := range decisions {
-		expect(t, "status of "+path, r.post(path, body).status, post(t, url+path, body).status)
+		want := post(t, url+path, body).status
+		expect(t, "the engine lacks "+path, want == http.StatusNotFound, lacks(path))
+		expect(t, "status of "+path, r.post(path, body).status, want)
 	}
 
 	lowered := startRouter(t, "--max-model-len", "64")
-	lowered.attach("python", url)
-	lowered.post("/v1/chat/completions/batch", batch(messages)).ok(t)
+	lowered.attach(frontend, url)
 	long := fmt.Sprintf(`[{"role":"user","content":%q}]`, words(70))
-	expect(t, "a batch over the fleet limit", lowered.post("/v1/chat/completions/batch", batch(long)).status, http.StatusBadRequest)
-	expect(t, "an invocation over it", lowered.post("/invocations", `{"messages":`+long+`,`+greedy+`}`).status, http.StatusBadRequest)
+	if path := "/v1/chat/completions/batch"; !lacks(path) {
+		lowered.post(path, batch(messages)).ok(t)
+		expect(t, "a batch over the fleet limit", lowered.post(path, batch(long)).status, http.StatusBadRequest)
+	}
+	if path := "/invocations"; !lacks(path) {
+		stream := `{"messages":` + messages + `,"stream":true,` + greedy + `}`
+		expect(t, "a stream of "+path, r.post(path, stream).ok(t).text(), post(t, url+path, stream).text())
+		expect(t, "an invocation over the fleet limit", lowered.post(path, `{"messages":`+long+`,`+greedy+`}`).status, http.StatusBadRequest)
+	}
 }
 
 // checkVLLMsOwnPoolingRoutes needs an engine that embeds.

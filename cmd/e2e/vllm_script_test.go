@@ -2,7 +2,10 @@
 
 package e2e
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestVLLMReasonsAndCallsTools(t *testing.T) {
 	flags := []string{"--max-model-len", "1024", "--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"}
@@ -11,10 +14,9 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 		"rust":   startVLLM(t, "VLLM_SCRIPTED_RUST_URL", "rust", scriptedModel, flags...),
 	}
 	const tuned = "python with ids and a default penalty"
-	if flag := chosenVLLM(t).chatIDsFlag; flag != "" {
-		engines[tuned] = startVLLM(t, "VLLM_SCRIPTED_IDS_URL", "python", scriptedModel,
-			append(flags, flag, "--override-generation-config", `{"presence_penalty":0.01}`)...)
-	}
+	flags = append(flags, strings.Fields(chosenVLLM(t).chatIDsFlag)...)
+	engines[tuned] = startVLLM(t, "VLLM_SCRIPTED_IDS_URL", "python", scriptedModel,
+		append(flags, "--override-generation-config", `{"presence_penalty":0.01}`)...)
 	for name, engine := range engines {
 		t.Run(name, func(t *testing.T) {
 			url := engine.await(t)

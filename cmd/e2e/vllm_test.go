@@ -188,7 +188,9 @@ func TestVLLMFleet(t *testing.T) {
 		}
 	})
 
-	t.Run("its own routes are relayed", func(t *testing.T) { checkVLLMsOwnRoutes(t, python) })
+	for frontend, url := range frontends {
+		t.Run("its own routes are relayed from "+frontend, func(t *testing.T) { checkVLLMsOwnRoutes(t, frontend, url) })
+	}
 
 	t.Run("token ids in and out", func(t *testing.T) {
 		r, _ := both(t)

@@ -13,6 +13,7 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/limit"
 )
 
@@ -72,16 +73,45 @@ func joined(pieces []Piece) (whole Piece) {
 	return whole
 }
 
+// render is a template that copies the answer in a chat's last message.
+func (r parserRecording) render(ctx context.Context, request *jsonedit.Object) (string, error) {
+	text, err := r.detokenize(ctx, idArray(r.Prompt))
+	for message := range request.Get("messages").Elements() {
+		if message.Get("role").Text() == "assistant" {
+			text += message.Get("content").Text()
+		}
+	}
+	return text, err
+}
+
+// count returns the length of a prompt that ends with the start of the recorded answer.
+func (r parserRecording) count(ctx context.Context, request limit.Request) (int, error) {
+	prompt, _ := r.render(ctx, request.Body)
+	for cut := range len(r.IDs) + 1 {
+		if text, _ := r.detokenize(ctx, idArray(slices.Concat(r.Prompt, r.IDs[:cut]))); text == prompt {
+			return len(r.Prompt) + cut, nil
+		}
+	}
+	return 0, fmt.Errorf("%q does not end at a token", prompt)
+}
+
 // resume returns all that a client gets of a stream that is cut after that many tokens.
-func (r parserRecording) resume(t *testing.T, cut, size int) (Piece, error) {
+func (r parserRecording) resume(t *testing.T, cut, size int, takesIDs bool) (Piece, error) {
 	sent, deltas := r.stream(0, 1)[:1+cut], appendRecord(nil, tagHead, "{}")
 	for _, piece := range sent {
 		deltas = piece.Append(deltas)
 	}
 	state, _ := Read(deltas)
-	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Hi"}],"return_token_ids":true}`))
-	next, err := Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100},
-		Engine{Resumer: resumer{takesIDs: true}, Detokenize: r.detokenize}, state, ByIDs)
+	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Hi"}]}`))
+	if takesIDs {
+		body.Set("return_token_ids", jsonedit.True)
+	}
+	traits := engine.Traits{ContinuesChatText: true, StreamsIDs: map[protocol.Dialect]bool{protocol.DialectChat: true}}
+	next, err := Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits},
+		Engine{Resumer: resumer{takesIDs: takesIDs}, Detokenize: r.detokenize, RenderChat: r.render, Count: r.count}, state, ByIDs)
+	if err == nil && !takesIDs {
+		cut = next.Carried // white space at the end is generated again
+	}
 	for _, piece := range r.stream(cut, size) {
 		if err == nil {
 			if err = next.Splice(t.Context(), &piece); err == nil {
@@ -98,28 +128,30 @@ func TestAStreamOfARealParserGoesOnRightlyOrEndsWithAnError(t *testing.T) {
 		t.Fatal("gpt-oss is not among the recordings")
 	}
 	for _, r := range recordings {
-		t.Run(fmt.Sprint(r.Format, " by ", r.Parsers[0]), func(t *testing.T) {
-			uncut, resumed, cuts := joined(r.stream(0, 1)), 0, 0
-			for cut := 1; cut < len(r.IDs); cut++ {
-				for _, size := range []int{1, 3, len(r.IDs)} { // speculation and a slow reader join tokens
-					got, err := r.resume(t, cut, size)
-					isStart := strings.HasPrefix(uncut.Reasoning, got.Reasoning) && strings.HasPrefix(uncut.Text, got.Text) && strings.HasPrefix(uncut.Opaque, got.Opaque)
-					if err == nil && got != uncut || err != nil && (!errors.As(err, new(*UnsafeError)) || !isStart) {
-						t.Errorf("cut after %d tokens, then %d to a chunk: %+v, %v", cut, size, got, err)
-					}
-					// A worker sends on only chunks that show something, so those are where a stream is cut.
-					if delta := r.Cuts[0][cut-1]; delta[0]+delta[1] != "" {
-						cuts++
-						if err == nil {
-							resumed++
-						} else if slices.Contains(r.Parsers, "qwen3") && !strings.Contains(got.Text, "It is") {
-							t.Errorf("a parser that keeps its place was refused after %d tokens, with %d to a chunk: %v", cut, size, err)
+		for _, takesIDs := range []bool{true, false} {
+			t.Run(fmt.Sprint(r.Format, " by ", r.Parsers[0], ", from ids: ", takesIDs), func(t *testing.T) {
+				uncut, resumed, cuts := joined(r.stream(0, 1)), 0, 0
+				for cut := 1; cut < len(r.IDs); cut++ {
+					for _, size := range []int{1, 3, len(r.IDs)} { // speculation and a slow reader join tokens
+						got, err := r.resume(t, cut, size, takesIDs)
+						isStart := strings.HasPrefix(uncut.Reasoning, got.Reasoning) && strings.HasPrefix(uncut.Text, got.Text) && strings.HasPrefix(uncut.Opaque, got.Opaque)
+						if err == nil && got != uncut || err != nil && (!errors.As(err, new(*UnsafeError)) || !isStart) {
+							t.Errorf("cut after %d tokens, then %d to a chunk: %+v, %v", cut, size, got, err)
+						}
+						// A worker sends on only chunks that show something, so those are where a stream is cut.
+						if delta := r.Cuts[0][cut-1]; delta[0]+delta[1] != "" {
+							cuts++
+							if err == nil {
+								resumed++
+							} else if slices.Contains(r.Parsers, "qwen3") && !strings.Contains(got.Text, "It is") {
+								t.Errorf("a parser that keeps its place was refused after %d tokens, with %d to a chunk: %v", cut, size, err)
+							}
 						}
 					}
 				}
-			}
-			t.Logf("%d of %d cuts were resumed", resumed, cuts)
-		})
+				t.Logf("%d of %d cuts were resumed", resumed, cuts)
+			})
+		}
 	}
 }
 

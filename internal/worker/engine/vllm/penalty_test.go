@@ -1,0 +1,25 @@
+package vllm
+
+import (
+	"errors"
+	"testing"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
+)
+
+func TestAPenaltyThatNoResponseShowsIsTriedOrUnknown(t *testing.T) {
+	onEveryCapture(t, func(t *testing.T, r *replay) {
+		// As for a model without a chat template, or a frontend without that route.
+		unshown := &adapter{client: r.client, model: r.adapter.(*adapter).model}
+		for members, mayBeOn := range map[string]bool{`"frequency_penalty":0`: r.tuned, `"presence_penalty":0`: false} {
+			setting, err := unshown.HiddenDefault(t.Context(), protocol.DialectCompletion, object(t, members))
+			if unknown := mayBeOn || r.speculates; setting != "" || errors.Is(err, engine.ErrDefaultsUnknown) != unknown || !unknown && err != nil {
+				t.Errorf("with %s: %q, %v", members, setting, err)
+			}
+		}
+		if setting, err := r.adapter.HiddenDefault(t.Context(), protocol.DialectChat, object(t, question)); err != nil || (setting != "") != r.tuned {
+			t.Errorf("as it was detected: %q, %v", setting, err)
+		}
+	})
+}

@@ -35,6 +35,7 @@ func startSGLang(t *testing.T) (url string, launcher *router) {
 	}
 	launcher = startRouter(t)
 	worker := launcher.startWorker("launcher", "--", enginesDir+"/sglang.sh", "serve", gpt2Model,
+		"--port", freePort(t), // so it gets no key, and the tests can call it
 		"--context-length", "2048", "--max-total-tokens", "256", "--enable-response-store", "--admin-api-key", sglangAdminKey,
 		"--max-running-requests", "1", "--enable-priority-scheduling", "--schedule-low-priority-values-first")
 	worker.awaitLog("engine is ready")

@@ -67,6 +67,8 @@ type Setup struct {
 	AdminKey string
 	// KeyVariable can give the engine an API key, out of other users' sight.
 	KeyVariable string
+	// KeyFile can do so for an engine without such a variable.
+	KeyFile *KeyFile
 	// TensorParallel is how many of this machine's GPUs one copy of the model spans, if the call says.
 	TensorParallel int
 
@@ -79,6 +81,13 @@ type Setup struct {
 	Variables []string
 	// Question is set if there are further flags that only some releases know.
 	Question *Question
+}
+
+// KeyFile is a file from which an engine reads its API key.
+type KeyFile struct {
+	// Flag takes the file's path, and Pattern is that of its name, for os.CreateTemp.
+	Flag, Pattern string
+	Text          func(key string) []byte
 }
 
 // Question asks an engine which flags it knows.

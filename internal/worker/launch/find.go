@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"mvdan.cc/sh/v3/syntax"
+
 	"flotilla/internal/worker/cmdline"
 )
 
@@ -34,6 +36,8 @@ type invocation struct {
 	dir  string // empty for the worker's own
 	// depth counts the scripts that it is started from.
 	depth int
+	// confined says that it may not see the worker's files.
+	confined bool
 }
 
 // sighting is a start of a known engine. Its args are those that the engine gets.
@@ -58,7 +62,13 @@ func (r reach) add(command, words []string) []string {
 		command = append(command, words...)
 	case asShellText:
 		text := &command[len(command)-1]
-		*text = strings.Join(append([]string{strings.TrimSpace(*text)}, words...), " ")
+		*text = strings.TrimSpace(*text)
+		for _, word := range words {
+			if strings.ContainsAny(word, " \t'\"\\$`&;|<>()*?") { // as a path may
+				word, _ = syntax.Quote(word, syntax.LangPOSIX)
+			}
+			*text += " " + word
+		}
 	}
 	return command
 }
@@ -86,7 +96,7 @@ func (f finder) findReach(command []string, env variables) (*sighting, reach) {
 func (f finder) find(start invocation) *sighting {
 	args := start.args
 	from := func(i int, own []string) invocation {
-		return invocation{args: own, env: start.env.with(args[:i]...), dir: start.dir, depth: start.depth}
+		return invocation{args: own, env: start.env.with(args[:i]...), dir: start.dir, depth: start.depth, confined: start.confined || mayConfine(args[:i])}
 	}
 	for i := range args {
 		for p := range f {

@@ -117,9 +117,15 @@ func newPlan(programs finder, command, environment []string, key string, gpus in
 		setup.Host = "127.0.0.1"
 	}
 	// Nobody else has a use for a port that we chose, yet other users and web pages could reach it.
-	if keyless := strings.Join(setup.APIKeys, "") == ""; keyless && setup.KeyVariable != "" && setup.Port == cmdline.Port {
+	needsKey := strings.Join(setup.APIKeys, "") == "" && setup.Port == cmdline.Port
+	if !needsKey || reach == unreachable || engine.confined {
+		setup.KeyFile = nil
+	}
+	if needsKey && (setup.KeyVariable != "" || setup.KeyFile != nil) {
 		setup.APIKeys = []string{cmp.Or(key, cryptorand.Text())}
-		p.env = append(p.env, setup.KeyVariable+"="+setup.APIKeys[0])
+		if setup.KeyVariable != "" {
+			p.env = append(p.env, setup.KeyVariable+"="+setup.APIKeys[0])
+		}
 	}
 	setup.APIKeys = slices.DeleteFunc(setup.APIKeys, func(key string) bool { return key == "" || strings.Contains(key, unknown) })
 	if strings.Contains(setup.AdminKey, unknown) {
@@ -213,8 +219,9 @@ func (p *Plan) APIKey() string {
 func (p *Plan) AdminKey() string { return p.setup.AdminKey }
 
 // command returns the arguments and the environment, with the engine's address and these flags.
-func (p *Plan) command(flags []string) (args, env []string) {
-	added := slices.Clone(p.address)
+// Each of words is added as it is.
+func (p *Plan) command(flags []string, words ...string) (args, env []string) {
+	added := slices.Concat(p.address, words)
 	for i, flag := range p.setup.PortFlags {
 		added = append(added, flag, strconv.Itoa(p.endPort()-1-i))
 	}

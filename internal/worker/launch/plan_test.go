@@ -137,6 +137,36 @@ func TestAnEngineOnAPortThatWeChoseGetsAKey(t *testing.T) {
 	}
 }
 
+func TestAnEngineWithoutAVariableGetsItsKeyInAFileThatItCanRead(t *testing.T) {
+	writeFiles(t, map[string]string{"own.yaml": "tp: 1\n", "run.sh": "exec python -m sglang.launch_server \"$@\"\n"})
+	for command, want := range map[string]bool{
+		"sglang serve": true, "env A=b python3 -m sglang.launch_server": true, "sh run.sh": true, "sh -c sglang~serve": true,
+		"sglang serve --port 9000": false, "sglang serve --config own.yaml": false, "sh -c sglang~serve~|~tee": false,
+		"docker run --network host image sglang serve": false, "apptainer exec image sh run.sh": false,
+	} {
+		plan := planOf(t, command)
+		flags, remove, err := plan.writeKeyFile()
+		if err != nil || (flags != nil) != want || (plan.APIKey() != "") != want {
+			t.Fatalf("%s has the key %q and gets %q, %v", command, plan.APIKey(), flags, err)
+		}
+		if !want {
+			continue
+		}
+		args, _ := plan.command(nil, flags...)
+		text, _ := os.ReadFile(flags[1])
+		if info, err := os.Stat(flags[1]); err != nil || info.Mode() != 0o600 || !strings.Contains(string(text), plan.APIKey()) {
+			t.Errorf("%s: the file holds %q: %v, %v", command, text, info, err)
+		}
+		if line := strings.Join(args, " "); strings.Contains(line, plan.APIKey()) || !strings.HasSuffix(line, "--config "+flags[1]) {
+			t.Errorf("%s is run as %s", command, line)
+		}
+		remove()
+		if _, err := os.Stat(flags[1]); err == nil {
+			t.Errorf("%s: the file is left", command)
+		}
+	}
+}
+
 func TestVariablesReachAnEngineThatFlagsDoNot(t *testing.T) {
 	for command, want := range map[string]string{
 		"sh -c llama-server~-m~m~|~tee":  "LLAMA_ARG_ENDPOINT_METRICS=1 LLAMA_ARG_N_PARALLEL=1",

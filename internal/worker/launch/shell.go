@@ -93,7 +93,7 @@ func (f finder) interpret(start invocation, nodes ...syntax.Node) *sighting {
 	}
 	run := func(ctx context.Context, args []string) error {
 		shell := interp.HandlerCtx(ctx)
-		if found := f.find(invocation{args: args, env: exported(shell.Env), dir: shell.Dir, depth: start.depth + 1}); found != nil {
+		if found := f.find(invocation{args: args, env: exported(shell.Env), dir: shell.Dir, depth: start.depth + 1, confined: start.confined}); found != nil {
 			engine.CompareAndSwap(nil, found)
 			stop()
 		}

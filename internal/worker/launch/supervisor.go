@@ -156,7 +156,12 @@ func (s *Supervisor) live(ctx context.Context, flags []string) (l life) {
 			return life{ending: "another process listens on " + address}
 		}
 	}
-	args, env := s.Plan.command(flags)
+	keyFlags, removeKey, err := s.Plan.writeKeyFile()
+	if err != nil {
+		return life{ending: err.Error()}
+	}
+	defer removeKey()
+	args, env := s.Plan.command(flags, keyFlags...)
 	log := &engineLog{out: s.Output, prefix: s.Prefix, secrets: append([]string{s.APIKey, s.Plan.AdminKey()}, s.Plan.setup.APIKeys...)}
 	// The operator's own arguments may hold secrets that we do not know of.
 	s.Logger.Info("starting the engine", "program", args[0], "engine_url", "http://"+s.Plan.Addresses()[0],

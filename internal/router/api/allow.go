@@ -23,7 +23,7 @@ var controlRoutes = []string{
 	"/*weight*", "/*lora_adapter*", "/lora-adapters", "/adapters", "/models/load", "/models/unload",
 	"/api/pull", "/api/push", "/api/create", "/api/copy", "/api/delete", "/api/blobs",
 	// What engines say to each other
-	"/collective_rpc", "/kv_event_sources", "/get_world_size", "/*transfer_engine_info", "/scheduler_receive_*", "/send",
+	"/collective_rpc", "/kv_event_sources", "/get_world_size", "/*transfer_engine_info", "/scheduler_receive_*", "/send", "/internal/peer",
 	// Settings and debugging
 	"/*server_info", "/props", "/set_*", "/configure_*", "/start_*", "/stop_*", "/dump_*", "/dumper", "/sim",
 	// Acting on the engine's machine, or from it

@@ -21,7 +21,7 @@ const enginesControlRoutes = `
 /flush_cache /freeze_gc /gate/activate /get_hicache_l3_cache_layout /get_remote_instance_transfer_engine_info /get_server_info
 /get_transfer_engine_info /get_weights_by_name /hicache/storage-backend /hicache/storage-backend/clear /clear_hicache_storage_backend
 /init_weights_send_group_for_remote_instance /load_lora_adapter_from_tensors /pause_generation /pd_role_switch /plugin_weight_update
-/register_transfer_engine_info /release_memory_occupation /resume_memory_occupation /scheduler_receive_meta_data /scheduler_receive_url /send
+/register_transfer_engine_info /release_memory_occupation /resume_memory_occupation /scheduler_receive_meta_data /scheduler_receive_url /send /internal/peer
 /set_internal_state /set_trace_level /slow_down /unified-cache/external-linker /update_weights_from_disk /weights_checker
 
 /tools /cors-proxy /slots /slots/0 /props /lora-adapters /models/load /models/unload

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"math"
-	"net/http"
 	"regexp"
 	"strconv"
 
 	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 )
@@ -28,9 +26,6 @@ func (s *adapter) checkPrompts(ctx context.Context, request engine.Request) erro
 		fields = append(fields, "input")
 	}
 	for _, field := range fields {
-		refuse := func(format string, args ...any) error {
-			return engine.Refusal(apierror.New(http.StatusBadRequest, format, args...).About(field))
-		}
 		lowest, highest := 0, 0
 		note := func(value jsonedit.Value) {
 			if id, isID := value.Int(); isID {
@@ -39,7 +34,7 @@ func (s *adapter) checkPrompts(ctx context.Context, request engine.Request) erro
 		}
 		for part := range request.JSON.Get(field).Elements() {
 			if part.IsSet() && part.IsEmpty() {
-				return refuse("A prompt in `%s` is empty. Leave it out.", field)
+				return badRequest(field, "A prompt in `%s` is empty. Leave it out.", field)
 			}
 			if !part.IsString() {
 				note(part)
@@ -49,7 +44,7 @@ func (s *adapter) checkPrompts(ctx context.Context, request engine.Request) erro
 			}
 		}
 		if lowest < 0 {
-			return refuse("Token id %d is out of vocabulary.", lowest)
+			return badRequest(field, "Token id %d is out of vocabulary.", lowest)
 		}
 		if highest < leastVocabulary {
 			continue
@@ -57,7 +52,7 @@ func (s *adapter) checkPrompts(ctx context.Context, request engine.Request) erro
 		if size, err := s.vocabularySize(ctx); err != nil {
 			return err
 		} else if highest >= size {
-			return refuse("Token id %d is out of vocabulary.", highest)
+			return badRequest(field, "Token id %d is out of vocabulary.", highest)
 		}
 	}
 	return nil

@@ -2,6 +2,7 @@ package sglang
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"flotilla/internal/protocol"
@@ -45,7 +46,17 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 			request.JSON.Set("routed_dp_rank", jsonedit.Int(rank)) // this route ignores the rank's header
 		}
 	}
-	if call.Call, err = s.client.Send(ctx, request); err != nil {
+	send := s.client.Send
+	if slices.Contains(foreignRoutes, request.Route.Path) {
+		if request.JSON == nil {
+			return nil, badRequest("", "The request body is not a JSON object.")
+		}
+		if err := s.fitForeign(ctx, request); err != nil {
+			return nil, err
+		}
+		send = s.sendForeign
+	}
+	if call.Call, err = send(ctx, request); err != nil {
 		return nil, wrapFailure(err)
 	}
 	return call, nil

@@ -32,6 +32,9 @@ type serverSettings struct {
 	PageSize      int    `json:"page_size"`
 	Ranks         int    `json:"dp_size"`
 	AttentionDP   int    `json:"attn_dp_size"`
+	// LongestPrefill bounds an input to embed, unless there is a PrefillChunk.
+	LongestPrefill int `json:"max_prefill_tokens"`
+	PrefillChunk   int `json:"chunked_prefill_size"`
 
 	Times              bool   `json:"enable_metrics"`
 	Speculation        string `json:"speculative_algorithm"`
@@ -97,7 +100,7 @@ func (s serverSettings) serves(path string, model modelInfo) bool {
 	switch path {
 	case "/generate":
 		return model.Generates
-	case "/v1/embeddings", "/encode", "/classify", "/v1/classify":
+	case "/v1/embeddings", cohereEmbed, "/encode", "/classify", "/v1/classify":
 		return !model.Generates
 	case "/v1/rerank":
 		// A generating model reranks only under a reranker's chat template.
@@ -108,7 +111,8 @@ func (s serverSettings) serves(path string, model modelInfo) bool {
 		return model.Hears
 	case "/v1/responses/{id}", "/v1/responses/{id}/cancel":
 		return model.Generates && s.StoresResponses
-	case "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens", "/invocations":
+	case "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens", "/invocations",
+		ollamaChat, ollamaGenerate, vertexGenerate:
 		return model.Generates && !s.LacksTokenizer
 	}
 	return true

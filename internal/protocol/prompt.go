@@ -12,13 +12,13 @@ var promptFields = map[Dialect][]string{
 	DialectSGLangGenerate: {"input_ids", "text"},
 }
 
-// Prompts returns the bare prompts of a request, each a text or an array of
-// token ids, and the field that holds them. A conversation has none.
+// Prompts returns the prompts of a request, and the field that holds them. A conversation has none.
+// Most are a text or an array of token ids, but an engine may take other shapes.
 func Prompts(dialect Dialect, body *jsonedit.Object) (field string, prompts []jsonedit.Value) {
 	switch field, value := promptField(dialect, body); {
 	case field == "":
 		return "", nil
-	case isList(value):
+	case IsList(value):
 		return field, slices.Collect(value.Elements())
 	default:
 		return field, []jsonedit.Value{value}
@@ -30,7 +30,7 @@ func CountPrompts(dialect Dialect, body *jsonedit.Object) int {
 	switch field, value := promptField(dialect, body); {
 	case field == "":
 		return 0
-	case isList(value):
+	case IsList(value):
 		return value.Len()
 	}
 	return 1
@@ -45,7 +45,13 @@ func promptField(dialect Dialect, body *jsonedit.Object) (string, jsonedit.Value
 	return "", ""
 }
 
-func isList(prompt jsonedit.Value) bool {
-	first := prompt.First()
-	return first.IsString() || first.IsArray()
+// IsList reports whether a value holds several prompts or inputs. An array with a
+// token id among its elements is one, even if the others are texts.
+func IsList(value jsonedit.Value) (isList bool) {
+	for element := range value.Elements() {
+		if isList = element.IsString() || element.IsArray() || element.IsObject(); !isList {
+			break
+		}
+	}
+	return isList
 }

@@ -65,6 +65,8 @@ type Request struct {
 	JSON *jsonedit.Object
 	// Raw is any other body.
 	Raw []byte
+	// ForClient is false on the worker's own calls, which hold no secret, tell no client anything, and have none of the next four.
+	ForClient bool
 	// CacheSalt, SaltsInUse, OtherSalts and Limit are those of protocol.Request. The worker holds the
 	// dialects that it knows to the limit, and an adapter its engine's own.
 	CacheSalt  string
@@ -102,6 +104,8 @@ type Traits struct {
 	// DefaultMaxTokens is the output budget of a request that names none. Where it
 	// has no entry, the engine generates up to its limit.
 	DefaultMaxTokens map[protocol.Dialect]int
+	// DefaultMaxTokensOfModel comes before it, and has the names of the models that set their own.
+	DefaultMaxTokensOfModel map[string]int
 	// ClampsAtLimit says that the engine either serves a request as the fleet
 	// would at the engine's own limit, or refuses it with a 400 before any output.
 	ClampsAtLimit bool

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 
+	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 )
 
@@ -70,8 +71,8 @@ func columnOf(body *jsonedit.Object, fields []string) column {
 		return column{}
 	}
 	value := body.Get(field)
-	// A list of ids is one input, and so is one of messages.
-	if first := value.First(); first.IsString() || first.IsArray() || first.IsObject() && !first.Get("role").IsSet() {
+	// A list of messages is one input.
+	if protocol.IsList(value) && !value.First().Get("role").IsSet() {
 		return column{field, slices.Collect(value.Elements()), true}
 	}
 	return column{field, []jsonedit.Value{value}, false}
@@ -94,12 +95,21 @@ func indexAmong(i, count int) *int {
 	return &i
 }
 
-// inputs yields nothing for a request of a shape that is not known.
+// inputs returns nil for a request of a shape that is not known. So is one with more fields
+// than a shape has, since only the engine knows which of them it reads.
 func (r Request) inputs() iter.Seq[input] {
-	queries, documents := columnOf(r.Body, queryFields), columnOf(r.Body, documentFields)
+	given := 0
+	for field, value := range r.Body.Members() {
+		if value.IsSet() && (slices.Contains(inputFields, field) || slices.Contains(queryFields, field) || slices.Contains(documentFields, field)) {
+			given++
+		}
+	}
+	all, queries, documents := columnOf(r.Body, inputFields), columnOf(r.Body, queryFields), columnOf(r.Body, documentFields)
 	switch {
-	case queries.field == "" || documents.field == "":
-		return r.singles(columnOf(r.Body, inputFields))
+	case given == 1 && all.field != "":
+		return r.singles(all)
+	case given != 2 || queries.field == "" || documents.field == "":
+		return nil
 	case r.Traits.ScoresApart:
 		return r.sides(queries, documents)
 	}

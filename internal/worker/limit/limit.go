@@ -54,18 +54,23 @@ func (r Request) FitWithoutCounting() bool {
 		r.lowerBudget(r.Limit)
 		return true
 	}
-	// A chat template can add any number of tokens, so only bare prompts have a proof.
+	// A chat template or media can add any number of tokens, so only bare prompts have a proof.
 	budget := max(r.Budget(), 1)
 	for _, prompt := range prompts {
-		if budget > r.Limit || mostTokens(prompt)+budget > r.Limit {
+		if budget > r.Limit || !isBare(prompt) || mostTokens(prompt)+budget > r.Limit {
 			return false
 		}
 	}
-	return len(prompts) > 0
+	return len(prompts) > 0 && !r.HasMedia()
+}
+
+// HasMedia reports whether the request has input beside its prompts, which no tokenizer sees.
+func (r Request) HasMedia() bool {
+	return firstSet(r.Body, []string{"prompt_embeds", "input_embeds", "image_data", "video_data", "audio_data"}) != ""
 }
 
 // Fit counts the prompt and lowers the output budget to the room that is left.
-// It returns an *apierror.Error or a *Referral if there is none. What the tokenizer refuses as
+// It returns an *apierror.Error or a *Referral if there is none. What the count refuses as
 // malformed is left for the engine to refuse in its own words.
 func (r Request) Fit(ctx context.Context, count Counter) error {
 	promptTokens, index, err := r.longestPrompt(ctx, count)
@@ -99,7 +104,7 @@ func (r Request) tooLong(tokens int, index *int) error {
 	refusal := apierror.PromptTooLong(r.Limit, apierror.Prompt{Tokens: tokens, Index: index})
 	// A prompt that the engine has cut was longer than its count.
 	engineCuts := r.Traits.Truncates && r.Dialect == protocol.DialectResponses && r.Body.Get("truncation").Text() == "auto"
-	if tokens == OverEngineLimit || engineCuts {
+	if tokens == OverEngineLimit || engineCuts || r.Traits.TruncatesSilently && tokens >= r.EngineLimit {
 		refusal = apierror.PromptTooLong(r.Limit, apierror.Prompt{Tokens: r.Limit, AtLeast: true, Index: index})
 	}
 	if engineCuts && r.EngineLimit > r.Limit {
@@ -145,7 +150,7 @@ func (r Request) longestPrompt(ctx context.Context, count Counter) (longest int,
 	r.Body = r.Body.Clone()
 	for i, prompt := range prompts {
 		tokens := prompt.Len()
-		if !prompt.IsArray() {
+		if !prompt.IsArray() || !isBare(prompt) || r.HasMedia() && len(prompts) == 1 {
 			r.Body.Set(field, prompt)
 			if tokens, err = count(ctx, r); err != nil {
 				return 0, nil, err

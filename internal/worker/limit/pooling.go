@@ -53,16 +53,23 @@ func (r Request) CheckPadding() error {
 }
 
 // CheckPooling returns an *apierror.Error for the first input of a pooling request that has
-// more than Limit tokens. count may return 0 for a text that it cannot count.
+// more than Limit tokens. count may return 0 for a text that it cannot count. If none is known to
+// be too long, but one is not known to fit, it returns a *Referral.
 //
 // The tokenizer does not know what the engine puts around a text: a prefix, a template, the
 // separator of a pair. So the first input is tried alone, which shows how much that is, and then
 // only those that it may bring over the limit.
 func (r Request) CheckPooling(ctx context.Context, count Counter, trial Trial) error {
+	inputs := r.inputs()
+	if inputs == nil {
+		return r.referUncounted()
+	}
+	var uncounted error
 	template := -1 // until a trial has shown it
 	fits := func(tokens int) bool { return template >= 0 && tokens+template+templateSlack <= r.Limit }
-	for in := range r.inputs() {
-		if most, isText := in.mostTokens(); isText && fits(most) {
+	for in := range inputs {
+		most, isText := in.mostTokens()
+		if isText && fits(most) {
 			continue
 		}
 		counted, err := r.countTexts(ctx, in, count)
@@ -87,11 +94,24 @@ func (r Request) CheckPooling(ctx context.Context, count Counter, trial Trial) e
 			// An engine whose own limit it is would not have told the count, and all must answer alike.
 			return apierror.PromptTooLong(r.Limit, apierror.Prompt{Tokens: r.Limit + 1, AtLeast: true, Index: in.index})
 		}
+		if tokens == 0 && (!isText || most > r.Limit) && (counted == 0 || counted > r.Limit) {
+			uncounted = r.referUncounted()
+		}
 		if counted > 0 && !in.capped {
 			template = max(template, tokens-counted, 0)
 		}
 	}
-	return nil
+	return uncounted
+}
+
+// referUncounted returns nil if the engine holds any input to the limit by itself.
+func (r Request) referUncounted() error {
+	if r.EngineLimit == r.Limit {
+		return nil
+	}
+	return &Referral{apierror.New(http.StatusBadRequest,
+		"Inputs of this shape cannot be counted, and no engine has the fleet limit of %d as its own to hold them to it. "+
+			"Send texts or token ids in one field, or start an engine with that limit.", r.Limit)}
 }
 
 // countTexts returns the tokens of an input's texts and ids, or 0 if it has anything else.

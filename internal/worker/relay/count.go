@@ -21,9 +21,11 @@ var tooLong = regexp.MustCompile(`(?i)context[ _](length|size|window)|maximum (m
 // for that, and otherwise has one token generated and reads the usage.
 func (c *Call) count(ctx context.Context, request limit.Request) (tokens int, err error) {
 	switch body := request.Body; {
+	case request.HasMedia():
+		err = engine.ErrCannotCount
 	case request.Dialect == protocol.DialectChat, request.Dialect == protocol.DialectCompletion:
 		tokens, err = c.Adapter.CountTokens(ctx, request.Dialect, body)
-	case request.Dialect == protocol.DialectSGLangGenerate && body.Get("text").IsString() && !body.Get("image_data").IsSet():
+	case request.Dialect == protocol.DialectSGLangGenerate && body.Get("text").IsString():
 		asCompletion := jsonedit.NewObject()
 		asCompletion.Set("prompt", body.Get("text"))
 		tokens, err = c.Adapter.CountTokens(ctx, protocol.DialectCompletion, asCompletion)
@@ -35,13 +37,19 @@ func (c *Call) count(ctx context.Context, request limit.Request) (tokens int, er
 	default:
 		err = engine.ErrCannotCount
 	}
-	if errors.Is(err, engine.ErrCannotCount) {
+	// An engine may serve what its tokenizer's route refuses.
+	if errors.Is(err, engine.ErrCannotCount) || engine.IsRefusal(err) && !isTooLong(err) {
 		tokens, err = c.countByTrial(ctx, request)
 	}
-	if refusal, ok := errors.AsType[*engine.StatusError](err); ok && tooLong.Match(refusal.Body) {
+	if isTooLong(err) {
 		return limit.OverEngineLimit, nil
 	}
 	return tokens, err
+}
+
+func isTooLong(err error) bool {
+	refusal, answered := errors.AsType[*engine.StatusError](err)
+	return answered && tooLong.Match(refusal.Body)
 }
 
 // ask makes a call of our own on the client's behalf. It has the client's headers,

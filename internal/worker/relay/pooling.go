@@ -22,11 +22,15 @@ func (c *Call) poolWithinLimit(ctx context.Context) *protocol.End {
 	truncated := request.TruncatePooling()
 	end := c.exchange(ctx, c.body)
 	served := end.Outcome == protocol.OutcomeServed
-	fits := c.EngineLimit == request.Limit && !request.Traits.TruncatesSilently || end.Report != nil && end.Report.Usage != nil && end.Report.Usage.Prompt <= request.Limit
+	counted := end.Report != nil && end.Report.Usage != nil && end.Report.Usage.Prompt > 0
+	fits := c.EngineLimit == request.Limit && !request.Traits.TruncatesSilently || counted && end.Report.Usage.Prompt <= request.Limit
 	if truncated || c.relayed || served && fits || !served && end.Status != http.StatusBadRequest {
 		return end
 	}
 	err := request.CheckPooling(ctx, c.countText, c.tryPooling)
+	if _, uncounted := errors.AsType[*limit.Referral](err); uncounted && !served {
+		return end
+	}
 	if refusal := overLimit(err); refusal != nil {
 		return refusal
 	}
@@ -59,7 +63,7 @@ func (c *Call) countText(ctx context.Context, request limit.Request) (int, error
 // tryPooling is a limit.Trial.
 func (c *Call) tryPooling(ctx context.Context, body *jsonedit.Object) (int, error) {
 	reply, err := c.ask(ctx, c.Route, body)
-	if refusal, ok := errors.AsType[*engine.StatusError](err); ok && tooLong.Match(refusal.Body) {
+	if isTooLong(err) {
 		return limit.OverEngineLimit, nil
 	} else if engine.IsRefusal(err) {
 		return 0, nil

@@ -30,6 +30,7 @@ type reply struct {
 	shortcut  *shortcut // nil if there is none
 	flushed   bool      // the status is out, and all that was written since
 	committed bool      // the status of a stream is out
+	lines     bool      // the stream is of protocol.LinesType
 	written   bool      // an event was written since the last keep-alive
 	keepAlive *time.Timer
 }
@@ -83,6 +84,9 @@ func (r *reply) write(data []byte, flush bool) error {
 		r.committed = true
 		header := r.w.Header()
 		header.Set("Content-Type", sse.ContentType+"; charset=utf-8")
+		if r.lines = bytes.HasPrefix(data, []byte("{")); r.lines {
+			header.Set("Content-Type", protocol.LinesType)
+		}
 		header.Set("Cache-Control", "no-cache")
 		header.Set("X-Accel-Buffering", "no")
 	}
@@ -99,11 +103,12 @@ func (r *reply) write(data []byte, flush bool) error {
 func (r *reply) sendKeepAlive() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.keepAlive == nil {
+	if r.keepAlive == nil || r.lines {
 		return
 	}
 	// A route that we do not know may answer with something other than events.
-	if !r.written && (r.committed || r.dialect != protocol.DialectOpaque) {
+	known := r.dialect != protocol.DialectOpaque && r.dialect != protocol.DialectUncounted
+	if !r.written && (r.committed || known) {
 		// No blank line follows: some clients take a block without data for an empty event, and fail on it.
 		_ = r.write([]byte(": keep-alive\n"), true) // a failed write ends the request's context
 	}
@@ -137,7 +142,9 @@ func (r *reply) finish(end *protocol.End) {
 		return
 	}
 	var events []byte
-	if len(end.Body) > 0 {
+	if r.lines && len(end.Body) > 0 {
+		events = []byte(`{"error":` + jsonedit.Value(end.Body).Get("error").Get("message") + "}\n")
+	} else if len(end.Body) > 0 {
 		events = sse.Event{Name: []byte(end.Event), Data: end.Body}.Append(events)
 	}
 	// A failed stream has no [DONE], so it cannot pass for a finished one.

@@ -30,6 +30,8 @@ type Head struct {
 	Status   int
 	Headers  []protocol.Header // those for the client; nil for a stream
 	Streamed bool
+	// Lines says that the stream has a JSON object on each line, and no server-sent events.
+	Lines bool
 }
 
 // EventKind says what an event holds.

@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,7 +31,13 @@ func (c *Client) Send(ctx context.Context, request Request) (Call, error) {
 		return nil, err
 	}
 	if response.StatusCode/100 == 2 {
-		return NewCall(ctx, response), nil
+		e := newExchange(ctx, response)
+		// The lines of a route that we do not know may be anything, so it is relayed whole.
+		if e.hasType(protocol.LinesType) && !request.Route.Unlisted {
+			e.lines = bufio.NewScanner(e.body)
+			e.lines.Buffer(nil, protocol.MaxReply)
+		}
+		return e, nil
 	}
 	defer func() { _ = response.Body.Close() }()
 	if body, err = readBody(ctx, response); err != nil {
@@ -41,13 +50,17 @@ func (c *Client) Send(ctx context.Context, request Request) (Call, error) {
 type exchange struct {
 	response *http.Response
 	body     *meteredReader
-	events   *sse.Reader // nil for a whole reply
-	event    Event
-	ended    bool
+	// A stream has one of events and lines, and a whole reply neither.
+	events *sse.Reader
+	lines  *bufio.Scanner
+	event  Event
+	ended  bool
 }
 
 // NewCall reads a response until ctx ends. Closing the call closes its body.
-func NewCall(ctx context.Context, response *http.Response) Call {
+func NewCall(ctx context.Context, response *http.Response) Call { return newExchange(ctx, response) }
+
+func newExchange(ctx context.Context, response *http.Response) *exchange {
 	e := &exchange{response: response, body: &meteredReader{ctx: ctx, source: response.Body}}
 	if e.hasType(sse.ContentType) {
 		e.events = sse.NewReader(e.body, protocol.MaxReply)
@@ -60,8 +73,8 @@ func (e *exchange) hasType(mediaType string) bool {
 }
 
 func (e *exchange) Head() Head {
-	if e.events != nil {
-		return Head{Status: e.response.StatusCode, Streamed: true}
+	if e.events != nil || e.lines != nil {
+		return Head{Status: e.response.StatusCode, Streamed: true, Lines: e.lines != nil}
 	}
 	return Head{Status: e.response.StatusCode, Headers: clientHeaders(e.response.Header)}
 }
@@ -73,6 +86,9 @@ func (e *exchange) Close() { _ = e.response.Body.Close() }
 func (e *exchange) Next() (*Event, error) {
 	if e.ended {
 		return nil, io.EOF
+	}
+	if e.lines != nil {
+		return e.readLine()
 	}
 	if e.events == nil {
 		e.ended = true
@@ -94,6 +110,19 @@ func (e *exchange) Next() (*Event, error) {
 }
 
 var errInvalidJSON = errors.New("its reply is not valid JSON")
+
+func (e *exchange) readLine() (*Event, error) {
+	for e.lines.Scan() {
+		e.body.reset()
+		if line := bytes.TrimSpace(e.lines.Bytes()); len(line) > 0 {
+			if e.event.read(line); e.event.JSON == nil {
+				return nil, fmt.Errorf("%w: %.100q", cmp.Or(e.lines.Err(), errInvalidJSON), line)
+			}
+			return &e.event, nil
+		}
+	}
+	return nil, cmp.Or(e.lines.Err(), io.EOF)
+}
 
 func (e *exchange) readReply() (*Event, error) {
 	body, err := readBody(e.body.ctx, e.response)

@@ -29,6 +29,7 @@ type eventStream struct {
 
 func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 	s := &eventStream{call: c, end: protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK}}
+	lines := c.answer.Head().Lines
 	for wire := []byte(nil); ; {
 		event, err := c.answer.Next()
 		switch {
@@ -61,7 +62,11 @@ func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 			s.times.mark()
 			c.OnOutput()
 		}
-		wire = sse.Event{Name: event.Name, Data: event.Bytes()}.Append(emptied(wire))
+		if lines {
+			wire = append(event.JSON.Append(emptied(wire)), '\n')
+		} else {
+			wire = sse.Event{Name: event.Name, Data: event.Bytes()}.Append(emptied(wire))
+		}
 		if err := c.send(kind, protocol.Event{Data: wire}); err != nil {
 			return c.failure(err)
 		}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net/http"
 	"strconv"
 	"testing"
 
@@ -55,6 +56,26 @@ func TestKeysShareACacheWhenToldTo(t *testing.T) {
 	expect(t, "cached for a key that gives a chosen salt", r.isCachedFor("alice", prompt, saltField("own")), false)
 	expect(t, "cached outside the chosen salt", r.isCachedFor("alice", prompt), false)
 	expect(t, "cached for another key", r.isCachedFor("one", prompt), true)
+}
+
+func TestTheKeysOfTwoRoutersAreKeptApartOnAnEngineWithoutSalts(t *testing.T) {
+	t.Parallel()
+	e := startPlainEngine(t, 256)
+	e.override(chatPath, answer(http.StatusOK, "application/json", `{"choices":[{"finish_reason":"stop"}]}`)) // whatever the cache_salt
+	r := startRouter(t, "--api-key", "one")
+	r.attach("a", e.url, "--max-model-len", "256")
+	same, other := r.startPeer("--api-key", "one"), r.startPeer("--api-key", "two")
+	same.awaitState("a", "ready")
+	other.awaitState("a", "ready")
+
+	r.post(chatPath, chat("hi"), bearer("one")...).ok(t)
+	same.post(chatPath, chat("hi", saltField("user")), bearer("one")...).ok(t)
+	other.post(chatPath, chat("hi"), bearer("two")...).refused(t, http.StatusBadRequest, "different API keys apart")
+	r.post(chatPath, chat("hi"), bearer("one")...).refused(t, http.StatusBadRequest, "different API keys apart")
+	other.stop()
+	await(t, func() error {
+		return differs("the status once the other has left", r.post(chatPath, chat("hi"), bearer("one")...).status, http.StatusOK)
+	})
 }
 
 // Were it otherwise, the worker that a guess goes to would tell whether it is right.

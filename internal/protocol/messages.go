@@ -168,6 +168,8 @@ type Request struct {
 	// CacheSalt comes of the client's API key, and is "" if that shares the prefix cache.
 	// The engine must reuse no prefix that a request with another salt left there.
 	CacheSalt string `msg:"cache_salt,omitempty"`
+	// KeySalt is the CacheSalt of the key's requests that ask for none of their own.
+	KeySalt string `msg:"key_salt,omitempty"`
 	// SaltsInUse says that the engine may hold prefixes of other salts, even from before its worker started.
 	SaltsInUse bool `msg:"salts_in_use,omitempty"`
 	// OtherSalts says that some key has another salt than the client's. A route on which the

@@ -1506,8 +1506,8 @@ func (z Pause) Msgsize() (s int) {
 func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(17)
-	var zb0001Mask uint32 /* 17 bits */
+	zb0001Len := uint32(18)
+	var zb0001Mask uint32 /* 18 bits */
 	_ = zb0001Mask
 	if z.Query == "" {
 		zb0001Len--
@@ -1529,33 +1529,37 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x80
 	}
-	if z.SaltsInUse == false {
+	if z.KeySalt == "" {
 		zb0001Len--
 		zb0001Mask |= 0x100
 	}
-	if z.OtherSalts == false {
+	if z.SaltsInUse == false {
 		zb0001Len--
 		zb0001Mask |= 0x200
 	}
-	if z.WantsUsage == false {
+	if z.OtherSalts == false {
 		zb0001Len--
-		zb0001Mask |= 0x1000
+		zb0001Mask |= 0x400
 	}
-	if z.Part == nil {
+	if z.WantsUsage == false {
 		zb0001Len--
 		zb0001Mask |= 0x2000
 	}
-	if z.Weights == nil {
+	if z.Part == nil {
 		zb0001Len--
 		zb0001Mask |= 0x4000
 	}
-	if z.Resumable == false {
+	if z.Weights == nil {
 		zb0001Len--
 		zb0001Mask |= 0x8000
 	}
-	if z.Resumes == false {
+	if z.Resumable == false {
 		zb0001Len--
 		zb0001Mask |= 0x10000
+	}
+	if z.Resumes == false {
+		zb0001Len--
+		zb0001Mask |= 0x20000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -1606,11 +1610,16 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.CacheSalt)
 		}
 		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "key_salt"
+			o = append(o, 0xa8, 0x6b, 0x65, 0x79, 0x5f, 0x73, 0x61, 0x6c, 0x74)
+			o = msgp.AppendString(o, z.KeySalt)
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
 			// string "salts_in_use"
 			o = append(o, 0xac, 0x73, 0x61, 0x6c, 0x74, 0x73, 0x5f, 0x69, 0x6e, 0x5f, 0x75, 0x73, 0x65)
 			o = msgp.AppendBool(o, z.SaltsInUse)
 		}
-		if (zb0001Mask & 0x200) == 0 { // if not omitted
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
 			// string "other_salts"
 			o = append(o, 0xab, 0x6f, 0x74, 0x68, 0x65, 0x72, 0x5f, 0x73, 0x61, 0x6c, 0x74, 0x73)
 			o = msgp.AppendBool(o, z.OtherSalts)
@@ -1625,12 +1634,12 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 			err = msgp.WrapError(err, "Work")
 			return
 		}
-		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
 			// string "wants_usage"
 			o = append(o, 0xab, 0x77, 0x61, 0x6e, 0x74, 0x73, 0x5f, 0x75, 0x73, 0x61, 0x67, 0x65)
 			o = msgp.AppendBool(o, z.WantsUsage)
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
 			// string "part"
 			o = append(o, 0xa4, 0x70, 0x61, 0x72, 0x74)
 			if z.Part == nil {
@@ -1643,7 +1652,7 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000) == 0 { // if not omitted
 			// string "weights"
 			o = append(o, 0xa7, 0x77, 0x65, 0x69, 0x67, 0x68, 0x74, 0x73)
 			if z.Weights == nil {
@@ -1656,12 +1665,12 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x8000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000) == 0 { // if not omitted
 			// string "resumable"
 			o = append(o, 0xa9, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x61, 0x62, 0x6c, 0x65)
 			o = msgp.AppendBool(o, z.Resumable)
 		}
-		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "resumes"
 			o = append(o, 0xa7, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x65, 0x73)
 			o = msgp.AppendBool(o, z.Resumes)
@@ -1790,6 +1799,12 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "CacheSalt")
 				return
 			}
+		case "key_salt":
+			z.KeySalt, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "KeySalt")
+				return
+			}
 		case "salts_in_use":
 			z.SaltsInUse, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -1884,7 +1899,7 @@ func (z *Request) Msgsize() (s int) {
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 6 + msgp.StringPrefixSize + len(z.Model) + 6 + msgp.StringPrefixSize + len(z.Owner) + 11 + msgp.StringPrefixSize + len(z.CacheSalt) + 13 + msgp.BoolSize + 12 + msgp.BoolSize + 6 + msgp.IntSize + 5 + z.Work.Msgsize() + 12 + msgp.BoolSize + 5
+	s += 6 + msgp.StringPrefixSize + len(z.Model) + 6 + msgp.StringPrefixSize + len(z.Owner) + 11 + msgp.StringPrefixSize + len(z.CacheSalt) + 9 + msgp.StringPrefixSize + len(z.KeySalt) + 13 + msgp.BoolSize + 12 + msgp.BoolSize + 6 + msgp.IntSize + 5 + z.Work.Msgsize() + 12 + msgp.BoolSize + 5
 	if z.Part == nil {
 		s += msgp.NilSize
 	} else {

@@ -19,6 +19,7 @@ import (
 func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *protocol.Request) {
 	seen := w.followEngine()
 	route := routeOf(seen, request)
+	w.salts.note(stream.PeerID(), request)
 	ctx, span := spans.Start(ctx, w.config.Tracer, spans.Call{Route: route, Request: request})
 	call := &relay.Call{Request: request, Route: route, Received: time.Now(), Worker: w.name, Router: stream.PeerID(), Cache: w.cache}
 	var end *protocol.End

@@ -43,6 +43,7 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 	changed := notify.NewSignal()
 	defer w.prober.Watch(changed)()
 	defer w.ledger.Watch(stream.PeerID(), changed)()
+	defer w.salts.follow(stream.PeerID())()
 	feed := w.cache.Feed(stream.PeerID(), changed)
 	defer feed.Close()
 	sent := map[protocol.Kind][]byte{}

@@ -29,6 +29,7 @@ type station struct {
 	monitor   *probe.Monitor
 	control   *control.Controller
 	weights   *weights.Tracker
+	salts     salts
 	log       *slog.Logger
 
 	// dismissed is raised when a worker is told to drain, and dismissedAll is set once all have been.

@@ -49,6 +49,7 @@ type worker struct {
 	// The ranks of an engine share these.
 	control             *control.Controller
 	weights             *weights.Tracker
+	salts               *salts
 	engineID, engineURL string
 
 	// Set by join.
@@ -60,7 +61,7 @@ func newWorker(s *station, name string, prober *probe.Prober) *worker {
 	w := &worker{
 		config: s.config, guard: s.guard, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
 		dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
-		control: s.control, weights: s.weights, engineID: s.engineID, engineURL: s.client.URL().String(),
+		control: s.control, weights: s.weights, salts: &s.salts, engineID: s.engineID, engineURL: s.client.URL().String(),
 	}
 	prober.ReportLoad(w.ledger.SetEngineLoad)
 	return w

@@ -45,6 +45,7 @@ func chooseSalt(job *dispatch.Job, key *access.Key, keys access.Keys) {
 	if request.CacheSalt = key.SaltFor(strings.Join(asked, "\n")); request.CacheSalt != "" && job.Fields.Get("cache_salt") != "" {
 		job.Fields.Delete("cache_salt")
 	}
+	request.KeySalt = key.SaltFor("")
 	request.OtherSalts = key != nil && keys.Differ(key)
 	// The one key of a fleet, if it has no name, has nobody to be kept apart from.
 	alone := key != nil && key.Name == "" && key.CacheSalt == request.CacheSalt

@@ -193,7 +193,7 @@ func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
 // onTerms adds what holds for every call that is made for the client.
 func (c *Call) onTerms(request engine.Request) engine.Request {
 	request.CacheSalt, request.SaltsInUse, request.OtherSalts = c.Request.CacheSalt, c.Request.SaltsInUse, c.Request.OtherSalts
-	request.Limit = c.Request.Limit
+	request.ForClient, request.Limit = true, c.Request.Limit
 	return request
 }
 

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"strings"
 	"testing"
@@ -59,6 +60,24 @@ func TestLlamaCppOwnRoutes(t *testing.T) {
 		} {
 			r.post(c[0], c[1]).refused(t, http.StatusBadRequest, "maximum context length is 64 tokens")
 		}
+	})
+
+	t.Run("log probabilities are all there, also of a character of several tokens", func(t *testing.T) {
+		const forced = `"temperature":0,"max_tokens":12,"grammar":"root ::= \"a🦖\""`
+		for path, body := range map[string]string{chatPath: chat("hi", forced, `"logprobs":true,"top_logprobs":1`), completionPath: completion("hi", forced, `"logprobs":1`)} {
+			want, got := post(t, engine.url+path, body).ok(t).get("choices.0.logprobs.content"), r.post(path, body).ok(t)
+			expect(t, "the text", got.text(), "a🦖")
+			expect(t, path+"'s tokens", got.get("choices.0.logprobs.content.#.[id,bytes]").Raw, want.Get("#.[id,bytes]").Raw)
+			expect(t, "there are several", len(want.Array()) > 1, true)
+			for i, token := range want.Array() {
+				gap := token.Get("logprob").Float() - got.get(fmt.Sprintf("choices.0.logprobs.content.%d.logprob", i)).Float()
+				expect(t, fmt.Sprint("a gap of ", gap, " is rounding"), math.Abs(gap) < 0.05, true)
+			}
+		}
+	})
+
+	t.Run("health is also under /v1", func(t *testing.T) {
+		expect(t, "status", get(t, r.api+"/v1/health").status, get(t, engine.url+"/v1/health").ok(t).status)
 	})
 
 	t.Run("control routes are not relayed", func(t *testing.T) {
@@ -147,7 +166,8 @@ func TestLlamaCppGetsNoDifferenceFromUs(t *testing.T) {
 	// Its own budget keeps short the requests whose max_tokens it cannot read.
 	checkNoDifference(t, startLlama(t, 256, "--n-predict", "2").url,
 		deliberateDifference{`tokens":(2\.5|true)`, `became 400`, "a budget that is no whole number cannot be held to the fleet limit"},
-		deliberateDifference{`"n":"?2|"prompt":""|"prompt":\[("a","|\[64\],|\[\])`, `^\.usage\.(prompt|completion)_tokens was`, "the usage counts every choice, and the engine's only one; for an empty prompt it is left over from another request"},
+		deliberateDifference{`"n":"?2|"prompt":\[("a","|\[64\],)`, `^\.usage\.(prompt|completion)_tokens was`, "the usage counts every choice, and the engine's only one"},
+		deliberateDifference{`"prompt":(""|\[\[\]\])`, `^\.usage\.completion_tokens was "\d+", and became "0"`, "an empty prompt has no output, and the engine tells that of another request"},
 		deliberateDifference{`"max_output_tokens":"3"`, ` was `, "a budget in quotes is obeyed, as on the other engines, and the engine ignores it"},
 		deliberateDifference{`^/v1/responses`, `status was "completed", and became "incomplete"`, "a response that was cut short says so"},
 	)

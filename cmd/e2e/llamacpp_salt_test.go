@@ -86,6 +86,9 @@ func TestLlamaCppKeepsKeysPromptsApart(t *testing.T) {
 				expect(t, "reused with "+fields, reuses(r, "bob", path, fillBothSlots(r), fields), false)
 			}
 		}
+		for _, path := range []string{"/completion", responsesPath, completionPath} {
+			r.post(path, llamaPrompt(path, "hi", `"n":2,"best_of":2`), bearer("bob")...).refused(t, 400, "different API keys apart")
+		}
 		form := "--b\r\nContent-Disposition: form-data; name=\"prompt\"\r\n\r\nhi\r\n--b--\r\n"
 		r.post("/completion", form, append(bearer("bob"), "Content-Type", "multipart/form-data; boundary=b")...).refused(t, 400, "JSON")
 	})
@@ -128,6 +131,16 @@ func TestLlamaCppKeepsKeysPromptsApart(t *testing.T) {
 		}
 	})
 
+	t.Run("behind two routers with one key each", func(t *testing.T) {
+		first := startRouter(t, "--api-key", "one")
+		first.attach("a", engine.url)
+		second := first.startPeer("--api-key", "two")
+		second.awaitState("a", "ready")
+		secret := newPrompt()
+		reuses(first, "one", completionPath, secret)
+		expect(t, "reused", reuses(second, "two", completionPath, secret), false)
+	})
+
 	t.Run("a fleet without named keys keeps the RAM cache", func(t *testing.T) {
 		for _, flags := range [][]string{nil, {"--api-key", "only"}} {
 			plain := startRouter(t, flags...)
@@ -139,6 +152,16 @@ func TestLlamaCppKeepsKeysPromptsApart(t *testing.T) {
 			expect(t, fmt.Sprint("reused with ", flags), reuses(plain, "only", completionPath, secret), true)
 		}
 	})
+}
+
+func TestLlamaCppsSlotIsFreeOfAClientThatStopsReading(t *testing.T) {
+	engine := startLlamaOf(t, scriptedModel, 1024, "--parallel", "1")
+	r := startRouter(t, "--write-timeout", "1h", "--api-key-file", keyFile(t, "alice: alice\nbob: bob"))
+	r.attach("a", engine.url)
+	// The answer is too large for the sockets' buffers.
+	stalled := openStream(t, r.api+completionPath, completion("hi", `"stream":true,"ignore_eos":true,"max_tokens":700,"logprobs":200`), bearer("alice")...)
+	r.post(completionPath, completion("hi", `"max_tokens":1`), bearer("bob")...).ok(t)
+	stalled.until("[DONE]")
 }
 
 // With this pooling an embedding reuses a slot's tokens, and no field stops it.

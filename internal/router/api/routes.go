@@ -14,7 +14,7 @@ func ownRoute(path string) func(*Server, http.ResponseWriter, *http.Request) {
 	switch path {
 	case "/v1/models", "/models":
 		return (*Server).listModels
-	case "/health", "/readiness":
+	case "/health", "/v1/health", "/readiness":
 		return (*Server).health
 	case "/liveness":
 		return func(_ *Server, w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }

@@ -26,14 +26,13 @@ var Kind = engine.Kind{Detect: detect, Programs: programs}
 type adapter struct {
 	Control
 	engine.NoHiddenDefaults
-	client    *engine.Client
-	props     properties
-	traits    engine.Traits // without DefaultMaxTokens
-	hasLoRA   bool
-	slots     slots
-	gauge     *gauge
-	told      atomic.Pointer[settings] // nil until the server has told them
-	firstSalt atomic.Pointer[string]   // nil until a client has sent a request
+	client  *engine.Client
+	props   properties
+	traits  engine.Traits // without DefaultMaxTokens
+	hasLoRA bool
+	slots   slots
+	gauge   *gauge
+	told    atomic.Pointer[settings] // nil until the server has told them
 }
 
 // properties is the server's /props, which never waits for a batch.

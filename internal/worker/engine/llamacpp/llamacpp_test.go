@@ -51,7 +51,7 @@ func TestLlamaCppDiscovery(t *testing.T) {
 	const file = "distilgpt2.gguf"
 	catalog, err := r.adapter.Catalog(t.Context())
 	models := []protocol.Model{{ID: "other", OwnedBy: "llamacpp", Root: file}, {ID: "small", OwnedBy: "llamacpp", Root: file}}
-	if err != nil || !reflect.DeepEqual(catalog, engine.Catalog{Models: models, MaxModelLen: 512, WeightsVersion: file, Weights: engine.Weights{Bytes: 349670400, MayBePrecise: true}}) {
+	if err != nil || !reflect.DeepEqual(catalog, engine.Catalog{Models: models, MaxModelLen: 512, Source: "distilgpt2/" + file, WeightsVersion: file, Weights: engine.Weights{Bytes: 349670400, MayBePrecise: true}}) {
 		t.Errorf("the catalog is %+v, %v", catalog, err)
 	}
 	if err := r.adapter.Health(t.Context()); err != nil {

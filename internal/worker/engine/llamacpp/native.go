@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 
+	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
@@ -33,6 +34,9 @@ func (l *adapter) complete(ctx context.Context, request engine.Request) (engine.
 		budget = room
 	}
 	body.Set("n_predict", jsonedit.Int(budget))
+	if fields := body.Get("response_fields"); fields.Len() > 0 { // ownFigures needs to see this one
+		body.Set("response_fields", jsonedit.Array(append(slices.Collect(fields.Elements()), `"tokens_evaluated"`)...))
+	}
 
 	seat, err := l.takeSeat(ctx, request, true)
 	if err != nil {
@@ -49,8 +53,8 @@ func (l *adapter) complete(ctx context.Context, request engine.Request) (engine.
 // roomLeftBy returns how many tokens may follow the request's longest prompt, which are at least one.
 func (l *adapter) roomLeftBy(ctx context.Context, request engine.Request) (room int, err error) {
 	prompts := []jsonedit.Value{request.JSON.Get("prompt")}
-	if parts := slices.Collect(prompts[0].Elements()); len(parts) > 0 && !slices.ContainsFunc(parts, isID) {
-		prompts = parts
+	if protocol.IsList(prompts[0]) {
+		prompts = slices.Collect(prompts[0].Elements())
 	}
 	room = request.Limit
 	for i, prompt := range prompts {
@@ -67,24 +71,6 @@ func (l *adapter) roomLeftBy(ctx context.Context, request engine.Request) (room 
 		}
 	}
 	return room, nil
-}
-
-func isID(part jsonedit.Value) bool {
-	_, whole := part.Int()
-	return whole && !part.IsString()
-}
-
-// isMixed reports a prompt that joins texts and token ids, which other engines do not take,
-// and which the worker has held to the limit as something else.
-func isMixed(prompt jsonedit.Value) bool {
-	hasID, hasText := false, false
-	for part := range prompt.Elements() {
-		if part.IsArray() && slices.ContainsFunc(slices.Collect(part.Elements()), jsonedit.Value.IsString) {
-			return true
-		}
-		hasID, hasText = hasID || isID(part), hasText || part.IsString()
-	}
-	return hasID && hasText
 }
 
 // countNative asks the tokenizer, or where the server builds the prompt itself, has one token generated.

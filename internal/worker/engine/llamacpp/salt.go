@@ -22,19 +22,9 @@ import (
 // slot's last. The server reads it only to shift a full context, which the fleet limit rules out.
 const markField = "n_keep"
 
-// bringsSecondSalt reports whether a client has sent another salt before. The worker's own
-// calls, which alone have no limit, tell no client anything.
-func (l *adapter) bringsSecondSalt(request engine.Request) bool {
-	if request.Limit == 0 {
-		return false
-	}
-	l.firstSalt.CompareAndSwap(nil, new(request.CacheSalt))
-	return *l.firstSalt.Load() != request.CacheSalt
-}
-
 // takeSeat waits for the request's turn. canPin says whether its route can name a slot.
 func (l *adapter) takeSeat(ctx context.Context, request engine.Request, canPin bool) (*seat, error) {
-	if request.SaltsInUse || l.bringsSecondSalt(request) {
+	if request.SaltsInUse {
 		l.slots.keepApart()
 	}
 	var prompt strings.Builder
@@ -72,14 +62,18 @@ func (l *adapter) sendFrom(ctx context.Context, seat *seat, request engine.Reque
 	case seat.mustSweep:
 		err = l.sweep(ctx)
 	}
+	var answer engine.Call
 	if err == nil {
-		c.Call, err = l.pass(ctx, request)
+		answer, err = engine.ReadAhead(ctx, request, func(ctx context.Context) (_ engine.Call, err error) {
+			c.Call, err = l.pass(ctx, request)
+			return c, err
+		})
 	}
 	if err != nil {
 		c.leave()
 		return nil, err
 	}
-	return c, nil
+	return &ownFigures{Call: answer, promptIsEmpty: func() bool { return l.rendersEmpty(ctx, request) }}, nil
 }
 
 // stillHolds asks the server whether the slot's last request is the one that we know of. It may
@@ -107,7 +101,10 @@ func (l *adapter) sweep(ctx context.Context) error {
 	}
 	writes.Wait()
 	if err := cmp.Or(failures...); err != nil {
-		return fmt.Errorf("it did not empty its slots: %s", err.Error()) // its status is no verdict on the request
+		if _, answered := errors.AsType[*engine.StatusError](err); answered {
+			err = errors.New(err.Error()) // its status is no verdict on the request
+		}
+		return fmt.Errorf("it did not empty its slots: %w", err)
 	}
 	l.slots.noteSwept()
 	return nil
@@ -132,9 +129,6 @@ func (c *seatedCall) Next() (*engine.Event, error) {
 	data := event.JSON
 	usage := cmp.Or(data.Get("usage"), data.Get("response").Get("usage"))
 	c.ownsSlot = engine.Count(cmp.Or(usage.Get("prompt_tokens"), usage.Get("input_tokens"), data.Get("tokens_evaluated"))) > 0
-	if data.Get("prompt_progress").IsSet() {
-		data.Delete("timings") // they may be those of the slot's last request
-	}
 	return event, nil
 }
 

@@ -19,9 +19,9 @@ func (l *adapter) Send(ctx context.Context, request engine.Request) (engine.Call
 	case request.JSON == nil && (route.Dialect.Generates() || isNative(route)):
 		// The server would read a form too, whose fields nothing here has checked.
 		return ownReply("", apierror.New(http.StatusBadRequest, "The request body is not a JSON object."))
-	case request.OtherSalts && request.JSON != nil && engine.Count(request.JSON.Get("n_cmpl")) > 1:
+	case request.OtherSalts && (route.Dialect.Generates() || isNative(route)) && asksForSeveral(request.JSON):
 		// The further sequences would go to slots of the server's choosing.
-		return nil, engine.NoSalt("llama.cpp", route.Path+" with `n_cmpl`", "Use `n` on a route of OpenAI's")
+		return nil, engine.NoSalt("llama.cpp", route.Path+" with `n_cmpl` or `n`", "Send a request for each sequence")
 	case route.Dialect.Generates():
 		return l.named(ctx, request, l.generate)
 	case isNative(route):
@@ -34,6 +34,13 @@ func (l *adapter) Send(ctx context.Context, request engine.Request) (engine.Call
 		return ownReply(l.detokenize(ctx, request.JSON))
 	}
 	return l.pass(ctx, request)
+}
+
+// asksForSeveral reports a request for several sequences, which the router has not split.
+func asksForSeveral(body *jsonedit.Object) bool {
+	n, _ := body.Get("n").Float()
+	own, _ := body.Get("n_cmpl").Float()
+	return max(n, own) >= 2
 }
 
 // named sends a request that runs the model, and wraps its answer in a call.
@@ -64,15 +71,6 @@ func (l *adapter) generate(ctx context.Context, request engine.Request) (engine.
 	dialect, defaults := request.Route.Dialect, l.Traits().DefaultMaxTokens
 	if err := settleBudget(request.JSON, dialect, defaults); err != nil {
 		return ownReply("", err)
-	}
-	if prompt := request.JSON.Get("prompt"); dialect == protocol.DialectCompletion && isMixed(prompt) {
-		room, err := l.roomLeftBy(ctx, request)
-		if err != nil {
-			return ownReply("", err)
-		}
-		if budget := budgetOf(request.JSON, dialect, defaults); budget < 0 || budget > room {
-			request.JSON.Set("max_tokens", jsonedit.Int(room))
-		}
 	}
 	seat, err := l.takeSeat(ctx, request, true)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-const ollamaScript = "../../deploy/test-engines/ollama.sh"
+const ollamaScript = enginesDir + "/ollama.sh"
 
 func init() {
 	patience = max(patience, 3*time.Minute)
@@ -78,6 +78,12 @@ func TestOllama(t *testing.T) {
 			}
 		}
 	})
+	t.Run("a count that it has cut is not given as the prompt's", func(t *testing.T) {
+		for _, got := range onBoth(completionPath, fmt.Sprintf(`"prompt":%q`, words(3*limit))) {
+			got.refused(t, http.StatusBadRequest, "contains at least 256 input tokens")
+		}
+	})
+	t.Run("its own routes", func(t *testing.T) { checkOllamasOwnRoutes(t, r, small, large, limit) })
 	t.Run("a conversation that just fits is served whole, up to the limit", func(t *testing.T) {
 		const tokens = limit - 20
 		for _, got := range onBoth(chatPath, `"messages":`+history(tokens)) {

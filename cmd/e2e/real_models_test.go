@@ -1,4 +1,4 @@
-//go:build vllm || sglang || llamacpp
+//go:build vllm || sglang || llamacpp || ollama
 
 package e2e
 

@@ -46,22 +46,30 @@ func (o *adapter) RenderChat(ctx context.Context, request *jsonedit.Object) (str
 	return prompt.Text(), err
 }
 
+func inputsOf(input jsonedit.Value) []jsonedit.Value {
+	if input.IsArray() {
+		return slices.Collect(input.Elements())
+	}
+	return []jsonedit.Value{input}
+}
+
+// surelyFits reports whether a text has too few bytes to have that many tokens.
+func surelyFits(text jsonedit.Value, tokens int) bool {
+	const specialTokens = 8
+	return text.IsEmpty() || len(text)+specialTokens < tokens
+}
+
 // checkInput returns Ollama's refusal of an input that /v1/embeddings would cut. Only its
 // own route can be told not to, and that is asked only if an input has the bytes for it.
 func (o *adapter) checkInput(ctx context.Context, request *jsonedit.Object) error {
-	const specialTokens = 8
-	inputs := slices.Collect(request.Get("input").Elements())
-	if !request.Get("input").IsArray() {
-		inputs = []jsonedit.Value{request.Get("input")}
-	}
-	inputs = slices.DeleteFunc(inputs, func(input jsonedit.Value) bool { return len(input)+specialTokens < o.library.Load().shortest })
+	inputs := slices.DeleteFunc(inputsOf(request.Get("input")), func(input jsonedit.Value) bool { return surelyFits(input, o.library.Load().shortest) })
 	if len(inputs) == 0 {
 		return nil
 	}
 	query := request.Select("model")
 	query.Set("input", jsonedit.Array(inputs...))
 	query.Set("truncate", jsonedit.False)
-	_, err := o.client.Fetch(ctx, "/api/embed", query.Bytes())
+	_, err := o.client.Fetch(ctx, embedPath, query.Bytes())
 	if refusal, answered := errors.AsType[*engine.StatusError](err); answered && engine.IsRefusal(err) {
 		return engine.Refusal(apierror.New(refusal.Status, "%s", jsonedit.Value(refusal.Body).Get("error").Text()).About("input"))
 	}

@@ -40,6 +40,8 @@ type library struct {
 	catalog engine.Catalog
 	// shortest is a context that every model has, also those that only embed.
 	shortest int
+	// budgets has the num_predict of the models that set one, by each of their names. The first is also under "".
+	budgets map[string]int
 }
 
 // Catalog looks at the models again only when they have changed, since that loads one.
@@ -87,10 +89,17 @@ func (o *adapter) readLibrary(ctx context.Context, tags []tagged) (*library, err
 	}
 	var models engine.ModelList
 	var unknown *card
+	budgets := map[string]int{}
+	if cards[0].budget > 0 {
+		budgets[""] = cards[0].budget
+	}
 	limit, shortest := math.MaxInt32, math.MaxInt32
 	for i, c := range cards {
 		for _, name := range namesOf(c.tagged) {
 			models = append(models, engine.ListedModel{ID: name, OwnedBy: "ollama", Root: fmt.Sprintf("%s@%.12s", c.Name, c.Digest)})
+			if c.budget > 0 {
+				budgets[name] = c.budget
+			}
 		}
 		if shortest = min(shortest, c.atMost); c.generates != cards[0].generates {
 			continue
@@ -115,7 +124,7 @@ func (o *adapter) readLibrary(ctx context.Context, tags []tagged) (*library, err
 	for _, t := range tags {
 		catalog.Weights.Edition += t.Digest
 	}
-	return &library{tags: tags, catalog: catalog, shortest: min(shortest, limit)}, err
+	return &library{tags: tags, catalog: catalog, shortest: min(shortest, limit), budgets: budgets}, err
 }
 
 // card is what /api/show says of a model.
@@ -124,9 +133,13 @@ type card struct {
 	generates   bool
 	setsContext bool
 	atMost      int // tokens of context, which it has in full if setsContext
+	budget      int // its num_predict, or 0
 }
 
-var ownContext = regexp.MustCompile(`(?m)^num_ctx\s+(\d+)`)
+var (
+	ownContext = regexp.MustCompile(`(?m)^num_ctx\s+(\d+)`)
+	ownBudget  = regexp.MustCompile(`(?m)^num_predict\s+(\d+)$`)
+)
 
 func (o *adapter) readCard(ctx context.Context, t tagged) (card, error) {
 	text, err := o.client.Fetch(ctx, "/api/show", fmt.Appendf(nil, `{"model":%s}`, jsonedit.String(t.Name)))
@@ -140,6 +153,9 @@ func (o *adapter) readCard(ctx context.Context, t tagged) (card, error) {
 	if match := ownContext.FindStringSubmatch(shown.Get("parameters").Text()); match != nil {
 		own, _ := strconv.Atoi(match[1])
 		c.setsContext, c.atMost = true, min(c.atMost, own)
+	}
+	if match := ownBudget.FindStringSubmatch(shown.Get("parameters").Text()); match != nil {
+		c.budget, _ = strconv.Atoi(match[1])
 	}
 	return c, nil
 }

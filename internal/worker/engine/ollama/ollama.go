@@ -3,11 +3,11 @@ package ollama
 
 import (
 	"context"
-	"net/http"
+	"slices"
+	"strings"
 	"sync/atomic"
 
 	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 )
@@ -39,17 +39,19 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	o := &adapter{Unsteered: engine.Unsteered{Name: "Ollama"}, client: server.Client, statedLimit: server.StatedLimit, traits: engine.Traits{
 		Name: "ollama", Version: version, ControlRoutes: controlRoutes, TruncatesSilently: true, NegativeBudgetIsEndless: true,
 	}}
+	if keepsPromptsWhole(version) {
+		o.traits.OwnRoutes = nativeRoutes
+	}
 	// Calls may still be running on an earlier adapter, and share the cache with those of this one.
 	kept, _ := server.Client.Kept().LoadOrStore("ollama", newTurns(o.unloadAll))
 	o.turns = kept.(*turns)
 	if _, err := o.Catalog(ctx); err != nil {
 		return nil, err
 	}
-	// A GET runs nothing, and is answered with 405 where the route exists.
 	for _, path := range []string{"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/embeddings", "/v1/audio/transcriptions"} {
-		if _, err := server.Client.Fetch(ctx, path, nil); !engine.IsRefusal(err) {
+		if served, err := engine.Serves(ctx, server.Client, path); err != nil {
 			return nil, err
-		} else if !engine.IsMissing(err) {
+		} else if served {
 			o.traits.Routes = append(o.traits.Routes, path)
 		}
 	}
@@ -61,7 +63,11 @@ func readVersion(ctx context.Context, client *engine.Client) (string, error) {
 	return reply.Version, err
 }
 
-func (o *adapter) Traits() engine.Traits { return o.traits }
+func (o *adapter) Traits() engine.Traits {
+	traits := o.traits
+	traits.DefaultMaxTokensOfModel = o.library.Load().budgets
+	return traits
+}
 
 func (o *adapter) Health(ctx context.Context) error {
 	_, err := readVersion(ctx, o.client)
@@ -75,19 +81,33 @@ func (o *adapter) Send(ctx context.Context, request engine.Request) (engine.Call
 	if err != nil {
 		return nil, err
 	}
-	answer, err := o.send(ctx, request)
-	if err != nil {
-		leave()
-		return nil, err
-	}
-	return turnCall{answer, leave}, nil
+	return engine.ReadAhead(ctx, request, func(ctx context.Context) (engine.Call, error) {
+		answer, err := o.send(ctx, request)
+		if err != nil {
+			leave()
+			return nil, err
+		}
+		return turnCall{answer, leave}, nil
+	})
 }
 
 func (o *adapter) send(ctx context.Context, request engine.Request) (engine.Call, error) {
-	if request.JSON == nil {
+	native := slices.ContainsFunc(nativeRoutes, request.Route.Is)
+	switch {
+	case request.JSON == nil && (native || request.Route.Dialect == protocol.DialectPooling):
+		// Ollama would read as much of it as is JSON, which nothing here has checked.
+		return nil, refusal("", "The request body is not a JSON object.")
+	case request.JSON == nil:
 		return o.client.Send(ctx, request)
 	}
 	body := o.named(request.JSON)
+	body.DropShadowed()
+	if err := checkSpelling(body); err != nil {
+		return nil, err
+	}
+	if request.JSON = body; native {
+		return o.sendNative(ctx, request)
+	}
 	dialect, budgetField := request.Route.Dialect, "max_tokens"
 	switch budget := body.Get("max_completion_tokens"); {
 	case dialect == protocol.DialectChat && budget.IsSet():
@@ -101,14 +121,30 @@ func (o *adapter) send(ctx context.Context, request engine.Request) (engine.Call
 	}
 	budget, bounded := body.Get(budgetField).Int()
 	if bounded && budget == 0 { // to Ollama that is no budget at all
-		return nil, engine.Refusal(apierror.New(http.StatusBadRequest, "The output budget must be at least 1 token.").About(budgetField))
+		return nil, refusal(budgetField, "The output budget must be at least 1 token.")
 	}
-	request.JSON = body
-	answer, err := o.client.Send(ctx, request)
+	answer, err := o.pass(ctx, request)
 	if err == nil && dialect == protocol.DialectResponses && budget > 0 {
 		answer = engine.MarkCutShort(answer, budget)
 	}
 	return answer, err
+}
+
+// heldFields are those that the fleet reads or sets in order to hold a request to its model and its limit.
+var heldFields = []string{
+	"model", "messages", "input", "prompt", "context", "stream", "max_tokens", "max_output_tokens", "options", "keep_alive", "truncate", "shift",
+}
+
+// checkSpelling refuses one of heldFields in other capitals, which Ollama alone would take for the field.
+func checkSpelling(body *jsonedit.Object) error {
+	for name := range body.Members() {
+		for _, field := range heldFields {
+			if name != field && strings.EqualFold(name, field) {
+				return refusal(name, "Write `%s` as `%s`.", name, field)
+			}
+		}
+	}
+	return nil
 }
 
 // Stateful always names the prompt: Ollama puts even a completion's through the template,

@@ -42,8 +42,7 @@ func (t *turns) take(ctx context.Context, request engine.Request) (leave func(),
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	// The worker's own calls, which alone have no limit, hold no secret and tell no client anything.
-	if request.Limit > 0 && (request.CacheSalt != t.salt || request.SaltsInUse && !t.known) {
+	if request.ForClient && (request.CacheSalt != t.salt || request.SaltsInUse && !t.known) {
 		t.mu.Lock()
 		idle := t.idle
 		t.mu.Unlock()

@@ -30,11 +30,11 @@ func TestSaltsTakeTurnsWithAnUnloadBetween(t *testing.T) {
 			t.Helper()
 			enginetest.WantEqual(t, when+": admitted and unloads", [2]int32{admitted.Load(), unloads.Load()}, [2]int32{wantAdmitted, wantUnloads})
 		}
-		alice, bob := engine.Request{CacheSalt: "alice", SaltsInUse: true, Limit: 9}, engine.Request{CacheSalt: "bob", SaltsInUse: true, Limit: 9}
+		alice, bob := engine.Request{CacheSalt: "alice", SaltsInUse: true, ForClient: true}, engine.Request{CacheSalt: "bob", SaltsInUse: true, ForClient: true}
 
-		enter(engine.Request{Limit: 9})()
+		enter(engine.Request{ForClient: true})()
 		check("without salts", 1, 0)
-		enter(engine.Request{SaltsInUse: true, Limit: 9})()
+		enter(engine.Request{SaltsInUse: true, ForClient: true})()
 		check("the shared cache, which may hold a salt's prompts from before", 2, 1)
 		first, second := enter(alice), enter(alice)
 		check("one salt, twice", 4, 2)
@@ -54,7 +54,7 @@ func TestSaltsTakeTurnsWithAnUnloadBetween(t *testing.T) {
 func TestAFailedUnloadAdmitsNobody(t *testing.T) {
 	turns := newTurns(func(context.Context) error { return errors.New("refused") })
 	for range 2 {
-		if _, err := turns.take(t.Context(), engine.Request{CacheSalt: "alice", Limit: 9}); err == nil {
+		if _, err := turns.take(t.Context(), engine.Request{CacheSalt: "alice", ForClient: true}); err == nil {
 			t.Error("a request was admitted to a cache that may hold another key's prompts")
 		}
 	}

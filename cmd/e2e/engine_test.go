@@ -50,6 +50,8 @@ func startEngine(t *testing.T, config sim.Config) *engine {
 		handler := e.overrides[probes]
 		if r.UserAgent() != probes {
 			e.last[r.URL.Path], handler = received{r.Header.Clone(), string(body)}, e.overrides[r.URL.Path]
+		} else if r.URL.Path == "/v1/responses" { // which asks for penalties, and measures nothing
+			handler = nil
 		}
 		e.mu.Unlock()
 		if handler == nil {

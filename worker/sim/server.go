@@ -92,6 +92,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case !s.authorized(r):
 		writeJSON(w, http.StatusUnauthorized, []byte(`{"error":"Unauthorized"}`))
+	case isProbe(r) && r.URL.Path == "/v1/responses":
+		serveDefaults(w)
 	case !found:
 		s.writeNoRoute(w, http.StatusNotFound)
 	case r.Method != route.method:
@@ -108,6 +110,12 @@ func (s *Server) authorized(r *http.Request) bool {
 	}
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	return strings.EqualFold(scheme, "bearer") && subtle.ConstantTimeCompare([]byte(key), []byte(s.config.APIKey)) == 1
+}
+
+// serveDefaults begins a response, where a worker reads the model's default penalties. Clients get no responses.
+func serveDefaults(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	_, _ = io.WriteString(w, "event: response.created\ndata: "+`{"type":"response.created","response":{"presence_penalty":0,"frequency_penalty":0}}`+"\n\n")
 }
 
 func (s *Server) serveModels(w http.ResponseWriter, _ *http.Request) {

@@ -20,7 +20,7 @@ type weights struct {
 // load gives the weights of a name. Those of no name leave a request's seed as it is.
 func (w *weights) load(name string) { w.seed.Store(xxhash.Sum64String(name) ^ xxhash.Sum64String("")) }
 
-// isProbe reports whether a worker is measuring the weights. Such a request is answered
+// isProbe reports whether a worker is studying the engine. Such a request is answered
 // beside the scheduler, so that faults and counts are about a test's own requests alone.
 func isProbe(r *http.Request) bool { return r.UserAgent() == "flotilla-probe" }
 

@@ -17,6 +17,11 @@ func Posts(like protocol.Route, paths ...string) (routes []protocol.Route) {
 	return routes
 }
 
+// ProbeHeaders mark a request with which a worker studies its engine.
+func ProbeHeaders() []protocol.Header {
+	return []protocol.Header{{Name: "User-Agent", Value: "flotilla-probe"}}
+}
+
 // Serves reports whether a server has a route. It tries a GET, which runs nothing: a route
 // for POSTs answers 405, and a missing one 404.
 func Serves(ctx context.Context, client *Client, path string) (bool, error) {

@@ -149,8 +149,7 @@ func (g gauge) ask(ctx context.Context, path string, request jsonedit.Value) (js
 	if err != nil {
 		return "", err
 	}
-	headers := []protocol.Header{{Name: "User-Agent", Value: "flotilla-probe"}}
-	reply, err := engine.Ask(ctx, g.adapter, engine.Request{Route: route, Target: path, Headers: headers, JSON: body})
+	reply, err := engine.Ask(ctx, g.adapter, engine.Request{Route: route, Target: path, Headers: engine.ProbeHeaders(), JSON: body})
 	if refusal, answered := errors.AsType[*engine.StatusError](err); answered {
 		if status := refusal.Status; status == http.StatusNotImplemented || status/100 == 4 && status != http.StatusTooManyRequests {
 			return "", errRefused

@@ -37,14 +37,11 @@ func (v *adapter) learnPenalties(ctx context.Context) {
 		}
 		return
 	}
-	if !slices.Contains(v.traits.Routes, path) {
-		return
-	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	probe, _ := jsonedit.Parse([]byte(`{"input":"hi","max_output_tokens":1,"store":false,"stream":true}`))
 	probe.Set("model", jsonedit.String(v.model))
-	answer, err := v.client.Send(ctx, engine.Request{Route: protocol.Route{Path: path, Method: "POST"}, Target: path, JSON: probe})
+	answer, err := v.client.Send(ctx, engine.Request{Route: protocol.Route{Path: path, Method: "POST"}, Target: path, Headers: engine.ProbeHeaders(), JSON: probe})
 	if err != nil {
 		return
 	}

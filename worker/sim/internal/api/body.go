@@ -25,7 +25,7 @@ func (b *Body) Add(out engine.Output) {
 	if !b.echoOnly {
 		b.texts[out.Index] = append(b.texts[out.Index], out.Text...)
 	}
-	if b.tokenIDs {
+	if b.tokenIDs || b.candidates > 0 {
 		b.tokens[out.Index] = append(b.tokens[out.Index], out.Tokens...)
 	}
 }
@@ -51,7 +51,7 @@ type choice struct {
 	Index          int            `json:"index"`
 	Message        *answer        `json:"message,omitzero"`
 	Text           *string        `json:"text,omitzero"`
-	Logprobs       null           `json:"logprobs"`
+	Logprobs       *logprobs      `json:"logprobs"`
 	FinishReason   engine.Finish  `json:"finish_reason"`
 	StopReason     *string        `json:"stop_reason"`
 	TokenIDs       []model.Token  `json:"token_ids"`
@@ -78,11 +78,14 @@ func (b *Body) Bytes() []byte {
 		ServiceTier: python, Fingerprint: fingerprint, Usage: b.usage(), Metrics: b.metrics(),
 	}
 	for i, result := range b.results {
-		c := choice{Index: i, FinishReason: result.Finish, StopReason: orNull(result.Stop), TokenIDs: b.tokens[i], RoutedExperts: python}
+		c := choice{Index: i, FinishReason: result.Finish, StopReason: orNull(result.Stop), RoutedExperts: python}
 		text := b.opening(i) + string(b.texts[i])
 		var prompt []model.Token
 		if b.tokenIDs {
-			prompt = b.Requests[i].Prompt
+			prompt, c.TokenIDs = b.Requests[i].Prompt, b.tokens[i]
+		}
+		if b.candidates > 0 {
+			c.Logprobs = logprobsOf(b.Requests[i], b.tokens[i], b.candidates)
 		}
 		if b.chat {
 			c.Message = &answer{Role: "assistant", Content: text, Refusal: python, Annotations: python, Audio: python, FunctionCall: python}

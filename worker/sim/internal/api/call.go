@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 
 	"flotilla/worker/sim/internal/engine"
 	"flotilla/worker/sim/internal/model"
@@ -36,6 +37,8 @@ type Call struct {
 	echoOnly bool // nothing follows the echo
 
 	tokenIDs, finalUsage, continuousUsage bool
+	// candidates is how many tokens have their log probability at each place of a whole completion.
+	candidates int
 }
 
 // Parse reads and judges a request that arrived at a Unix time. The id is its
@@ -71,6 +74,9 @@ func (f *Frontend) Parse(route Route, body []byte, id string, now int64) (*Call,
 		maxTokens = cmp.Or(maxTokens, orNull(f.DefaultMaxTokens), &f.MaxModelLen)
 	} else {
 		c.id = "cmpl-" + c.id
+		if count, err := strconv.Atoi(string(r.Logprobs)); err == nil {
+			c.candidates = min(max(count, 1), maxCandidates)
+		}
 		if c.echoOnly = r.Echo && *maxTokens == 0; c.echoOnly {
 			maxTokens = new(1)
 		}

@@ -32,10 +32,11 @@ type request struct {
 		PromptTokenIDs []model.Token `json:"prompt_token_ids"`
 	} `json:"kv_transfer_params"`
 
-	RequestID      string `json:"request_id"`
-	Echo           bool   `json:"echo"`
-	ReturnTokenIDs bool   `json:"return_token_ids"`
-	Stream         bool   `json:"stream"`
+	RequestID      string          `json:"request_id"`
+	Echo           bool            `json:"echo"`
+	Logprobs       json.RawMessage `json:"logprobs"` // a count for a completion, and a boolean for a chat
+	ReturnTokenIDs bool            `json:"return_token_ids"`
+	Stream         bool            `json:"stream"`
 	StreamOptions  *struct {
 		IncludeUsage    bool `json:"include_usage"`
 		ContinuousUsage bool `json:"continuous_usage_stats"`

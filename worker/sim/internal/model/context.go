@@ -67,6 +67,26 @@ func (c *Context) Next(mayEnd bool) Token {
 	return t
 }
 
+// Candidate is a token that may come next.
+type Candidate struct {
+	Token   Token
+	LogProb float64
+}
+
+// Rank makes up the likeliest next tokens, of which chosen is the first. Each is at most half as likely as the one before.
+func (c *Context) Rank(chosen Token, count int) []Candidate {
+	roll, logProb := c.roll(c.hash), 0.0
+	ranked, next := make([]Candidate, 0, count), int(roll%uint64(len(words)))
+	for token := chosen; len(ranked) < count; token, next = words[next%len(words)], next+1 {
+		if token != chosen || len(ranked) == 0 {
+			roll = mix(roll)
+			logProb -= 0.7 + float64(roll%1000)/1000
+			ranked = append(ranked, Candidate{token, logProb})
+		}
+	}
+	return ranked
+}
+
 // Guessable reports whether a draft model would get the next token right.
 func (c *Context) Guessable() bool { return c.roll(c.hash)>>40%100 < acceptedPercent }
 

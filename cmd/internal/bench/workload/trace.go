@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"bufio"
 	"cmp"
 	"compress/gzip"
 	"encoding/json"
@@ -10,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 )
 
 // traceBlockTokens is how much of a prompt one hash id stands for.
@@ -25,28 +25,27 @@ type traceRecord struct {
 	HashIDs      []uint64 `json:"hash_ids"`
 }
 
-// ReadTrace reads a file of JSON lines, which may be compressed with gzip.
+// ReadTrace reads a file of JSON lines, which is compressed if its name ends in .gz.
 func ReadTrace(path string) (Trace, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	trace, err := decodeTrace(bufio.NewReader(file))
+	var lines io.Reader = file
+	if strings.HasSuffix(path, ".gz") {
+		if lines, err = gzip.NewReader(file); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	trace, err := decodeTrace(lines)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return trace, nil
 }
 
-func decodeTrace(file *bufio.Reader) (Trace, error) {
-	var lines io.Reader = file
-	if magic, _ := file.Peek(2); string(magic) == "\x1f\x8b" {
-		var err error
-		if lines, err = gzip.NewReader(file); err != nil {
-			return nil, err
-		}
-	}
+func decodeTrace(lines io.Reader) (Trace, error) {
 	var trace Trace
 	for decoder := json.NewDecoder(lines); ; {
 		var record traceRecord

@@ -61,9 +61,9 @@ const smallTrace = `{"timestamp": 0, "input_length": 768, "output_length": 160, 
 {"timestamp": 9000, "input_length": 512, "output_length": 48, "hash_ids": [8]}
 `
 
-func readContent(t *testing.T, content []byte) (Trace, error) {
+func readContent(t *testing.T, name string, content []byte) (Trace, error) {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "trace")
+	path := filepath.Join(t.TempDir(), name)
 	if err := os.WriteFile(path, content, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -76,8 +76,8 @@ func TestATraceKeepsItsPrefixesAndTimes(t *testing.T) {
 	if _, err := writer.Write([]byte(smallTrace)); err != nil || writer.Close() != nil {
 		t.Fatal(err)
 	}
-	for _, content := range [][]byte{[]byte(smallTrace), compressed.Bytes()} {
-		trace, err := readContent(t, content)
+	for name, content := range map[string][]byte{"trace": []byte(smallTrace), "trace.gz": compressed.Bytes()} {
+		trace, err := readContent(t, name, content)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -98,7 +98,7 @@ func TestATraceKeepsItsPrefixesAndTimes(t *testing.T) {
 }
 
 func TestEvenWindowsBringTheSameTokensASecond(t *testing.T) {
-	trace, err := readContent(t, []byte(smallTrace))
+	trace, err := readContent(t, "trace", []byte(smallTrace))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -117,7 +117,7 @@ func TestABadTraceIsRefused(t *testing.T) {
 		smallTrace + "{oops": "record 5",
 		`{"timestamp": 0, "input_length": 513, "output_length": 1, "hash_ids": [0]}`: "hash_ids",
 	} {
-		if _, err := readContent(t, []byte(content)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := readContent(t, "trace", []byte(content)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}

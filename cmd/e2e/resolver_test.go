@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/tidwall/gjson"
@@ -36,4 +39,35 @@ func TestAnAdapterThatAnEngineLoadsOnFirstUseIsServed(t *testing.T) {
 	r.post(chatPath, chat("hi", `"model":"taken-but-never-listed"`)).refused(t, 404, "Known models: flotilla-sim")
 	r.post(chatPath, chat("hi", `"model":"broken"`)).refused(t, 400, "could not be loaded")
 	expect(t, "the first use", r.post(chatPath, chat("hi", `"model":"lora"`)).ok(t).worker(), "resolving")
+}
+
+func TestSearchesForAdaptersAreSharedAndBounded(t *testing.T) {
+	t.Parallel()
+	const most = 32
+	r, e := startRouter(t), startEngine(t, sim.Config{Instant: true})
+	e.override("/v1/load_lora_adapter", answer(http.StatusMethodNotAllowed, "text/plain", ""))
+	r.attach("resolving", e.url)
+	var searches atomic.Int32
+	giveUp := make(chan struct{})
+	e.override("/tokenize", func(w http.ResponseWriter, request *http.Request) {
+		searches.Add(1)
+		select {
+		case <-giveUp:
+		case <-t.Context().Done():
+		}
+		answer(404, "application/json", `{"error":{"message":"no such model"}}`)(w, request)
+	})
+	var clients sync.WaitGroup
+	for i := range 2 * most {
+		clients.Go(func() {
+			expect(t, "status", r.post(chatPath, chat("hi", fmt.Sprintf(`"model":"name-%d"`, i%most))).status, http.StatusNotFound)
+		})
+	}
+	await(t, func() error { return differs("searches", searches.Load(), most) })
+	r.post(chatPath, chat("hi", `"model":"one more"`)).refused(t, 503, "already looking")
+	r.post(chatPath, chat("hi")).ok(t)
+	expect(t, "searches", searches.Load(), most)
+	close(giveUp)
+	clients.Wait()
+	r.post(chatPath, chat("hi", `"model":"one more"`)).refused(t, 404, "Known models")
 }

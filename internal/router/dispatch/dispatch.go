@@ -92,6 +92,7 @@ type Dispatcher struct {
 	Config
 	quarantine *quarantine
 	series     *series
+	searches   searches
 
 	// Queue's lock guards the rest.
 	running  int                  // engine calls
@@ -102,7 +103,7 @@ type Dispatcher struct {
 func New(config Config) *Dispatcher {
 	// One crash alone must not condemn every request that was running.
 	d := &Dispatcher{Config: config, quarantine: newQuarantine(max(config.MaxAttempts, 2)), lineFull: map[string]time.Time{}}
-	d.series = newSeries(config.Registry, d)
+	d.series, d.searches.byName = newSeries(config.Registry, d), map[string]*search{}
 	return d
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 )
 
 func TestLlamaCppModelsAreToldApartByWhatTheyDo(t *testing.T) {
@@ -36,4 +37,35 @@ func TestLlamaCppModelsAreToldApartByWhatTheyDo(t *testing.T) {
 			}
 		})
 	}
+}
+
+// At eight bits, other kernels move the figures by 0.05, and this retraining by 0.08.
+func TestLlamaCppCheckpointsAreToldApartByTheirFiles(t *testing.T) {
+	const file = gpt2Model + ".gguf"
+	quantize := func(from string) string {
+		program, to := filepath.Join(filepath.Dir(scriptSays(t, "llamacpp.sh", "program")), "llama-quantize"), filepath.Join(t.TempDir(), file)
+		expect(t, "exit status of quantizing", startProgram(t, program, from, to, "Q8_0", "1").awaitExit(), 0)
+		return to
+	}
+	original := filepath.Join(scriptSays(t, "models.sh", "path", gpt2Model), file)
+	served, copied, retrained := quantize(original), quantize(original), quantize(retrain(t, file, t.TempDir(), 0.01))
+	written := time.Now()
+	await(t, func() error { // a process's start is known only to the second
+		return differs("the files are older than the engines", time.Since(written) > time.Second, true)
+	})
+	first, body := startLlama(t, 256, "--model", served), chat(travel, withUsage, twentyTokens)
+	cut := func(meanwhile func(*router), flags ...string) reply {
+		return cutBetween(t, first.url, startLlama(t, 256, flags...).url, chatPath, body, meanwhile)
+	}
+
+	got := cut(func(*router) {}, "--model", copied, "-fa", "on", "-ctk", "f16", "-ctv", "f16")
+	expect(t, "a copy with other kernels continues", got.get("metrics.routing.workers").Raw, `["first","second"]`)
+	expectNotContinued(t, cut(func(r *router) {
+		expect(t, "differences", r.inStatus("models.0.variants.#.differs_in"), `[["weights"]]`)
+	}, "--model", retrained), "in their weights")
+
+	if err := os.Rename(retrained, served); err != nil {
+		t.Fatal(err)
+	}
+	expectNotContinued(t, cut(func(*router) {}, "--model", served), "in their weights, possibly")
 }

@@ -19,7 +19,7 @@ type workerCmd struct {
 	Name           string        `placeholder:"NAME" help:"Name in /workers, metrics and replies. Default: host:engine-port."`
 	Model          []string      `placeholder:"NAME" help:"Serve only this model of Ollama, MLX or another server that loads any on demand. Repeatable. Default: all that it lists."`
 	MaxModelLen    tokenCount    `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
-	WeightsVersion string        `placeholder:"TEXT" help:"Version of the weights. No answer moves between workers of different versions, even if their weights measure alike."`
+	WeightsVersion string        `placeholder:"TEXT" help:"Version of the weights. No answer moves between workers of different versions, and those of one version need not measure exactly alike."`
 	DrainTimeout   time.Duration `default:"25s" help:"How long running requests get to finish after SIGTERM."`
 
 	GPUs          []string      `group:"Launching" name:"gpus" placeholder:"ID" help:"Run an engine and a worker on each of these GPUs, or each group of them."`

@@ -45,7 +45,9 @@ func (t *Tracker) identifier(e *entry) func(context.Context) protocol.Checkpoint
 		if err == nil {
 			found, err = checkpoint.Identify(ctx, query)
 		}
-		if err != nil && tells {
+		if err == nil && last == nil {
+			t.log.Info("identified the checkpoint", "model", model.ID, "kind", found.Kind, "id", found.ID)
+		} else if err != nil && tells {
 			t.log.Info("the checkpoint is unknown, so answers move only between engines that measure exactly alike or have the same --weights-version",
 				"model", model.ID, "reason", err)
 		}

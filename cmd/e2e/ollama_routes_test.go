@@ -92,6 +92,7 @@ func TestOllamaGetsNoDifferenceFromUs(t *testing.T) {
 		deliberateDifference{`"n":"?2`, `^\.usage\.completion_tokens was "2", and became "4"`, "every choice is made and counted, and Ollama ignores n"},
 		deliberateDifference{`"max_completion_tokens":1`, ` was `, "this name of the budget is obeyed, and Ollama ignores it"},
 		deliberateDifference{`"prompt":\["a",""\]`, `^status 400 became 200`, "each prompt of a list is a request of its own, and Ollama serves an empty one"},
+		deliberateDifference{`"previous_response_id"`, `^status 200 became 404`, "Ollama stores no response, and would answer without the conversation so far"},
 		deliberateDifference{`^/v1/responses`, `status was "completed", and became "incomplete"`, "a response that was cut short says so"},
 	)
 }

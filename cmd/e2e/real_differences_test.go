@@ -74,6 +74,7 @@ var deliberateEverywhere = []deliberateDifference{
 	{`"model":(null|"")`, `^status 4\d\d became 200|model was`, "a fleet with one model takes a request that names none, and names it in the reply"},
 	{`"prompt":\[("a"(,"b")?|\[64\],\[65,66\])\]`, `^status 400 became 200`, "each prompt of a list is a request of its own, so an engine need not take lists"},
 	{`"n":"?2`, `^status 400 became 200`, "each choice is a request of its own, so greedy sampling may have several"},
+	{`^/v1/messages .* "max_tokens":null`, `^status 400 became 200`, "where the worker holds a request without a budget to the fleet limit, it names one"},
 	{`"include_usage":"x"`, `^status 400 became 200`, "the worker asks every stream for its usage, so the engine never sees this value"},
 	{`"stream":(true|"true"|1)`, `^missing:( (\.choices\.\d)?\.(prompt_)?token_ids| \.usage)+$`,
 		"the worker asks a stream for its usage and token ids and takes them out, so where the engine would have sent null there is nothing"},

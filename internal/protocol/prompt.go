@@ -25,12 +25,12 @@ func Prompts(dialect Dialect, body *jsonedit.Object) (field string, prompts []js
 	}
 }
 
-// CountPrompts returns how many Prompts would, without taking memory for them.
+// CountPrompts returns the most prompts that any engine may find, without taking memory for them.
 func CountPrompts(dialect Dialect, body *jsonedit.Object) int {
 	switch field, value := promptField(dialect, body); {
 	case field == "":
 		return 0
-	case IsList(value):
+	case isWholePrompt(value.First()):
 		return value.Len()
 	}
 	return 1
@@ -49,9 +49,13 @@ func promptField(dialect Dialect, body *jsonedit.Object) (string, jsonedit.Value
 // token id among its elements is one, even if the others are texts.
 func IsList(value jsonedit.Value) (isList bool) {
 	for element := range value.Elements() {
-		if isList = element.IsString() || element.IsArray() || element.IsObject(); !isList {
+		if isList = isWholePrompt(element); !isList {
 			break
 		}
 	}
 	return isList
+}
+
+func isWholePrompt(element jsonedit.Value) bool {
+	return element.IsString() || element.IsArray() || element.IsObject()
 }

@@ -1,6 +1,7 @@
 package ollama
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,9 @@ var samplingOptions = []string{
 	"num_predict", "num_keep", "seed", "temperature", "top_k", "top_p", "min_p", "typical_p",
 	"repeat_last_n", "repeat_penalty", "presence_penalty", "frequency_penalty", "stop",
 }
+
+// errOverContext names no length, since a model that only embeds may have a shorter one than the fleet limit.
+var errOverContext = refusal("", "The input is over the model's context length. Shorten it.")
 
 // keepsPromptsWhole reports whether a release can be told to refuse a chat rather than drop messages.
 func keepsPromptsWhole(version string) bool {
@@ -61,7 +65,9 @@ func (o *adapter) generate(ctx context.Context, request engine.Request) (engine.
 	trial.Set("stream", jsonedit.False)
 	trial.Set("options", options.With("num_predict", "1"))
 	tokens, err := o.countNative(ctx, request.Route.Path, trial)
-	if err != nil {
+	if errors.Is(err, errOverContext) {
+		return nil, engine.Refusal(apierror.PromptTooLong(request.Limit, apierror.Prompt{Tokens: request.Limit, AtLeast: true}))
+	} else if err != nil {
 		return nil, err
 	}
 	room := request.Limit - tokens
@@ -114,6 +120,9 @@ func (o *adapter) embed(ctx context.Context, request engine.Request) (engine.Cal
 func (o *adapter) countNative(ctx context.Context, path string, trial *jsonedit.Object) (int, error) {
 	text, err := o.client.Fetch(ctx, path, trial.Bytes())
 	if refused, answered := errors.AsType[*engine.StatusError](err); answered {
+		if bytes.Contains(refused.Body, []byte("exceeds the context length")) {
+			return 0, errOverContext
+		}
 		refused.Headers = protocol.JSONHeaders()
 	}
 	if err != nil {

@@ -2,6 +2,9 @@ package vllm
 
 import (
 	"errors"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"testing"
 
 	"flotilla/internal/protocol"
@@ -11,7 +14,15 @@ import (
 func TestAPenaltyThatNoResponseShowsIsTriedOrUnknown(t *testing.T) {
 	onEveryCapture(t, func(t *testing.T, r *replay) {
 		// As for a model without a chat template, or a frontend without that route.
-		unshown := &adapter{client: r.client, model: r.adapter.(*adapter).model}
+		routes := http.NewServeMux()
+		routes.Handle("/v1/completions", httputil.NewSingleHostReverseProxy(r.client.URL()))
+		server := httptest.NewServer(routes)
+		defer server.Close()
+		client, err := engine.NewClient(server.URL, "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		unshown := &adapter{client: client, model: r.adapter.(*adapter).model}
 		for members, mayBeOn := range map[string]bool{`"frequency_penalty":0`: r.tuned, `"presence_penalty":0`: false} {
 			setting, err := unshown.HiddenDefault(t.Context(), protocol.DialectCompletion, object(t, members))
 			if unknown := mayBeOn || r.speculates; setting != "" || errors.Is(err, engine.ErrDefaultsUnknown) != unknown || !unknown && err != nil {

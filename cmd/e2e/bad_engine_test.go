@@ -23,6 +23,7 @@ func TestInvalidJSONIsNeverServed(t *testing.T) {
 		"without a type":  {"/v1/completions", completion("hi"), answer(http.StatusOK, "text/plain", broken)},
 		"an array":        {"/detokenize", `{"tokens":[1]}`, answer(http.StatusOK, "application/json", `[1 2]`)},
 		"an opaque reply": {"/detokenize", `{"tokens":[1]}`, answer(http.StatusOK, "application/json", broken)},
+		"an opaque event": {"/detokenize", `{"tokens":[1]}`, answer(http.StatusOK, "text/event-stream", "data: "+broken+"\n\n")},
 		"a chunk":         {"/v1/completions", completion("hi", `"stream":true`), answer(http.StatusOK, "text/event-stream", "data: "+broken+"\n\ndata: [DONE]\n\n")},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -38,6 +39,14 @@ func TestInvalidJSONIsNeverServed(t *testing.T) {
 			expect(t, "status when every engine does so", r.post(c.path, c.body).status, http.StatusBadGateway)
 		})
 	}
+}
+
+func TestAnArrayIsNoMessageOrResponse(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	r.addEngineWith("a", routes{responsesPath: always("[]"), messagesPath: always("[]")})
+	expect(t, "a message", r.post(messagesPath, chat("hi", `"max_tokens":2`)).status, http.StatusBadGateway)
+	expect(t, "a response", r.post(responsesPath, `{"input":"hi"}`).status, http.StatusBadGateway)
 }
 
 func TestAnEndlessLineFailsItsOwnCallAtTheLimit(t *testing.T) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"io"
@@ -40,6 +41,7 @@ type EventKind int
 // The kinds of event.
 const (
 	EventObject EventKind = iota + 1 // a valid JSON object
+	EventArray                       // a valid JSON array
 	EventText                        // anything else, but for the two below
 	EventBinary                      // a reply of type application/octet-stream
 	EventDone                        // the [DONE] of a stream
@@ -61,6 +63,8 @@ func (e *Event) read(data []byte) {
 	// Indexing comes first, since it bounds the depth to which validation recurses.
 	if e.object.Reset(data) == nil && gjson.ValidBytes(data) {
 		e.Kind, e.JSON = EventObject, &e.object
+	} else if bytes.HasPrefix(data, []byte("[")) && json.Valid(data) {
+		e.Kind = EventArray
 	}
 }
 
@@ -70,11 +74,6 @@ func (e *Event) Bytes() []byte {
 		return e.JSON.Bytes()
 	}
 	return e.raw
-}
-
-// IsArray reports whether the event is a valid JSON array.
-func (e *Event) IsArray() bool {
-	return jsonedit.Value(e.raw[:min(len(e.raw), 1)]).IsArray() && json.Valid(e.raw)
 }
 
 // Emptied reports a chunk that was edited, and has neither choices nor usage left.

@@ -131,7 +131,7 @@ func (e *exchange) readReply() (*Event, error) {
 	}
 	if e.hasType("application/octet-stream") {
 		e.event.Kind, e.event.raw = EventBinary, body
-	} else if e.event.read(body); e.event.JSON == nil && len(body) > 0 && e.hasType("application/json") && !json.Valid(body) {
+	} else if e.event.read(body); e.event.Kind == EventText && len(body) > 0 && e.hasType("application/json") && !json.Valid(body) {
 		return nil, fmt.Errorf("%w: %.100q", errInvalidJSON, body)
 	}
 	return &e.event, nil

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -40,7 +41,7 @@ func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 			return s.finish()
 		case err != nil:
 			return c.failure(err)
-		case event.JSON == nil && c.Route.Dialect.Generates():
+		case event.JSON == nil && (c.Route.Dialect.Generates() || bytes.HasPrefix(event.Bytes(), []byte("{"))):
 			return badReply("an event of its stream is not a JSON object")
 		}
 		kind := protocol.KindTokens

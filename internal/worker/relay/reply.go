@@ -73,5 +73,5 @@ func mayLackObject(dialect protocol.Dialect, reply *engine.Event) bool {
 		return dialect == protocol.DialectPooling || dialect == protocol.DialectUncounted // vectors as bytes
 	}
 	// SGLang answers a batch, and some engines a reranking, with an array.
-	return reply.IsArray() && !dialect.Chunked()
+	return reply.Kind == engine.EventArray && (dialect == protocol.DialectSGLangGenerate || !dialect.Generates())
 }

@@ -46,7 +46,7 @@ func (o *ownFigures) Next() (*engine.Event, error) {
 
 // withOwnResults clears a reply in the server's own dialect that is a list, with a result for each prompt.
 func withOwnResults(event *engine.Event) (*engine.Event, error) {
-	if !event.IsArray() {
+	if event.Kind != engine.EventArray {
 		return event, nil
 	}
 	var results []jsonedit.Value

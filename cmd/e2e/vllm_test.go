@@ -53,6 +53,16 @@ func TestVLLMFleet(t *testing.T) {
 		}
 	})
 
+	t.Run("the workers of both find one checkpoint", func(t *testing.T) {
+		r := startRouter(t)
+		found := func(frontend string) string {
+			return r.attach(frontend, frontends[frontend]).awaitLog("identified the checkpoint").Get("[kind,id]").Raw
+		}
+		ofPython := found("python")
+		expectIn(t, ofPython, "safetensors files")
+		expect(t, "the Rust frontend's", found("rust"), ofPython)
+	})
+
 	t.Run("text is the engine's own", func(t *testing.T) {
 		r, _ := both(t)
 		for path, request := range generationRoutes {

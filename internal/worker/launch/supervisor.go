@@ -183,6 +183,7 @@ func (s *Supervisor) live(ctx context.Context, flags []string) (l life) {
 		select {
 		case <-ready:
 			l.readyAt, ready, late = time.Now(), nil, nil
+			removeKey() // it has been read, and would outlast a worker that is killed
 		case <-process.ended:
 			l.ending = "the engine ended: " + process.ending
 		case err := <-broken:

@@ -70,18 +70,20 @@ func (r Request) budgetField(options *jsonedit.Object) (field string) {
 }
 
 // budgetOf returns the most tokens that the options or the engine's default allow.
-// To SGLang's /generate and to llama.cpp's /v1/messages, null means no budget rather than the default.
+// To SGLang's /generate, null means no budget rather than the default.
 func (r Request) budgetOf(options *jsonedit.Object) int {
 	value := options.Get(r.budgetField(options))
 	if tokens, ok := value.Int(); ok && tokens >= 0 {
 		return min(tokens, unbounded)
 	}
-	nullIsDefault := r.Dialect != protocol.DialectSGLangGenerate && r.Dialect != protocol.DialectMessages
+	if value == jsonedit.Null && r.Dialect == protocol.DialectMessages {
+		r.Dialect = protocol.DialectChat // llama.cpp makes a chat of it, with the null in place of a message's default
+	}
 	tokens, has := r.Traits.DefaultMaxTokensOfModel[r.Body.Get("model").Text()]
 	if !has {
 		tokens, has = r.Traits.DefaultMaxTokens[r.Dialect]
 	}
-	if has && (value == "" || value == jsonedit.Null && nullIsDefault) {
+	if has && (value == "" || value == jsonedit.Null && r.Dialect != protocol.DialectSGLangGenerate) {
 		return tokens
 	}
 	return unbounded

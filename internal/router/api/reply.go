@@ -162,7 +162,10 @@ func errorEventData(status int, body []byte) []byte {
 	if json.Valid(text) {
 		reply = jsonedit.Value(text)
 	}
-	if reply.Get("error").Get("message").Text() != "" {
+	if cause := reply.Get("error"); cause.Get("message").Text() != "" {
+		if cause.Get("code") == jsonedit.Null { // nothing else would tell a refusal from a failure
+			return []byte(reply.With("error", cause.With("code", jsonedit.Int(status))))
+		}
 		return text
 	}
 	message := cmp.Or(reply.Get("error").Text(), reply.Get("message").Text(), reply.Get("detail").Text(), string(text), http.StatusText(status))

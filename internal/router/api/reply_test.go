@@ -26,3 +26,10 @@ func TestAReplyKeepsItsEnginesHeadersAndTheRoutersOwn(t *testing.T) {
 		t.Errorf("got %v and %q", w.Header(), w.Body)
 	}
 }
+
+func TestAnErrorEventWithANullCodeGetsItsStatus(t *testing.T) {
+	const want = `{"error":{"message":"no","code":400}}`
+	if got := errorEventData(400, []byte(`{"error":{"message":"no","code":null}}`)); string(got) != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

@@ -22,8 +22,7 @@ func (c *call) Next() (*engine.Event, error) {
 	if err != nil || event.JSON == nil {
 		return event, err
 	}
-	// The timings beside a prompt's progress may be the previous request's.
-	if event.JSON.Get("timings").IsSet() && !event.JSON.Get("prompt_progress").IsSet() {
+	if event.JSON.Get("timings").IsSet() {
 		c.figures = readFigures(event.JSON.Get("timings"))
 	}
 	if c.continues {

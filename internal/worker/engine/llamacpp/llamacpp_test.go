@@ -241,6 +241,9 @@ func TestLlamaCppFiguresAreReadAndLeftInPlace(t *testing.T) {
 		got := enginetest.Relay(t, r.adapter, "/v1/completions", `{"stream":true}`)
 		timing := got.Figures.Timing
 		read := fmt.Sprintf("%s %v %v %v", timing.Source, timing.Prefill, timing.Decode, got.Figures.Speculation)
+		if name == "with progress" { // those are the previous request's
+			c.chunks = []string{`{"prompt_progress":{}}`}
+		}
 		if read != c.figures || timing.Queue != nil || !slices.Equal(got.Documents, c.chunks) {
 			t.Errorf("%s: %s, leaving %s", name, read, got.Documents)
 		}

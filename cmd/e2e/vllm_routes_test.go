@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 )
 
@@ -13,10 +14,12 @@ import (
 func checkVLLMsOwnRoutes(t *testing.T, frontend, url string) {
 	r := startRouter(t)
 	r.attach(frontend, url)
-	// The Rust frontend has none of them in 0.32, and later all but /invocations.
+	// The Rust frontend has none of them in 0.32, and later only those that render or score.
 	lacks := func(path string) bool {
-		return frontend == "rust" && (path == "/invocations" || !chosenVLLM(t).rustHasDialects)
+		rendersOrScores := strings.HasSuffix(path, "/render") || path == "/generative_scoring"
+		return frontend == "rust" && (!rendersOrScores || !chosenVLLM(t).rustHasDialects)
 	}
+	isMissing := func(status int) bool { return status == http.StatusNotFound || status == http.StatusNotImplemented }
 	messages := fmt.Sprintf(`[{"role":"user","content":%q}]`, travel)
 	const greedy = `"temperature":0,"max_tokens":4`
 	batch := func(messages string) string { return `{"messages":[` + messages + `,` + messages + `],` + greedy + `}` }
@@ -42,7 +45,8 @@ func checkVLLMsOwnRoutes(t *testing.T, frontend, url string) {
 	}
 	for _, c := range cases {
 		if lacks(c.path) {
-			expect(t, c.path+", directly and relayed", fmt.Sprint(post(t, url+c.path, c.body).status, r.post(c.path, c.body).status), "404 404")
+			expect(t, "the engine lacks "+c.path, isMissing(post(t, url+c.path, c.body).status), true)
+			expect(t, "status of "+c.path, r.post(c.path, c.body).status, http.StatusNotFound)
 			continue
 		}
 		want := post(t, url+c.path, c.body).ok(t).get(c.compared)
@@ -51,7 +55,10 @@ func checkVLLMsOwnRoutes(t *testing.T, frontend, url string) {
 	}
 	for path, body := range decisions {
 		want := post(t, url+path, body).status
-		expect(t, "the engine lacks "+path, want == http.StatusNotFound, lacks(path))
+		expect(t, "the engine lacks "+path, isMissing(want), lacks(path))
+		if lacks(path) {
+			want = http.StatusNotFound
+		}
 		expect(t, "status of "+path, r.post(path, body).status, want)
 	}
 

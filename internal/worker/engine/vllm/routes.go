@@ -1,6 +1,9 @@
 package vllm
 
 import (
+	"context"
+	"errors"
+	"net/http"
 	"slices"
 
 	"flotilla/internal/protocol"
@@ -16,6 +19,27 @@ var ownRoutes = slices.Concat(
 		"/v1/chat/completions/render", "/v1/completions/render", "/v1/messages/render", "/v1/responses/render",
 		"/v1/chat/completions/derender", "/v1/completions/derender"),
 )
+
+// dropPlaceholders withdraws the routes that the Rust frontend has only in order to answer 501,
+// which would count as a failure of its worker. An empty request can start no work.
+func (v *adapter) dropPlaceholders(ctx context.Context) error {
+	if v.traits.Name != rustName {
+		return nil
+	}
+	var working []protocol.Route
+	for _, route := range v.traits.OwnRoutes {
+		_, err := v.client.Fetch(ctx, route.Path, []byte("{}"))
+		refusal, answered := errors.AsType[*engine.StatusError](err)
+		if err != nil && !answered {
+			return err
+		}
+		if !answered || refusal.Status != http.StatusNotImplemented {
+			working = append(working, route)
+		}
+	}
+	v.traits.OwnRoutes = working
+	return nil
+}
 
 var controlRoutes = []string{
 	"/sleep", "/wake_up", "/is_sleeping", "/pause", "/resume", "/is_paused", "/abort_requests", "/checkpoint", "/fault_tolerance", "/*_elastic_ep",

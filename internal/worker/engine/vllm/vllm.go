@@ -62,6 +62,9 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if v.traits.OwnRoutes, err = engine.KeepServed(ctx, client, ownRoutes); err != nil {
 		return nil, err
 	}
+	if err := v.dropPlaceholders(ctx); err != nil {
+		return nil, err
+	}
 	v.traits.ControlRoutes = controlRoutes
 	// Without --enable-scale-out this route exists only to refuse.
 	const generate = "/inference/v1/generate"

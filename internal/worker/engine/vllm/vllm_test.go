@@ -59,6 +59,10 @@ func TestTheEngineIsRecognisedWithItsRoutesAndLimit(t *testing.T) {
 		} {
 			enginetest.WantEqual(t, path, slices.Contains(traits.Routes, path), served)
 		}
+		// The Rust frontend of 0.36 has the first only to say that it is not implemented.
+		for path, served := range map[string]bool{"/v1/chat/completions/batch": !r.rust, "/v1/completions/render": hasDialects} {
+			enginetest.WantEqual(t, path, slices.ContainsFunc(traits.OwnRoutes, func(route protocol.Route) bool { return route.Path == path }), served)
+		}
 	})
 }
 

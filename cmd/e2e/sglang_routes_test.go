@@ -111,3 +111,7 @@ func TestSGLangLaunchedToEmbed(t *testing.T) {
 	r.post("/v2/embed", embed("hi", `"truncate":"NONE"`)).ok(t)
 	r.steer("flush_cache").ok(t)
 }
+
+func TestSGLangIsReachedOverTLS(t *testing.T) {
+	checkReachedOverTLS(t, "sglang", enginesDir+"/sglang.sh", "serve", scriptedModel, "--context-length", "256")
+}

@@ -56,3 +56,7 @@ func descendantsOf(parent int) (pids []int) {
 	}
 	return pids
 }
+
+func TestVLLMIsReachedOverTLS(t *testing.T) {
+	checkReachedOverTLS(t, "vllm", vllmScript, "python", scriptedModel, "--max-model-len", "256")
+}

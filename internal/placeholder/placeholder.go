@@ -40,5 +40,5 @@ func CheckTag(tag string) error {
 	if strings.HasPrefix(tag, "!!") {
 		return nil
 	}
-	return errors.New("the value is behind a YAML tag, such as !ENV, and nothing fills those in; give the value itself, in quotes if it begins with !")
+	return errors.New("the value is behind a YAML tag, such as !ENV, and nothing fills those in; give the value itself, in quotes if it begins with that mark")
 }

@@ -95,20 +95,19 @@ func indexAmong(i, count int) *int {
 	return &i
 }
 
-// inputs returns nil for a request of a shape that is not known. So is one with more fields
-// than a shape has, since only the engine knows which of them it reads.
+// inputs returns nil for a request of a shape that is not known. So is one with further fields
+// that hold other inputs, since only the engine knows which of them it reads.
 func (r Request) inputs() iter.Seq[input] {
-	given := 0
-	for field, value := range r.Body.Members() {
-		if value.IsSet() && (slices.Contains(inputFields, field) || slices.Contains(queryFields, field) || slices.Contains(documentFields, field)) {
-			given++
-		}
+	addNothingTo := func(read column, fields ...[]string) bool {
+		return read.field != "" && !slices.ContainsFunc(slices.Concat(fields...), func(field string) bool {
+			return !r.Body.Get(field).IsEmpty() && r.Body.Get(field) != r.Body.Get(read.field)
+		})
 	}
 	all, queries, documents := columnOf(r.Body, inputFields), columnOf(r.Body, queryFields), columnOf(r.Body, documentFields)
 	switch {
-	case given == 1 && all.field != "":
+	case queries.field == "" && addNothingTo(all, inputFields, documentFields):
 		return r.singles(all)
-	case given != 2 || queries.field == "" || documents.field == "":
+	case !addNothingTo(queries, queryFields), !addNothingTo(documents, documentFields, inputFields):
 		return nil
 	case r.Traits.ScoresApart:
 		return r.sides(queries, documents)

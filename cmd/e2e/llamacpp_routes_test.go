@@ -172,3 +172,7 @@ func TestLlamaCppGetsNoDifferenceFromUs(t *testing.T) {
 		deliberateDifference{`^/v1/responses`, `status was "completed", and became "incomplete"`, "a response that was cut short says so"},
 	)
 }
+
+func TestLlamaCppsEmbeddingsGetNoDifferenceFromUs(t *testing.T) {
+	checkNoDifferenceInEmbeddings(t, startLlama(t, 256, "--embeddings", "--pooling", "mean").url)
+}

@@ -87,6 +87,7 @@ func TestOllamaGetsNoDifferenceFromUs(t *testing.T) {
 	if _, err := call(t.Context(), http.MethodDelete, url+"/api/delete", `{"model":"tiny"}`); err != nil {
 		t.Fatal(err)
 	}
+	checkNoDifferenceInEmbeddings(t, url)
 	checkNoDifference(t, url,
 		deliberateDifference{`tokens":0`, `^status 200 became 400`, "Ollama takes a budget of 0 for none, and would generate without end"},
 		deliberateDifference{`"n":"?2`, `^\.usage\.completion_tokens was "2", and became "4"`, "every choice is made and counted, and Ollama ignores n"},

@@ -16,12 +16,14 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// edgeRequests has, for each route, a request and the members that replace or join its own, one at a time.
-// Those that a router or a worker reads are tried on every route that has them, and the rest on one.
-var edgeRequests = map[string]struct {
+// edgesByRoute has, for each route, a request and the members that replace or join its own, one at a time.
+type edgesByRoute map[string]struct {
 	base  string
 	edges []string
-}{
+}
+
+// generationEdges are the cases of an engine that generates. Those that a router or a worker reads are tried on every route that has them, and the rest on one.
+var generationEdges = edgesByRoute{
 	chatPath: {`"messages":[{"role":"user","content":"Where to?"}],"max_tokens":2`, slices.Concat(sharedEdges, openAIEdges,
 		edges("messages", `[]`, `null`, `"hi"`, `[{}]`, `[{"role":"user"}]`, `[{"role":"user","content":""}]`, `[{"role":"user","content":null}]`,
 			`[{"role":"user","content":"\u0000 \ud83e\udd96"}]`, `[{"role":"user","content":"\ud800"}]`, `[{"role":"nobody","content":"hi"}]`,
@@ -43,6 +45,13 @@ var edgeRequests = map[string]struct {
 		edges("messages", `[]`, `null`, `[{"role":"user","content":[{"type":"text","text":"hi"}]}]`, `[{"role":"user","content":"hi"},{"role":"assistant","content":" Well,"}]`),
 		edges("max_tokens", `1`, `0`, `null`), edges("system", `"Be brief."`, `[{"type":"text","text":"Be brief."}]`), edges("stop_sequences", `[]`, `["zzz"]`))},
 }
+
+var embeddingEdges = edgesByRoute{"/v1/embeddings": {`"input":"red green"`, slices.Concat(
+	edges("unknown_field", `{"a":[1]}`), edges("model", `null`, `""`), edges("user", `"u"`, `7`),
+	edges("input", `""`, `null`, `7`, `{}`, `[]`, `[[]]`, `[""]`, `["a"]`, `["a","b"]`, `[64,65]`, `[[64],[65,66]]`, `["a",64]`, `[-1]`, `[99999999]`, `"\u0000 \ud83e\udd96"`),
+	edges("encoding_format", `"float"`, `"base64"`, `"nonsense"`, `null`), edges("dimensions", `2`, `0`, `null`),
+	edges("truncate_prompt_tokens", `1`, `-1`, `0`, `null`), edges("add_special_tokens", `false`), edges("content", `"blue"`),
+	edges("input", `null,"messages":[{"role":"user","content":"hi"}]`))}}
 
 // brokenCallHistory has a tool call that its budget cut short, as agents send it back.
 const brokenCallHistory = `[{"role":"user","content":"Weather?"},{"role":"assistant","content":"","tool_calls":[{"id":"1","type":"function",` +
@@ -85,8 +94,18 @@ var deliberateEverywhere = []deliberateDifference{
 // and count against no worker. Each of the deliberate differences must occur.
 func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDifference) {
 	// The router's own flag decides how much of the speculation figures a reply has.
-	r := startRouter(t, "--no-worker-timeout", "2s", "--per-request-spec-decode-metrics", "detailed")
+	generationEdges.compare(startRouter(t, "--no-worker-timeout", "2s", "--per-request-spec-decode-metrics", "detailed"), url, deliberate)
+}
+
+// checkNoDifferenceInEmbeddings does the same under a fleet limit below the engine's, so that the worker has to count.
+func checkNoDifferenceInEmbeddings(t *testing.T, url string, deliberate ...deliberateDifference) {
+	embeddingEdges.compare(startRouter(t, "--no-worker-timeout", "2s", "--max-model-len", "128"), url, deliberate)
+}
+
+func (requests edgesByRoute) compare(r *router, url string, deliberate []deliberateDifference) {
+	t := r.t
 	r.attach("a", url)
+	model := get(t, r.api+"/v1/models").get("data.0.id").Str
 	var mu sync.Mutex // guards occurred
 	occurred := map[deliberateDifference]bool{}
 	check := func(name, path, body string) {
@@ -114,16 +133,16 @@ func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDiffere
 	}
 	var running sync.WaitGroup
 	turns, cases := make(chan struct{}, 24), 0
-	for _, path := range slices.Sorted(maps.Keys(edgeRequests)) {
+	for _, path := range slices.Sorted(maps.Keys(requests)) {
 		if !r.worker("a").Get(fmt.Sprintf("routes.#(==%q)", path)).Exists() {
 			continue
 		}
-		for _, edge := range edgeRequests[path].edges {
+		for _, edge := range requests[path].edges {
 			for _, stream := range []string{`"stream":false`, `"stream":true`} {
-				if strings.HasPrefix(edge, `"stream":`) && stream == `"stream":true` {
+				if (strings.HasPrefix(edge, `"stream":`) || path == "/v1/embeddings") && stream == `"stream":true` {
 					continue
 				}
-				body := withLastOfEachKey(fmt.Sprintf(`{"model":%q,"temperature":0,%s,%s,%s}`, gpt2Model, edgeRequests[path].base, stream, edge))
+				body := withLastOfEachKey(fmt.Sprintf(`{"model":%q,"temperature":0,%s,%s,%s}`, model, requests[path].base, stream, edge))
 				turns <- struct{}{}
 				cases++
 				running.Go(func() {
@@ -135,6 +154,7 @@ func checkNoDifference(t *testing.T, url string, deliberate ...deliberateDiffere
 	}
 	running.Wait()
 	t.Logf("%d cases", cases)
+	expect(t, "the engine has any of the routes", cases > 0, true)
 	for _, difference := range deliberate {
 		expect(t, "there is still a difference because "+difference.reason, occurred[difference] || difference.difference == killsEngine, true)
 	}
@@ -175,7 +195,7 @@ func differences(direct, routed reply) (found []string) {
 }
 
 // output matches the paths whose values are the same on every run.
-var output = regexp.MustCompile(`(^|\.)(text|content|delta|finish_reason|stop_reason|status|model|object|(prompt|completion|output)_tokens)$`)
+var output = regexp.MustCompile(`(^|\.)(text|content|delta|data\.index|finish_reason|stop_reason|status|model|object|(prompt|completion|output)_tokens)$`)
 
 // outcome is the status, or that of an error in the stream.
 func (r reply) outcome() int {

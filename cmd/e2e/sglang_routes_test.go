@@ -115,3 +115,10 @@ func TestSGLangLaunchedToEmbed(t *testing.T) {
 func TestSGLangIsReachedOverTLS(t *testing.T) {
 	checkReachedOverTLS(t, "sglang", enginesDir+"/sglang.sh", "serve", scriptedModel, "--context-length", "256")
 }
+
+func TestSGLangsEmbeddingsGetNoDifferenceFromUs(t *testing.T) {
+	port := freePort(t)
+	url := "http://127.0.0.1:" + port
+	awaitEngine(t, startProgram(t, enginesDir+"/sglang.sh", "serve", scriptedModel, "--is-embedding", "--context-length", "256", "--port", port), url)
+	checkNoDifferenceInEmbeddings(t, url, deliberateDifference{`"input":(\[\[\]\]|\[99999999\])`, killsEngine, "it checks neither the inputs of a list nor token ids"})
+}

@@ -24,6 +24,7 @@ func TestVLLMPoolsWithinTheFleetLimit(t *testing.T) {
 	large := startVLLM(t, "VLLM_POOLING_512_URL", "python", gpt2Model, "--runner", "pooling", "--max-model-len", "512")
 	smallURL, largeURL := awaitEngines(t, small, large)
 	checkVLLMsOwnPoolingRoutes(t, smallURL)
+	checkNoDifferenceInEmbeddings(t, smallURL)
 	over, full, most := words(300), words(256), words(200)
 	pair := func(query, document string, fields ...string) string {
 		return fmt.Sprintf(`{"query":%q,"queries":%[1]q,"documents":["short",%q]%s}`, query, document, strings.Join(append([]string{""}, fields...), ","))

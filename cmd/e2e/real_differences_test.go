@@ -40,10 +40,10 @@ var generationEdges = edgesByRoute{
 		edges("truncate_prompt_tokens", `2`, `-1`, `0`), edges("return_token_ids", `true`), edges("cache_salt", `"s"`, `""`), edges("user", `7`))},
 	responsesPath: {`"input":"Where to?","max_output_tokens":4`, slices.Concat(sharedEdges,
 		edges("input", `""`, `[]`, `null`, `7`, `[{"role":"user","content":"hi"}]`, `[{"type":"unknown"}]`),
-		edges("max_output_tokens", `1`, `0`, `null`, `"3"`), edges("instructions", `"Be brief."`), edges("store", `false`), edges("previous_response_id", `"resp_none"`))},
+		edges("max_output_tokens", `1`, `0`, `null,"stop":`+earlyStops, `"3"`), edges("instructions", `"Be brief."`), edges("store", `false`), edges("previous_response_id", `"resp_none"`))},
 	messagesPath: {`"messages":[{"role":"user","content":"Where to?"}],"max_tokens":2`, slices.Concat(sharedEdges,
 		edges("messages", `[]`, `null`, `[{"role":"user","content":[{"type":"text","text":"hi"}]}]`, `[{"role":"user","content":"hi"},{"role":"assistant","content":" Well,"}]`),
-		edges("max_tokens", `1`, `0`, `null`), edges("system", `"Be brief."`, `[{"type":"text","text":"Be brief."}]`), edges("stop_sequences", `[]`, `["zzz"]`))},
+		edges("max_tokens", `1`, `0`, `null,"stop_sequences":`+earlyStops), edges("system", `"Be brief."`, `[{"type":"text","text":"Be brief."}]`), edges("stop_sequences", `[]`, `["zzz"]`))},
 }
 
 var embeddingEdges = edgesByRoute{"/v1/embeddings": {`"input":"red green"`, slices.Concat(
@@ -53,6 +53,9 @@ var embeddingEdges = edgesByRoute{"/v1/embeddings": {`"input":"red green"`, slic
 	edges("truncate_prompt_tokens", `1`, `-1`, `0`, `null`), edges("add_special_tokens", `false`), edges("content", `"blue"`),
 	edges("input", `null,"messages":[{"role":"user","content":"hi"}]`))}}
 
+// earlyStops end an answer that has no budget. vLLM on a CPU garbles a batch in which a long one speculates, with or without us.
+const earlyStops = `[" to"," half"]`
+
 // brokenCallHistory has a tool call that its budget cut short, as agents send it back.
 const brokenCallHistory = `[{"role":"user","content":"Weather?"},{"role":"assistant","content":"","tool_calls":[{"id":"1","type":"function",` +
 	`"function":{"name":"get_weather","arguments":"{\"city\": \"Os"}}]},{"role":"tool","tool_call_id":"1","content":"?"}]`
@@ -60,7 +63,7 @@ const brokenCallHistory = `[{"role":"user","content":"Weather?"},{"role":"assist
 var (
 	sharedEdges = slices.Concat(edges("unknown_field", `{"a":[1]}`), edges("model", `null`, `""`), edges("stream", `null`, `"true"`, `1`))
 	openAIEdges = slices.Concat(
-		edges("max_tokens", `1`, `0`, `null`, `2.0`, `2.5`, `"2"`, `true`), edges("n", `1`, `2`, `0`, `null`, `"2"`),
+		edges("max_tokens", `1`, `0`, `null,"stop":`+earlyStops, `2.0`, `2.5`, `"2"`, `true`), edges("n", `1`, `2`, `0`, `null`, `"2"`),
 		edges("stop", `null`, `""`, `[]`, `[""]`, `"zzz"`, `[" "]`, `[7]`),
 		edges("stream_options", `null`, `{}`, `7`, `{"include_usage":true}`, `{"include_usage":"x"}`, `{"include_usage":true,"continuous_usage_stats":true}`))
 )

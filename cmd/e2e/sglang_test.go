@@ -77,8 +77,6 @@ func TestSGLangFleet(t *testing.T) {
 		checkNoDifference(t, url, deliberateDifference{
 			`"prompt":(\["a",""\]|\[\[64\],\[\]\]|\[-1\]|\[99999999\])`, killsEngine, "it checks neither the prompts of a list nor token ids",
 		}, deliberateDifference{
-			`"max_(output_)?tokens":null`, `(text|content|delta|_tokens) was `, "an answer without a budget ends at the fleet limit, and the engine's own three tokens later",
-		}, deliberateDifference{
 			`^/v1/completions .* "max_tokens":null`, `^status 400 became 200`, "the worker names a budget to hold the request to the fleet limit",
 		})
 	})

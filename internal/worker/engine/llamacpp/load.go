@@ -83,6 +83,16 @@ func (g *gauge) startReading(ctx context.Context) <-chan struct{} {
 	return done
 }
 
+// state returns a copy of the last reading, or nil, and the number of our open requests.
+func (g *gauge) state() (last *engine.Load, active int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.last != nil {
+		last = new(*g.last)
+	}
+	return last, g.active
+}
+
 func (g *gauge) requestBegan() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -110,6 +120,9 @@ func (l *adapter) readLoad(ctx context.Context, props properties) (load *engine.
 		load, err = l.readMetrics(ctx)
 	case props.HasSlots:
 		load, err = l.readSlots(ctx)
+	}
+	if before, ours := l.gauge.state(); load != nil && queueIsStuck(load, before, ours) {
+		l.restartQueue(ctx)
 	}
 	if l.told.Load() == nil && (load == nil || load.Running < l.traits.Slots) {
 		l.learnSettings(ctx)

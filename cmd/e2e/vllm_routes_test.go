@@ -31,7 +31,7 @@ func checkVLLMsOwnRoutes(t *testing.T, frontend, url string) {
 		{"/v1/chat/completions/render", `{"model":"` + gpt2Model + `","messages":` + messages + `}`, "token_ids"},
 	}
 	const scoring = `{"query":"Is it true?","items":[" Sky is blue"],"label_token_ids":[3363,1400]}`
-	// Only some releases have these, and only some models can decide. The answer is the engine's either way.
+	// Only some releases have these, and only some models can decide. For any other the engine answers 501.
 	decisions := map[string]string{
 		"/v1/decisions": `{"model":"` + gpt2Model + `","input":"The sky is blue.","questions":[{"type":"predicate","instructions":"Is it true?"}]}`,
 		"/v1/systemone": `{"state":"The sky is blue.","questions":{}}`,
@@ -55,12 +55,13 @@ func checkVLLMsOwnRoutes(t *testing.T, frontend, url string) {
 	}
 	for path, body := range decisions {
 		want := post(t, url+path, body).status
-		expect(t, "the engine lacks "+path, isMissing(want), lacks(path))
+		expect(t, "the engine lacks "+path, want == http.StatusNotFound || frontend == "rust" && isMissing(want), lacks(path))
 		if lacks(path) {
 			want = http.StatusNotFound
 		}
 		expect(t, "status of "+path, r.post(path, body).status, want)
 	}
+	expect(t, "calls that counted against the worker", r.scrape().sum("flotilla_attempts_total", `outcome="failed"`), 0)
 
 	lowered := startRouter(t, "--max-model-len", "64")
 	lowered.attach(frontend, url)

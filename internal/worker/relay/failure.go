@@ -77,7 +77,7 @@ func engineError(end *protocol.End) *protocol.End {
 		return badReply("it answered with status %d", end.Status)
 	case end.Status == http.StatusTooManyRequests, end.Status == http.StatusServiceUnavailable:
 		end.Outcome = protocol.OutcomeBusy
-	case class == 4:
+	case class == 4, end.Status == http.StatusNotImplemented: // as for a route that its model cannot serve
 		end.Outcome = protocol.OutcomeRefused
 	default:
 		end.Outcome = protocol.OutcomeFailed

@@ -21,7 +21,7 @@ var ownRoutes = slices.Concat(
 )
 
 // dropPlaceholders withdraws the routes that the Rust frontend has only in order to answer 501,
-// which would count as a failure of its worker. An empty request can start no work.
+// so that their requests go to other workers. An empty request can start no work.
 func (v *adapter) dropPlaceholders(ctx context.Context) error {
 	if v.traits.Name != rustName {
 		return nil

@@ -53,7 +53,7 @@ var embeddingEdges = edgesByRoute{"/v1/embeddings": {`"input":"red green"`, slic
 	edges("truncate_prompt_tokens", `1`, `-1`, `0`, `null`), edges("add_special_tokens", `false`), edges("content", `"blue"`),
 	edges("input", `null,"messages":[{"role":"user","content":"hi"}]`))}}
 
-// earlyStops end an answer that has no budget. vLLM on a CPU garbles a batch in which a long one speculates, with or without us.
+// earlyStops end an answer that has no budget.
 const earlyStops = `[" to"," half"]`
 
 // brokenCallHistory has a tool call that its budget cut short, as agents send it back.
@@ -136,6 +136,10 @@ func (requests edgesByRoute) compare(r *router, url string, deliberate []deliber
 	}
 	var running sync.WaitGroup
 	turns, cases := make(chan struct{}, 24), 0
+	// vLLM's CPU build now and then garbles a sequence in a mixed batch if it speculates, also when it is called directly.
+	if strings.Contains(get(t, url+"/metrics").body, "vllm:spec_decode_num_drafts_total") {
+		turns = make(chan struct{}, 1)
+	}
 	for _, path := range slices.Sorted(maps.Keys(requests)) {
 		if !r.worker("a").Get(fmt.Sprintf("routes.#(==%q)", path)).Exists() {
 			continue

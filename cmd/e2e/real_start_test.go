@@ -1,4 +1,4 @@
-//go:build vllm || llamacpp
+//go:build vllm || sglang || llamacpp
 
 package e2e
 

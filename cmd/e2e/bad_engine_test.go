@@ -63,7 +63,8 @@ func TestAnEndlessLineFailsItsOwnCallAtTheLimit(t *testing.T) {
 		sent <- total
 	})
 	got := r.post(chatPath, chat("hi", `"stream":true`))
-	expect(t, "status", got.status, http.StatusBadGateway)
+	// On a slow machine a keep-alive comes first, and the error is then an event.
+	expect(t, "the error's code", got.get("error.code").Int(), http.StatusBadGateway)
 	expect(t, "the error names the limit: "+got.body, strings.Contains(got.body, strconv.Itoa(protocol.MaxReply)), true)
 	const socketBuffers = 64 << 20
 	expect(t, "the worker stopped reading at the limit", <-sent < protocol.MaxReply+socketBuffers, true)

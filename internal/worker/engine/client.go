@@ -42,6 +42,11 @@ func Refusal(err *apierror.Error) *StatusError {
 	return &StatusError{Path: "the worker", Status: err.Status, Headers: protocol.JSONHeaders(), Body: err.Body()}
 }
 
+// BadRequest returns an adapter's own 400 about a field, or about none if that is "".
+func BadRequest(field, format string, args ...any) error {
+	return Refusal(apierror.New(http.StatusBadRequest, format, args...).About(field))
+}
+
 // IsRefusal reports whether err is an engine's 4xx.
 func IsRefusal(err error) bool {
 	status, ok := errors.AsType[*StatusError](err)

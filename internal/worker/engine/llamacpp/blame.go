@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 )
@@ -36,7 +35,7 @@ func (l *adapter) blame(ctx context.Context, route protocol.Route, body *jsonedi
 		return err
 	}
 	if strings.Contains(messageOf(failure), cannotGenerate) {
-		return engine.Refusal(apierror.New(http.StatusBadRequest, "This model only embeds or ranks, and cannot generate."))
+		return engine.BadRequest("", "This model only embeds or ranks, and cannot generate.")
 	}
 	if again := serverError(l.rehearse(ctx, route, body)); again == nil || messageOf(again) != messageOf(failure) {
 		return err
@@ -45,7 +44,7 @@ func (l *adapter) blame(ctx context.Context, route protocol.Route, body *jsonedi
 	if control := l.rehearse(ctx, route, sound); control != nil && !engine.IsRefusal(control) {
 		return err
 	}
-	return engine.Refusal(apierror.New(http.StatusBadRequest, "%s", messageOf(failure)))
+	return engine.BadRequest("", "%s", messageOf(failure))
 }
 
 // rehearse has the server read a request, and generate nothing.

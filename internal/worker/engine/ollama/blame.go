@@ -8,14 +8,9 @@ import (
 	"strings"
 
 	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 )
-
-func refusal(field, format string, args ...any) error {
-	return engine.Refusal(apierror.New(http.StatusBadRequest, format, args...).About(field))
-}
 
 // pass sends a request as it is, and gives a failure its true status.
 func (o *adapter) pass(ctx context.Context, request engine.Request) (engine.Call, error) {
@@ -47,7 +42,7 @@ func (o *adapter) blame(ctx context.Context, path string, body *jsonedit.Object,
 	if serverError(repeated) != message {
 		return err
 	}
-	return refusal("", "%s", message)
+	return engine.BadRequest("", "%s", message)
 }
 
 // serverError returns the message of a 500, and "" for anything else.

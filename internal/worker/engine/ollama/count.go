@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 
 	"flotilla/internal/protocol"
@@ -13,7 +12,7 @@ import (
 	"flotilla/internal/worker/engine"
 )
 
-var errDropsMessages = engine.Refusal(apierror.New(http.StatusBadRequest, "The messages are over the model's context length."))
+var errDropsMessages = engine.BadRequest("", "The messages are over the model's context length.")
 
 // CountTokens can only refuse a chat whose oldest messages Ollama would drop, since no route
 // counts. That takes no model run: such a chat renders the same without them.

@@ -26,7 +26,7 @@ var samplingOptions = []string{
 }
 
 // errOverContext names no length, since a model that only embeds may have a shorter one than the fleet limit.
-var errOverContext = refusal("", "The input is over the model's context length. Shorten it.")
+var errOverContext = engine.BadRequest("", "The input is over the model's context length. Shorten it.")
 
 // keepsPromptsWhole reports whether a release can be told to refuse a chat rather than drop messages.
 func keepsPromptsWhole(version string) bool {
@@ -37,11 +37,11 @@ func keepsPromptsWhole(version string) bool {
 
 func (o *adapter) sendNative(ctx context.Context, request engine.Request) (engine.Call, error) {
 	if o.traits.OwnRoutes == nil {
-		return nil, refusal("", "On %s, Ollama %s would shorten a long prompt without a word. Upgrade it to 0.13 or later, or use a route under /v1.", request.Route.Path, o.traits.Version)
+		return nil, engine.BadRequest("", "On %s, Ollama %s would shorten a long prompt without a word. Upgrade it to 0.13 or later, or use a route under /v1.", request.Route.Path, o.traits.Version)
 	}
 	body := request.JSON
 	if !body.Get("context").IsEmpty() {
-		return nil, refusal("context", "`context` is not relayed, because an id that the model lacks ends Ollama. Send the conversation to /api/chat.")
+		return nil, engine.BadRequest("context", "`context` is not relayed, because an id that the model lacks ends Ollama. Send the conversation to /api/chat.")
 	}
 	options := jsonedit.Value("{}")
 	for name, value := range body.Get("options").Members() {
@@ -131,7 +131,7 @@ func (o *adapter) countNative(ctx context.Context, path string, trial *jsonedit.
 	reply := jsonedit.Value(text)
 	tokens, told := reply.Get("prompt_eval_count").Int()
 	if !told && reply.Get("done_reason").Text() != "load" {
-		return 0, refusal("", "Ollama does not count the prompt of this request, which so cannot be held to the fleet limit.")
+		return 0, engine.BadRequest("", "Ollama does not count the prompt of this request, which so cannot be held to the fleet limit.")
 	}
 	return tokens, nil
 }

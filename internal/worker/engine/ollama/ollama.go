@@ -96,7 +96,7 @@ func (o *adapter) send(ctx context.Context, request engine.Request) (engine.Call
 	switch {
 	case request.JSON == nil && (native || request.Route.Dialect == protocol.DialectPooling):
 		// Ollama would read as much of it as is JSON, which nothing here has checked.
-		return nil, refusal("", "The request body is not a JSON object.")
+		return nil, engine.BadRequest("", "The request body is not a JSON object.")
 	case request.JSON == nil:
 		return o.client.Send(ctx, request)
 	}
@@ -121,7 +121,7 @@ func (o *adapter) send(ctx context.Context, request engine.Request) (engine.Call
 	}
 	budget, bounded := body.Get(budgetField).Int()
 	if bounded && budget == 0 { // to Ollama that is no budget at all
-		return nil, refusal(budgetField, "The output budget must be at least 1 token.")
+		return nil, engine.BadRequest(budgetField, "The output budget must be at least 1 token.")
 	}
 	answer, err := o.pass(ctx, request)
 	if err == nil && dialect == protocol.DialectResponses && budget > 0 {
@@ -140,7 +140,7 @@ func checkSpelling(body *jsonedit.Object) error {
 	for name := range body.Members() {
 		for _, field := range heldFields {
 			if name != field && strings.EqualFold(name, field) {
-				return refusal(name, "Write `%s` as `%s`.", name, field)
+				return engine.BadRequest(name, "Write `%s` as `%s`.", name, field)
 			}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"flotilla/internal/protocol"
@@ -65,7 +64,7 @@ func (s *adapter) fitOllama(ctx context.Context, request engine.Request) error {
 	tokens, err := s.CountTokens(ctx, dialect, query)
 	switch {
 	case errors.Is(err, engine.ErrCannotCount):
-		return badRequest("messages", "On %s SGLang takes only text. Use /v1/chat/completions.", request.Route.Path)
+		return engine.BadRequest("messages", "On %s SGLang takes only text. Use /v1/chat/completions.", request.Route.Path)
 	case err != nil:
 		return err
 	case tokens >= request.Limit:
@@ -91,7 +90,7 @@ func (s *adapter) fitVertex(ctx context.Context, request engine.Request) error {
 		prompt := instance.Get(field)
 		isPrompt := field == "text" && prompt.IsString() || field == "input_ids" && prompt.IsArray()
 		if !isPrompt || hasMedia || hasOwnPrompt || instance.Get("image_data").IsSet() {
-			return badRequest("instances", "On %s all instances must be `text`, or all `input_ids`, to be held to the fleet limit. Use /generate for other prompts.", vertexGenerate)
+			return engine.BadRequest("instances", "On %s all instances must be `text`, or all `input_ids`, to be held to the fleet limit. Use /generate for other prompts.", vertexGenerate)
 		}
 		prompts = append(prompts, prompt)
 	}
@@ -104,7 +103,7 @@ func (s *adapter) fitVertex(ctx context.Context, request engine.Request) error {
 	sampling := slices.Repeat([]jsonedit.Value{parameters.Get("sampling_params")}, len(prompts))
 	if sampling[0].IsArray() {
 		if sampling = slices.Collect(sampling[0].Elements()); len(sampling) != len(prompts) {
-			return badRequest("sampling_params", "A list of `sampling_params` needs one for each instance.")
+			return engine.BadRequest("sampling_params", "A list of `sampling_params` needs one for each instance.")
 		}
 	}
 	for i, prompt := range prompts {
@@ -141,10 +140,6 @@ func withBudget(options jsonedit.Value, field string, byDefault, room int) jsone
 	return options
 }
 
-func badRequest(param, format string, args ...any) error {
-	return engine.Refusal(apierror.New(http.StatusBadRequest, format, args...).About(param))
-}
-
 // sendForeign keeps a bad request from counting against the engine. On these routes SGLang answers
 // one with a bare 500, or with a stream that breaks before its first line.
 func (s *adapter) sendForeign(ctx context.Context, request engine.Request) (engine.Call, error) {
@@ -161,7 +156,7 @@ func (s *adapter) sendForeign(ctx context.Context, request engine.Request) (engi
 	if ctx.Err() != nil || engine.WhyDown(ctx, s) != nil {
 		return nil, err
 	}
-	return nil, badRequest("", "SGLang refused the request, and does not say why on %s. Check its options, or see the engine's log.", request.Route.Path)
+	return nil, engine.BadRequest("", "SGLang refused the request, and does not say why on %s. Check its options, or see the engine's log.", request.Route.Path)
 }
 
 // begunCall is one whose first event has been read already.

@@ -34,7 +34,7 @@ func (s *adapter) checkPrompts(ctx context.Context, request engine.Request) erro
 		}
 		for part := range request.JSON.Get(field).Elements() {
 			if part.IsSet() && part.IsEmpty() {
-				return badRequest(field, "A prompt in `%s` is empty. Leave it out.", field)
+				return engine.BadRequest(field, "A prompt in `%s` is empty. Leave it out.", field)
 			}
 			if !part.IsString() {
 				note(part)
@@ -44,7 +44,7 @@ func (s *adapter) checkPrompts(ctx context.Context, request engine.Request) erro
 			}
 		}
 		if lowest < 0 {
-			return badRequest(field, "Token id %d is out of vocabulary.", lowest)
+			return engine.BadRequest(field, "Token id %d is out of vocabulary.", lowest)
 		}
 		if highest < leastVocabulary {
 			continue
@@ -52,7 +52,7 @@ func (s *adapter) checkPrompts(ctx context.Context, request engine.Request) erro
 		if size, err := s.vocabularySize(ctx); err != nil {
 			return err
 		} else if highest >= size {
-			return badRequest(field, "Token id %d is out of vocabulary.", highest)
+			return engine.BadRequest(field, "Token id %d is out of vocabulary.", highest)
 		}
 	}
 	return nil

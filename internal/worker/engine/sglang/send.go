@@ -49,7 +49,7 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 	send := s.client.Send
 	if slices.Contains(foreignRoutes, request.Route.Path) {
 		if request.JSON == nil {
-			return nil, badRequest("", "The request body is not a JSON object.")
+			return nil, engine.BadRequest("", "The request body is not a JSON object.")
 		}
 		if err := s.fitForeign(ctx, request); err != nil {
 			return nil, err

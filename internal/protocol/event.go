@@ -3,28 +3,58 @@ package protocol
 import (
 	"encoding/binary"
 	"errors"
+	"math"
 )
 
-// Event is a piece of a stream. On the wire it is the size of Data as a uvarint,
-// then Data, then Delta.
+// Event is a piece of a stream. On the wire it is five uvarints (the three numbers of
+// Progress, and the sizes of Response and Data), then Response, Data and Delta.
 type Event struct {
 	// Data goes to the client as it is.
 	Data []byte
 	// Delta is what another worker needs to know of Data in order to continue after
 	// it. Routers only join the deltas.
 	Delta []byte
+	Progress
+}
+
+// Progress is how far an answer has come once the client has an event. It covers all attempts.
+type Progress struct {
+	// PromptTokens is 0 until the engine has told them.
+	PromptTokens int
+	// OutputTokens is a lower bound where the engine tells neither ids nor a running count.
+	OutputTokens int
+	// NextSequence is the sequence_number of the next event, in a stream of Responses.
+	NextSequence int
+	// Response is set on the event that creates a response: its id and a few further members, as a JSON object.
+	Response []byte
 }
 
 // Append appends the event's wire form to dst.
-func (e Event) Append(dst []byte) []byte {
-	return append(append(binary.AppendUvarint(dst, uint64(len(e.Data))), e.Data...), e.Delta...)
+func (e *Event) Append(dst []byte) []byte {
+	for _, number := range [...]int{e.PromptTokens, e.OutputTokens, e.NextSequence, len(e.Response), len(e.Data)} {
+		dst = binary.AppendUvarint(dst, uint64(number))
+	}
+	return append(append(append(dst, e.Response...), e.Data...), e.Delta...)
 }
+
+var errMalformedEvent = errors.New("malformed event")
 
 // DecodeEvent reads an Event, which points into message.
 func DecodeEvent(message []byte) (Event, error) {
-	size, width := binary.Uvarint(message)
-	if width <= 0 || size > uint64(len(message)-width) {
-		return Event{}, errors.New("malformed event")
+	var numbers [5]int
+	for i := range numbers {
+		number, width := binary.Uvarint(message)
+		if width <= 0 || number > math.MaxInt32 {
+			return Event{}, errMalformedEvent
+		}
+		numbers[i], message = int(number), message[width:]
 	}
-	return Event{Data: message[width:][:size], Delta: message[width:][size:]}, nil
+	response, data := numbers[3], numbers[4]
+	if response+data > len(message) {
+		return Event{}, errMalformedEvent
+	}
+	return Event{
+		Data: message[response:][:data], Delta: message[response+data:],
+		Progress: Progress{PromptTokens: numbers[0], OutputTokens: numbers[1], NextSequence: numbers[2], Response: message[:response]},
+	}, nil
 }

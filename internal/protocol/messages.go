@@ -48,6 +48,8 @@ type Status struct {
 	ControlRoutes []string `msg:"control_routes,omitempty"`
 	// FindsAdapters says that the engine may have adapters beyond Models, for CommandFindAdapter.
 	FindsAdapters bool `msg:"finds_adapters,omitempty"`
+	// ResumeGaps are the kinds of stream that the worker may be unable to continue.
+	ResumeGaps []ResumeGap `msg:"resume_gaps,omitempty"`
 	// KVCacheTokens is the size of the engine's cache, or 0 if it is unknown.
 	KVCacheTokens int `msg:"kv_cache_tokens,omitempty"`
 	// EngineID is shared by the ranks of one engine, and by no other worker.
@@ -58,6 +60,14 @@ type Status struct {
 	Paused Pause `msg:"paused,omitempty"`
 	// Revision rises with each change to Paused and each time the engine's cache is emptied.
 	Revision int `msg:"revision,omitempty"`
+}
+
+// ResumeGap tells an operator of cut streams that an engine cannot continue.
+type ResumeGap struct {
+	// Streams completes "It cannot resume ...".
+	Streams string `msg:"streams" json:"streams"`
+	// Remedy is a sentence that names the flag which would mend that, or "" if none would.
+	Remedy string `msg:"remedy,omitempty" json:"remedy,omitempty"`
 }
 
 // Pause says why a healthy engine does no work. It is empty for one that does.
@@ -251,6 +261,9 @@ type End struct {
 	// The engine's statistics have been moved from it to Report.
 	// On the wire it follows the map as plain bytes.
 	Body []byte `msg:"-"`
+	// Before holds the events, in their wire form, that the client gets just before Body. They travel
+	// here so that no cut can fall among the closing events of an answer.
+	Before []byte `msg:"before,omitempty"`
 	// Event names the stream event that Body is the data of, if it has a name.
 	Event string `msg:"event,omitempty"`
 	// Done says that the stream ends with [DONE].

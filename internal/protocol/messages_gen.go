@@ -477,8 +477,8 @@ func (z *ControlResult) Msgsize() (s int) {
 func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(8)
-	var zb0001Mask uint8 /* 8 bits */
+	zb0001Len := uint32(9)
+	var zb0001Mask uint16 /* 9 bits */
 	_ = zb0001Mask
 	if z.Headers == nil {
 		zb0001Len--
@@ -488,21 +488,25 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Event == "" {
+	if z.Before == nil {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.Done == false {
+	if z.Event == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20
 	}
-	if z.Report == nil {
+	if z.Done == false {
 		zb0001Len--
 		zb0001Mask |= 0x40
 	}
-	if z.Cached == nil {
+	if z.Report == nil {
 		zb0001Len--
 		zb0001Mask |= 0x80
+	}
+	if z.Cached == nil {
+		zb0001Len--
+		zb0001Mask |= 0x100
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -535,16 +539,21 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.Reason)
 		}
 		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "before"
+			o = append(o, 0xa6, 0x62, 0x65, 0x66, 0x6f, 0x72, 0x65)
+			o = msgp.AppendBytes(o, z.Before)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "event"
 			o = append(o, 0xa5, 0x65, 0x76, 0x65, 0x6e, 0x74)
 			o = msgp.AppendString(o, z.Event)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "done"
 			o = append(o, 0xa4, 0x64, 0x6f, 0x6e, 0x65)
 			o = msgp.AppendBool(o, z.Done)
 		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "report"
 			o = append(o, 0xa6, 0x72, 0x65, 0x70, 0x6f, 0x72, 0x74)
 			if z.Report == nil {
@@ -557,7 +566,7 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x80) == 0 { // if not omitted
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
 			// string "cached"
 			o = append(o, 0xa6, 0x63, 0x61, 0x63, 0x68, 0x65, 0x64)
 			o = msgp.AppendBytes(o, z.Cached)
@@ -666,6 +675,28 @@ func (z *End) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Reason")
 				return
 			}
+		case "before":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadBytesHeader(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Before")
+				return
+			}
+			if zb0005 > z2c18a699limitArrays {
+				err = msgp.ErrLimitExceeded
+				return
+			}
+			if z.Before == nil || uint32(cap(z.Before)) < zb0005 {
+				z.Before = make([]byte, zb0005)
+			} else {
+				z.Before = z.Before[:zb0005]
+			}
+			if uint32(len(bts)) < zb0005 {
+				err = msgp.ErrShortBytes
+				return
+			}
+			copy(z.Before, bts[:zb0005])
+			bts = bts[zb0005:]
 		case "event":
 			z.Event, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -696,27 +727,27 @@ func (z *End) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "cached":
-			var zb0005 uint32
-			zb0005, bts, err = msgp.ReadBytesHeader(bts)
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadBytesHeader(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Cached")
 				return
 			}
-			if zb0005 > z2c18a699limitArrays {
+			if zb0006 > z2c18a699limitArrays {
 				err = msgp.ErrLimitExceeded
 				return
 			}
-			if z.Cached == nil || uint32(cap(z.Cached)) < zb0005 {
-				z.Cached = make([]byte, zb0005)
+			if z.Cached == nil || uint32(cap(z.Cached)) < zb0006 {
+				z.Cached = make([]byte, zb0006)
 			} else {
-				z.Cached = z.Cached[:zb0005]
+				z.Cached = z.Cached[:zb0006]
 			}
-			if uint32(len(bts)) < zb0005 {
+			if uint32(len(bts)) < zb0006 {
 				err = msgp.ErrShortBytes
 				return
 			}
-			copy(z.Cached, bts[:zb0005])
-			bts = bts[zb0005:]
+			copy(z.Cached, bts[:zb0006])
+			bts = bts[zb0006:]
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -735,7 +766,7 @@ func (z *End) Msgsize() (s int) {
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 7 + msgp.StringPrefixSize + len(z.Reason) + 6 + msgp.StringPrefixSize + len(z.Event) + 5 + msgp.BoolSize + 7
+	s += 7 + msgp.StringPrefixSize + len(z.Reason) + 7 + msgp.BytesPrefixSize + len(z.Before) + 6 + msgp.StringPrefixSize + len(z.Event) + 5 + msgp.BoolSize + 7
 	if z.Report == nil {
 		s += msgp.NilSize
 	} else {
@@ -1916,6 +1947,86 @@ func (z *Request) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z ResumeGap) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(2)
+	var zb0001Mask uint8 /* 2 bits */
+	_ = zb0001Mask
+	if z.Remedy == "" {
+		zb0001Len--
+		zb0001Mask |= 0x2
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "streams"
+		o = append(o, 0xa7, 0x73, 0x74, 0x72, 0x65, 0x61, 0x6d, 0x73)
+		o = msgp.AppendString(o, z.Streams)
+		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "remedy"
+			o = append(o, 0xa6, 0x72, 0x65, 0x6d, 0x65, 0x64, 0x79)
+			o = msgp.AppendString(o, z.Remedy)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ResumeGap) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if zb0001 > z2c18a699limitMaps {
+		err = msgp.ErrLimitExceeded
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "streams":
+			z.Streams, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Streams")
+				return
+			}
+		case "remedy":
+			z.Remedy, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Remedy")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z ResumeGap) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.Streams) + 7 + msgp.StringPrefixSize + len(z.Remedy)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z State) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	o = msgp.AppendString(o, string(z))
@@ -1947,8 +2058,8 @@ func (z State) Msgsize() (s int) {
 func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(16)
-	var zb0001Mask uint16 /* 16 bits */
+	zb0001Len := uint32(17)
+	var zb0001Mask uint32 /* 17 bits */
 	_ = zb0001Mask
 	if z.Cordoned == false {
 		zb0001Len--
@@ -1990,25 +2101,29 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x400
 	}
-	if z.KVCacheTokens == 0 {
+	if z.ResumeGaps == nil {
 		zb0001Len--
 		zb0001Mask |= 0x800
 	}
-	if z.EngineID == "" {
+	if z.KVCacheTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x1000
 	}
-	if z.EngineURL == "" {
+	if z.EngineID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x2000
 	}
-	if z.Paused == "" {
+	if z.EngineURL == "" {
 		zb0001Len--
 		zb0001Mask |= 0x4000
 	}
-	if z.Revision == 0 {
+	if z.Paused == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8000
+	}
+	if z.Revision == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x10000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -2086,26 +2201,55 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendBool(o, z.FindsAdapters)
 		}
 		if (zb0001Mask & 0x800) == 0 { // if not omitted
+			// string "resume_gaps"
+			o = append(o, 0xab, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x65, 0x5f, 0x67, 0x61, 0x70, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.ResumeGaps)))
+			for za0004 := range z.ResumeGaps {
+				// check for omitted fields
+				zb0002Len := uint32(2)
+				var zb0002Mask uint8 /* 2 bits */
+				_ = zb0002Mask
+				if z.ResumeGaps[za0004].Remedy == "" {
+					zb0002Len--
+					zb0002Mask |= 0x2
+				}
+				// variable map header, size zb0002Len
+				o = append(o, 0x80|uint8(zb0002Len))
+
+				// skip if no fields are to be emitted
+				if zb0002Len != 0 {
+					// string "streams"
+					o = append(o, 0xa7, 0x73, 0x74, 0x72, 0x65, 0x61, 0x6d, 0x73)
+					o = msgp.AppendString(o, z.ResumeGaps[za0004].Streams)
+					if (zb0002Mask & 0x2) == 0 { // if not omitted
+						// string "remedy"
+						o = append(o, 0xa6, 0x72, 0x65, 0x6d, 0x65, 0x64, 0x79)
+						o = msgp.AppendString(o, z.ResumeGaps[za0004].Remedy)
+					}
+				}
+			}
+		}
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
 			// string "kv_cache_tokens"
 			o = append(o, 0xaf, 0x6b, 0x76, 0x5f, 0x63, 0x61, 0x63, 0x68, 0x65, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.KVCacheTokens)
 		}
-		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
 			// string "engine_id"
 			o = append(o, 0xa9, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x69, 0x64)
 			o = msgp.AppendString(o, z.EngineID)
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
 			// string "engine_url"
 			o = append(o, 0xaa, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x75, 0x72, 0x6c)
 			o = msgp.AppendString(o, z.EngineURL)
 		}
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000) == 0 { // if not omitted
 			// string "paused"
 			o = append(o, 0xa6, 0x70, 0x61, 0x75, 0x73, 0x65, 0x64)
 			o = msgp.AppendString(o, string(z.Paused))
 		}
-		if (zb0001Mask & 0x8000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000) == 0 { // if not omitted
 			// string "revision"
 			o = append(o, 0xa8, 0x72, 0x65, 0x76, 0x69, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendInt(o, z.Revision)
@@ -2257,6 +2401,62 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "FindsAdapters")
 				return
 			}
+		case "resume_gaps":
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ResumeGaps")
+				return
+			}
+			if zb0006 > z2c18a699limitArrays {
+				err = msgp.ErrLimitExceeded
+				return
+			}
+			if cap(z.ResumeGaps) >= int(zb0006) {
+				z.ResumeGaps = (z.ResumeGaps)[:zb0006]
+			} else {
+				z.ResumeGaps = make([]ResumeGap, zb0006)
+			}
+			for za0004 := range z.ResumeGaps {
+				var zb0007 uint32
+				zb0007, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ResumeGaps", za0004)
+					return
+				}
+				if zb0007 > z2c18a699limitMaps {
+					err = msgp.ErrLimitExceeded
+					return
+				}
+				for zb0007 > 0 {
+					zb0007--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "ResumeGaps", za0004)
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "streams":
+						z.ResumeGaps[za0004].Streams, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "ResumeGaps", za0004, "Streams")
+							return
+						}
+					case "remedy":
+						z.ResumeGaps[za0004].Remedy, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "ResumeGaps", za0004, "Remedy")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "ResumeGaps", za0004)
+							return
+						}
+					}
+				}
+			}
 		case "kv_cache_tokens":
 			z.KVCacheTokens, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
@@ -2277,13 +2477,13 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			}
 		case "paused":
 			{
-				var zb0006 string
-				zb0006, bts, err = msgp.ReadStringBytes(bts)
+				var zb0008 string
+				zb0008, bts, err = msgp.ReadStringBytes(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Paused")
 					return
 				}
-				z.Paused = Pause(zb0006)
+				z.Paused = Pause(zb0008)
 			}
 		case "revision":
 			z.Revision, bts, err = msgp.ReadIntBytes(bts)
@@ -2317,7 +2517,11 @@ func (z *Status) Msgsize() (s int) {
 	for za0003 := range z.ControlRoutes {
 		s += msgp.StringPrefixSize + len(z.ControlRoutes[za0003])
 	}
-	s += 15 + msgp.BoolSize + 16 + msgp.IntSize + 10 + msgp.StringPrefixSize + len(z.EngineID) + 11 + msgp.StringPrefixSize + len(z.EngineURL) + 7 + msgp.StringPrefixSize + len(string(z.Paused)) + 9 + msgp.IntSize
+	s += 15 + msgp.BoolSize + 12 + msgp.ArrayHeaderSize
+	for za0004 := range z.ResumeGaps {
+		s += 1 + 8 + msgp.StringPrefixSize + len(z.ResumeGaps[za0004].Streams) + 7 + msgp.StringPrefixSize + len(z.ResumeGaps[za0004].Remedy)
+	}
+	s += 16 + msgp.IntSize + 10 + msgp.StringPrefixSize + len(z.EngineID) + 11 + msgp.StringPrefixSize + len(z.EngineURL) + 7 + msgp.StringPrefixSize + len(string(z.Paused)) + 9 + msgp.IntSize
 	return
 }
 

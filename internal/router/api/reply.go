@@ -141,7 +141,7 @@ func (r *reply) finish(end *protocol.End) {
 		writeWhole(r.w, end.Status, end.Headers, end.Body)
 		return
 	}
-	var events []byte
+	events := end.Before
 	if r.lines && len(end.Body) > 0 {
 		events = []byte(`{"error":` + jsonedit.Value(end.Body).Get("error").Get("message") + "}\n")
 	} else if len(end.Body) > 0 {

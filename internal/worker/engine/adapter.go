@@ -11,6 +11,7 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/codec"
 )
 
 // ErrCannotCount is returned by CountTokens where the engine has no way to count.
@@ -118,6 +119,12 @@ type Traits struct {
 	StreamsUsageUnasked map[protocol.Dialect]bool
 	// StreamsIDs has the dialects whose streams tell their token ids on return_token_ids.
 	StreamsIDs map[protocol.Dialect]bool
+	// Carriers are its ways to go on with a cut answer that a longer prompt cannot hold, the best first.
+	Carriers []Carrier
+	// ResumeGaps say which cut streams it cannot continue.
+	ResumeGaps []protocol.ResumeGap
+	// AsChat has the dialects whose requests its chat route can serve.
+	AsChat map[protocol.Dialect]codec.Translator
 	// ContinuesChatText says that the engine knows continue_final_message.
 	ContinuesChatText bool
 	// Truncates says that the engine knows truncate_prompt_tokens.

@@ -1,0 +1,39 @@
+// Package answer holds what a model has said, apart from any route or dialect.
+package answer
+
+import "slices"
+
+// Piece is what one event of an engine adds to an answer. Its parts were generated in the order of its fields.
+type Piece struct {
+	Reasoning string
+	Text      string
+	Calls     []Call
+	// Finish is why the answer ended, in the words of chat: stop, length, tool_calls or abort.
+	Finish string
+	// StopString is the stop string that Finish is due to, if that is known.
+	StopString string
+}
+
+// Shows reports whether the piece holds output.
+func (p *Piece) Shows() bool { return p.Text != "" || p.Reasoning != "" || len(p.Calls) > 0 }
+
+// Call is a tool call, or in a Piece what is added to one. The first fragment of a call has its ID.
+type Call struct {
+	Index     int // among the answer's calls, from 0
+	ID        string
+	Name      string
+	Arguments string
+}
+
+// Answer is a sum of pieces.
+type Answer struct {
+	Reasoning string
+	Text      string
+	Calls     []Call
+}
+
+// Clone returns an answer that can be edited apart from a.
+func (a Answer) Clone() Answer {
+	a.Calls = slices.Clone(a.Calls)
+	return a
+}

@@ -43,10 +43,9 @@ func (r *run) demandOf(fields *jsonedit.Object) balance.Demand {
 }
 
 func (r *run) newPart(body []byte, demand balance.Demand, sink Sink) *part {
-	dialect := r.job.Route.Dialect
 	p := &part{run: r, request: r.job.Request, body: body, demand: demand, sink: sink, accepted: func() {}}
 	p.request.Model = r.job.Model
-	p.request.Resumable = r.ResumeStreams && r.job.Streamed && (dialect == protocol.DialectChat || dialect == protocol.DialectCompletion)
+	p.request.Resumable = r.ResumeStreams && r.job.mayResume()
 	p.progress.resumable = p.request.Resumable
 	return p
 }
@@ -122,7 +121,7 @@ func (p *part) shouldRetry(worker *fleet.Worker, end *protocol.End) bool {
 		p.tried = map[string]time.Time{}
 	}
 	p.tried[worker.StartID] = until
-	return p.failures < p.MaxAttempts && (!p.progress.relayed || p.progress.resumable)
+	return p.failures < p.MaxAttempts && p.progress.allowsRetry()
 }
 
 // isEnginesAnswer reports whether asking the same engine again is pointless. It is

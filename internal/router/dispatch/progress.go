@@ -19,6 +19,19 @@ type progress struct {
 	gaps      *metrics.Gaps // nil until there is output
 }
 
+// mayResume reports whether the job is of a kind that a worker might continue after a cut.
+func (j *Job) mayResume() bool {
+	switch j.Route.Dialect {
+	case protocol.DialectChat, protocol.DialectCompletion, protocol.DialectMessages, protocol.DialectResponses:
+		return j.Streamed && j.StoredResponse == ""
+	}
+	return false
+}
+
+// allowsRetry reports whether another attempt could give the client the rest. A worker
+// sends no deltas for a stream that nobody can continue.
+func (s *progress) allowsRetry() bool { return !s.relayed || len(s.state) > 0 }
+
 // noteEvent adds to the progress. A stream whose resume state has no room goes on without one.
 func (p *part) noteEvent(event protocol.Event) {
 	s := &p.progress

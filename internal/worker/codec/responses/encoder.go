@@ -1,0 +1,151 @@
+// Package responses serves OpenAI's Responses API through chat.
+package responses
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/answer"
+	"flotilla/internal/worker/codec"
+)
+
+const object jsonedit.Value = "{}"
+
+// NewEncoder returns the encoder of the answer to a Responses request.
+func NewEncoder(request *jsonedit.Object, emit codec.Emit) codec.Encoder {
+	return &encoder{emit: emit, settings: echo(request), tools: toolsByChatName(request.Get("tools"))}
+}
+
+type encoder struct {
+	emit     codec.Emit
+	tools    map[string]tool
+	settings jsonedit.Value
+	response jsonedit.Value // the members that stay as they are from first to last
+	key      string         // the part that all ids share
+	sequence int
+	output   []jsonedit.Value // the items that are closed
+	open     *item
+	calls    int // those begun
+	// space is white space that is not a message yet. Parsers let through what stands
+	// before, between and after calls, which is dropped unless text follows.
+	space string
+}
+
+// echoed lists the settings that a response repeats, each with its value for a request that lacks it.
+// The default sampling is the engine's and is not known here.
+const echoed jsonedit.Value = `{"instructions":null,"metadata":null,"tools":[],"tool_choice":"auto","parallel_tool_calls":true,` +
+	`"temperature":null,"top_p":null,"presence_penalty":null,"frequency_penalty":null,"max_output_tokens":null,"max_tool_calls":null,` +
+	`"reasoning":null,"text":null,"truncation":"disabled","service_tier":"auto","user":null,"safety_identifier":null,` +
+	`"prompt_cache_key":null,"prompt_cache_retention":null,"background":false,"previous_response_id":null}`
+
+func echo(request *jsonedit.Object) jsonedit.Value {
+	settings := jsonedit.NewObject()
+	for name, value := range echoed.Members() {
+		// An event is one line, which the request need not be.
+		var line bytes.Buffer
+		if given := request.Get(name); given.IsSet() && json.Compact(&line, []byte(given)) == nil {
+			value = jsonedit.Value(line.String())
+		}
+		settings.Set(name, value)
+	}
+	return settings.Value()
+}
+
+func (e *encoder) Begin(head codec.Head) {
+	// No id in hexadecimal has the prefix of a stored response.
+	sum := sha256.Sum256([]byte(head.ID))
+	e.key = fmt.Sprintf("%x", sum[:12])
+	e.response = merge(jsonedit.Value(`{"id":"resp_`+e.key+`","object":"response","error":null,"incomplete_details":null,"store":false}`).
+		With("created_at", jsonedit.Int(head.Created)).With("model", jsonedit.String(head.Model)), e.settings)
+	begun := object.With("response", merge(e.response, `{"status":"in_progress","output":[],"usage":null}`))
+	e.send("response.created", begun)
+	e.send("response.in_progress", begun)
+}
+
+func (e *encoder) Add(piece *answer.Piece) error {
+	if piece.Reasoning != "" {
+		e.write(reasoning, piece.Reasoning)
+	}
+	if e.isOpen(message) || strings.TrimSpace(piece.Text) != "" {
+		e.write(message, e.space+piece.Text)
+		e.space = ""
+	} else {
+		e.space = strings.Clone(e.space + piece.Text)
+	}
+	for _, call := range piece.Calls {
+		if err := e.addCall(call); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *encoder) addCall(call answer.Call) error {
+	switch {
+	case call.Index >= e.calls:
+		e.begin(functionCall)
+		e.calls, e.space = call.Index+1, ""
+		e.open.callID = cmp.Or(strings.Clone(call.ID), fmt.Sprintf("call_%s%02x", e.key, call.Index))
+	case call.Name == "" && call.Arguments == "":
+		return nil
+	case call.Index < e.calls-1 || !e.isOpen(functionCall) && !e.isOpen(customCall):
+		return errors.New("a tool call went on after a later part of the answer had begun")
+	case e.open.announced && call.Name != "":
+		return errors.New("a tool call's name went on after its arguments had begun")
+	}
+	e.open.name = strings.Clone(e.open.name + call.Name)
+	e.extend(call.Arguments)
+	return nil
+}
+
+func (e *encoder) End(ending codec.Ending) {
+	if e.calls == 0 && e.space != "" {
+		e.write(message, e.space)
+	}
+	name, outcome := "response.completed", jsonedit.Value(`{"status":"completed"}`)
+	switch ending.Finish {
+	case "length":
+		name, outcome = "response.incomplete", `{"status":"incomplete","incomplete_details":{"reason":"max_output_tokens"}}`
+	case "abort":
+		name, outcome = "response.incomplete", `{"status":"cancelled"}`
+	}
+	e.close(name == "response.completed")
+	outcome = outcome.With("usage", usage(ending.Usage)).With("output", jsonedit.Array(e.output...))
+	e.send(name, object.With("response", merge(e.response, outcome)))
+}
+
+// usage has every member that the API requires, since clients with strict types refuse a response without one.
+func usage(chat jsonedit.Value) jsonedit.Value {
+	if !chat.IsSet() {
+		return jsonedit.Null
+	}
+	count := func(value jsonedit.Value) int {
+		n, _ := value.Int()
+		return n
+	}
+	input, output, cache := count(chat.Get("prompt_tokens")), count(chat.Get("completion_tokens")), chat.Get("prompt_tokens_details")
+	return jsonedit.Value(fmt.Sprintf(`{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":%d},`+
+		`"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}`,
+		input, count(cache.Get("cached_tokens")), count(cmp.Or(cache.Get("cache_write_tokens"), cache.Get("created_cache_tokens"))),
+		output, count(chat.Get("completion_tokens_details").Get("reasoning_tokens")), input+output))
+}
+
+// send emits an event with the given members, of which there is at least one.
+func (e *encoder) send(name string, members jsonedit.Value) {
+	e.emit(name, `{"type":"`+jsonedit.Value(name)+`","sequence_number":`+jsonedit.Int(e.sequence)+","+members[1:])
+	e.sequence++
+}
+
+// merge returns an object with the members of both. Those of the second prevail.
+func merge(base, more jsonedit.Value) jsonedit.Value {
+	for name, value := range more.Members() {
+		base = base.With(name, value)
+	}
+	return base
+}

@@ -1,0 +1,146 @@
+package responses
+
+import (
+	"fmt"
+	"strings"
+
+	"flotilla/internal/protocol/jsonedit"
+)
+
+// kind is a type of output item.
+type kind struct {
+	idPrefix string
+	// blank is the item without content, and part its one content part without text. A call has no part.
+	blank, part jsonedit.Value
+	// events is what the names of the events of its content begin with, and member is the content's name.
+	events, member string
+	// extra has the further members of those events.
+	extra jsonedit.Value
+}
+
+var (
+	reasoning = &kind{
+		idPrefix: "rs", blank: `{"type":"reasoning","summary":[],"content":[]}`, part: `{"type":"reasoning_text","text":""}`,
+		events: "response.reasoning_text", member: "text",
+	}
+	message = &kind{
+		idPrefix: "msg", blank: `{"type":"message","role":"assistant","content":[]}`, part: `{"type":"output_text","text":"","annotations":[],"logprobs":[]}`,
+		events: "response.output_text", member: "text", extra: `{"logprobs":[]}`,
+	}
+	functionCall = &kind{idPrefix: "fc", blank: `{"type":"function_call","arguments":""}`, events: "response.function_call_arguments", member: "arguments"}
+	customCall   = &kind{idPrefix: "ctc", blank: `{"type":"custom_tool_call","input":""}`, events: "response.custom_tool_call_input", member: "input"}
+)
+
+// item is the output item that is being written.
+type item struct {
+	kind         *kind
+	callID, name string
+	content      strings.Builder // for a call, the arguments as chat has them
+	input        inputReader     // of a custom call
+	// announced says that the client knows of the item. A call waits for its arguments, since only then is its name whole.
+	announced bool
+	head      jsonedit.Value // the item without content and status
+	place     jsonedit.Value // the members by which events refer to its content
+}
+
+func (e *encoder) isOpen(k *kind) bool { return e.open != nil && e.open.kind == k }
+
+func (e *encoder) begin(k *kind) {
+	e.close(true)
+	e.open = &item{kind: k}
+}
+
+func (e *encoder) write(k *kind, text string) {
+	if !e.isOpen(k) {
+		e.begin(k)
+	}
+	e.extend(text)
+}
+
+func (e *encoder) extend(text string) {
+	if text == "" {
+		return
+	}
+	e.announce()
+	it := e.open
+	it.content.WriteString(text)
+	if it.kind == customCall {
+		text = it.input.next(it.content.String())
+	}
+	e.sendDelta(text)
+}
+
+func (e *encoder) sendDelta(text string) {
+	if it := e.open; text != "" {
+		e.send(it.kind.events+".delta", merge(it.place, it.kind.extra).With("delta", jsonedit.String(text)))
+	}
+}
+
+func (e *encoder) announce() {
+	it := e.open
+	if it.announced {
+		return
+	}
+	it.announced, it.head = true, it.kind.blank
+	if it.kind == functionCall {
+		called, known := e.tools[it.name]
+		if !known {
+			called.name = jsonedit.String(it.name)
+		} else if called.custom {
+			it.kind = customCall
+		}
+		it.head = it.kind.blank.With("call_id", jsonedit.String(it.callID)).With("name", called.name).With("namespace", called.namespace)
+	}
+	id := jsonedit.String(fmt.Sprintf("%s_%s%02x", it.kind.idPrefix, e.key, len(e.output)))
+	it.head, it.place = it.head.With("id", id), e.atItem().With("item_id", id)
+	e.send("response.output_item.added", e.atItem().With("item", it.head.With("status", `"in_progress"`)))
+	if it.kind.part != "" {
+		it.place = it.place.With("content_index", "0")
+		e.send("response.content_part.added", it.place.With("part", it.kind.part))
+	}
+}
+
+// close ends the open item, if there is one. A call that is not whole gets no `done` event,
+// on which agents run it whatever its status. It shows only in the response's output, as incomplete.
+func (e *encoder) close(whole bool) {
+	it := e.open
+	if it == nil {
+		return
+	}
+	e.announce()
+	if whole && it.kind == functionCall && strings.TrimSpace(it.content.String()) == "" {
+		e.extend("{}") // clients parse the arguments
+	}
+	text := it.content.String()
+	if it.kind == customCall {
+		if whole {
+			text = customInput(text)
+			if rest, goesOn := strings.CutPrefix(text, it.input.text.String()); goesOn {
+				e.sendDelta(rest)
+			}
+		} else {
+			text = it.input.text.String()
+		}
+	}
+	content, closed := jsonedit.String(text), it.head.With("status", `"completed"`)
+	if !whole {
+		closed = it.head.With("status", `"incomplete"`)
+	}
+	done := merge(it.place, it.kind.extra).With(it.kind.member, content)
+	if it.kind.part != "" {
+		part := it.kind.part.With("text", content)
+		closed = closed.With("content", jsonedit.Array(part))
+		e.send(it.kind.events+".done", done)
+		e.send("response.content_part.done", it.place.With("part", part))
+	} else if closed = closed.With(it.kind.member, content); whole {
+		e.send(it.kind.events+".done", done.With("name", closed.Get("name")))
+	}
+	if whole || it.kind.part != "" {
+		e.send("response.output_item.done", e.atItem().With("item", closed))
+	}
+	e.output, e.open = append(e.output, closed), nil
+}
+
+func (e *encoder) atItem() jsonedit.Value {
+	return object.With("output_index", jsonedit.Int(len(e.output)))
+}

@@ -1,0 +1,78 @@
+package responses
+
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+
+	"flotilla/internal/protocol/jsonedit"
+)
+
+// Chat has only plain functions. A member of a namespace becomes the function
+// `namespace__name`, and a custom tool a function whose one argument is the string `input`.
+
+// tool is a tool as the client knows it.
+type tool struct {
+	name, namespace jsonedit.Value
+	custom          bool
+}
+
+// ChatName returns the name that a tool has in chat. Its namespace may be missing.
+func ChatName(namespace, name jsonedit.Value) string {
+	if namespace.IsEmpty() {
+		return name.Text()
+	}
+	return namespace.Text() + "__" + name.Text()
+}
+
+func toolsByChatName(tools jsonedit.Value) map[string]tool {
+	known := map[string]tool{}
+	add := func(namespace, definition jsonedit.Value) {
+		if name := definition.Get("name"); name.IsString() {
+			known[ChatName(namespace, name)] = tool{name, namespace, definition.Get("type").Text() == "custom"}
+		}
+	}
+	for definition := range tools.Elements() {
+		if definition.Get("type").Text() != "namespace" {
+			add("", definition)
+		}
+		for member := range definition.Get("tools").Elements() {
+			add(definition.Get("name"), member)
+		}
+	}
+	return known
+}
+
+// customInput returns the input of a custom call. Arguments of another form are the input themselves.
+func customInput(arguments string) string {
+	if input := jsonedit.Value(strings.TrimSpace(arguments)).Get("input"); json.Valid([]byte(arguments)) && input.IsString() {
+		return input.Text()
+	}
+	return arguments
+}
+
+var (
+	inputStart = regexp.MustCompile(`^\s*\{\s*"input"\s*:\s*"`)
+	// wholeCharacters matches a JSON string's text up to its end or an unfinished escape. The halves of a surrogate pair stay together.
+	wholeCharacters = regexp.MustCompile(`^(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:[0-9a-f]{4})|\\u(?i:[0-9a-ce-f][0-9a-f]{3}|d[0-7][0-9a-f]{2}))*`)
+)
+
+// inputReader decodes the input of a custom call while its arguments grow.
+type inputReader struct {
+	read int // bytes of the arguments; 0 until the input has begun
+	text strings.Builder
+}
+
+// next takes the arguments so far, and returns what is new of the input.
+func (r *inputReader) next(arguments string) string {
+	if r.read == 0 {
+		if r.read = len(inputStart.FindString(arguments)); r.read == 0 {
+			return ""
+		}
+	}
+	escaped := wholeCharacters.FindString(arguments[r.read:])
+	text := jsonedit.Value(`"` + escaped + `"`).Text()
+	r.read += len(escaped)
+	r.text.WriteString(text)
+	return text
+}

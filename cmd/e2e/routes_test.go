@@ -22,11 +22,15 @@ const (
 	tokensPath    = "/inference/v1/generate"
 )
 
-// addEngineWith adds an engine that has further POST routes, each a function of the body.
+// addEngineWith adds an engine that has further POST routes, each a function of the body. It lacks those that are nil.
 func (r *router) addEngineWith(name string, routes map[string]func(gjson.Result) http.HandlerFunc, flags ...string) *engine {
 	e := startEngine(r.t, sim.Config{Instant: true})
 	for path, handler := range routes {
 		e.override(path, func(w http.ResponseWriter, request *http.Request) {
+			if handler == nil {
+				http.NotFound(w, request)
+				return
+			}
 			if request.Method != http.MethodPost {
 				w.WriteHeader(http.StatusMethodNotAllowed)
 				return

@@ -22,6 +22,7 @@ func TestWhatOnlyATrialCachedIsNotReportedAsCached(t *testing.T) {
 	}
 	r := startRouter(t, "--max-model-len", "100")
 	r.addEngineWith("a", routes{
+		messagesPath + "/count_tokens": nil,
 		responsesPath: func(request gjson.Result) http.HandlerFunc {
 			response := fmt.Sprintf(`{"status":"completed","usage":{"input_tokens":50,"output_tokens":1,"input_tokens_details":{"cached_tokens":%d}}}`,
 				cached(request.Get("input").Str))

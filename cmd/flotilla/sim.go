@@ -21,6 +21,7 @@ type simCmd struct {
 	MaxModelLen      int      `default:"4096" help:"Most tokens of prompt plus output."`
 	DefaultMaxTokens int      `placeholder:"N" help:"Output limit of a chat that sets none, as from a model's generation_config."`
 	Frontend         string   `default:"python" enum:"python,rust" help:"The vLLM frontend to imitate: python or rust."`
+	DisablePlugin    bool     `help:"Ignore output that is carried over from another engine, like a vLLM without Flotilla's plugin."`
 	APIKey           string   `name:"api-key" guard:"" placeholder:"KEY" help:"Key required under /v1."`
 
 	Weights      string `group:"Model" placeholder:"TEXT" help:"Any text. Simulators for which it differs give different answers."`
@@ -45,7 +46,7 @@ type simCmd struct {
 }
 
 func (c *simCmd) Help() string {
-	return `The simulator has vLLM's API, batching and prefix cache, but no model and no need for a GPU. Its text is made up, and the same on every run.
+	return `The simulator has vLLM's API, batching and prefix cache, but no model and no need for a GPU. Its text, reasoning and tool calls are made up, and the same on every run at temperature 0.
 
 Example:
 
@@ -87,6 +88,7 @@ func (c *simCmd) config() sim.Config {
 		Model:                c.Model,
 		ServedModelNames:     c.ServedModelName,
 		Frontend:             c.Frontend,
+		DisablePlugin:        c.DisablePlugin,
 		APIKey:               c.APIKey,
 		Weights:              c.Weights,
 		SystemPrompt:         c.SystemPrompt,

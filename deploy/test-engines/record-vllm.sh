@@ -3,11 +3,12 @@
 #
 #   record-vllm.sh http://127.0.0.1:8001 >worker/sim/testdata/vllm-python.jsonl
 #   record-vllm.sh http://127.0.0.1:8002 >worker/sim/testdata/vllm-rust.jsonl
+#   record-vllm.sh http://127.0.0.1:8003 agent >worker/sim/testdata/vllm-agent.jsonl
 #
 # docs/simulator.md gives the flags to start the engines with. Each line of the
 # output is one exchange. Needs curl and jq.
 set -euo pipefail
-url=${1:?usage: $0 ENGINE_URL}
+url=${1:?usage: $0 ENGINE_URL [agent]}
 reply=$(mktemp)
 trap 'rm -f "$reply"' EXIT
 limit=$(curl --silent --show-error --fail --max-time 30 "$url/v1/models" | jq '.data[0].max_model_len')
@@ -26,6 +27,33 @@ exchange() {
 
 # post NAME PATH EXPRESSION sends the value of a jq expression, in which L is the engine's limit.
 post() { exchange "$1" "$2" "$(jq --null-input --compact-output "def L: $limit; $3")"; }
+
+# These need the scripted model, which reasons, speaks and calls two tools.
+if [[ ${2:-} == agent ]]; then
+  ask='model: "scripted", temperature: 0, chat_template_kwargs: {enable_thinking: true}'
+  turn='[{role: "user", content: "Take a note."}]'
+  tools='{name: ("write_file", "get_weather"), parameters: {type: "object", properties: {city: {type: "string"}}}}'
+  chat="$ask, messages: $turn, tools: [{type: \"function\", function: $tools}]"
+  message="$ask, messages: $turn, tools: [$tools | {name, input_schema: .parameters}]"
+  response="$ask, input: $turn, store: false, tools: [$tools + {type: \"function\"}]"
+  for stream in false true; do
+    post "chat-$stream" /v1/chat/completions "{$chat, stream: $stream, return_token_ids: true}"
+    post "message-$stream" /v1/messages "{$message, stream: $stream, max_tokens: 200}"
+    post "message-short-$stream" /v1/messages "{$message, stream: $stream, max_tokens: 5}"
+    post "response-$stream" /v1/responses "{$response, stream: $stream}"
+    post "response-short-$stream" /v1/responses "{$response, stream: $stream, max_output_tokens: 5}"
+  done
+  post chat-short /v1/chat/completions "{$chat, max_tokens: 5}"
+  post chat-unknown-tool /v1/chat/completions "{$chat, tool_choice: {type: \"function\", function: {name: \"nope\"}}}"
+  post chat-no-tools /v1/chat/completions "{messages: $turn, tool_choice: \"required\"}"
+  post chat-no-schema /v1/chat/completions "{messages: $turn, response_format: {type: \"json_schema\"}}"
+  post message-count /v1/messages/count_tokens "{$message}"
+  post message-no-limit /v1/messages "{$message}"
+  post message-unknown-model /v1/messages "{$message, max_tokens: 1, model: \"nope\"}"
+  post response-no-input /v1/responses '{}'
+  post response-unknown-previous /v1/responses "{$response, previous_response_id: \"resp_1\"}"
+  exit
+fi
 
 # Generation ignores EOS so that it ends the same way whatever the model says.
 common='max_tokens: 3, temperature: 0, ignore_eos: true'

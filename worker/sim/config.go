@@ -26,8 +26,11 @@ type Config struct {
 	// ServedModelNames replace Model in requests; replies carry the first.
 	ServedModelNames []string
 	// Frontend is the vLLM frontend to imitate: "python". With "rust" there are no
-	// per-request metrics, n > 1 and prompt lists are refused, and kv_transfer_params is ignored.
+	// per-request metrics, Messages or Responses, n > 1 and prompt lists are refused, and
+	// kv_transfer_params is ignored.
 	Frontend string
+	// DisablePlugin makes it a vLLM without Flotilla's plugin, which ignores carried output.
+	DisablePlugin bool
 	// APIKey, if set, is required under /v1.
 	APIKey string
 
@@ -115,7 +118,7 @@ func (c Config) validate() error {
 
 func (c Config) frontend() *api.Frontend {
 	f := &api.Frontend{
-		Rust: c.Frontend == rust, Model: c.Model, Names: c.ServedModelNames,
+		Rust: c.Frontend == rust, Plugin: c.Frontend == python && !c.DisablePlugin, Model: c.Model, Names: c.ServedModelNames,
 		MaxModelLen: c.MaxModelLen, DefaultMaxTokens: c.DefaultMaxTokens, SystemPrompt: c.SystemPrompt, Uncased: c.Uncased,
 		Timing: !c.DisableLogStats && !c.DisableTimingMetrics,
 	}

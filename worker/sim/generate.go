@@ -34,7 +34,7 @@ func (s *Server) generator(route api.Route) http.HandlerFunc {
 		g, err := s.accept(route, w, r)
 		if err != nil {
 			counted.failed.Add(1)
-			writeError(w, err)
+			writeError(w, err.On(route))
 			return
 		}
 		reply := newReply(w, g.call, g.faults, s.frontend.Rust)
@@ -51,9 +51,9 @@ func (s *Server) generator(route api.Route) http.HandlerFunc {
 		case completed, abortedEarly:
 			reply.finish()
 		case engineDied:
-			reply.fail(s.frontend.EngineDead())
+			reply.fail(s.frontend.EngineDead().On(route))
 		case firstEventError:
-			reply.fail(s.injected(g.faults.FirstEventError))
+			reply.fail(s.injected(g.faults.FirstEventError).On(route))
 		case endedEarly:
 			reply.breakOff()
 		case connectionCut:
@@ -134,6 +134,9 @@ func (g *generation) run(ctx context.Context, reply reply) outcome {
 	end := completed
 	due := strikesAt == 0
 	generated := make([]int, len(g.call.Requests))
+	for i, request := range g.call.Requests {
+		generated[i] = -len(request.Carried)
+	}
 	var outputs []engine.Output
 	for open := len(generated); open > 0; {
 		if reply.flush() != nil {

@@ -173,7 +173,7 @@ func (r response) get(path string) gjson.Result { return gjson.Get(r.body, path)
 
 // events returns the data of a stream's events, or a whole body as one event.
 func (r response) events() []string {
-	if !strings.HasPrefix(r.body, "data: ") {
+	if !strings.HasPrefix(r.body, "data: ") && !strings.HasPrefix(r.body, "event: ") {
 		return []string{r.body}
 	}
 	var events []string
@@ -188,6 +188,8 @@ func (r response) events() []string {
 // answer is one choice of a reply on either route, streamed or not.
 type answer struct {
 	text, finish   string
+	reasoning      string
+	calls          []string // each a name and its arguments
 	prompt, tokens []int64
 }
 
@@ -196,6 +198,13 @@ func (r response) answer(index int) answer {
 	for _, event := range r.events() {
 		choice := gjson.Get(event, fmt.Sprintf("choices.#(index==%d)", index))
 		a.text += choice.Get("text").Str + choice.Get("delta.content").Str + choice.Get("message.content").Str
+		a.reasoning += choice.Get("delta.reasoning").Str + choice.Get("message.reasoning").Str
+		for _, call := range append(choice.Get("delta.tool_calls").Array(), choice.Get("message.tool_calls").Array()...) {
+			if call.Get("id").Exists() {
+				a.calls = append(a.calls, "")
+			}
+			a.calls[len(a.calls)-1] += call.Get("function.name").Str + call.Get("function.arguments").Str
+		}
 		a.finish += choice.Get("finish_reason").Str
 		for _, id := range choice.Get("token_ids").Array() {
 			a.tokens = append(a.tokens, id.Int())

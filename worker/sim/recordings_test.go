@@ -32,15 +32,7 @@ func TestRepliesHaveTheShapesOfRealVLLM(t *testing.T) {
 		{Frontend: python, Model: model, MaxModelLen: 4096, NumSpeculativeTokens: 3, Instant: true},
 		{Frontend: rust, Model: model, MaxModelLen: 2048, Instant: true},
 	} {
-		data, err := os.ReadFile("testdata/vllm-" + config.Frontend + ".jsonl")
-		if err != nil {
-			t.Fatal(err)
-		}
-		for line := range strings.Lines(string(data)) {
-			var rec recording
-			if err := json.Unmarshal([]byte(line), &rec); err != nil {
-				t.Fatal(err)
-			}
+		for _, rec := range readRecordings(t, config.Frontend) {
 			t.Run(config.Frontend+"/"+rec.Name, func(t *testing.T) {
 				got := start(t, config).do(rec.Path, rec.Request, "X-Request-Id", rec.Name)
 				if got.err != nil || got.status != rec.Status {
@@ -52,6 +44,72 @@ func TestRepliesHaveTheShapesOfRealVLLM(t *testing.T) {
 					compareReplies(t, got, rec)
 				}
 			})
+		}
+	}
+}
+
+func readRecordings(t *testing.T, name string) (recordings []recording) {
+	data, err := os.ReadFile("testdata/vllm-" + name + ".jsonl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range strings.Lines(string(data)) {
+		var rec recording
+		if err := json.Unmarshal([]byte(line), &rec); err != nil {
+			t.Fatal(err)
+		}
+		recordings = append(recordings, rec)
+	}
+	return recordings
+}
+
+// unlikeInAnAgent matches the keys of figures that the recorded engine had switched off, and those inside tools and their input.
+var unlikeInAnAgent = regexp.MustCompile(`\.metrics\.|\.prompt_tokens_details\.|\.cache_\w+_input_tokens|\.tools\.|\.input\.`)
+
+func TestAnAgentsRepliesHaveTheEventsAndKeysOfRealVLLM(t *testing.T) {
+	// outline has the keys of each type of event. How often a type comes in a row depends on the model.
+	outline := func(r response) (types, keys []string) {
+		var walk func(path string, v gjson.Result)
+		walk = func(path string, v gjson.Result) {
+			if !unlikeInAnAgent.MatchString(path) {
+				keys = append(keys, path)
+			}
+			for key, field := range v.ForEach {
+				if v.IsObject() {
+					walk(path+"."+key.Str, field)
+				} else if v.IsArray() {
+					walk(path, field)
+				}
+			}
+		}
+		for _, event := range r.events() {
+			if event != "[DONE]" && !json.Valid([]byte(event)) {
+				t.Fatalf("not JSON: %s", event)
+			}
+			kind := gjson.Get(event, `[type,delta.type,content_block.type,item.type,stop_reason,delta.stop_reason,status,response.status,choices.0.finish_reason,error.type]`).Raw
+			types = append(types, kind)
+			walk(kind, gjson.Parse(event))
+		}
+		slices.Sort(keys)
+		return slices.Compact(types), slices.Compact(keys)
+	}
+	for _, rec := range readRecordings(t, "agent") {
+		got, want := start(t, Config{Model: "scripted", Instant: true}).do(rec.Path, rec.Request), response{body: rec.Reply}
+		if contentType := got.header.Get("Content-Type"); got.status != rec.Status || contentType != rec.ContentType {
+			t.Errorf("%s: %d %s, want %d %s", rec.Name, got.status, contentType, rec.Status, rec.ContentType)
+		}
+		gotTypes, gotKeys := outline(got)
+		wantTypes, wantKeys := outline(want)
+		if !slices.Equal(gotTypes, wantTypes) {
+			t.Errorf("%s: events %s\nwant %s", rec.Name, gotTypes, wantTypes)
+		}
+		for _, key := range slices.Concat(gotKeys, wantKeys) {
+			if has := slices.Contains(gotKeys, key); has != slices.Contains(wantKeys, key) {
+				t.Errorf("%s: whether there is %s: %v", rec.Name, key, has)
+			}
+		}
+		if g, w := got.get("error.message").Str, want.get("error.message").Str; g != w && !otherWords.MatchString(w) {
+			t.Errorf("%s: the error is %q, want %q", rec.Name, g, w)
 		}
 	}
 }

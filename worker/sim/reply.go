@@ -22,19 +22,20 @@ type reply interface {
 
 func newReply(w http.ResponseWriter, call *api.Call, f faults, rust bool) reply {
 	if !call.Stream {
-		return &wholeReply{w: w, body: api.NewBody(call)}
+		return &wholeReply{w: w, body: api.NewWhole(call)}
 	}
 	contentType := "text/event-stream; charset=utf-8"
 	if rust {
 		contentType = "text/event-stream"
 	}
 	w.Header().Set("Content-Type", contentType)
-	return &streamedReply{w: w, events: api.NewStream(call), crlf: f.CRLF, byteAtATime: f.ByteAtATime}
+	events := api.NewEvents(call)
+	return &streamedReply{w: w, events: events, unsent: events.AppendStart(nil), crlf: f.CRLF, byteAtATime: f.ByteAtATime}
 }
 
 type wholeReply struct {
 	w    http.ResponseWriter
-	body *api.Body
+	body api.Whole
 }
 
 func (r *wholeReply) add(out engine.Output) { r.body.Add(out) }
@@ -46,7 +47,7 @@ func (r *wholeReply) breakOff()             { writeJSON(r.w, http.StatusOK, []by
 // streamedReply sends its status at the first flush, before any token, as vLLM does.
 type streamedReply struct {
 	w                 http.ResponseWriter
-	events            *api.Stream
+	events            api.Events
 	unsent            []byte
 	crlf, byteAtATime bool
 }
@@ -80,7 +81,7 @@ func (r *streamedReply) finish() {
 }
 
 func (r *streamedReply) fail(err *api.Error) {
-	r.unsent = api.AppendFailure(r.unsent, err)
+	r.unsent = r.events.AppendFailure(r.unsent, err)
 	_ = r.flush()
 }
 

@@ -74,6 +74,11 @@ func New(config Config) (*Server, error) {
 		"/sim/faults":          {http.MethodPost, s.serveFaults},
 		"/sim/stats":           {http.MethodGet, s.serveStats},
 	}
+	if !s.frontend.Rust {
+		s.routes["/v1/responses"] = route{http.MethodPost, s.generator(api.Responses)}
+		s.routes["/v1/messages"] = route{http.MethodPost, s.generator(api.Messages)}
+		s.routes["/v1/messages/count_tokens"] = route{http.MethodPost, s.serveCountTokens}
+	}
 	s.addControls()
 	return s, nil
 }
@@ -92,8 +97,6 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case !s.authorized(r):
 		writeJSON(w, http.StatusUnauthorized, []byte(`{"error":"Unauthorized"}`))
-	case isProbe(r) && r.URL.Path == "/v1/responses":
-		serveDefaults(w)
 	case !found:
 		s.writeNoRoute(w, http.StatusNotFound)
 	case r.Method != route.method:
@@ -112,12 +115,6 @@ func (s *Server) authorized(r *http.Request) bool {
 	return strings.EqualFold(scheme, "bearer") && subtle.ConstantTimeCompare([]byte(key), []byte(s.config.APIKey)) == 1
 }
 
-// serveDefaults begins a response, where a worker reads the model's default penalties. Clients get no responses.
-func serveDefaults(w http.ResponseWriter) {
-	w.Header().Set("Content-Type", "text/event-stream")
-	_, _ = io.WriteString(w, "event: response.created\ndata: "+`{"type":"response.created","response":{"presence_penalty":0,"frequency_penalty":0}}`+"\n\n")
-}
-
 func (s *Server) serveModels(w http.ResponseWriter, _ *http.Request) {
 	writeJSON(w, http.StatusOK, s.frontend.Models(time.Now().Unix()))
 }
@@ -131,6 +128,10 @@ func (s *Server) serveTokenize(w http.ResponseWriter, r *http.Request) {
 		s.counts.tokenize.Add(1)
 	}
 	s.answer(w, r, s.frontend.Tokenize)
+}
+
+func (s *Server) serveCountTokens(w http.ResponseWriter, r *http.Request) {
+	s.answer(w, r, s.frontend.CountTokens)
 }
 
 func (s *Server) serveDetokenize(w http.ResponseWriter, r *http.Request) {

@@ -7,20 +7,18 @@ import (
 	"flotilla/worker/sim/internal/model"
 )
 
-// Body gathers the outputs of a call that is not streamed.
-type Body struct {
+// gathered is the Whole of a chat or completion.
+type gathered struct {
 	tally
 	texts  [][]byte
 	tokens [][]model.Token
 }
 
-// NewBody starts the reply to c.
-func NewBody(c *Call) *Body {
-	return &Body{tally: newTally(c), texts: make([][]byte, len(c.Requests)), tokens: make([][]model.Token, len(c.Requests))}
+func newBody(c *Call) *gathered {
+	return &gathered{tally: newTally(c), texts: make([][]byte, len(c.Requests)), tokens: make([][]model.Token, len(c.Requests))}
 }
 
-// Add records an output.
-func (b *Body) Add(out engine.Output) {
+func (b *gathered) Add(out engine.Output) {
 	b.count(out)
 	if !b.echoOnly {
 		b.texts[out.Index] = append(b.texts[out.Index], out.Text...)
@@ -61,17 +59,32 @@ type choice struct {
 }
 
 type answer struct {
-	Role         string `json:"role"`
-	Content      string `json:"content"`
-	Refusal      null   `json:"refusal,omitzero"`
-	Annotations  null   `json:"annotations,omitzero"`
-	Audio        null   `json:"audio,omitzero"`
-	FunctionCall null   `json:"function_call,omitzero"`
-	Reasoning    null   `json:"reasoning"`
+	Role         string      `json:"role"`
+	Content      *string     `json:"content"`
+	Refusal      null        `json:"refusal,omitzero"`
+	Annotations  null        `json:"annotations,omitzero"`
+	Audio        null        `json:"audio,omitzero"`
+	FunctionCall null        `json:"function_call,omitzero"`
+	Calls        []callDelta `json:"tool_calls,omitempty"`
+	Reasoning    *string     `json:"reasoning"`
 }
 
-// Bytes returns the reply, once every choice has ended.
-func (b *Body) Bytes() []byte {
+// show puts parsed output in place of the message's text.
+func (a *answer) show(parts []*part) {
+	a.Content = nil
+	for _, p := range parts {
+		switch text := p.text.String(); p.kind {
+		case inReasoning:
+			a.Reasoning = &text
+		case inText:
+			a.Content = &text
+		default:
+			a.Calls = append(a.Calls, callDelta{ID: p.id, Type: "function", Function: functionDelta{p.name, text}})
+		}
+	}
+}
+
+func (b *gathered) Bytes() []byte {
 	python := null(!b.frontend.Rust)
 	reply := body{
 		ID: b.id, Object: "text_completion", Created: b.created, Model: b.frontend.Names[0],
@@ -88,7 +101,11 @@ func (b *Body) Bytes() []byte {
 			c.Logprobs = logprobsOf(b.Requests[i], b.tokens[i], b.candidates)
 		}
 		if b.chat {
-			c.Message = &answer{Role: "assistant", Content: text, Refusal: python, Annotations: python, Audio: python, FunctionCall: python}
+			c.Message = &answer{Role: "assistant", Content: &text, Refusal: python, Annotations: python, Audio: python, FunctionCall: python}
+			if b.parsers != nil {
+				c.Message.show(b.parsers[i].whole())
+				c.FinishReason = b.finish(i)
+			}
 			reply.Object, reply.PromptLogprobs, reply.PromptTokenIDs, reply.PromptText = "chat.completion", true, &prompt, python
 		} else {
 			c.Text, c.PromptLogprobs, c.PromptTokenIDs = &text, true, &prompt

@@ -11,13 +11,15 @@ import (
 	"flotilla/worker/sim/internal/model"
 )
 
-// Route is one of the two generation routes.
+// Route is a generation route.
 type Route int
 
 // The generation routes.
 const (
 	Chat Route = iota
 	Completions
+	Messages
+	Responses
 )
 
 // Call is an accepted generation request.
@@ -27,7 +29,9 @@ type Call struct {
 	Stream   bool
 
 	frontend *Frontend
-	chat     bool
+	route    Route
+	chat     bool // on all routes but Completions
+	body     []byte
 	id       string
 	created  int64
 	n        int
@@ -35,6 +39,8 @@ type Call struct {
 	openings []string // by prompt, the text that precedes what is generated
 	echo     bool
 	echoOnly bool // nothing follows the echo
+
+	parsesCalls, namesTool bool
 
 	tokenIDs, finalUsage, continuousUsage bool
 	// candidates is how many tokens have their log probability at each place of a whole completion.
@@ -44,12 +50,13 @@ type Call struct {
 // Parse reads and judges a request that arrived at a Unix time. The id is its
 // X-Request-Id, if it has one.
 func (f *Frontend) Parse(route Route, body []byte, id string, now int64) (*Call, *Error) {
-	var r request
-	if err := f.decode(body, &r); err != nil {
+	r, err := f.read(route, body)
+	if err != nil {
 		return nil, err
 	}
 	c := &Call{
-		Stream: r.Stream, frontend: f, chat: route == Chat, created: now,
+		Stream: r.Stream, frontend: f, route: route, chat: route != Completions, body: body, created: now,
+		parsesCalls: len(r.Tools) > 0 && r.ToolChoice.mode != "none", namesTool: r.ToolChoice.name != "",
 		id: cmp.Or(id, r.RequestID, f.randomID()), n: max(valueOr(r.N, 1), 1), echo: r.Echo, tokenIDs: r.ReturnTokenIDs,
 	}
 	if o := r.StreamOptions; o != nil {
@@ -59,18 +66,22 @@ func (f *Frontend) Parse(route Route, body []byte, id string, now int64) (*Call,
 	if f.Rust {
 		check = f.checkRust
 	}
-	if err := cmp.Or(f.checkModel(r.Model), check(&r, c.chat)); err != nil {
+	task, err := f.task(r, c.chat)
+	if err := cmp.Or(f.checkModel(r.Model), check(r, c.chat), err); err != nil {
 		return nil, err
 	}
 
 	maxTokens, _ := r.maxTokens(c.chat)
 	prompts := r.Prompt.all
 	if c.chat {
-		p, err := f.chatPrompt(&r)
+		p, err := f.chatPrompt(r)
 		if err != nil {
 			return nil, err
 		}
 		prompts, c.id = []prompt{p}, "chatcmpl-"+c.id
+		if route == Responses {
+			c.id = cmp.Or(r.RequestID, "resp_"+f.randomID())
+		}
 		maxTokens = cmp.Or(maxTokens, orNull(f.DefaultMaxTokens), &f.MaxModelLen)
 	} else {
 		c.id = "cmpl-" + c.id
@@ -85,24 +96,53 @@ func (f *Frontend) Parse(route Route, body []byte, id string, now int64) (*Call,
 		if p.isText && f.Uncased {
 			p.tokens = f.encode(model.Decode(p.tokens))
 		}
-		tokens, room, err := f.fit(&r, c.chat, p, *maxTokens)
+		tokens, room, err := f.fit(r, c.chat, p, *maxTokens)
 		if err != nil {
 			return nil, err
 		}
-		c.add(&r, tokens, room)
+		c.add(r, task, tokens, room)
 	}
 	return c, nil
 }
 
+// read returns a request of any route as one of chat or completions.
+func (f *Frontend) read(route Route, body []byte) (*request, *Error) {
+	switch route {
+	case Messages:
+		r, err := f.messagesAsChat(body)
+		if err == nil && r.MaxTokens == nil {
+			err = f.malformed("max_tokens", "Field required")
+		}
+		return r, err
+	case Responses:
+		return f.responsesAsChat(body)
+	}
+	var r request
+	err := f.decode(body, &r)
+	if !f.Plugin {
+		r.KVTransfer.OutputIDs = nil
+	}
+	if i := slices.IndexFunc(r.KVTransfer.OutputIDs, func(t model.Token) bool { return !t.Valid() }); i >= 0 {
+		err = f.invalid("Token id %d is out of vocabulary", r.KVTransfer.OutputIDs[i])
+	}
+	return &r, err
+}
+
 // add appends the n choices of one prompt.
-func (c *Call) add(r *request, tokens []model.Token, maxTokens int) {
+func (c *Call) add(r *request, task model.Task, tokens []model.Token, maxTokens int) {
 	for i := range c.n {
 		req := engine.Request{
 			Prompt: tokens, CacheSalt: r.CacheSalt, MaxTokens: maxTokens, MinTokens: r.MinTokens,
 			IgnoreEOS: r.IgnoreEOS, Stops: r.Stop, KeepStop: r.IncludeStop,
+			Task: task, Carried: r.KVTransfer.OutputIDs[:min(len(r.KVTransfer.OutputIDs), maxTokens)],
 		}
-		if r.Seed != nil && !r.greedy() {
+		req.Penalty = r.PresencePenalty != 0 || r.FrequencyPenalty != 0
+		switch {
+		case r.Seed != nil && !r.greedy():
 			req.Seed = model.Seed(*r.Seed + int64(i))
+		case valueOr(r.Temperature, 0) > 0 && (req.Penalty || !task.IsProse()):
+			// These are the answers that a longer prompt cannot continue, so running them again must not seem to.
+			req.Seed = model.Seed(rand.Int64())
 		}
 		c.Requests = append(c.Requests, req)
 	}
@@ -121,7 +161,7 @@ func (c *Call) add(r *request, tokens []model.Token, maxTokens int) {
 func (c *Call) LeakSplitPrompts() {
 	for i := 0; i < len(c.Requests); i += c.n {
 		tokens := c.Requests[i].Prompt
-		context := model.NewContext(tokens, 0)
+		context := model.NewContext(tokens, model.Sampling{})
 		if split := len(context.Unfinished()); split > 0 {
 			c.openings[i/c.n] += model.Decode(tokens[:len(tokens)-split])
 		}
@@ -172,14 +212,7 @@ func (f *Frontend) render(c *conversation) ([]model.Token, *Error) {
 	case c.ContinueFinalMessage:
 		ending = model.Continued
 	}
-	messages := make([]model.Message, len(c.Messages))
-	for i, m := range c.Messages {
-		messages[i] = model.Message{Role: m.Role, Text: m.Content.text}
-	}
-	if f.SystemPrompt != "" && messages[0].Role != "system" {
-		messages = slices.Insert(messages, 0, model.Message{Role: "system", Text: f.SystemPrompt})
-	}
-	return f.encode(model.Render(messages, ending)), nil
+	return f.encode(model.Render(c.turns(f.SystemPrompt), ending)), nil
 }
 
 // randomID returns an id of the length that the frontend's have.

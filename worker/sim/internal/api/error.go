@@ -15,10 +15,23 @@ type Error struct {
 	kind    string
 	param   string
 	code    string // Rust's; Python repeats the status
+
+	anthropic bool // has the shape of that API's errors
 }
+
+// On returns the error as a route words it. Those of schema validation are the same on all.
+func (e *Error) On(route Route) *Error {
+	e.anthropic = route == Messages && e.kind != validationKind
+	return e
+}
+
+const validationKind = "Bad Request"
 
 // Body returns the JSON of an error reply or event.
 func (e *Error) Body() []byte {
+	if e.anthropic {
+		return fmt.Appendf(nil, `{"type":"error","error":{"type":%q,"message":%s}}`, e.kind, marshal(e.message))
+	}
 	type detail struct {
 		Message string          `json:"message"`
 		Type    string          `json:"type"`
@@ -88,7 +101,7 @@ func (f *Frontend) malformed(field, problem string) *Error {
 		return e
 	}
 	e := f.invalid("1 validation error:\n  %s", problem).about(strings.TrimSuffix("body."+field, "."))
-	e.kind = "Bad Request"
+	e.kind = validationKind
 	return e
 }
 

@@ -19,9 +19,10 @@ const (
 
 // Frontend is what a server's requests and replies depend on.
 type Frontend struct {
-	Rust  bool
-	Model string
-	Names []string // that requests may use; replies carry the first
+	Rust   bool
+	Plugin bool // takes flotilla_output_ids
+	Model  string
+	Names  []string // that requests may use; replies carry the first
 
 	MaxModelLen int
 	// DefaultMaxTokens applies to a chat that sets none; 0 means up to MaxModelLen.

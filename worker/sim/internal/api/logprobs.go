@@ -16,7 +16,7 @@ type logprobs struct {
 }
 
 func logprobsOf(request engine.Request, output []model.Token, candidates int) *logprobs {
-	l, context, offset := &logprobs{}, model.NewContext(request.Prompt, request.Seed), 0
+	l, context, offset := &logprobs{}, model.NewContext(request.Prompt, request.Sampling), 0
 	for _, token := range output {
 		ranked, top := context.Rank(token, candidates), map[string]float64{}
 		for _, candidate := range ranked {
@@ -25,7 +25,7 @@ func logprobsOf(request engine.Request, output []model.Token, candidates int) *l
 		text := model.Decode([]model.Token{token})
 		l.Offsets, l.Chosen, l.Tokens, l.Top = append(l.Offsets, offset), append(l.Chosen, ranked[0].LogProb), append(l.Tokens, text), append(l.Top, top)
 		offset += len([]rune(text))
-		context.Next(false)
+		context.Take(token)
 	}
 	return l
 }

@@ -13,23 +13,20 @@ import (
 // request holds the fields that the simulator acts on. Others are ignored.
 type request struct {
 	conversation
+	sampling
+	wishes
 	Model  string  `json:"model"`
 	Prompt prompts `json:"prompt"`
 
-	N                   *int     `json:"n"`
-	Temperature         *float64 `json:"temperature"`
-	Seed                *int64   `json:"seed"`
-	MaxTokens           *int     `json:"max_tokens"`
-	MaxCompletionTokens *int     `json:"max_completion_tokens"`
-	MinTokens           int      `json:"min_tokens"`
-	IgnoreEOS           bool     `json:"ignore_eos"`
-	Stop                stops    `json:"stop"`
-	IncludeStop         bool     `json:"include_stop_str_in_output"`
-	Truncate            *int     `json:"truncate_prompt_tokens"`
-	TruncationSide      string   `json:"truncation_side"`
-	CacheSalt           string   `json:"cache_salt"`
+	N                   *int   `json:"n"`
+	MaxTokens           *int   `json:"max_tokens"`
+	MaxCompletionTokens *int   `json:"max_completion_tokens"`
+	MinTokens           int    `json:"min_tokens"`
+	Truncate            *int   `json:"truncate_prompt_tokens"`
+	TruncationSide      string `json:"truncation_side"`
 	KVTransfer          struct {
 		PromptTokenIDs []model.Token `json:"prompt_token_ids"`
+		OutputIDs      []model.Token `json:"flotilla_output_ids"`
 	} `json:"kv_transfer_params"`
 
 	RequestID      string          `json:"request_id"`
@@ -43,9 +40,22 @@ type request struct {
 	} `json:"stream_options"`
 }
 
+// sampling is the part of a request that Responses has under the same names.
+type sampling struct {
+	Temperature      *float64 `json:"temperature"`
+	Seed             *int64   `json:"seed"`
+	PresencePenalty  float64  `json:"presence_penalty"`
+	FrequencyPenalty float64  `json:"frequency_penalty"`
+	IgnoreEOS        bool     `json:"ignore_eos"`
+	Stop             stops    `json:"stop"`
+	IncludeStop      bool     `json:"include_stop_str_in_output"`
+	CacheSalt        string   `json:"cache_salt"`
+}
+
 // conversation is the part of a request that goes into the chat template.
 type conversation struct {
 	Messages             []message `json:"messages"`
+	Tools                []tool    `json:"tools"`
 	AddGenerationPrompt  *bool     `json:"add_generation_prompt"`
 	ContinueFinalMessage bool      `json:"continue_final_message"`
 }
@@ -53,6 +63,7 @@ type conversation struct {
 type message struct {
 	Role    string  `json:"role"`
 	Content content `json:"content"`
+	Calls   []tool  `json:"tool_calls"`
 }
 
 // content is a message's text, from a string or a list of parts. Any part that

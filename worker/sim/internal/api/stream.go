@@ -8,28 +8,28 @@ import (
 	"flotilla/worker/sim/internal/model"
 )
 
-// Stream turns the outputs of a streamed call into server-sent events. It
+// stream is the Events of a chat or completion. It
 // appends bytes instead of encoding structs because it runs once a token, and
 // the simulator must not be what a benchmark measures.
-type Stream struct {
+type stream struct {
 	tally
 	head   []byte // of every event, up to the first choice
 	opened []bool // by choice
 }
 
-// NewStream starts the reply to c.
-func NewStream(c *Call) *Stream {
+func newStream(c *Call) *stream {
 	object := "text_completion"
 	if c.chat {
 		object = "chat.completion.chunk"
 	}
 	head := fmt.Appendf(nil, `data: {"id":%s,"object":"%s","created":%d,"model":%s,"choices":[`,
 		marshal(c.id), object, c.created, marshal(c.frontend.Names[0]))
-	return &Stream{tally: newTally(c), head: head, opened: make([]bool, len(c.Requests))}
+	return &stream{tally: newTally(c), head: head, opened: make([]bool, len(c.Requests))}
 }
 
-// Append appends the events of one output to b.
-func (s *Stream) Append(b []byte, out engine.Output) []byte {
+func (s *stream) AppendStart(b []byte) []byte { return b }
+
+func (s *stream) Append(b []byte, out engine.Output) []byte {
 	if s.echoOnly {
 		out.Text = ""
 	}
@@ -42,8 +42,7 @@ func (s *Stream) Append(b []byte, out engine.Output) []byte {
 	return s.appendPythonCompletion(b, out)
 }
 
-// AppendEnd appends what follows the last choice's finish.
-func (s *Stream) AppendEnd(b []byte) []byte {
+func (s *stream) AppendEnd(b []byte) []byte {
 	if s.finalUsage {
 		b = append(append(append(b, s.head...), `],"usage":`...), s.usage()...)
 		if !s.frontend.Rust {
@@ -57,8 +56,7 @@ func (s *Stream) AppendEnd(b []byte) []byte {
 	return append(b, done...)
 }
 
-// AppendFailure appends the end of a stream that failed.
-func AppendFailure(b []byte, err *Error) []byte {
+func (s *stream) AppendFailure(b []byte, err *Error) []byte {
 	return fmt.Appendf(b, "data: %s\n\n%s", err.Body(), done)
 }
 
@@ -68,24 +66,30 @@ const (
 	fingerprintField = `,"system_fingerprint":"` + fingerprint + `"`
 )
 
-func (s *Stream) appendPythonChat(b []byte, out engine.Output) []byte {
+func (s *stream) appendPythonChat(b []byte, out engine.Output) []byte {
 	if !s.opened[0] {
 		b = s.openPythonChat(b)
 	}
-	s.count(out)
-	b = appendString(append(s.beginChoice(b, out.Index), `,"delta":{"content":`...), out.Text)
-	b = append(b, `},"logprobs":null`...)
+	switch fragments := s.count(out); {
+	case s.parsers == nil:
+		b = append(appendString(append(s.beginChoice(b, out.Index), `,"delta":{"content":`...), out.Text), '}')
+	case len(fragments) == 0 && out.Result == nil && !s.tokenIDs:
+		return b
+	default:
+		b = s.appendDelta(s.beginChoice(b, out.Index), out.Index, fragments)
+	}
+	b = append(b, `,"logprobs":null`...)
 	if out.Result == nil {
 		b = append(b, `,"finish_reason":null`...)
 	} else {
-		b = appendPythonFinish(b, out.Result)
+		b = s.appendPythonFinish(b, out)
 	}
 	b = appendIDs(append(b, `,"token_ids":`...), out.Tokens, s.tokenIDs)
 	return s.endPythonEvent(b, out)
 }
 
 // openPythonChat gives every choice its role, then its echo.
-func (s *Stream) openPythonChat(b []byte) []byte {
+func (s *stream) openPythonChat(b []byte) []byte {
 	s.opened[0] = true
 	for i, req := range s.Requests {
 		b = append(s.beginChoice(b, i), `,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null`...)
@@ -101,7 +105,7 @@ func (s *Stream) openPythonChat(b []byte) []byte {
 	return b
 }
 
-func (s *Stream) appendPythonCompletion(b []byte, out engine.Output) []byte {
+func (s *stream) appendPythonCompletion(b []byte, out engine.Output) []byte {
 	first := !s.opened[out.Index]
 	if first {
 		s.opened[out.Index], out.Text = true, s.opening(out.Index)+out.Text
@@ -112,19 +116,19 @@ func (s *Stream) appendPythonCompletion(b []byte, out engine.Output) []byte {
 	if out.Result == nil {
 		b = append(b, `,"finish_reason":null,"stop_reason":null`...)
 	} else {
-		b = appendPythonFinish(b, out.Result)
+		b = s.appendPythonFinish(b, out)
 	}
 	b = appendIDs(append(b, `,"prompt_token_ids":`...), s.Requests[out.Index].Prompt, first && (s.tokenIDs || s.echo))
 	b = appendIDs(append(b, `,"token_ids":`...), out.Tokens, s.tokenIDs)
 	return s.endPythonEvent(b, out)
 }
 
-func appendPythonFinish(b []byte, r *engine.Result) []byte {
-	return fmt.Appendf(b, `,"finish_reason":"%s","stop_reason":%s`, r.Finish, marshal(orNull(r.Stop)))
+func (s *stream) appendPythonFinish(b []byte, out engine.Output) []byte {
+	return fmt.Appendf(b, `,"finish_reason":"%s","stop_reason":%s`, s.finish(out.Index), marshal(orNull(out.Result.Stop)))
 }
 
 // endPythonEvent puts the fingerprint on a finish that no usage will follow.
-func (s *Stream) endPythonEvent(b []byte, out engine.Output) []byte {
+func (s *stream) endPythonEvent(b []byte, out engine.Output) []byte {
 	b = s.endChoice(b, out.Index)
 	if out.Result != nil && !s.finalUsage {
 		b = append(b, fingerprintField...)
@@ -133,13 +137,17 @@ func (s *Stream) endPythonEvent(b []byte, out engine.Output) []byte {
 }
 
 // appendRust leaves out null fields, and gives the finish an event of its own.
-func (s *Stream) appendRust(b []byte, out engine.Output) []byte {
+func (s *stream) appendRust(b []byte, out engine.Output) []byte {
 	if !s.opened[0] {
 		b = s.openRust(b)
 	}
-	s.count(out)
-	if out.Text != "" || len(out.Tokens) > 0 && (s.tokenIDs || !s.chat) {
-		b = s.beginRustChoice(b, out.Text)
+	fragments := s.count(out)
+	if len(fragments) > 0 || s.parsers == nil && out.Text != "" || len(out.Tokens) > 0 && (s.tokenIDs || !s.chat) {
+		if s.parsers == nil {
+			b = s.beginRustChoice(b, out.Text)
+		} else {
+			b = s.appendDelta(s.beginChoice(b, 0), 0, fragments)
+		}
 		if s.tokenIDs {
 			b = appendIDs(append(b, `,"token_ids":`...), out.Tokens, true)
 		}
@@ -148,7 +156,7 @@ func (s *Stream) appendRust(b []byte, out engine.Output) []byte {
 	if out.Result == nil {
 		return b
 	}
-	b = fmt.Appendf(s.beginRustChoice(b, ""), `,"finish_reason":"%s"`, out.Result.Finish)
+	b = fmt.Appendf(s.beginRustChoice(b, ""), `,"finish_reason":"%s"`, s.finish(0))
 	if out.Result.Stop != "" {
 		b = appendString(append(b, `,"stop_reason":`...), out.Result.Stop)
 	}
@@ -158,7 +166,7 @@ func (s *Stream) appendRust(b []byte, out engine.Output) []byte {
 	return append(s.endChoice(b, 0), endEvent...)
 }
 
-func (s *Stream) openRust(b []byte) []byte {
+func (s *stream) openRust(b []byte) []byte {
 	s.opened[0] = true
 	prompt, echo := s.Requests[0].Prompt, s.opening(0)
 	switch {
@@ -178,7 +186,7 @@ func (s *Stream) openRust(b []byte) []byte {
 	return b
 }
 
-func (s *Stream) beginRustChoice(b []byte, text string) []byte {
+func (s *stream) beginRustChoice(b []byte, text string) []byte {
 	b = s.beginChoice(b, 0)
 	switch {
 	case !s.chat:
@@ -189,12 +197,12 @@ func (s *Stream) beginRustChoice(b []byte, text string) []byte {
 	return append(appendString(append(b, `,"delta":{"content":`...), text), '}')
 }
 
-func (s *Stream) beginChoice(b []byte, index int) []byte {
+func (s *stream) beginChoice(b []byte, index int) []byte {
 	return strconv.AppendInt(append(append(b, s.head...), `{"index":`...), int64(index), 10)
 }
 
 // endChoice closes the choices and leaves the event open for more fields.
-func (s *Stream) endChoice(b []byte, index int) []byte {
+func (s *stream) endChoice(b []byte, index int) []byte {
 	b = append(b, "}]"...)
 	if s.continuousUsage {
 		b = s.appendRunningUsage(append(b, `,"usage":`...), index)

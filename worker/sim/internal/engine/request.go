@@ -9,8 +9,13 @@ import (
 // Request asks for one sequence. The caller guarantees a prompt that is not
 // empty, a positive MaxTokens, and that the two together fit the KV cache.
 type Request struct {
+	model.Sampling
+	Task model.Task
+	// Carried is output that exists already, at most MaxTokens of it. It is computed
+	// with the prompt, and is the start of the first Output.
+	Carried []model.Token
+
 	Prompt    []model.Token
-	Seed      uint64 // as for model.NewContext
 	CacheSalt string // only requests with equal salts share cached blocks
 
 	MaxTokens, MinTokens int

@@ -65,7 +65,7 @@ func (s *scheduler) plan(batch []work, now time.Time) []work {
 // share returns what seq can do within budget.
 func (s *scheduler) share(seq *sequence, budget, maxDrafts int) work {
 	todo := seq.length() - seq.computed
-	allowed := min(seq.MaxTokens, seq.job.pauseAt) - seq.generated
+	allowed := min(seq.MaxTokens-seq.generated, seq.job.pauseAt-seq.decoded())
 	if allowed <= 0 || s.frozen || seq.job.backedUp() {
 		// Computing the last token is what yields the next.
 		return work{seq: seq, tokens: min(todo-1, budget)}
@@ -87,9 +87,9 @@ func (s *scheduler) admit(seq *sequence, now time.Time) bool {
 	}
 	seq.blocks, seq.named, seq.computed = blocks, hits, hits*BlockSize
 	if seq.result.Scheduled.IsZero() {
-		seq.result.Scheduled, seq.result.Cached = now, seq.computed
+		seq.result.Scheduled, seq.result.Cached = now, min(hits, (len(seq.Prompt)-1)/BlockSize)*BlockSize
 		s.totals.CacheQueries += len(seq.Prompt)
-		s.totals.CacheHits += seq.computed
+		s.totals.CacheHits += seq.result.Cached
 	}
 	return true
 }
@@ -140,8 +140,9 @@ func (s *scheduler) complete(batch []work, now time.Time) {
 			s.totals.PromptTokens += len(seq.Prompt)
 			s.totals.CachedPromptTokens += seq.result.Cached
 		}
+		before := seq.decoded()
 		tokens := seq.generate(w.drafts, now)
-		s.totals.countStep(w.drafts, len(tokens))
+		s.totals.countStep(w.drafts, seq.decoded()-before)
 		s.advance(seq, seq.length()-1)
 		if seq.ended() {
 			s.remove(seq)

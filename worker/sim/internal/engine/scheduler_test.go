@@ -94,7 +94,7 @@ func TestSchedulingNeverChangesTheTokens(t *testing.T) {
 		for range 10 {
 			jobs = append(jobs, e.Submit([]Request{{
 				Prompt: words(1 + random.IntN(80)), MaxTokens: 1 + random.IntN(64),
-				Seed: random.Uint64N(3), IgnoreEOS: random.IntN(2) == 0,
+				Sampling: model.Sampling{Seed: random.Uint64N(3)}, IgnoreEOS: random.IntN(2) == 0,
 			}}, NoPause))
 		}
 		for steps := 0; len(e.sched.running)+len(e.sched.waiting) > 0; steps++ {
@@ -147,7 +147,7 @@ func checkLimits(t *testing.T, s *scheduler, batch []work) {
 func checkTokens(t *testing.T, job *Job) {
 	t.Helper()
 	req := job.seqs[0].Request
-	context := model.NewContext(req.Prompt, req.Seed)
+	context := model.NewContext(req.Prompt, req.Sampling)
 	var want, got []model.Token
 	for len(want) < req.MaxTokens && !slices.Contains(want, model.EOS) {
 		want = append(want, context.Next(!req.IgnoreEOS))

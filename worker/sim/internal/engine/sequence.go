@@ -17,6 +17,7 @@ type sequence struct {
 	index int
 
 	context   model.Context
+	script    []model.Token // the start of the output: what is carried, or all that a task needs
 	text      detokenizer
 	generated int
 	result    Result
@@ -33,19 +34,28 @@ type sequence struct {
 func newSequence(req Request, job *Job, index int, now time.Time) *sequence {
 	s := &sequence{
 		Request: req, job: job, index: index,
-		context: model.NewContext(req.Prompt, req.Seed),
-		result:  Result{Queued: now},
-		hash:    xxhash.Sum64String(req.CacheSalt),
-		hashes:  make([]uint64, 0, blocksFor(len(req.Prompt))),
+		context: model.NewContext(req.Prompt, req.Sampling), script: req.Carried,
+		result: Result{Queued: now},
+		hash:   xxhash.Sum64String(req.CacheSalt),
+		hashes: make([]uint64, 0, blocksFor(len(req.Prompt))),
 	}
 	s.text = newDetokenizer(req.Stops, req.KeepStop, s.context.Unfinished())
+	if !req.Task.IsProse() {
+		s.script = model.Script(req.Task, req.Prompt, req.Carried, req.Sampling, req.MaxTokens)
+	}
 	for i, t := range req.Prompt {
 		s.chain(t, i+1)
+	}
+	for i, t := range req.Carried {
+		s.chain(t, len(req.Prompt)+i+1)
 	}
 	return s
 }
 
-func (s *sequence) length() int { return len(s.Prompt) + s.generated }
+func (s *sequence) length() int { return len(s.Prompt) + len(s.Carried) + s.decoded() }
+
+// decoded counts the tokens that this engine has generated.
+func (s *sequence) decoded() int { return max(s.generated-len(s.Carried), 0) }
 
 func (s *sequence) ended() bool { return s.result.Finish != "" }
 
@@ -63,7 +73,10 @@ func (s *sequence) generate(drafts int, now time.Time) []model.Token {
 	}
 	s.result.LastToken = now
 	tokens := make([]model.Token, 0, drafts+1)
-	for more := true; more; {
+	for s.generated < len(s.Carried) && !s.ended() {
+		tokens = append(tokens, s.next())
+	}
+	for more := !s.ended(); more; {
 		more = len(tokens) < drafts && s.context.Guessable()
 		tokens = append(tokens, s.next())
 		more = more && !s.ended()
@@ -77,14 +90,22 @@ func (s *sequence) generate(drafts int, now time.Time) []model.Token {
 
 func (s *sequence) next() model.Token {
 	mayEnd := s.generated >= s.MinTokens
-	t := s.context.Next(mayEnd && !s.IgnoreEOS)
-	s.generated++
-	s.chain(t, s.length())
+	t := model.EOS
+	switch goesOn := !mayEnd || s.IgnoreEOS; {
+	case s.generated < len(s.script):
+		t = s.script[s.generated]
+		s.context.Take(t)
+	case goesOn || s.Task.IsProse():
+		t = s.context.Next(!goesOn)
+	}
+	if s.generated++; s.decoded() > 0 {
+		s.chain(t, s.length())
+	}
 	if t != model.EOS {
 		s.result.Stop = s.text.add(t, mayEnd)
 	}
 	switch {
-	case t == model.EOS || s.result.Stop != "":
+	case t == model.EOS && !s.IgnoreEOS || s.result.Stop != "":
 		s.result.Finish = Stopped
 	case s.generated == s.MaxTokens:
 		s.result.Finish = Length

@@ -22,11 +22,19 @@ var (
 	glyphs = strings.Split("世界你好海船风星é→🚀🌊", "")
 )
 
-// Context is all that the model remembers of the tokens so far. It depends
-// only on them and the seed, never on where the prompt ended, which is why an
+// Sampling is how words are chosen.
+type Sampling struct {
+	Seed uint64 // 0 is greedy decoding
+	// Penalty avoids the words of the output so far, but not those of the prompt.
+	Penalty bool
+}
+
+// Context is all that the model remembers of the tokens so far. Without a penalty it
+// depends only on them and the seed, never on where the prompt ended, which is why an
 // answer can be continued elsewhere from any cut.
 type Context struct {
-	seed           uint64
+	Sampling
+	used           uint64 // has the wordBit of each word of the output, under a penalty
 	hash, previous uint64 // of all tokens, and of all but the last
 	last           Token
 	sentence       int // tokens since the last full stop
@@ -37,9 +45,9 @@ type Context struct {
 	nPartial int
 }
 
-// NewContext reads a prompt. Seed 0 is greedy decoding.
-func NewContext(prompt []Token, seed uint64) Context {
-	c := Context{seed: seed}
+// NewContext reads a prompt.
+func NewContext(prompt []Token, sampling Sampling) Context {
+	c := Context{Sampling: sampling}
 	// Since own is capped, earlier tokens need no prediction.
 	skip := max(len(prompt)-minAnswer, 0)
 	for _, t := range prompt[:skip] {
@@ -62,10 +70,19 @@ func (c *Context) Next(mayEnd bool) Token {
 		return EOS
 	}
 	t := c.predict()
-	c.own = min(c.own+1, minAnswer)
-	c.remember(t)
+	c.Take(t)
 	return t
 }
+
+// Take goes on as if Next had generated t.
+func (c *Context) Take(t Token) {
+	if c.own = min(c.own+1, minAnswer); c.Penalty && t >= firstWord {
+		c.used |= wordBit(t)
+	}
+	c.remember(t)
+}
+
+func wordBit(word Token) uint64 { return 1 << (uint64(word-firstWord) >> styleBits % 61) }
 
 // Candidate is a token that may come next.
 type Candidate struct {
@@ -96,6 +113,9 @@ func (c *Context) predict() Token {
 	roll := c.roll(c.hash)
 	pick := int(roll >> 8 & 0xffffff)
 	word := words[pick%len(words)]
+	if c.used&wordBit(word) != 0 {
+		word = words[(pick+1)%len(words)]
+	}
 	switch {
 	case c.nPartial > 0:
 		return c.continueGlyph(pick)
@@ -147,9 +167,9 @@ func (c *Context) remember(t Token) {
 // Unfinished returns the bytes of a character that the context ends inside.
 func (c *Context) Unfinished() []byte { return append([]byte(nil), c.partial[:c.nPartial]...) }
 
-func (c *Context) roll(hash uint64) uint64 { return mix(hash ^ c.seed) }
+func (c *Context) roll(hash uint64) uint64 { return mix(hash ^ c.Seed) }
 
-// Seed turns a request's seed into one for NewContext.
+// Seed turns a request's seed into one for Sampling.
 func Seed(seed int64) uint64 { return mix(uint64(seed)) | 1 }
 
 // Chain extends the hash of a token sequence by one token.

@@ -29,7 +29,7 @@ func TestTokenIDs(t *testing.T) {
 		"a a":           {'a', 259},
 		"Hi there.":     {1124, 37136179, '.'},
 		"世":             {0xe4, 0xb8, 0x96},
-		" Zzzzzz":       {Token(VocabSize - 1)},
+		" Zzzzzz":       {firstTag - 1},
 		"<|im_end|>\n1": {EOS, '\n', '1'},
 	} {
 		if got := Encode(text); !slices.Equal(got, want) {
@@ -48,7 +48,7 @@ func TestSplitCharacterDecodesAsReplacement(t *testing.T) {
 }
 
 func generate(prompt []Token, seed uint64) []Token {
-	context := NewContext(prompt, seed)
+	context := NewContext(prompt, Sampling{Seed: seed})
 	var tokens []Token
 	for t := context.Next(true); t != EOS; t = context.Next(true) {
 		tokens = append(tokens, t)

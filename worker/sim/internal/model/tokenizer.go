@@ -34,8 +34,19 @@ const (
 	styleBits = 2
 )
 
+// The tags around reasoning and tool calls. Each is one token, with an id above the words.
+const (
+	ThinkStart, ThinkEnd = "<think>", "</think>"
+	CallStart, CallEnd   = "<tool_call>", "</tool_call>"
+
+	firstTag = firstWord + spellings<<styleBits
+	thinkEnd = firstTag + 1
+)
+
+var tags = [...]string{ThinkStart, ThinkEnd, CallStart, CallEnd}
+
 // VocabSize is one more than the highest id.
-const VocabSize = int(firstWord) + spellings<<styleBits
+const VocabSize = int(firstTag) + len(tags)
 
 // Encode returns the tokens of text. Decode reverses it for any valid UTF-8.
 func Encode(text string) []Token {
@@ -58,6 +69,12 @@ func cut(text string) (Token, int) {
 		return turnStart, len(turnStartText)
 	case strings.HasPrefix(text, eosText):
 		return EOS, len(eosText)
+	case text[0] == '<':
+		for i, tag := range tags {
+			if strings.HasPrefix(text, tag) {
+				return firstTag + Token(i), len(tag)
+			}
+		}
 	}
 	for letters := 0; letters < maxLetters && size < len(text); letters++ {
 		c := text[size]
@@ -89,6 +106,8 @@ func (t Token) AppendTo(text []byte) []byte {
 		return append(text, turnStartText...)
 	case t == EOS:
 		return append(text, eosText...)
+	case t >= firstTag:
+		return append(text, tags[t-firstTag]...)
 	}
 	word := int(t - firstWord)
 	if word&spaced != 0 {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -105,6 +106,19 @@ func PromptTooLong(limit int, prompt Prompt) *Error {
 	}
 	return New(http.StatusBadRequest, "This model's maximum context length is %d tokens. However, %s contains %s input tokens%s. Please shorten the prompt.",
 		limit, which, count, consequence).About("input_tokens").Because(reasonPromptTooLong)
+}
+
+var promptTooLong = regexp.MustCompile(`^This model's maximum context length is (\d+) tokens\. However, .*? contains (?:at least )?(\d+) input tokens`)
+
+// ReadPromptTooLong returns the figures in a message of PromptTooLong, and reports whether it is one.
+func ReadPromptTooLong(message string) (tokens, limit int, is bool) {
+	figures := promptTooLong.FindStringSubmatch(message)
+	if figures == nil {
+		return 0, 0, false
+	}
+	limit, _ = strconv.Atoi(figures[1]) // they are digits
+	tokens, _ = strconv.Atoi(figures[2])
+	return tokens, limit, tokens >= limit
 }
 
 // About names the request field at fault.

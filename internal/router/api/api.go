@@ -48,7 +48,7 @@ type Config struct {
 	RequestIDHeaders  []string // read before X-Request-Id
 	Shown             metrics.Shown
 	ForceIncludeUsage bool
-	KeepAliveInterval time.Duration // 0 for no keep-alive comments
+	KeepAliveInterval time.Duration // 0 for no keep-alives
 }
 
 // OperatorRoutes share the API's port, under a guard of their own.
@@ -77,7 +77,7 @@ func New(config Config) *Server {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	id := requestID(r, s.RequestIDHeaders)
 	w.Header().Set("X-Request-Id", id)
-	if strings.HasPrefix(tidy(r.URL.Path), "/v1/messages") {
+	if isAnthropics(r) {
 		w.Header().Set("Request-Id", id) // where Anthropic's clients look for it
 	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -85,7 +85,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer client.finish(r)
 	if refusal := s.serve(client, r, id); refusal != nil {
 		s.refusals.WithLabelValues(string(refusal.Reason)).Inc()
-		s.answerBriefly(client, r, func() { writeError(client, refusal) })
+		s.answerBriefly(client, r, func() { writeError(client, voiceOf(r, id, nil), refusal) })
 	}
 }
 
@@ -124,18 +124,14 @@ func (s *Server) serve(w *client, r *http.Request, id string) *apierror.Error {
 func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case s.probed(tidy(r.URL.Path) == "/readiness"):
-		writeError(w, errShuttingDown)
+		writeError(w, chatVoice{}, errShuttingDown)
 	case !s.Fleet.View().Ready():
-		writeError(w, errNoWorkers)
+		writeError(w, chatVoice{}, errNoWorkers)
 	}
 }
 
 var errNoWorkers = apierror.New(http.StatusServiceUnavailable,
 	"No worker is ready. If none is starting, add one with: flotilla worker --join ROUTER --engine-url URL")
-
-func writeError(w http.ResponseWriter, err *apierror.Error) {
-	writeWhole(w, err.Status, protocol.JSONHeaders(), err.Body())
-}
 
 func writeJSON[Body modelEntry | modelList](w http.ResponseWriter, body Body) {
 	text, _ := json.Marshal(body) // strings and numbers always encode

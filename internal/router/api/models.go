@@ -57,6 +57,6 @@ func (s *Server) showModel(w http.ResponseWriter, r *http.Request) {
 	if model := cmp.Or(view.Model(exact), view.Model(strings.Trim(exact, "/"))); model != nil {
 		writeJSON(w, entryFor(model))
 	} else {
-		writeError(w, view.UnknownModel(exact))
+		writeError(w, chatVoice{}, view.UnknownModel(exact))
 	}
 }

@@ -14,7 +14,7 @@ import (
 // relay serves a request to an engine route. key is nil if the API is open.
 func (s *Server) relay(w *client, r *http.Request, job *dispatch.Job, key *access.Key) {
 	ctx, span := spans.Start(r.Context(), s.Tracer, spans.Call{Route: job.Route, Request: &job.Request, ClientHeader: r.Header})
-	reply := &reply{w: w, dialect: job.Route.Dialect}
+	reply := &reply{w: w, voice: voiceOf(r, job.Request.ID, job)}
 	job.Hold = s.Budget.Open(min(r.ContentLength, s.MaxPayloadSize))
 	if key != nil {
 		job.Tenant, job.Request.Owner = key.Tenant(), key.Name
@@ -48,8 +48,10 @@ func (s *Server) run(ctx context.Context, r *http.Request, job *dispatch.Job, ke
 		return dispatch.Result{End: protocol.EndWith(protocol.OutcomeRefused, refusal)}
 	}
 	if job.Streamed {
-		reply.keepAliveInterval = s.KeepAliveInterval
 		reply.shortcut = newShortcut(r, s.WriteTimeout)
+		if dialect := job.Route.Dialect; s.KeepAliveInterval > 0 {
+			reply.startKeepAlive(s.KeepAliveInterval, dialect.Generates() || dialect == protocol.DialectAudio)
+		}
 	}
 	result, left := s.Dispatcher.Run(ctx, job, reply)
 	reply.stopKeepAlive()

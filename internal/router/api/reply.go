@@ -2,18 +2,14 @@ package api
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/protocol/sse"
 )
@@ -21,8 +17,7 @@ import (
 // reply writes one answer to a client. The status waits for the first event, so
 // that an early failure gets its true status; after it, a failure is an error event.
 type reply struct {
-	dialect           protocol.Dialect
-	keepAliveInterval time.Duration // 0 for none
+	voice voice
 
 	// mu keeps the keep-alive timer off the connection while an event is written.
 	mu        sync.Mutex
@@ -32,7 +27,7 @@ type reply struct {
 	committed bool      // the status of a stream is out
 	lines     bool      // the stream is of protocol.LinesType
 	written   bool      // an event was written since the last keep-alive
-	keepAlive *time.Timer
+	keepAlive keepAlive
 }
 
 // Dispatched implements dispatch.Sink.
@@ -42,9 +37,7 @@ func (r *reply) Dispatched(worker string) {
 	if !r.committed {
 		r.w.Header().Set("X-Flotilla-Worker", worker)
 	}
-	if r.keepAlive == nil && r.keepAliveInterval > 0 {
-		r.keepAlive = time.AfterFunc(r.keepAliveInterval, r.sendKeepAlive)
-	}
+	r.keepAlive.hasten()
 }
 
 // Event implements dispatch.Sink.
@@ -99,77 +92,30 @@ func (r *reply) write(data []byte, flush bool) error {
 	return err
 }
 
-// sendKeepAlive keeps proxies from closing a silent stream.
-func (r *reply) sendKeepAlive() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.keepAlive == nil || r.lines {
-		return
-	}
-	// A route that we do not know may answer with something other than events.
-	known := r.dialect != protocol.DialectOpaque && r.dialect != protocol.DialectUncounted
-	if !r.written && (r.committed || known) {
-		// No blank line follows: some clients take a block without data for an empty event, and fail on it.
-		_ = r.write([]byte(": keep-alive\n"), true) // a failed write ends the request's context
-	}
-	r.written = false
-	r.keepAlive.Reset(r.keepAliveInterval)
-}
-
-// stopKeepAlive returns once the timer can no longer write.
-func (r *reply) stopKeepAlive() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.keepAlive != nil {
-		r.keepAlive.Stop()
-		r.keepAlive = nil
-	}
-}
-
 // finish writes the end of the answer, after stopKeepAlive.
 func (r *reply) finish(end *protocol.End) {
-	if r.committed && end.Outcome != protocol.OutcomeServed {
-		end.Body, end.Done = errorEventData(end.Status, end.Body), false
-	}
-	// The clients of these two APIs know an error by its type and its event name.
-	typed := r.dialect == protocol.DialectMessages || r.dialect == protocol.DialectResponses && r.committed
-	if typed && end.Outcome != protocol.OutcomeServed {
-		end.Event, end.Body = "error", []byte(jsonedit.Value(end.Body).With("type", `"error"`))
-	}
-	// A stream can consist of its last event alone.
-	if !r.committed && !end.Done && (end.Event == "" || end.Outcome != protocol.OutcomeServed) {
+	last, events := sse.Event{Name: []byte(end.Event), Data: end.Body}, end.Before
+	switch f, served := (failure{end}), end.Outcome == protocol.OutcomeServed; {
+	case served && !r.committed && !end.Done && end.Event == "": // a stream can consist of its last event alone
 		writeWhole(r.w, end.Status, end.Headers, end.Body)
 		return
-	}
-	events := end.Before
-	if r.lines && len(end.Body) > 0 {
-		events = []byte(`{"error":` + jsonedit.Value(end.Body).Get("error").Get("message") + "}\n")
-	} else if len(end.Body) > 0 {
-		events = sse.Event{Name: []byte(end.Event), Data: end.Body}.Append(events)
-	}
-	// A failed stream has no [DONE], so it cannot pass for a finished one.
-	if end.Done {
-		events = sse.Event{Data: []byte(sse.Done)}.Append(events)
+	case served:
+		if len(last.Data) > 0 {
+			events = last.Append(events)
+		}
+		// A failed stream has none, so it cannot pass for a finished one.
+		if end.Done {
+			events = sse.Event{Data: []byte(sse.Done)}.Append(events)
+		}
+	case r.lines:
+		events = []byte(`{"error":` + jsonedit.String(f.message()) + "}\n")
+	case r.committed || r.voice.needsEvent(f):
+		events = r.voice.lastEvent(f).Append(events)
+	default:
+		writeFailure(r.w, r.voice, f)
+		return
 	}
 	_ = r.write(events, false) // a client that has left needs no answer
-}
-
-// errorEventData returns an error body in the shape that makes the official SDKs raise it
-// from a stream. With no status to go by, they look for an `error` that is not empty.
-func errorEventData(status int, body []byte) []byte {
-	text := bytes.TrimSpace(body)
-	var reply jsonedit.Value
-	if json.Valid(text) {
-		reply = jsonedit.Value(text)
-	}
-	if cause := reply.Get("error"); cause.Get("message").Text() != "" {
-		if cause.Get("code") == jsonedit.Null { // nothing else would tell a refusal from a failure
-			return []byte(reply.With("error", cause.With("code", jsonedit.Int(status))))
-		}
-		return text
-	}
-	message := cmp.Or(reply.Get("error").Text(), reply.Get("message").Text(), reply.Get("detail").Text(), string(text), http.StatusText(status))
-	return apierror.New(status, "%.2000s", message).About(reply.Get("param").Text()).Body()
 }
 
 // connectionHeaders describe the engine's own connection, and not the reply.

@@ -29,7 +29,7 @@ func TestAReplyKeepsItsEnginesHeadersAndTheRoutersOwn(t *testing.T) {
 
 func TestAnErrorEventWithANullCodeGetsItsStatus(t *testing.T) {
 	const want = `{"error":{"message":"no","code":400}}`
-	if got := errorEventData(400, []byte(`{"error":{"message":"no","code":null}}`)); string(got) != want {
+	if got := (failure{&protocol.End{Status: 400, Body: []byte(`{"error":{"message":"no","code":null}}`)}}).object(); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -30,6 +30,11 @@ func ownRoute(path string) func(*Server, http.ResponseWriter, *http.Request) {
 // findRoute returns the engine route that takes a request, with its {id} if it has one.
 // Only known routes are relayed, because engines serve their control routes on the same port.
 func (s *Server) findRoute(w http.ResponseWriter, r *http.Request, path string) (protocol.Route, string, *apierror.Error) {
+	// On any other status Codex tries the WebSocket again. A proxy may have dropped the Upgrade header.
+	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") || r.Header.Get("Sec-WebSocket-Key") != "" {
+		w.Header().Set("Upgrade", "HTTP/1.1")
+		return protocol.Route{}, "", apierror.New(http.StatusUpgradeRequired, "This router has no WebSocket routes. Send the request over HTTP.")
+	}
 	method, known := r.Method, s.Fleet.View().Routes
 	if method == http.MethodHead {
 		method = http.MethodGet

@@ -132,6 +132,7 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 			}
 			p.noteOutput(lease, seen)
 			p.noteEvent(event)
+			p.job.Position.Advance(&event.Progress)
 			return true
 		}
 	}
@@ -179,6 +180,7 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 		if err := p.sink.Event(event.Data, stream.Buffered()); err != nil {
 			return nil, err
 		}
+		p.job.Position.Advance(&event.Progress)
 	}
 }
 

@@ -40,6 +40,8 @@ type Job struct {
 	// Session names the conversation that the client says the job belongs to.
 	Session string
 	Arrival time.Time
+	// Position is kept by Run.
+	Position Position
 }
 
 // Sink takes a job's progress, from several goroutines if the job is split.

@@ -25,7 +25,7 @@ type series struct {
 	histograms [histogramCount]histogram
 	counters   [counterCount]uint64
 	finished   [len(finishReasons)]uint64
-	speculates bool
+	flowed     flowed // beside counters
 	positions  []int
 	limit      int
 	departed   time.Time // zero while the worker is in the fleet
@@ -38,6 +38,8 @@ type Collector struct {
 
 	mu     sync.Mutex
 	series map[Engine]*series
+	// expiredOutput is what flowed to series that are gone.
+	expiredOutput uint64
 }
 
 // NewCollector returns a collector without series.
@@ -73,7 +75,11 @@ func (c *Collector) track(fleet Fleet, now time.Time) {
 		if limit, known := fleet.Limits[engine.Model]; known {
 			s.limit = limit
 		}
-		return !s.departed.IsZero() && now.Sub(s.departed) > departedSeriesLife
+		expired := !s.departed.IsZero() && now.Sub(s.departed) > departedSeriesLife
+		if expired {
+			c.expiredOutput += s.flowed.output.Load()
+		}
+		return expired
 	})
 }
 
@@ -110,10 +116,11 @@ func (o observer) snapshot(engine Engine) (metrics []prometheus.Metric) {
 	for id, family := range histograms {
 		metrics = append(metrics, o.histograms[id].metric(family.desc, o.buckets.shown(family.buckets, o.limit), engine.Model, engine.Worker))
 	}
+	counts := o.counters
+	counts[promptTotal] += o.flowed.prompt.Load()
+	counts[generationTotal] += o.flowed.output.Load()
 	for id, desc := range counters {
-		if counterID(id) < draftSteps || o.speculates {
-			counter(desc, o.counters[id])
-		}
+		counter(desc, counts[id])
 	}
 	for i, reason := range finishReasons {
 		counter(successDesc, o.finished[i], reason)

@@ -59,9 +59,9 @@ const (
 )
 
 var counters = [counterCount]*prometheus.Desc{
-	promptTotal:     vllmDesc("prompt_tokens_total", "Prompt tokens of finished sequences."),
+	promptTotal:     vllmDesc("prompt_tokens_total", "Prompt tokens, of a stream as soon as its engine tells them."),
 	promptCached:    vllmDesc("prompt_tokens_cached_total", "Prompt tokens that came from a cache."),
-	generationTotal: vllmDesc("generation_tokens_total", "Output tokens of finished sequences."),
+	generationTotal: vllmDesc("generation_tokens_total", "Output tokens, of a stream as they flow."),
 	cacheQueries:    vllmDesc("prefix_cache_queries_total", "Prompt tokens of the sequences whose engine told its cache hits."),
 	cacheHits:       vllmDesc("prefix_cache_hits_total", "Prompt tokens that were found in the prefix cache."),
 	draftSteps:      vllmDesc("spec_decode_num_drafts_total", "Steps that verified a draft."),

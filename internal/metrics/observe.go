@@ -43,8 +43,8 @@ type Sequence struct {
 	Call Call
 	// FirstToken runs from the request's arrival, and may have come in an earlier call.
 	FirstToken *time.Duration
-	// Gaps is nil unless it was streamed.
-	Gaps *Gaps
+	// Flow is what has been counted already.
+	Flow Flow
 }
 
 // Observe counts a sequence.
@@ -53,10 +53,12 @@ func (c *Collector) Observe(s Sequence) {
 		report := s.Call.Report
 		o.finished[max(0, slices.Index(finishReasons[:], report.FinishReason))] += uint64(report.Sequences)
 		o.observe(endToEndLatency, s.Call.Ended.Seconds(), report.Sequences)
-		o.time(firstTokenLatency, s.FirstToken)
-		o.observeUsage(report)
+		if !s.Flow.timed {
+			o.time(firstTokenLatency, s.FirstToken)
+		}
+		o.observeUsage(report, s.Flow)
 		o.observeSpeculation(report.Speculation)
-		o.observeTiming(s.Call, s.Gaps)
+		o.observeTiming(s.Call, s.Flow.Gaps)
 	})
 }
 
@@ -84,13 +86,13 @@ func (c *Collector) update(engine Engine, change func(observer)) {
 	}
 }
 
-func (o observer) observeUsage(report *Report) {
+func (o observer) observeUsage(report *Report, counted Flow) {
 	usage := report.Usage
 	if usage == nil {
 		return
 	}
-	o.counters[promptTotal] += uint64(usage.Prompt)
-	o.counters[generationTotal] += uint64(usage.Completion)
+	o.counters[promptTotal] += uint64(max(0, usage.Prompt-counted.PromptTokens))
+	o.counters[generationTotal] += uint64(max(0, usage.Completion-counted.OutputTokens))
 	if usage.Cached != nil {
 		o.counters[promptCached] += uint64(*usage.Cached)
 		o.counters[cacheQueries] += uint64(usage.Prompt)
@@ -114,7 +116,6 @@ func (o observer) observeSpeculation(s *Speculation) {
 	if s == nil {
 		return
 	}
-	o.speculates = true
 	steps, _ := s.steps()
 	o.counters[draftSteps] += uint64(steps)
 	o.counters[draftTokens] += uint64(s.Drafted)

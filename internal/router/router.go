@@ -139,7 +139,7 @@ func newDispatcher(config Config, startID string, past *history.Recorder, regist
 		OnChange: waiting.Wake,
 	})
 	return dispatch.New(dispatch.Config{
-		Fleet: workers, Balancer: balancer, Queue: waiting, Collector: collector, Registry: registry,
+		Fleet: workers, Balancer: balancer, Queue: waiting, Collector: collector, Registry: registry, OnFirstToken: past.FirstToken,
 		MaxAttempts: config.MaxAttempts, MaxConcurrent: config.MaxConcurrentRequests, ResumeStreams: config.ResumeStreams,
 		NoWorkerWait: config.NoWorkerTimeout, MaxSequences: config.MaxSequences, ExpectedModels: config.ExpectedModels,
 	})

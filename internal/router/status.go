@@ -57,6 +57,7 @@ func loadOf(dispatcher *dispatch.Dispatcher) func() history.Load {
 		for _, waiting := range dispatcher.Queue.Waiting() {
 			load.Waiting += waiting
 		}
+		load.Flowed = dispatcher.Collector.FlowedOutput()
 		inEngines := 0
 		for _, worker := range dispatcher.Fleet.View().Workers {
 			account := worker.Account.Statement()

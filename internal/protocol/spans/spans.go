@@ -80,7 +80,10 @@ func Finish(span trace.Span, result Result) {
 		span.SetAttributes(attribute.StringSlice("gen_ai.response.finish_reasons", []string{result.FinishReason}))
 	}
 	if usage := result.Usage; usage != nil {
-		span.SetAttributes(attribute.Int("gen_ai.usage.input_tokens", usage.Prompt), attribute.Int("gen_ai.usage.output_tokens", usage.Completion))
+		if usage.Prompt > 0 { // that of an unfinished stream may be unknown
+			span.SetAttributes(attribute.Int("gen_ai.usage.input_tokens", usage.Prompt))
+		}
+		span.SetAttributes(attribute.Int("gen_ai.usage.output_tokens", usage.Completion))
 	}
 	// These two are named as in vLLM's own spans.
 	for key, duration := range map[string]*time.Duration{"gen_ai.latency.time_in_queue": result.Queue, "gen_ai.latency.time_to_first_token": result.FirstToken} {

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,26 +15,46 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/spans"
-	"flotilla/internal/router/budget"
 	"flotilla/internal/router/dispatch"
 )
 
 // tallies count finished requests.
 type tallies struct {
-	requests, refusals *prometheus.CounterVec
+	requests requestCounts
+	refusals *prometheus.CounterVec
 }
 
-func newTallies(registry prometheus.Registerer, memory *budget.Budget) tallies {
+// requestCounts has a series for each route that is known when it is scraped.
+type requestCounts struct {
+	*prometheus.CounterVec
+	routes func() []protocol.Route
+}
+
+func (c requestCounts) Collect(out chan<- prometheus.Metric) {
+	for _, route := range c.routes() {
+		for _, outcome := range []string{"served", "refused", "failed", "cancelled"} {
+			c.WithLabelValues(route.Path, outcome)
+		}
+	}
+	c.CounterVec.Collect(out)
+}
+
+func newTallies(config Config) tallies {
+	registry, memory := config.Registry, config.Budget
 	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "flotilla_held_bytes", Help: "Memory that requests and replies hold in the router, which --max-held-bytes bounds.",
 	}, func() float64 { return float64(memory.Held()) })
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	t := tallies{
-		requests: counter("flotilla_requests_total", "Client requests to engine routes, by how they ended.", "route", "outcome"),
+		requests: requestCounts{
+			counter("flotilla_requests_total", "Client requests to engine routes, by how they ended.", "route", "outcome"),
+			func() []protocol.Route { return slices.Concat(config.Fleet.View().Routes, config.AllowedRoutes) },
+		},
 		refusals: counter("flotilla_refusals_total", "Client requests that were refused, by reason.", "reason"),
 	}
+	registry.MustRegister(t.requests, t.refusals)
 	// An alert on a rate does not see the step from no series to 1.
 	for _, reason := range apierror.Labels() {
 		t.refusals.WithLabelValues(reason)
@@ -72,7 +93,10 @@ func (s *Server) account(ctx context.Context, span trace.Span, job *dispatch.Job
 		line = append(line, slog.String("key_name", owner))
 	}
 	if usage := result.Usage; usage != nil {
-		line = append(line, slog.Int("prompt_tokens", usage.Prompt), slog.Int("completion_tokens", usage.Completion))
+		if usage.Prompt > 0 {
+			line = append(line, slog.Int("prompt_tokens", usage.Prompt))
+		}
+		line = append(line, slog.Int("completion_tokens", usage.Completion))
 	}
 	line = appendMillis(line, "queue_ms", digest.Queue)
 	line = appendMillis(line, "first_token_ms", digest.FirstToken)

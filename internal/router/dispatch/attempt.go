@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/link"
@@ -15,6 +16,7 @@ import (
 
 // watch is what the router saw of one attempt.
 type watch struct {
+	engine     metrics.Engine
 	dispatched time.Time
 	resumes    bool
 	first      time.Time // of its first output
@@ -23,7 +25,8 @@ type watch struct {
 // attempt runs the part on one worker and releases the lease. An error means
 // that the client has left.
 func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance.Lease) (*protocol.End, error) {
-	seen := &watch{dispatched: time.Now(), resumes: p.progress.relayed}
+	seen := &watch{engine: metrics.Engine{Model: worker.BaseModel(), Worker: worker.Name}, dispatched: time.Now(), resumes: p.progress.relayed}
+	p.Collector.Direct(&p.progress.flow, seen.engine)
 	p.reweighted = false
 	end, err := p.call(ctx, worker, lease, seen)
 	if err == nil && end.Outcome == protocol.OutcomeCrashed {
@@ -44,10 +47,10 @@ func (p *part) attempt(ctx context.Context, worker *fleet.Worker, lease *balance
 	})
 	// A waiting part has had its chance at the worker by now, so the job does not seem to stand still in between.
 	p.activity.end(end != nil && end.Outcome == protocol.OutcomeServed)
+	p.record(worker, end, seen)
 	if err != nil {
 		return nil, err
 	}
-	p.record(worker, end, seen)
 	// The end of a whole answer follows at once, and goes out with what is buffered.
 	if p.request.Part != nil || end.Outcome != protocol.OutcomeServed {
 		err = p.sink.Event(nil, false)
@@ -172,7 +175,9 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 			fallthrough
 		case protocol.KindEvent:
 			event, err = protocol.DecodeEvent(message)
-			p.noteEvent(event)
+			if p.noteEvent(event); len(event.Data) > 0 {
+				p.enginesEvent = nil
+			}
 		}
 		if err != nil {
 			return lost(protocol.OutcomeFailed, err)
@@ -182,18 +187,4 @@ func (p *part) relay(stream *link.Stream, worker *fleet.Worker, lease *balance.L
 		}
 		p.job.Position.Advance(&event.Progress)
 	}
-}
-
-func (p *part) noteOutput(lease *balance.Lease, seen *watch) {
-	now := time.Now()
-	if seen.first.IsZero() {
-		seen.first = now
-		p.Queue.Release(lease.Prefilled)
-	}
-	if p.progress.gaps == nil {
-		p.progress.gaps = p.Collector.NewGaps()
-	} else {
-		p.progress.gaps.Add(now.Sub(p.progress.lastToken))
-	}
-	p.progress.lastToken = now
 }

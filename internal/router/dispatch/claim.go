@@ -27,9 +27,10 @@ func (p *part) claimWorker(ctx context.Context, last *protocol.End) (worker *fle
 		view := p.Fleet.View()
 		p.learnWeights(view)
 		p.followLimit(view.Model(p.job.Model))
-		candidates, hopeless := p.candidates(view)
+		found := p.prospects(view)
+		candidates := found.candidates
 		if busy = len(candidates) > 0; !busy {
-			if end = p.verdict(view, hopeless, last); end != nil {
+			if end = p.verdict(view, found, last); end != nil {
 				return queue.Settled
 			}
 			if gaveUp = p.lacksWorkers(); gaveUp {
@@ -89,48 +90,9 @@ func (p *part) book(candidates []*fleet.Worker, waited time.Duration) (int, *bal
 	return chosen, lease
 }
 
-// candidates returns the workers that may take the part now: those not yet tried
-// if there are any. hopeless says that the fleet is up, and yet none of its
-// workers could take the part later either.
-func (p *part) candidates(view *fleet.View) (candidates []*fleet.Worker, hopeless bool) {
-	workers := view.Workers
-	if p.job.Model != "" {
-		model := view.Model(p.job.Model)
-		if model == nil {
-			return nil, false
-		}
-		workers = model.Workers
-	}
-	var again []*fleet.Worker
-	anyReady, anyFit := false, false
-	for _, worker := range workers {
-		ready := worker.State == protocol.StateReady || p.job.Route.Dialect == protocol.DialectStoredResponse && worker.KeepsResponses()
-		until, tried := p.tried[worker.StartID]
-		if anyReady = anyReady || ready; !p.fits(worker) || tried && until.IsZero() {
-			continue
-		}
-		switch anyFit = true; {
-		case !ready, p.tried != nil && !p.mayRetryOn(worker):
-		case !tried:
-			candidates = append(candidates, worker)
-		case time.Now().After(until):
-			again = append(again, worker)
-		}
-	}
-	if len(candidates) == 0 {
-		candidates = again
-	}
-	return candidates, anyReady && !anyFit
-}
-
-// fits reports whether the worker could serve the part, if it is ready.
-func (p *part) fits(worker *fleet.Worker) bool {
-	return worker.MaxModelLen >= p.limit && worker.HasRoute(p.job.Route) &&
-		(p.holder == "" || worker.Name == p.holder) && p.mayHaveWeights(worker)
-}
-
 // verdict returns the end of a part that has no candidate, or nil if it should wait.
-func (p *part) verdict(view *fleet.View, hopeless bool, last *protocol.End) *protocol.End {
+func (p *part) verdict(view *fleet.View, found prospects, last *protocol.End) *protocol.End {
+	hopeless := found.hopeless
 	// An engine's own error is the answer unless another engine is there to ask.
 	p.stranded = p.stranded || hopeless && p.weights != nil && (last == nil || !p.isEnginesAnswer(last))
 	if hopeless && (last == nil || !p.isEnginesAnswer(last)) {
@@ -138,7 +100,7 @@ func (p *part) verdict(view *fleet.View, hopeless bool, last *protocol.End) *pro
 			return end
 		}
 	}
-	if last != nil && (hopeless || last.Outcome == protocol.OutcomeUnsafe || p.isEnginesAnswer(last) && len(p.retrying) == 0) {
+	if last != nil && (hopeless || last.Outcome == protocol.OutcomeUnsafe && !found.soon || p.isEnginesAnswer(last) && len(p.retrying) == 0) {
 		return last
 	}
 	if !hopeless {

@@ -29,7 +29,7 @@ type Job struct {
 	Hold *budget.Hold
 	// Fields holds what routing reads: the body if it is JSON, and otherwise `model` and `stream`.
 	Fields *jsonedit.Object
-	// Model is set by Run, except for a job that only StoredResponse directs.
+	// Model is set by Run: for a job that only StoredResponse directs, once it has been served.
 	Model string
 	// StoredResponse is the id of a response whose holder must serve the job.
 	StoredResponse string
@@ -65,7 +65,12 @@ type Result struct {
 	Stats metrics.Request
 	// Measured says that the answer is complete and has statistics.
 	Measured bool
-	Usage    *metrics.Usage // over all parts
+	// Usage covers all parts. For an unfinished stream it is Flowed, if anything did.
+	Usage *metrics.Usage
+	// Flowed is the tokens that were counted as they streamed. Its Prompt is 0 if no engine told it.
+	Flowed metrics.Usage
+	// Timed says that OnFirstToken has been told.
+	Timed bool
 }
 
 // Config holds a Dispatcher's settings.
@@ -75,6 +80,8 @@ type Config struct {
 	Queue     *queue.Queue
 	Collector *metrics.Collector
 	Registry  prometheus.Registerer
+	// OnFirstToken is told how long after its arrival a job's stream had output.
+	OnFirstToken func(time.Duration)
 
 	// MaxAttempts bounds the failures of a part, and the crashes of a whole request.
 	MaxAttempts int
@@ -134,6 +141,9 @@ func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, erro
 	}
 	if err == nil && result.End.Outcome == protocol.OutcomeServed {
 		d.quarantine.acquit(&r.digest)
+	} else if result.Flowed.Completion > 0 {
+		result.Usage = new(result.Flowed)
 	}
+	result.Timed = r.timed.Load()
 	return result, err
 }

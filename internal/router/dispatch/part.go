@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -33,8 +34,11 @@ type part struct {
 	reweighted bool
 	failures   int
 	tried      map[string]time.Time // by start id: until when to keep off it, or zero for good
-	calls      []metrics.Call
-	engine     metrics.Engine // that of the last call
+	unsafeOn   []*fleet.Worker      // those that could not continue it
+	// enginesEvent is the end in which an engine failed the stream in its own words, until another goes on with it.
+	enginesEvent *protocol.End
+	calls        []metrics.Call
+	engine       metrics.Engine // that of the last call
 }
 
 // demandOf hashes the whole prompt.
@@ -53,6 +57,15 @@ func (r *run) newPart(body []byte, demand balance.Demand, sink Sink) *part {
 // serve returns the part's end. An error means that the client has left.
 func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 	defer p.dropResumeState()
+	end, err := p.attemptUntilEnd(ctx)
+	if err != nil || end.Outcome != protocol.OutcomeServed {
+		p.Collector.ObserveUnfinished(&p.progress.flow, p.engine)
+		end = cmp.Or(p.enginesEvent, end)
+	}
+	return end, err
+}
+
+func (p *part) attemptUntilEnd(ctx context.Context) (*protocol.End, error) {
 	var last *protocol.End
 	if p.wait.since = p.admitted; p.wait.standing == sibling {
 		p.wait.since = time.Now()
@@ -66,6 +79,9 @@ func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 		end, err := p.attempt(ctx, worker, lease)
 		if err != nil {
 			return nil, err
+		}
+		if end.Outcome != protocol.OutcomeServed && end.Event != "" {
+			p.enginesEvent = end
 		}
 		// Being turned back by workers is part of the wait, and ends with it.
 		if end.Outcome != protocol.OutcomeFull && end.Outcome != protocol.OutcomeDeclined {
@@ -109,7 +125,8 @@ func (p *part) shouldRetry(worker *fleet.Worker, end *protocol.End) bool {
 			until = time.Time{} // its engine lacks the route, or cannot show its weights
 		}
 	case protocol.OutcomeUnsafe:
-		p.failures, until = p.failures+1, time.Time{}
+		// It spends no attempt, since another kind of worker may have a better method.
+		p.unsafeOn, until = append(p.unsafeOn, worker), time.Time{}
 	case protocol.OutcomeCrashed:
 		p.failures++
 	default:
@@ -130,21 +147,24 @@ func (p *part) isEnginesAnswer(end *protocol.End) bool {
 	return (end.Outcome == protocol.OutcomeFailed || end.Outcome == protocol.OutcomeBusy) && end.Status != http.StatusBadGateway && !p.progress.relayed
 }
 
-// record notes an attempt that an engine saw.
+// record notes an attempt that an engine saw. Its end is nil if it was cancelled.
 func (p *part) record(worker *fleet.Worker, end *protocol.End, seen *watch) {
-	p.series.attempts.WithLabelValues(attemptLabel(end.Outcome)).Inc()
-	if end.Outcome == protocol.OutcomeDeclined || end.Outcome == protocol.OutcomeFull || end.Outcome == protocol.OutcomeUnsafe {
+	if end != nil {
+		p.series.attempts.WithLabelValues(attemptLabel(end.Outcome)).Inc()
+	}
+	mayBeUnseen := end == nil || end.Outcome == protocol.OutcomeDeclined || end.Outcome == protocol.OutcomeFull || end.Outcome == protocol.OutcomeUnsafe
+	if mayBeUnseen && seen.first.IsZero() {
 		return
 	}
 	arrival := p.job.Arrival
 	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.wait.total, Dispatched: seen.dispatched.Sub(arrival), Ended: time.Since(arrival)}
-	if end.Outcome == protocol.OutcomeServed {
+	if end != nil && end.Outcome == protocol.OutcomeServed {
 		call.Report = end.Report
 	} else if !seen.first.IsZero() {
 		call.FirstOutput = new(seen.first.Sub(arrival))
 	}
 	p.calls = append(p.calls, call)
-	p.engine = metrics.Engine{Model: worker.BaseModel(), Worker: worker.Name}
+	p.engine = seen.engine
 	if call.Report == nil {
 		return
 	}
@@ -155,5 +175,5 @@ func (p *part) record(worker *fleet.Worker, end *protocol.End, seen *watch) {
 	for i := 0; i < len(p.calls) && firstToken == nil; i++ {
 		firstToken = p.calls[i].FirstToken()
 	}
-	p.Collector.Observe(metrics.Sequence{Engine: p.engine, Call: call, FirstToken: firstToken, Gaps: p.progress.gaps})
+	p.Collector.Observe(metrics.Sequence{Engine: p.engine, Call: call, FirstToken: firstToken, Flow: p.progress.flow})
 }

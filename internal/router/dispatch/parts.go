@@ -40,6 +40,7 @@ type finishedPart struct {
 	end    *protocol.End
 	calls  []metrics.Call
 	engine metrics.Engine
+	flow   metrics.Flow
 }
 
 // family is what the samples of one prompt share.
@@ -85,7 +86,7 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 				p.wait.standing = sibling
 			}
 			end, err := p.serve(partsCtx)
-			finished[index] = finishedPart{end, p.calls, p.engine}
+			finished[index] = finishedPart{end, p.calls, p.engine, p.progress.flow}
 			switch {
 			case err != nil:
 				return err
@@ -104,8 +105,9 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 		})
 	}
 	err := group.Wait()
-	result.Stats.Calls = nil // those of an earlier round served nothing
-	for _, part := range finished {
+	result.Stats.Calls, result.Flowed = nil, metrics.Usage{} // those of an earlier round served nothing
+	for i, part := range finished {
+		addUsage(&result.Flowed, &metrics.Usage{Prompt: part.flow.PromptTokens, Completion: part.flow.OutputTokens}, i%plan.N == 0)
 		result.Stats.Calls = append(result.Stats.Calls, part.calls...)
 		result.Stats.Attempts = max(result.Stats.Attempts, len(part.calls))
 	}

@@ -5,6 +5,7 @@ import (
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
+	"flotilla/internal/router/balance"
 )
 
 // maxResumeState bounds what is kept of a stream in order to resume it.
@@ -16,7 +17,7 @@ type progress struct {
 	resumable bool
 	state     []byte // the workers' resume deltas
 	lastToken time.Time
-	gaps      *metrics.Gaps // nil until there is output
+	flow      metrics.Flow
 }
 
 // mayResume reports whether the job is of a kind that a worker might continue after a cut.
@@ -32,10 +33,38 @@ func (j *Job) mayResume() bool {
 // sends no deltas for a stream that nobody can continue.
 func (s *progress) allowsRetry() bool { return !s.relayed || len(s.state) > 0 }
 
+// noteOutput is told of each event that holds output, before noteEvent.
+func (p *part) noteOutput(lease *balance.Lease, seen *watch) {
+	now, s := time.Now(), &p.progress
+	if seen.first.IsZero() {
+		seen.first = now
+		p.Queue.Release(lease.Prefilled)
+	}
+	if s.flow.Gaps == nil {
+		p.noteFirstToken(seen.engine, now.Sub(p.job.Arrival))
+	} else {
+		s.flow.Gaps.Add(now.Sub(s.lastToken))
+	}
+	s.lastToken = now
+}
+
+func (p *part) noteFirstToken(engine metrics.Engine, after time.Duration) {
+	p.progress.flow.Gaps = p.Collector.NewGaps()
+	// On another route, any event passes for output.
+	if !p.job.Route.Dialect.Generates() {
+		return
+	}
+	p.Collector.ObserveFirstToken(&p.progress.flow, engine, after)
+	if !p.timed.Swap(true) {
+		p.OnFirstToken(after)
+	}
+}
+
 // noteEvent adds to the progress. A stream whose resume state has no room goes on without one.
 func (p *part) noteEvent(event protocol.Event) {
 	s := &p.progress
 	s.relayed = s.relayed || len(event.Data) > 0
+	s.flow.Reach(event.PromptTokens, event.OutputTokens)
 	if !s.resumable {
 		return
 	}

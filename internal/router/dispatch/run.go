@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"flotilla/internal/metrics"
@@ -23,6 +24,7 @@ type run struct {
 	admitted time.Time
 	holder   string // the only worker that can serve, if there is one
 	activity activity
+	timed    atomic.Bool // a part has had its first token
 	// picksAdapter keeps the job on one engine; see protocol.PicksAdapter.
 	picksAdapter bool
 
@@ -126,6 +128,8 @@ func (r *run) serveWhole(ctx context.Context, sink Sink, result *Result) error {
 	p := r.newPart(r.job.Body, r.demandOf(r.job.Fields), sink)
 	end, err := p.serve(ctx)
 	result.End, result.Stats.Calls, result.Stats.Attempts = end, p.calls, len(p.calls)
+	result.Flowed = metrics.Usage{Prompt: p.progress.flow.PromptTokens, Completion: p.progress.flow.OutputTokens}
+	r.job.Model = cmp.Or(r.job.Model, p.engine.Model)
 	if err != nil || end.Outcome != protocol.OutcomeServed || end.Report == nil {
 		return err
 	}

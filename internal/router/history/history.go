@@ -32,6 +32,7 @@ type Recorder struct {
 	troubled    ring[request]
 	events      ring[Event]
 	samples     ring[Sample]
+	latest      Sample
 	firstTokens ring[firstToken]
 	totals      totals
 	tallies     map[string]*tally // by the names in view

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"time"
 
 	"flotilla/internal/metrics"
@@ -50,7 +51,7 @@ func (r *Recorder) Record(job *dispatch.Job, result *dispatch.Result, outcome st
 		record.reason = apierror.Label(end.Reason)
 	}
 	if usage := result.Usage; usage != nil {
-		record.promptTokens, record.outputTokens = usage.Prompt, usage.Completion
+		record.promptTokens, record.outputTokens = cmp.Or(usage.Prompt, unknown), usage.Completion
 	}
 	for i := range calls {
 		c := outline(&calls[i], finished(calls, i, served))
@@ -70,7 +71,7 @@ func (r *Recorder) Record(job *dispatch.Job, result *dispatch.Result, outcome st
 	if record.attempts > 1 || !served && result.End != nil {
 		r.troubled.add(record)
 	}
-	r.count(&record, served && job.Route.Dialect.Generates())
+	r.count(&record, result, served && job.Route.Dialect.Generates())
 	for i := range calls {
 		c := &calls[i]
 		if tally := r.tallies[c.Worker]; tally != nil && finished(calls, i, served) {

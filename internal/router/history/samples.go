@@ -1,15 +1,19 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
+
+	"flotilla/internal/router/dispatch"
 )
 
 const (
-	sampleInterval = 2 * time.Second
-	// windowSamples is how many intervals a sample's rates and percentiles look back.
-	windowSamples = 5
+	// windowSeconds is how far a sample's rates and percentiles look back.
+	windowSeconds = 10
+	// secondsPerSample is the distance between the samples that are kept.
+	secondsPerSample = 2
 )
 
 // Load is what the router has in hand at one moment.
@@ -18,10 +22,12 @@ type Load struct {
 	Waiting  int `json:"waiting"`
 	// EngineWaiting is the sum over the engines that tell their queue.
 	EngineWaiting *int `json:"engine_waiting"`
+	// Flowed is the output tokens of all streams so far.
+	Flowed int `json:"-"`
 }
 
-// Sample is the load at one moment, with figures of the requests that finished
-// in the ten seconds before.
+// Sample is the load at one moment, with figures of the ten seconds before. Only tokens that
+// were streamed need no such smoothing, and are those since the previous sample.
 type Sample struct {
 	Time Time `json:"time"`
 	Load
@@ -33,64 +39,91 @@ type Sample struct {
 
 // totals only grow, so the difference of two readings is what happened between them.
 type totals struct {
-	requests, tokens int
+	requests, firstTokens int
+	// tokens are those that were known only when their request ended.
+	tokens int
 	// uncounted is the answers whose engine did not say how many tokens they had.
 	uncounted int
 }
 
 type reading struct {
-	at time.Time
+	at     time.Time
+	flowed int
 	totals
 }
 
 type firstToken struct {
-	request int // its number
-	after   time.Duration
+	number int
+	after  time.Duration
 }
 
 // count runs under the lock.
-func (r *Recorder) count(record *request, generated bool) {
+func (r *Recorder) count(record *request, result *dispatch.Result, generated bool) {
 	r.totals.requests++
 	if record.outputTokens != unknown {
-		r.totals.tokens += record.outputTokens
-	} else if generated {
+		r.totals.tokens += max(0, record.outputTokens-result.Flowed.Completion)
+	} else if generated && result.Flowed.Completion == 0 {
 		r.totals.uncounted++
 	}
-	if record.firstToken != unknown {
-		r.firstTokens.add(firstToken{record.number, record.firstToken})
+	if record.firstToken != unknown && !result.Timed {
+		r.addFirstToken(record.firstToken)
 	}
 }
 
-// Samples returns those of the last ten minutes, oldest first.
+// FirstToken notes that of a stream, which came this long after its arrival.
+func (r *Recorder) FirstToken(after time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.addFirstToken(after)
+}
+
+func (r *Recorder) addFirstToken(after time.Duration) {
+	r.totals.firstTokens++
+	r.firstTokens.add(firstToken{r.totals.firstTokens, after})
+}
+
+// Samples returns those of the last ten minutes, oldest first. The last is of the latest second.
 func (r *Recorder) Samples() []Sample {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.samples.oldestFirst()
+	samples := slices.DeleteFunc(r.samples.oldestFirst(), func(s Sample) bool { return s.Time == r.latest.Time })
+	if r.latest.Time == 0 {
+		return samples
+	}
+	return append(samples, r.latest)
 }
 
 // Run takes samples until ctx ends.
 func (r *Recorder) Run(ctx context.Context, load func() Load) {
-	readings := newRing[reading](windowSamples)
-	readings.add(reading{at: time.Now()})
-	ticker := time.NewTicker(sampleInterval)
+	last := reading{at: time.Now()}
+	lastKept, readings := last, newRing[reading](windowSeconds)
+	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	for {
+	for second := 1; ; second++ {
+		readings.add(last)
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			readings.add(r.sample(readings.oldestFirst()[0], load()))
 		}
+		sample, now := r.sample(readings.oldestFirst()[0], load())
+		r.mu.Lock()
+		r.latest, last = sample.withFlow(last, now), now
+		if second%secondsPerSample == 0 {
+			r.samples.add(sample.withFlow(lastKept, now))
+			lastKept = now
+		}
+		r.mu.Unlock()
 	}
 }
 
-// sample adds a sample of the time since a reading, and returns the new reading.
-func (r *Recorder) sample(since reading, load Load) reading {
+// sample returns a sample of the time since a reading, without the tokens that flowed, and the new reading.
+func (r *Recorder) sample(since reading, load Load) (Sample, reading) {
 	latencies := make([]time.Duration, 0, keptFirstTokens)
 	r.mu.Lock()
-	now := reading{time.Now(), r.totals}
+	now := reading{time.Now(), load.Flowed, r.totals}
 	for _, first := range r.firstTokens.kept() {
-		if first.request > since.requests {
+		if first.number > since.firstTokens {
 			latencies = append(latencies, first.after)
 		}
 	}
@@ -105,11 +138,16 @@ func (r *Recorder) sample(since reading, load Load) reading {
 	if tokens := now.tokens - since.tokens; tokens > 0 || now.uncounted == since.uncounted {
 		sample.TokensPerSecond = new(rounded(float64(tokens) / seconds))
 	}
+	return sample, now
+}
 
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.samples.add(sample)
-	return now
+// withFlow adds the rate of the tokens that were streamed between two readings.
+func (s Sample) withFlow(from, to reading) Sample {
+	if to.flowed > from.flowed {
+		others := *cmp.Or(s.TokensPerSecond, new(0.0))
+		s.TokensPerSecond = new(rounded(others + float64(to.flowed-from.flowed)/to.at.Sub(from.at).Seconds()))
+	}
+	return s
 }
 
 // percentile returns the nearest rank, in milliseconds.

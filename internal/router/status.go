@@ -23,7 +23,7 @@ func newStatus(config Config, past *history.Recorder, apiAddr, gossipAddr string
 	if config.CertFile != "" {
 		scheme = "https://"
 	}
-	return admin.Status{History: past, Started: time.Now(), APIURL: scheme + api.String(), Join: howToJoin(config, gossip)}
+	return admin.Status{History: past, Started: time.Now(), APIURL: scheme + api.String(), Join: howToJoin(config, gossip), ResumeStreams: config.ResumeStreams}
 }
 
 func howToJoin(config Config, gossip netip.AddrPort) admin.Join {

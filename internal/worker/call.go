@@ -39,6 +39,9 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 		defer entry.Release()
 		if end = w.decline(seen, request); end == nil {
 			call.Adapter, call.EngineLimit = w.control.Forgiving(seen.Adapter), seen.Catalog.MaxModelLen
+			if stated := w.config.MaxModelLen; stated > 0 && stated < request.Limit { // only a cut answer comes to such a worker
+				call.EngineLimit = min(call.EngineLimit, stated)
+			}
 			end = w.run(ctx, stream, call, entry.Prefilled)
 		}
 	}
@@ -55,7 +58,7 @@ func (w *worker) decline(seen *probe.Engine, request *protocol.Request) *protoco
 		return relay.Decline("it is cordoned")
 	case seen.State != protocol.StateReady:
 		return relay.Decline("its engine is not ready")
-	case seen.Catalog.MaxModelLen < request.Limit:
+	case seen.Catalog.MaxModelLen < request.Limit && !request.Resumes: // a cut answer may still fit
 		return relay.Decline("its engine's limit has fallen")
 	}
 	return nil

@@ -105,7 +105,7 @@ func (w *worker) status() *protocol.Status {
 	if seen.Adapter != nil {
 		traits := seen.Adapter.Traits()
 		status.Engine, status.EngineVersion, status.Routes = traits.Name, traits.Version, routesOf(seen)
-		status.ControlRoutes = controlRoutesOf(seen)
+		status.ControlRoutes, status.ResumeGaps = controlRoutesOf(seen), traits.ResumeGaps
 		status.KVCacheTokens, status.FindsAdapters = traits.KVCacheTokens, traits.FindsAdapters
 	}
 	if status.Cordoned = w.cordoned.Load(); status.Cordoned {

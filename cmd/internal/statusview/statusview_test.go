@@ -16,6 +16,7 @@ const hostile = `"x\u001b]0;owned\u0007` + "\u009b2J" + `\r\nforged\t` + "\u202e
 
 var hostileDocument = strings.ReplaceAll(`{"api_url":$,"join":{"command":$},"models":[{"id":$,"limited_by":$}],
 	"workers":[{"name":$,"state":$,"reason":$,"engine":$,"engine_version":$,"models":[$]}],
+	"resume_gaps":[{"streams":$,"remedy":$,"workers":[$]}],
 	"events":[{"kind":"state","worker":$,"state":$,"reason":$},{"kind":"limit","model":$,"worker":$},{"kind":$}],
 	"requests":[{"id":$,"outcome":$,"calls":[{"worker":$}]}]}`, "$", hostile)
 
@@ -45,6 +46,19 @@ func TestUnknownIsADashAndZeroIsZero(t *testing.T) {
 	shown := Tables(parse(t, `{"workers":[{"name":"new","state":"starting"},
 		{"name":"idle","state":"ready","engine":"vllm","models":["m"],"max_model_len":9,"engine_waiting":0,"kv_cache_usage":0,"cache_hit_rate":0.5}]}`))
 	for _, want := range []string{"new starting - - - 0 - - - - 0", "idle ready vllm m 9 0 0 0% 50% - 0"} {
+		if !strings.Contains(strings.Join(strings.Fields(shown), " "), want) {
+			t.Errorf("%q is missing from:\n%s", want, shown)
+		}
+	}
+}
+
+func TestEachResumeGapIsToldOnce(t *testing.T) {
+	shown := Tables(parse(t, `{"workers":[{"name":"a"},{"name":"b"},{"name":"c"},{"name":"d"},{"name":"whole"}],"resume_gaps":[
+		{"streams":"tool calls","remedy":"Start it with --flag.","workers":["a","b","c","d"]},{"streams":"a seed","workers":["d"]}]}`))
+	for _, want := range []string{
+		"SERVED CANNOT RESUME a", "0 [1] d", "0 [1][2] whole",
+		"0 none [1] a, b, c and 1 more cannot resume tool calls. Start it with --flag. [2] d cannot resume a seed.",
+	} {
 		if !strings.Contains(strings.Join(strings.Fields(shown), " "), want) {
 			t.Errorf("%q is missing from:\n%s", want, shown)
 		}

@@ -94,7 +94,14 @@ func (t table) workers(status *adminclient.Status) {
 		t.heading("    " + status.Join.Command + " -- vllm serve MODEL")
 		return
 	}
-	t.heading("WORKER", "STATE", "ENGINE", "MODEL", "LIMIT", "LOAD", "WAITING", "KV", "CACHE HITS", "DRAFTS", "SERVED")
+	gapsHeading, noGap, gaps := "", "", map[string]string{}
+	for i, gap := range status.Gaps {
+		gapsHeading, noGap = "CANNOT RESUME", "none"
+		for _, name := range gap.Workers {
+			gaps[name] += fmt.Sprintf("[%d]", i+1)
+		}
+	}
+	t.heading("WORKER", "STATE", "ENGINE", "MODEL", "LIMIT", "LOAD", "WAITING", "KV", "CACHE HITS", "DRAFTS", "SERVED", gapsHeading)
 	for _, w := range status.Workers {
 		state := string(w.State)
 		if w.Paused != "" {
@@ -104,12 +111,15 @@ func (t table) workers(status *adminclient.Status) {
 		}
 		t.row(w.Name, state, cmp.Or(strings.TrimSpace(w.Engine+" "+w.EngineVersion), dash), cmp.Or(cmp.Or(w.Models...), dash),
 			figure("%d", w.MaxModelLen), fmt.Sprint(w.Sequences), figure("%d", w.EngineWaiting),
-			percent(w.KVCacheUsage), percent(w.CacheHitRate), percent(w.DraftAcceptanceRate), fmt.Sprint(w.Served))
+			percent(w.KVCacheUsage), percent(w.CacheHitRate), percent(w.DraftAcceptanceRate), fmt.Sprint(w.Served), cmp.Or(gaps[w.Name], noGap))
 	}
 	for _, w := range status.Workers {
 		if w.Reason != "" {
 			t.row(fmt.Sprintf("  %s is %s: %s", w.Name, w.State, w.Reason))
 		}
+	}
+	for i, gap := range status.Gaps {
+		t.row("  " + strings.TrimSpace(fmt.Sprintf("[%d] %s cannot resume %s. %s", i+1, some(gap.Workers), gap.Streams, gap.Remedy)))
 	}
 }
 

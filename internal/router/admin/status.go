@@ -3,6 +3,7 @@ package admin
 import (
 	"time"
 
+	"flotilla/internal/protocol"
 	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/history"
 )
@@ -13,6 +14,8 @@ type Status struct {
 	Started time.Time
 	APIURL  string
 	Join    Join
+	// ResumeStreams is the router's setting.
+	ResumeStreams bool
 }
 
 // Join says how to add a worker.
@@ -31,6 +34,7 @@ type StatusDocument struct {
 	Join     Join              `json:"join"`
 	Models   []ModelEntry      `json:"models"`
 	Workers  []StatusWorker    `json:"workers"`
+	Gaps     []GapEntry        `json:"resume_gaps"`
 	Samples  []history.Sample  `json:"samples"`
 	Events   []history.Event   `json:"events"`
 	Requests []history.Request `json:"requests"`
@@ -49,6 +53,12 @@ type ModelEntry struct {
 	Variants []fleet.Variant `json:"variants"`
 }
 
+// GapEntry is a kind of cut stream, and the workers that cannot resume it.
+type GapEntry struct {
+	protocol.ResumeGap
+	Workers []string `json:"workers"`
+}
+
 // StatusWorker is a worker, with what it has done for this router.
 type StatusWorker struct {
 	WorkerEntry
@@ -59,7 +69,7 @@ func (s Status) document(view *fleet.View) StatusDocument {
 	document := StatusDocument{
 		Time: history.TimeOf(time.Now()), Started: history.TimeOf(s.Started), APIURL: s.APIURL, Join: s.Join,
 		Models: make([]ModelEntry, len(view.Models)), Workers: make([]StatusWorker, len(view.Workers)),
-		Samples: s.History.Samples(), Events: s.History.Events(), Requests: s.History.Requests(),
+		Gaps: s.gaps(view), Samples: s.History.Samples(), Events: s.History.Events(), Requests: s.History.Requests(),
 	}
 	for i, model := range view.Models {
 		entry := ModelEntry{ID: model.ID, Parent: model.Parent, MaxModelLen: model.Limit, Workers: len(model.Workers), ReadyWorkers: len(model.Ready)}
@@ -71,8 +81,26 @@ func (s Status) document(view *fleet.View) StatusDocument {
 	}
 	for i, worker := range view.Workers {
 		entry := entryFor(worker)
-		entry.Routes = nil // they would be most of the document
+		entry.Routes, entry.ResumeGaps = nil, nil // they would be most of the document
 		document.Workers[i] = StatusWorker{entry, s.History.Tally(worker.Name)}
 	}
 	return document
+}
+
+func (s Status) gaps(view *fleet.View) []GapEntry {
+	entries, places := []GapEntry{}, map[protocol.ResumeGap]int{}
+	for _, worker := range view.Workers {
+		gaps := worker.ResumeGaps
+		if !s.ResumeStreams {
+			gaps = []protocol.ResumeGap{{Streams: "any stream", Remedy: "Start the router without --no-resume-streams."}}
+		}
+		for _, gap := range gaps {
+			if _, listed := places[gap]; !listed {
+				places[gap], entries = len(entries), append(entries, GapEntry{ResumeGap: gap})
+			}
+			entry := &entries[places[gap]]
+			entry.Workers = append(entry.Workers, worker.Name)
+		}
+	}
+	return entries
 }

@@ -26,24 +26,25 @@ type WorkerList struct {
 
 // WorkerEntry is what operators see of a worker. Nil is unknown.
 type WorkerEntry struct {
-	Name           string         `json:"name"`
-	State          protocol.State `json:"state"`
-	Reason         string         `json:"reason,omitempty"`
-	Resting        bool           `json:"resting,omitempty"`
-	Paused         protocol.Pause `json:"pause,omitempty"`
-	Address        string         `json:"link_address"`
-	Engine         string         `json:"engine,omitempty"`
-	EngineVersion  string         `json:"engine_version,omitempty"`
-	Models         []string       `json:"models"`
-	MaxModelLen    *int           `json:"max_model_len"`
-	WeightsVersion string         `json:"weights_version,omitempty"`
-	Routes         []string       `json:"routes,omitempty"`
-	InFlight       int            `json:"in_flight"`
-	Sequences      int            `json:"sequences"`
-	QueuedTokens   int            `json:"queued_tokens"`
-	EngineRunning  *int           `json:"engine_running"`
-	EngineWaiting  *int           `json:"engine_waiting"`
-	KVCacheUsage   *float64       `json:"kv_cache_usage"`
+	Name           string               `json:"name"`
+	State          protocol.State       `json:"state"`
+	Reason         string               `json:"reason,omitempty"`
+	Resting        bool                 `json:"resting,omitempty"`
+	Paused         protocol.Pause       `json:"pause,omitempty"`
+	Address        string               `json:"link_address"`
+	Engine         string               `json:"engine,omitempty"`
+	EngineVersion  string               `json:"engine_version,omitempty"`
+	Models         []string             `json:"models"`
+	MaxModelLen    *int                 `json:"max_model_len"`
+	WeightsVersion string               `json:"weights_version,omitempty"`
+	Routes         []string             `json:"routes,omitempty"`
+	ResumeGaps     []protocol.ResumeGap `json:"resume_gaps,omitempty"`
+	InFlight       int                  `json:"in_flight"`
+	Sequences      int                  `json:"sequences"`
+	QueuedTokens   int                  `json:"queued_tokens"`
+	EngineRunning  *int                 `json:"engine_running"`
+	EngineWaiting  *int                 `json:"engine_waiting"`
+	KVCacheUsage   *float64             `json:"kv_cache_usage"`
 	peerFields
 }
 
@@ -52,8 +53,8 @@ func entryFor(worker *fleet.Worker) WorkerEntry {
 	entry := WorkerEntry{
 		Name: worker.Name, State: worker.State, Reason: worker.Reason, Address: worker.Addr,
 		Engine: worker.Engine, EngineVersion: worker.EngineVersion, Models: []string{},
-		WeightsVersion: worker.WeightsVersion,
-		Resting:        account.Resting, InFlight: account.Requests, Sequences: account.Total.Sequences, QueuedTokens: account.Total.QueuedTokens,
+		WeightsVersion: worker.WeightsVersion, ResumeGaps: worker.ResumeGaps,
+		Resting: account.Resting, InFlight: account.Requests, Sequences: account.Total.Sequences, QueuedTokens: account.Total.QueuedTokens,
 	}
 	entry.Paused, entry.peerFields = worker.Paused, peerFieldsOf(worker, entry.Sequences)
 	for _, route := range worker.Routes {

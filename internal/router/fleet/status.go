@@ -12,6 +12,8 @@ const (
 	maxModels = 1 << 16
 	// maxRoutes bounds the routes of each kind, which requests are matched against.
 	maxRoutes = 256
+	// maxResumeGaps is more than anyone would read.
+	maxResumeGaps = 16
 	// maxText is in characters. A model's name is often a long path.
 	maxText = 4096
 )
@@ -36,6 +38,10 @@ func readStatus(data []byte) (protocol.Status, error) {
 	}
 	for i := range status.Routes {
 		makeText(&status.Routes[i].Method, &status.Routes[i].Path)
+	}
+	status.ResumeGaps = status.ResumeGaps[:min(len(status.ResumeGaps), maxResumeGaps)]
+	for i := range status.ResumeGaps {
+		makeText(&status.ResumeGaps[i].Streams, &status.ResumeGaps[i].Remedy)
 	}
 	return status, nil
 }

@@ -3,6 +3,7 @@
 import { byId, create, fromTemplate, isInUse, keyedList, setClipped, setText, setTone } from "./dom.js";
 import { askToDrain } from "./drain.js";
 import { count, dash, percent, stateTones } from "./format.js";
+import { showGaps } from "./gaps.js";
 
 const highKVUsage = 0.9;
 
@@ -28,6 +29,7 @@ const ascendingAtFirst = new Set(["name", "state", "engine", "limit"]);
 let status = { workers: [], models: [] };
 let order = { column: "state", ascending: true };
 let mostLoad = 1;
+let gapNumbers = new Map();
 
 // compare puts the unknown last in either direction.
 function compare(a, b) {
@@ -54,8 +56,8 @@ function setMeter(meter, share, text = percent(share)) {
 // The old and the new life of a worker may be listed together, under one name.
 const rows = keyedList(body, (w) => `${w.link_address} ${w.name}`, ({ name }) => {
   const node = fromTemplate("worker");
-  const [models, state, reason, engine, version, limit, sets, load, waiting, kv, cache, drafts, served] = [
-    "model-ids", "state", "reason", "engine", "version", "limit", "sets", "load", "waiting", "kv", "cache", "drafts", "served",
+  const [models, state, reason, gaps, engine, version, limit, sets, load, waiting, kv, cache, drafts, served] = [
+    "model-ids", "state", "reason", "gaps", "engine", "version", "limit", "sets", "load", "waiting", "kv", "cache", "drafts", "served",
   ].map((part) => node.querySelector(`.${part}`));
   const button = node.querySelector("button");
   setClipped(node.querySelector(".name"), name);
@@ -67,6 +69,7 @@ const rows = keyedList(body, (w) => `${w.link_address} ${w.name}`, ({ name }) =>
     setText(state, w.state);
     setTone(state, (w.resting || w.pause) && w.state === "ready" ? "warn" : stateTones.get(w.state));
     setClipped(reason, w.reason ?? w.pause ?? (w.resting ? "resting: its last calls failed" : ""));
+    setClipped(gaps, gapNumbers.has(w.name) && !reason.textContent ? `resume gaps: ${gapNumbers.get(w.name).join(", ")}` : "");
     setClipped(engine, w.engine ?? dash);
     setClipped(version, w.engine_version ?? "");
     setText(limit, count(w.max_model_len));
@@ -117,6 +120,7 @@ section.querySelector("thead").addEventListener("click", ({ target }) => {
 
 export function showWorkers(latest) {
   status = latest;
+  gapNumbers = showGaps(status.resume_gaps);
   // A row must not move from under a pointer that is about to drain it, or from
   // under someone who is reading down the list.
   draw(isInUse(body) || body.contains(document.activeElement) || byId("drain").open || section.querySelector(".scroll").scrollTop > 0);

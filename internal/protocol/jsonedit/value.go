@@ -34,6 +34,18 @@ func String(s string) Value {
 	return Value(strings.TrimSuffix(text.String(), "\n"))
 }
 
+// Ints returns the JSON array of whole numbers.
+func Ints(numbers []int) Value {
+	text := append(make([]byte, 0, 2+7*len(numbers)), '[')
+	for i, number := range numbers {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = strconv.AppendInt(text, int64(number), 10)
+	}
+	return Value(append(text, ']'))
+}
+
 // Array returns the JSON array of the given elements.
 func Array(elements ...Value) Value {
 	var text strings.Builder

@@ -1,9 +1,13 @@
 // Package answer holds what a model has said, apart from any route or dialect.
 package answer
 
-import "slices"
+import (
+	"slices"
 
-// Piece is what one event of an engine adds to an answer. Its parts were generated in the order of its fields.
+	"flotilla/internal/protocol/jsonedit"
+)
+
+// Piece is what one event of an engine adds to an answer. It generated the reasoning first, and the calls last.
 type Piece struct {
 	Reasoning string
 	Text      string
@@ -12,10 +16,18 @@ type Piece struct {
 	Finish string
 	// StopString is the stop string that Finish is due to, if that is known.
 	StopString string
+
+	ReasoningField string // the name under which the engine sends Reasoning
+	// Opaque names output of any other kind, such as audio, which cannot be continued.
+	Opaque string
+	// PromptIDs and IDs are arrays of token ids, where the engine tells them.
+	PromptIDs, IDs jsonedit.Value
 }
 
 // Shows reports whether the piece holds output.
-func (p *Piece) Shows() bool { return p.Text != "" || p.Reasoning != "" || len(p.Calls) > 0 }
+func (p *Piece) Shows() bool {
+	return p.Text != "" || p.Reasoning != "" || len(p.Calls) > 0 || p.Opaque != ""
+}
 
 // Call is a tool call, or in a Piece what is added to one. The first fragment of a call has its ID.
 type Call struct {

@@ -119,6 +119,12 @@ type Traits struct {
 	StreamsUsageUnasked map[protocol.Dialect]bool
 	// StreamsIDs has the dialects whose streams tell their token ids on return_token_ids.
 	StreamsIDs map[protocol.Dialect]bool
+	// CountsAsItStreams says that its chunks have a running usage on continuous_usage_stats.
+	CountsAsItStreams bool
+	// TakesOutput is set if it can take a cut answer's ids as its own output. That comes before any other way.
+	TakesOutput Carrier
+	// Constraint, if set, reads what the engine's own fields in a request demand of the text.
+	Constraint func(request *jsonedit.Object) Constraint
 	// Carriers are its ways to go on with a cut answer that a longer prompt cannot hold, the best first.
 	Carriers []Carrier
 	// ResumeGaps say which cut streams it cannot continue.

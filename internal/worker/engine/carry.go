@@ -18,6 +18,9 @@ type Cut struct {
 	Sent answer.Answer
 	// PromptIDs and OutputIDs are all the tokens so far, or both nil. The output may hold more than Sent shows.
 	PromptIDs, OutputIDs []int
+	// BeforeCalls is how many of OutputIDs it took to generate the reasoning and text before the first call, and Lead is these two.
+	BeforeCalls int
+	Lead        answer.Answer
 	// Ask makes a call on the client's behalf, with its salt and priority, and returns the reply.
 	Ask func(ctx context.Context, path string, body *jsonedit.Object) (jsonedit.Value, error)
 }
@@ -44,3 +47,9 @@ type Carrier func(ctx context.Context, cut Cut) (*Carried, error)
 
 // ErrCannotCarry is wrapped by a Carrier that does not fit a cut.
 var ErrCannotCarry = errors.New("the engine cannot take up the answer so far")
+
+// Constraint is what a request demands of its answer's text. Each part may be empty.
+type Constraint struct {
+	Schema  jsonedit.Value // a JSON schema
+	Pattern string         // a regular expression for the whole text
+}

@@ -46,14 +46,20 @@ type Call struct {
 	// wantsRunningUsage says that usage stays on the chunks that have it: the client asked for it
 	// on every one, or the engine would have sent it anyway.
 	wantsRunningUsage bool
+	// countsAsItGoes says that only we asked for the usage so far on each chunk.
+	countsAsItGoes bool
 	// recordsIDs says that the stream has token ids, and hidesIDs that only we asked for them.
 	recordsIDs, hidesIDs bool
+
+	target      string       // the path and query that the engine gets
+	translation *translation // nil unless the client's dialect is served through chat
+	progress    protocol.Progress
 
 	trial *trial // nil unless one has counted the prompt
 
 	sofar        *resume.State        // what the client has from earlier attempts, or nil
 	continuation *resume.Continuation // nil unless sofar holds output
-	wrongWay     bool
+	hindrances   []string             // why the ways that were tried did not continue it
 
 	answer  engine.Call // nil until the engine has begun one
 	sent    time.Time   // when the engine was called
@@ -82,6 +88,7 @@ func (c *Call) Prefilled() {
 }
 
 func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
+	c.target = (&url.URL{Path: c.Request.Path, RawQuery: c.Request.Query}).RequestURI()
 	if !c.Route.Dialect.Generates() && c.Route.Dialect != protocol.DialectTokenize {
 		c.raw = body
 		c.body, _ = jsonedit.Parse(body) // nil for an upload, or for no body
@@ -102,6 +109,14 @@ func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 	if c.Cache != nil && c.Route.Dialect.Generates() {
 		c.turn = c.Cache.Begin(c.Router, c.Request, c.Route.Dialect, c.body)
 	}
+	if end := c.serveThroughChat(ctx); end != nil {
+		return end
+	}
+	return c.serve(ctx)
+}
+
+// serve answers a request whose body has been read, on the engine's route of that name.
+func (c *Call) serve(ctx context.Context) *protocol.End {
 	c.saltMediaIDs()
 	switch dialect := c.Route.Dialect; {
 	case dialect == protocol.DialectTokenize:
@@ -109,13 +124,13 @@ func (c *Call) run(ctx context.Context, body []byte) *protocol.End {
 	case dialect == protocol.DialectResponses:
 		c.nameResponse()
 	case dialect.Chunked() && c.body.Get("stream").Bool():
-		c.askForUsage()
 		c.askForIDs()
+		c.askForUsage()
 	}
 	if c.Request.Resumes {
 		return c.continueAnswer(ctx)
 	}
-	return c.exchangeWithinLimit(ctx)
+	return c.exchangeWithinLimit(ctx, c.body)
 }
 
 // saltMediaIDs holds on every route, since an engine also caches the media that it only counts or renders.
@@ -136,39 +151,51 @@ func (c *Call) nameResponse() {
 	}
 }
 
-func (c *Call) send(kind protocol.Kind, event protocol.Event) error {
+// send gives the router an event, with the progress as it stands.
+func (c *Call) send(kind protocol.Kind, data, delta []byte) error {
+	event := protocol.Event{Data: data, Delta: delta, Progress: c.progress}
 	message := event.Append(c.message)
-	c.relayed, c.message = true, emptied(message)
+	c.relayed, c.message, c.progress.Response = true, emptied(message), nil
 	return c.Send(kind, message)
 }
 
-// askForUsage makes the engine end its stream with usage, which the statistics need.
+// askForUsage makes the engine end its stream with usage, which the statistics need. Where it tells
+// no ids, a running count shows how many tokens a cut answer has. Messages begin with the prompt's.
 func (c *Call) askForUsage() {
-	options := c.body.Get("stream_options")
+	traits, options := c.Adapter.Traits(), c.body.Get("stream_options")
 	running := options.Get("continuous_usage_stats").Bool()
 	if options.Get("include_usage").Bool() {
 		c.wantsRunningUsage = running
-		return
+	} else {
+		c.wantsRunningUsage = !c.Request.WantsUsage && traits.StreamsUsageUnasked[c.Route.Dialect]
+		if running {
+			options = options.With("continuous_usage_stats", jsonedit.False) // it had no effect without include_usage
+		}
+		options = options.With("include_usage", jsonedit.True)
 	}
-	c.wantsRunningUsage = !c.Request.WantsUsage && c.Adapter.Traits().StreamsUsageUnasked[c.Route.Dialect]
-	if running {
-		options = options.With("continuous_usage_stats", jsonedit.False) // it had no effect without include_usage
+	beginsWithUsage := c.translation != nil && c.translation.dialect == protocol.DialectMessages
+	if asked := c.wantsRunningUsage && running; !asked && traits.CountsAsItStreams && (beginsWithUsage || c.Request.Resumable && !c.recordsIDs) {
+		c.countsAsItGoes, options = true, options.With("continuous_usage_stats", jsonedit.True)
 	}
-	c.body.Set("stream_options", options.With("include_usage", jsonedit.True))
+	c.body.Set("stream_options", options)
 }
 
-func (c *Call) limited() limit.Request {
-	request := limit.Request{Body: c.body, Dialect: c.Route.Dialect, Limit: c.Request.Limit, Traits: c.Adapter.Traits(), EngineLimit: c.EngineLimit}
+// limited returns the body as a request under the limit. That of the engine is the lower only for a cut answer.
+func (c *Call) limited(body *jsonedit.Object) limit.Request {
+	request := limit.Request{Body: body, Dialect: c.Route.Dialect, Limit: c.Request.Limit, Traits: c.Adapter.Traits(), EngineLimit: c.EngineLimit}
+	if c.Request.Resumes && c.EngineLimit < request.Limit {
+		request.Limit, request.Traits.ClampsAtLimit = c.EngineLimit, false // it may be the worker's setting, which the engine does not know
+	}
 	if part := c.Request.Part; part != nil {
 		request.PromptIndex = part.Prompt
 	}
 	return request
 }
 
-func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
+func (c *Call) exchangeWithinLimit(ctx context.Context, body *jsonedit.Object) *protocol.End {
 	var refusal *protocol.End
-	if c.limited().FitWithoutCounting() {
-		end := c.exchange(ctx, c.body)
+	if c.limited(body).FitWithoutCounting() {
+		end := c.exchange(ctx, body)
 		if end.Status != http.StatusBadRequest || c.relayed {
 			return end
 		}
@@ -176,18 +203,18 @@ func (c *Call) exchangeWithinLimit(ctx context.Context) *protocol.End {
 		// tells whether this refusal is about length.
 		refusal = end
 	}
-	before := c.body.Value()
-	err := c.limited().Fit(ctx, c.count)
+	before := body.Value()
+	err := c.limited(body).Fit(ctx, c.count)
 	if end := overLimit(err); end != nil {
 		return end
 	}
 	switch {
-	case refusal != nil && c.body.Value() == before:
+	case refusal != nil && body.Value() == before:
 		return refusal
 	case err != nil:
 		return c.failure(err)
 	}
-	return c.exchange(ctx, c.body)
+	return c.exchange(ctx, body)
 }
 
 // onTerms adds what holds for every call that is made for the client.
@@ -200,10 +227,9 @@ func (c *Call) onTerms(request engine.Request) engine.Request {
 // exchange sends the body to the engine and relays the answer.
 func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol.End {
 	c.sent = time.Now()
-	target := url.URL{Path: c.Request.Path, RawQuery: c.Request.Query}
 	headers := append(slices.Clip(c.Request.Headers), protocol.Header{Name: "X-Request-Id", Value: c.Request.ID})
 	answer, err := c.Adapter.Send(ctx, c.onTerms(engine.Request{
-		Route: c.Route, Target: target.RequestURI(), Headers: headers, JSON: c.withIDs(request), Raw: c.raw, Continues: c.continuation != nil,
+		Route: c.Route, Target: c.target, Headers: headers, JSON: c.withIDs(request), Raw: c.raw, Continues: c.continuation != nil,
 	}))
 	if refusal, answered := errors.AsType[*engine.StatusError](err); answered {
 		return engineError(&protocol.End{Status: refusal.Status, Headers: refusal.Headers, Body: refusal.Body})
@@ -212,6 +238,9 @@ func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol
 	}
 	defer answer.Close()
 	if c.answer = c.trial.correct(answer); !answer.Head().Streamed {
+		if c.translation != nil || c.sofar != nil {
+			return badReply("it did not stream its answer")
+		}
 		return c.relayReply(ctx)
 	}
 	if c.Request.Part != nil {

@@ -1,17 +1,22 @@
 package relay
 
 import (
+	"cmp"
+	"slices"
+
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
-	"flotilla/internal/worker/resume"
+	"flotilla/internal/worker/answer"
 )
 
 // choice is one element of a chunk's `choices`.
 type choice struct {
 	jsonedit.Object
-	resume.Piece
+	answer.Piece
 	index int
 	role  bool // it announces the speaker
+	// repeats says that it came while the engine was generating again what the client has.
+	repeats bool
 }
 
 // load reads a choice, reusing c's memory.
@@ -20,8 +25,8 @@ func (c *choice) load(value jsonedit.Value) error {
 		return err
 	}
 	c.index, _ = c.Get("index").Int()
-	c.role = false
-	c.Piece = resume.Piece{Text: c.Get("text").Text(), Finish: c.Get("finish_reason").Text(), IDs: c.Get("token_ids"), PromptIDs: c.Get("prompt_token_ids")}
+	c.role, c.repeats = false, false
+	c.Piece = answer.Piece{Calls: c.Calls[:0], Text: c.Get("text").Text(), Finish: c.Get("finish_reason").Text(), IDs: c.Get("token_ids"), PromptIDs: c.Get("prompt_token_ids")}
 	for name, part := range c.Get("delta").Members() {
 		switch {
 		case part.IsEmpty():
@@ -31,18 +36,81 @@ func (c *choice) load(value jsonedit.Value) error {
 			c.Text = part.Text()
 		case name == "reasoning" || name == "reasoning_content":
 			c.Reasoning, c.ReasoningField = part.Text(), name
+		case name == "tool_calls" && part.IsArray():
+			c.loadCalls(part)
 		default:
 			c.Opaque = name
 		}
 	}
+	if c.Finish != "" {
+		c.StopString = cmp.Or(c.Get("stop_reason").Text(), c.Get("matched_stop").Text())
+	}
 	return nil
 }
 
-// shows reports whether the choice holds output that a person would see.
-func (c *choice) shows() bool { return c.Text != "" || c.Reasoning != "" || c.Opaque != "" }
+func (c *choice) loadCalls(fragments jsonedit.Value) {
+	for fragment := range fragments.Elements() {
+		var call answer.Call
+		hasIndex := false
+		for name, value := range fragment.Members() {
+			switch {
+			case value.IsEmpty(), name == "type" && value == `"function"`:
+			case name == "index":
+				call.Index, hasIndex = value.Int()
+			case name == "id":
+				call.ID = value.Text()
+			case name == "function":
+				arguments := value.Get("arguments")
+				call.Name, call.Arguments = value.Get("name").Text(), arguments.Text()
+				if arguments.IsSet() && !arguments.IsString() {
+					c.Opaque = unknownCall
+				}
+			default:
+				c.Opaque = unknownCall
+			}
+		}
+		if !hasIndex || call.Index < 0 {
+			c.Opaque = unknownCall
+			return
+		}
+		c.Calls = append(c.Calls, call)
+	}
+}
+
+const unknownCall = "a tool call of an unknown form"
+
+func callFragments(calls []answer.Call) jsonedit.Value {
+	if len(calls) == 0 {
+		return ""
+	}
+	var fragments []jsonedit.Value
+	for _, call := range calls {
+		fragment, function := jsonedit.Value("").With("index", jsonedit.Int(call.Index)), jsonedit.Value("{}")
+		if call.ID != "" {
+			fragment = fragment.With("id", jsonedit.String(call.ID)).With("type", `"function"`)
+		}
+		if call.Name != "" {
+			function = function.With("name", jsonedit.String(call.Name))
+		}
+		fragments = append(fragments, fragment.With("function", function.With("arguments", jsonedit.String(call.Arguments))))
+	}
+	return jsonedit.Array(fragments...)
+}
+
+// dropSeenTokens takes out the first ids, which the client has. It returns false if their log probabilities would remain.
+func (c *choice) dropSeenTokens(seen int) bool {
+	ids := slices.Collect(c.IDs.Elements())
+	c.Set("token_ids", jsonedit.Array(ids[min(seen, len(ids)):]...))
+	logprobs := c.Get("logprobs")
+	if tokens := slices.Collect(logprobs.Get("content").Elements()); len(tokens) == len(ids) {
+		c.Set("logprobs", logprobs.With("content", jsonedit.Array(tokens[min(seen, len(ids)):]...)))
+		return true
+	}
+	return !logprobs.IsSet()
+}
 
 // store writes a piece that was edited back into the choice.
-func (c *choice) store(dialect protocol.Dialect, piece resume.Piece) {
+func (c *choice) store(dialect protocol.Dialect, piece answer.Piece) {
 	delta := c.Get("delta")
 	if piece.Text != c.Text {
 		if dialect == protocol.DialectChat {
@@ -54,6 +122,12 @@ func (c *choice) store(dialect protocol.Dialect, piece resume.Piece) {
 	if piece.Reasoning != c.Reasoning {
 		delta = delta.With(piece.ReasoningField, jsonedit.String(piece.Reasoning))
 	}
+	if !slices.Equal(piece.Calls, c.Calls) {
+		delta = delta.With("tool_calls", callFragments(piece.Calls))
+	}
+	if piece.IDs != c.IDs {
+		c.Set("token_ids", piece.IDs)
+	}
 	if c.role {
 		delta = delta.With("role", "")
 	}
@@ -61,7 +135,7 @@ func (c *choice) store(dialect protocol.Dialect, piece resume.Piece) {
 	if piece.Finish != c.Finish {
 		c.Set("finish_reason", jsonedit.String(piece.Finish))
 	}
-	if piece.StopString != "" {
+	if piece.StopString != c.StopString {
 		c.Set("stop_reason", jsonedit.String(piece.StopString))
 	}
 	c.Piece = piece

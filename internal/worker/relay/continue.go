@@ -2,9 +2,11 @@ package relay
 
 import (
 	"context"
-	"errors"
 	"net/http"
+	"slices"
+	"strings"
 
+	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
@@ -14,14 +16,11 @@ import (
 
 // askForIDs makes the engine tell its token ids, from which an answer continues exactly.
 func (c *Call) askForIDs() {
-	if c.recordsIDs = c.Request.Resumable && c.Adapter.Traits().StreamsIDs[c.Route.Dialect] && c.obstacle() == ""; c.recordsIDs {
+	// With echo they would include the prompt's.
+	tellsIDs := c.Adapter.Traits().StreamsIDs[c.Route.Dialect] && !c.body.Get("echo").Bool()
+	if c.recordsIDs = c.Request.Resumable && tellsIDs && !resume.HasSeveral(c.Route.Dialect, c.body); c.recordsIDs {
 		c.hidesIDs = !c.body.Get("return_token_ids").Bool()
 	}
-}
-
-// obstacle names a setting that keeps any answer of this engine to the request from being continued.
-func (c *Call) obstacle() string {
-	return resume.Obstacle(c.Adapter, c.Route.Dialect, c.body, "")
 }
 
 // withIDs returns the body as the engine gets it.
@@ -37,51 +36,80 @@ func (c *Call) withIDs(body *jsonedit.Object) *jsonedit.Object {
 func (c *Call) hidesPromptIDs() bool { return c.hidesIDs || c.sofar != nil }
 
 // continueAnswer serves a request whose stream was cut.
-func (c *Call) continueAnswer(ctx context.Context) (end *protocol.End) {
+func (c *Call) continueAnswer(ctx context.Context) *protocol.End {
 	var err error
 	if c.sofar, err = resume.Read(c.Deltas); err != nil {
-		return cannotContinue(err)
+		return c.cannotContinue(err.Error())
 	}
-	if c.sofar.Untouched() {
-		return c.exchangeWithinLimit(ctx)
+	switch finish, usage := c.sofar.Finished(); {
+	case !c.Route.Dialect.Chunked():
+		return c.cannotContinue("this engine's chat route cannot serve the request")
+	case finish != "":
+		return c.closeFinished(finish, usage)
+	case c.sofar.Untouched():
+		return c.withoutRefusal(c.exchangeWithinLimit(ctx, c.body.Clone()))
 	}
-	next := resume.Engine{Resumer: c.Adapter, Count: c.count, Detokenize: c.detokenize, RenderChat: c.Adapter.RenderChat, Complete: c.complete}
-	for way := resume.ByIDs; way <= resume.ByWholeText; way++ {
-		c.continuation, err = resume.Plan(ctx, c.limited(), next, c.sofar, way)
+	var end *protocol.End
+	next := resume.Engine{Resumer: c.Adapter, Count: c.count, Detokenize: c.detokenize, RenderChat: c.Adapter.RenderChat, Ask: c.askPath}
+	for c.continuation, err = range resume.Continuations(ctx, c.limited(c.body), next, c.sofar) {
 		switch {
 		case engine.IsRefusal(err):
-			return cannotContinue(err)
+			end = c.cannotContinue(err.Error())
 		case err != nil:
-			return c.failure(err)
+			end = c.failure(err)
 		case c.continuation.Finish != "":
-			return c.newChunkStream().closeAnswer(c.continuation.Closing(c.sofar))
+			end = c.closeAnswer()
+		case c.continuation.Fitted:
+			end = c.withoutRefusal(c.exchange(ctx, c.continuation.Body))
+		default:
+			end = c.withoutRefusal(c.exchangeWithinLimit(ctx, c.continuation.Body))
 		}
-		c.wrongWay = false
-		if end = c.exchange(ctx, c.continuation.Body); !c.wrongWay {
+		if end.Outcome != protocol.OutcomeUnsafe || c.relayed {
 			break
 		}
-	}
-	// The client's request was sound, so a refusal is of the way it was continued.
-	if end.Outcome == protocol.OutcomeRefused {
-		return cannotContinue(errors.New("the engine refused: " + jsonedit.Value(end.Body).Get("error").Get("message").Text()))
 	}
 	return end
 }
 
+// withoutRefusal is for the end of a cut answer. The client's request was sound, so a refusal is of the way it was continued.
+func (c *Call) withoutRefusal(end *protocol.End) *protocol.End {
+	if end.Outcome == protocol.OutcomeRefused {
+		return c.cannotContinue("the engine refused: " + jsonedit.Value(end.Body).Get("error").Get("message").Text())
+	}
+	return end
+}
+
+// outgrewEngine reports whether the answer stopped only because this engine's limit is below the one that it began under.
+func (c *Call) outgrewEngine(report *metrics.Report) bool {
+	if report.FinishReason != "length" || !c.Request.Resumes || c.EngineLimit >= c.Request.Limit {
+		return false
+	}
+	admitted := c.limited(c.body)
+	admitted.Limit = c.Request.Limit
+	return report.Usage == nil || report.Usage.Completion < admitted.MaxTokens(report.Usage.Prompt)
+}
+
 func (c *Call) detokenize(ctx context.Context, ids jsonedit.Value) (string, error) {
-	route, _, _ := protocol.FindRoute("/detokenize")
 	query := c.body.Select("model")
 	query.Set("tokens", ids)
-	reply, err := c.ask(ctx, route, query)
+	reply, err := c.askPath(ctx, "/detokenize", query)
 	return reply.Get("prompt").Text(), err
 }
 
-func (c *Call) complete(ctx context.Context, request *jsonedit.Object) (jsonedit.Value, error) {
-	route, _, _ := protocol.FindRoute("/v1/completions")
+func (c *Call) askPath(ctx context.Context, path string, request *jsonedit.Object) (jsonedit.Value, error) {
+	route, _, found := protocol.MatchRoute(c.Adapter.Traits().OwnRoutes, http.MethodPost, path)
+	if !found {
+		route, _, _ = protocol.FindRoute(path)
+	}
+	route.Method, route.Path = http.MethodPost, path
 	return c.ask(ctx, route, request)
 }
 
-func cannotContinue(reason error) *protocol.End {
+// cannotContinue ends a cut answer with this reason, and those of the ways that were tried before.
+func (c *Call) cannotContinue(reason string) *protocol.End {
+	if !slices.Contains(c.hindrances, reason) {
+		c.hindrances = append(c.hindrances, reason)
+	}
 	return protocol.EndWith(protocol.OutcomeUnsafe, apierror.New(http.StatusBadGateway,
-		"The answer was cut off by a failure and cannot be continued safely, because %v. Send the request again.", reason))
+		"The answer was cut off by a failure and cannot be continued safely, because %s. Send the request again.", strings.Join(c.hindrances, "; and ")))
 }

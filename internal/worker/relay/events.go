@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"strings"
 	"time"
@@ -15,6 +16,9 @@ import (
 	"flotilla/internal/protocol/sse"
 	"flotilla/internal/worker/engine"
 )
+
+// failedEvent is how an engine ends a response that it cannot finish. The router passes it on if no other worker takes over.
+const failedEvent = "response.failed"
 
 // eventStream relays a stream that is not made of OpenAI chunks. Events pass
 // unchanged, but for the last of a response, which gets the router's `metrics`.
@@ -49,6 +53,9 @@ func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 			if data.Get("error").IsSet() || data.Get("type").Text() == "error" {
 				return errorEvent(data)
 			}
+			if data.Get("type").Text() == failedEvent {
+				return &protocol.End{Outcome: protocol.OutcomeFailed, Status: http.StatusInternalServerError, Headers: protocol.JSONHeaders(), Event: failedEvent, Body: data.Append(nil)}
+			}
 			finishes := s.report.Sequences
 			if kind = s.read(event.Name, data); s.report.Sequences > finishes {
 				if err := c.checkFinish(ctx, s.report.FinishReason); err != nil {
@@ -62,13 +69,16 @@ func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 		if kind == protocol.KindTokens {
 			s.times.mark()
 			c.OnOutput()
+			if c.Route.Dialect.Generates() {
+				c.progress.OutputTokens++
+			}
 		}
 		if lines {
 			wire = append(event.JSON.Append(emptied(wire)), '\n')
 		} else {
 			wire = sse.Event{Name: event.Name, Data: event.Bytes()}.Append(emptied(wire))
 		}
-		if err := c.send(kind, protocol.Event{Data: wire}); err != nil {
+		if err := c.send(kind, wire, nil); err != nil {
 			return c.failure(err)
 		}
 	}
@@ -76,9 +86,7 @@ func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 
 // read follows an event, and returns whether it holds output.
 func (s *eventStream) read(name []byte, data *jsonedit.Object) protocol.Kind {
-	if turn := s.call.turn; turn != nil {
-		turn.Answer.Event(data)
-	}
+	s.call.followEvent(data)
 	eventType := data.Get("type").Text()
 	switch dialect := s.call.Route.Dialect; dialect {
 	case protocol.DialectResponses:
@@ -96,6 +104,10 @@ func (s *eventStream) read(name []byte, data *jsonedit.Object) protocol.Kind {
 			}
 		}
 		switch eventType {
+		case "message_start":
+			if usage := readUsage(dialect, jsonedit.Value("").With("usage", s.messageUsage)); usage != nil {
+				s.call.progress.PromptTokens = usage.Prompt
+			}
 		case "message_delta":
 			s.report.FinishReason = readFinish(dialect, data.Get("delta"))
 			s.report.Usage = readUsage(dialect, jsonedit.Value("").With("usage", s.messageUsage))
@@ -115,6 +127,21 @@ func (s *eventStream) read(name []byte, data *jsonedit.Object) protocol.Kind {
 		}
 	}
 	return protocol.KindTokens
+}
+
+// followEvent tells the cache and the progress of an event that the client is about to get.
+func (c *Call) followEvent(data *jsonedit.Object) {
+	if c.turn != nil {
+		c.turn.Answer.Event(data)
+	}
+	if sequence, numbered := data.Get("sequence_number").Int(); numbered && sequence >= 0 && sequence < math.MaxInt32 {
+		c.progress.NextSequence = sequence + 1
+	}
+	if data.Get("type") == `"response.created"` {
+		if response, err := jsonedit.Parse([]byte(data.Get("response"))); err == nil {
+			c.progress.Response = response.Select("id", "object", "created_at", "model").Bytes()
+		}
+	}
 }
 
 func kindOf(holdsOutput bool) protocol.Kind {

@@ -52,11 +52,9 @@ func (c *Call) checkFinish(ctx context.Context, reason string) error {
 
 // failure ends a call that could not go on.
 func (c *Call) failure(err error) *protocol.End {
-	_, unsafe := errors.AsType[*resume.UnsafeError](err)
-	c.wrongWay = errors.Is(err, resume.ErrWrongWay)
-	switch {
-	case unsafe, c.wrongWay:
-		return cannotContinue(err)
+	switch _, unsafe := errors.AsType[*resume.UnsafeError](err); {
+	case unsafe, errors.Is(err, resume.ErrWrongWay):
+		return c.cannotContinue(err.Error())
 	case engine.Shortage(err) != "":
 		return protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has run out of %s.", engine.Shortage(err)))
 	case engine.IsUnreachable(err):

@@ -4,6 +4,7 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/protocol/sse"
+	"flotilla/internal/worker/codec"
 	"flotilla/internal/worker/resume"
 )
 
@@ -20,27 +21,30 @@ type outbox struct {
 	hasOutput bool
 	scratch   []byte
 
-	// finish is the chunk that finished the last choice, while it is held.
+	// finish is the chunk that finished the last choice. It waits for the usage, so that
+	// a client which has it needs no engine for the rest.
 	finish *jsonedit.Object
+	// writer is nil unless the client gets the events of another dialect in place of the chunks.
+	writer *eventWriter
 }
 
 // send sends a chunk, after any that were held.
 func (o *outbox) send(chunk *jsonedit.Object, hasOutput bool) error {
-	o.add(chunk, hasOutput)
+	if o.add(chunk, hasOutput); o.finish != nil {
+		return nil
+	}
 	return o.flush()
 }
 
 // holdBack keeps a chunk that has token ids but no text for the next one that has.
 // A client loses nothing by that, and a cut then falls where text and ids agree.
 func (o *outbox) holdBack(chunk *jsonedit.Object) error {
-	if o.add(chunk, true); len(o.data) > maxHeldBack {
+	if o.add(chunk, true); len(o.data) > maxHeldBack && o.finish == nil {
 		return o.flush()
 	}
 	return nil
 }
 
-// holdFinish keeps the last chunk that the client will see. Engines put their
-// fingerprint or timings on the last chunk, which is now a usage chunk that only we asked for.
 func (o *outbox) holdFinish(chunk *jsonedit.Object, hasOutput bool) (err error) {
 	o.addFinish()
 	o.finish, err = jsonedit.Parse(chunk.Append(nil))
@@ -48,15 +52,29 @@ func (o *outbox) holdFinish(chunk *jsonedit.Object, hasOutput bool) (err error) 
 	return err
 }
 
-// releaseFinish sends whatever is still held, at the end of the stream.
-func (o *outbox) releaseFinish(usageChunk jsonedit.Value) error {
-	for name, value := range usageChunk.Members() {
-		if o.finish != nil && value.IsSet() && name != "usage" && !o.finish.Get(name).IsSet() {
-			o.finish.Set(name, value)
+// close sends whatever is still held, and completes the end of the call. Engines put their fingerprint or
+// timings on the last chunk, so the finish gets those of a usage chunk that only we asked for.
+func (o *outbox) close(end *protocol.End, usageChunk jsonedit.Value, ending codec.Ending) error {
+	if o.writer != nil {
+		o.addFinish()
+		err := o.writer.add(o.delta)
+		o.writer.finish(end, ending)
+		return err
+	}
+	if end.Done = true; o.call.Request.WantsUsage {
+		end.Body = []byte(usageChunk)
+	} else if o.finish != nil {
+		for name, value := range usageChunk.Members() {
+			if value.IsSet() && name != "usage" && !o.finish.Get(name).IsSet() {
+				o.finish.Set(name, value)
+			}
 		}
 	}
 	if o.addFinish(); len(o.data) == 0 {
 		return nil
+	}
+	if o.call.Request.Resumable {
+		o.delta = resume.AppendUsage(o.delta, ending.Usage)
 	}
 	return o.flush()
 }
@@ -69,17 +87,25 @@ func (o *outbox) addFinish() {
 }
 
 func (o *outbox) add(chunk *jsonedit.Object, hasOutput bool) {
-	o.addFinish()
+	if o.writer == nil {
+		o.addFinish()
+		o.scratch = chunk.Append(o.scratch[:0])
+		o.data = sse.Event{Data: o.scratch}.Append(o.data)
+	}
 	if o.needsHead && o.call.Request.Resumable {
 		o.needsHead, o.delta = false, resume.AppendHead(o.delta, chunk)
 	}
-	o.scratch = chunk.Append(o.scratch[:0])
-	o.data = sse.Event{Data: o.scratch}.Append(o.data)
 	o.hasOutput = o.hasOutput || hasOutput
 }
 
 func (o *outbox) flush() error {
-	err := o.call.send(kindOf(o.hasOutput), protocol.Event{Data: o.data, Delta: o.delta})
+	if o.writer != nil {
+		if err := o.writer.add(o.delta); err != nil {
+			return err
+		}
+		o.data = o.writer.take(o.data)
+	}
+	err := o.call.send(kindOf(o.hasOutput), o.data, o.delta)
 	o.data, o.delta, o.hasOutput = o.data[:0], emptied(o.delta), false
 	return err
 }

@@ -15,7 +15,7 @@ import (
 // poolWithinLimit holds a request for embeddings, classes or scores to the limit. Its reply
 // comes whole, so the engine is asked first, and the usage of most replies proves that they fit.
 func (c *Call) poolWithinLimit(ctx context.Context) *protocol.End {
-	request := c.limited()
+	request := c.limited(c.body)
 	if end := overLimit(request.CheckPadding()); end != nil {
 		return end
 	}

@@ -8,6 +8,7 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/answer"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/limit"
 )
@@ -33,10 +34,10 @@ func TestAHiddenDefaultEndsTheAnswer(t *testing.T) {
 		{err: engine.ErrDefaultsUnknown, fails: true, wantUnsafe: true},
 		{err: io.ErrUnexpectedEOF, fails: true}, // another engine may do better
 	} {
-		deltas := (&Piece{PromptIDs: ids(0)}).Append(appendRecord(nil, tagHead, "{}"))
-		state, _ := Read((&Piece{Text: vocabulary[5], IDs: ids(5)}).Append(deltas))
+		deltas := appendTo(answer.Piece{PromptIDs: ids(0)}, appendRecord(nil, tagHead, "{}"))
+		state, _ := Read(appendTo(answer.Piece{Text: vocabulary[5], IDs: ids(5)}, deltas))
 		body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Q"}],"max_tokens":20}`))
-		_, err := Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100}, Engine{
+		_, err := lengthen(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100}, Engine{
 			Resumer: defaultFinder{resumer{takesIDs: true}, c.setting, c.err},
 			Detokenize: func(_ context.Context, array jsonedit.Value) (text string, _ error) {
 				for _, id := range readIDs(array) {
@@ -44,7 +45,7 @@ func TestAHiddenDefaultEndsTheAnswer(t *testing.T) {
 				}
 				return text, nil
 			},
-		}, state, ByIDs)
+		}, state, byIDs)
 		if (err != nil) != c.fails || errors.As(err, new(*UnsafeError)) != c.wantUnsafe {
 			t.Errorf("%+v: %v", c, err)
 		}

@@ -2,6 +2,7 @@ package resume
 
 import (
 	"context"
+	"flotilla/internal/protocol/jsonedit"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,12 +31,12 @@ type decoder struct {
 
 func newDecoder(ctx context.Context, detokenize Detokenizer, prompt []int) (d *decoder, err error) {
 	d = &decoder{detokenize: detokenize, lead: prompt[max(0, len(prompt)-leadIn):]}
-	d.leadText, err = detokenize(ctx, idArray(d.lead))
+	d.leadText, err = detokenize(ctx, jsonedit.Ints(d.lead))
 	return d, err
 }
 
 func (d *decoder) decode(ctx context.Context, ids []int) (string, error) {
-	decoded, err := d.detokenize(ctx, idArray(slices.Concat(d.lead, ids)))
+	decoded, err := d.detokenize(ctx, jsonedit.Ints(slices.Concat(d.lead, ids)))
 	text, follows := strings.CutPrefix(decoded, d.leadText)
 	if err == nil && !follows {
 		err = unsafe("the engine's tokens cannot be read apart from its prompt")
@@ -70,10 +71,10 @@ func (p *planner) findLag(ctx context.Context) (lag, bool) {
 		// The tag that ends the reasoning may have come in one chunk with the last of that. It is generated again.
 		tags := marker.FindAllString(generated, -1)
 		unseenTag := p.next.inReasoning && !p.stops.holdsBack() && len(tags) > 0 &&
-			strings.HasSuffix(generated, tags[len(tags)-1]) && !strings.HasSuffix(s.output(), tags[len(tags)-1])
+			strings.HasSuffix(generated, tags[len(tags)-1]) && !strings.HasSuffix(s.words(), tags[len(tags)-1])
 		if !unseenTag && !strings.HasSuffix(generated, string(utf8.RuneError)) {
 			if unsent, found := p.unsentEnd(s.covered + generated); found {
-				return lag{s.ids[:keep], unsent, readFraming(decoder.leadText, s.covered+generated, s.output()+unsent)}, true
+				return lag{s.ids[:keep], unsent, readFraming(decoder.leadText, s.covered+generated, s.words()+unsent)}, true
 			}
 			break
 		}
@@ -84,7 +85,7 @@ func (p *planner) findLag(ctx context.Context) (lag, bool) {
 // unsentEnd returns the end of the decoded text that the client has not been sent.
 func (p *planner) unsentEnd(decoded string) (string, bool) {
 	s := p.state
-	sent := s.output()
+	sent := s.words()
 	unsent, found := strings.CutPrefix(decoded, sent)
 	if !found {
 		// The engine left out markers or special tokens, so only the ends can be

@@ -6,6 +6,7 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/limit"
 )
 
 // UnsafeError says why continuing an answer could corrupt it.
@@ -19,24 +20,40 @@ func hindered(setting string) error {
 	return unsafe("it is generated with `%s`, which a new request cannot pick up in mid-answer", setting)
 }
 
-// Obstacle names a setting that keeps a request's answer from being continued after the
-// given output, or returns "". It knows those of OpenAI's API, and asks the engine for its own.
-func Obstacle(resumer engine.Resumer, dialect protocol.Dialect, body *jsonedit.Object, output string) string {
+var errTokensTwice = unsafe("tokens that were sent would be sent again")
+
+// HasSeveral reports whether a request has more than one sequence. Only the router can split it into ones that resume.
+func HasSeveral(dialect protocol.Dialect, body *jsonedit.Object) bool {
+	n, _ := body.Get("n").Int()
+	return n > 1 || protocol.CountPrompts(dialect, body) > 1
+}
+
+// Obstacle names a setting, of the request or of this engine, that would work otherwise if the output were part of the prompt, or returns "".
+func Obstacle(resumer engine.Resumer, dialect protocol.Dialect, body *jsonedit.Object) string {
+	return resumer.Stateful(dialect, body, "")
+}
+
+// promptObstacle names a setting of OpenAI's API, or of the engine, that keeps a longer prompt from continuing the answer.
+func (p *planner) promptObstacle(unsent string) string {
+	body, dialect := p.request.Body, p.request.Dialect
 	if field := engine.FirstOn(body, "echo", "suffix"); field != "" {
 		return field
 	}
-	_, prompts := protocol.Prompts(dialect, body)
-	n, _ := body.Get("n").Int()
-	format, toolChoice := body.Get("response_format").Get("type").Text(), body.Get("tool_choice")
-	switch {
-	case n > 1 || len(prompts) > 1:
-		return "n"
-	case format != "" && format != "text":
+	// A grammar begins after the reasoning. Where it does not, the finished answer fails its check.
+	grammarBegan := len(p.state.text) > 0 || len(p.state.context) == 0
+	switch format, choice := body.Get("response_format").Get("type").Text(), body.Get("tool_choice"); {
+	case format != "" && format != "text" && (grammarBegan || p.next.demands.Schema == ""):
 		return "response_format"
-	case toolChoice.IsObject() || toolChoice.Text() == "required":
+	case (choice.IsObject() || choice.Text() == "required") && (grammarBegan || !p.next.demands.needsCall):
 		return "tool_choice"
 	case dialect == protocol.DialectCompletion && body.Get("logprobs").IsSet():
 		return "logprobs" // its text offsets would start again
 	}
-	return resumer.Stateful(dialect, body, output)
+	return p.engine.Stateful(dialect, body, p.state.words()+unsent)
+}
+
+// seesTokens reports whether the client gets something for each token, beside the text.
+func seesTokens(request limit.Request) bool {
+	logprobs := request.Body.Get("logprobs")
+	return request.Body.Get("return_token_ids").Bool() || logprobs.Bool() || request.Dialect == protocol.DialectCompletion && logprobs.IsSet()
 }

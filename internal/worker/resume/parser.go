@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"flotilla/internal/worker/answer"
 )
 
 // maxSilent is how many tokens without output are awaited before they must be explained.
@@ -61,7 +63,7 @@ type parserWatch struct {
 }
 
 // see checks the next piece, and gives it back the white space that a parser trims off the start of an answer.
-func (w *parserWatch) see(ctx context.Context, piece *Piece) error {
+func (w *parserWatch) see(ctx context.Context, piece *answer.Piece) error {
 	for _, closer := range w.closers {
 		if strings.Contains(piece.Text, closer) || strings.Contains(piece.Reasoning, closer) {
 			return errParserLost
@@ -70,10 +72,11 @@ func (w *parserWatch) see(ctx context.Context, piece *Piece) error {
 	if w.confirmed {
 		return nil
 	}
+	callBegan := len(piece.Calls) > 0 || piece.Opaque != ""
 	wasSilent, wasPatient := w.reasoning+w.text == "", len(w.ids) < maxSilent
 	w.ids = append(w.ids, readIDs(piece.IDs)...)
 	w.reasoning, w.text = w.reasoning+strings.Clone(piece.Reasoning), w.text+strings.Clone(piece.Text)
-	w.confirmed = strings.TrimSpace(w.reasoning+w.text) != "" || piece.Opaque != "" || piece.Finish != ""
+	w.confirmed = strings.TrimSpace(w.reasoning+w.text) != "" || callBegan || piece.Finish != ""
 	switch {
 	case w.reasoning != "" && !w.inReasoning, piece.Finish != "" && w.looksUnparsed(piece.Text):
 		return errParserLost
@@ -89,12 +92,12 @@ func (w *parserWatch) see(ctx context.Context, piece *Piece) error {
 	if wasSilent {
 		w.restoreSpace(generated, piece)
 	}
-	if w.explains(generated, piece.Opaque != "") {
+	if w.explains(generated, callBegan) {
 		return nil
 	}
 	// The token that ends an answer is never shown, and need not look like a tag.
 	if piece.Finish != "" && piece.Finish != "length" && len(w.ids) > 0 {
-		if generated, err = w.decoder.decode(ctx, w.ids[:len(w.ids)-1]); err != nil || w.explains(generated, piece.Opaque != "") {
+		if generated, err = w.decoder.decode(ctx, w.ids[:len(w.ids)-1]); err != nil || w.explains(generated, callBegan) {
 			return err
 		}
 	}
@@ -107,7 +110,7 @@ func (w *parserWatch) looksUnparsed(text string) bool {
 		!w.stops.included && slices.ContainsFunc(w.stops.strings, func(stop string) bool { return strings.Contains(text, stop) })
 }
 
-func (w *parserWatch) restoreSpace(generated string, piece *Piece) {
+func (w *parserWatch) restoreSpace(generated string, piece *answer.Piece) {
 	shown, field := &w.text, &piece.Text
 	if w.inReasoning {
 		shown, field = &w.reasoning, &piece.Reasoning

@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/answer"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/limit"
 )
@@ -51,10 +53,10 @@ func (r parserRecording) detokenize(_ context.Context, array jsonedit.Value) (te
 }
 
 // stream returns the pieces that follow a cut, each of up to size tokens.
-func (r parserRecording) stream(cut, size int) []Piece {
-	pieces := []Piece{{PromptIDs: idArray(slices.Concat(r.Prompt, r.IDs[:cut]))}}
+func (r parserRecording) stream(cut, size int) []answer.Piece {
+	pieces := []answer.Piece{{PromptIDs: jsonedit.Ints(slices.Concat(r.Prompt, r.IDs[:cut]))}}
 	for deltas := range slices.Chunk(r.Cuts[cut], size) {
-		piece := Piece{ReasoningField: "reasoning", IDs: idArray(r.IDs[cut:][:len(deltas)])}
+		piece := answer.Piece{ReasoningField: "reasoning", IDs: jsonedit.Ints(r.IDs[cut:][:len(deltas)])}
 		for _, delta := range deltas {
 			piece.Reasoning, piece.Text, piece.Opaque = piece.Reasoning+delta[0], piece.Text+delta[1], piece.Opaque+delta[2]
 		}
@@ -66,7 +68,7 @@ func (r parserRecording) stream(cut, size int) []Piece {
 	return pieces
 }
 
-func joined(pieces []Piece) (whole Piece) {
+func joined(pieces []answer.Piece) (whole answer.Piece) {
 	for _, piece := range pieces {
 		whole.Reasoning, whole.Text, whole.Opaque = whole.Reasoning+piece.Reasoning, whole.Text+piece.Text, whole.Opaque+piece.Opaque
 	}
@@ -75,7 +77,7 @@ func joined(pieces []Piece) (whole Piece) {
 
 // render is a template that copies the answer in a chat's last message.
 func (r parserRecording) render(ctx context.Context, request *jsonedit.Object) (string, error) {
-	text, err := r.detokenize(ctx, idArray(r.Prompt))
+	text, err := r.detokenize(ctx, jsonedit.Ints(r.Prompt))
 	for message := range request.Get("messages").Elements() {
 		if message.Get("role").Text() == "assistant" {
 			text += message.Get("content").Text()
@@ -88,7 +90,7 @@ func (r parserRecording) render(ctx context.Context, request *jsonedit.Object) (
 func (r parserRecording) count(ctx context.Context, request limit.Request) (int, error) {
 	prompt, _ := r.render(ctx, request.Body)
 	for cut := range len(r.IDs) + 1 {
-		if text, _ := r.detokenize(ctx, idArray(slices.Concat(r.Prompt, r.IDs[:cut]))); text == prompt {
+		if text, _ := r.detokenize(ctx, jsonedit.Ints(slices.Concat(r.Prompt, r.IDs[:cut]))); text == prompt {
 			return len(r.Prompt) + cut, nil
 		}
 	}
@@ -96,10 +98,10 @@ func (r parserRecording) count(ctx context.Context, request limit.Request) (int,
 }
 
 // resume returns all that a client gets of a stream that is cut after that many tokens.
-func (r parserRecording) resume(t *testing.T, cut, size int, takesIDs bool) (Piece, error) {
+func (r parserRecording) resume(t *testing.T, cut, size int, takesIDs bool) (answer.Piece, error) {
 	sent, deltas := r.stream(0, 1)[:1+cut], appendRecord(nil, tagHead, "{}")
 	for _, piece := range sent {
-		deltas = piece.Append(deltas)
+		deltas = appendTo(piece, deltas)
 	}
 	state, _ := Read(deltas)
 	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Hi"}]}`))
@@ -107,14 +109,14 @@ func (r parserRecording) resume(t *testing.T, cut, size int, takesIDs bool) (Pie
 		body.Set("return_token_ids", jsonedit.True)
 	}
 	traits := engine.Traits{ContinuesChatText: true, StreamsIDs: map[protocol.Dialect]bool{protocol.DialectChat: true}}
-	next, err := Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits},
-		Engine{Resumer: resumer{takesIDs: takesIDs}, Detokenize: r.detokenize, RenderChat: r.render, Count: r.count}, state, ByIDs)
+	next, err := lengthen(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits},
+		Engine{Resumer: resumer{takesIDs: takesIDs}, Detokenize: r.detokenize, RenderChat: r.render, Count: r.count}, state, byIDs)
 	if err == nil && !takesIDs {
-		cut = next.Carried // white space at the end is generated again
+		cut = next.Held // white space at the end is generated again
 	}
 	for _, piece := range r.stream(cut, size) {
 		if err == nil {
-			if err = next.Splice(t.Context(), &piece); err == nil {
+			if err = splice(t, next, &piece); err == nil {
 				sent = append(sent, piece)
 			}
 		}
@@ -135,7 +137,7 @@ func TestAStreamOfARealParserGoesOnRightlyOrEndsWithAnError(t *testing.T) {
 					for _, size := range []int{1, 3, len(r.IDs)} { // speculation and a slow reader join tokens
 						got, err := r.resume(t, cut, size, takesIDs)
 						isStart := strings.HasPrefix(uncut.Reasoning, got.Reasoning) && strings.HasPrefix(uncut.Text, got.Text) && strings.HasPrefix(uncut.Opaque, got.Opaque)
-						if err == nil && got != uncut || err != nil && (!errors.As(err, new(*UnsafeError)) || !isStart) {
+						if err == nil && !reflect.DeepEqual(got, uncut) || err != nil && (!errors.As(err, new(*UnsafeError)) || !isStart) {
 							t.Errorf("cut after %d tokens, then %d to a chunk: %+v, %v", cut, size, got, err)
 						}
 						// A worker sends on only chunks that show something, so those are where a stream is cut.
@@ -157,9 +159,9 @@ func TestAStreamOfARealParserGoesOnRightlyOrEndsWithAnError(t *testing.T) {
 
 func TestAParserThatSwallowsTheAnswerIsCaughtEarly(t *testing.T) {
 	next, _ := plan(t, "", true, thought("hm ", 1, 2))
-	err, silent := next.Splice(t.Context(), &Piece{PromptIDs: ids(0, 1, 2)}), 0
+	err, silent := splice(t, next, &answer.Piece{PromptIDs: ids(0, 1, 2)}), 0
 	for ; err == nil && silent <= maxSilent; silent++ {
-		err = next.Splice(t.Context(), &Piece{IDs: ids(3)})
+		err = splice(t, next, &answer.Piece{IDs: ids(3)})
 	}
 	if !errors.Is(err, errParserLost) {
 		t.Errorf("after %d tokens without text: %v", silent, err)
@@ -169,25 +171,25 @@ func TestAParserThatSwallowsTheAnswerIsCaughtEarly(t *testing.T) {
 func TestAParserThatMissesTheEndOfTheReasoningIsCaught(t *testing.T) {
 	next, _ := plan(t, "", true, thought("hm ", 1, 2))
 	first, second := thought("well, ", 3), thought("</think>", 4)
-	if err := errors.Join(next.Splice(t.Context(), &Piece{PromptIDs: ids(0, 1, 2)}), next.Splice(t.Context(), &first)); err != nil {
+	if err := errors.Join(splice(t, next, &answer.Piece{PromptIDs: ids(0, 1, 2)}), splice(t, next, &first)); err != nil {
 		t.Fatal(err)
 	}
-	if err := next.Splice(t.Context(), &second); !errors.Is(err, errParserLost) {
+	if err := splice(t, next, &second); !errors.Is(err, errParserLost) {
 		t.Errorf("a tag passed for reasoning: %v", err)
 	}
 }
 
 func TestWithoutIDsAParserIsJudgedByWhatShows(t *testing.T) {
-	for name, piece := range map[string]Piece{"reasoning after text": thought("hm "), "the last token as text": {Text: "42<|return|>", Finish: "stop"}} {
-		if next, _ := plan(t, "", false, Piece{Text: "It is"}); !errors.Is(next.Splice(t.Context(), &piece), errParserLost) {
+	for name, piece := range map[string]answer.Piece{"reasoning after text": thought("hm "), "the last token as text": {Text: "42<|return|>", Finish: "stop"}} {
+		if next, _ := plan(t, "", false, answer.Piece{Text: "It is"}); !errors.Is(splice(t, next, &piece), errParserLost) {
 			t.Errorf("%s passed", name)
 		}
 	}
-	next, _ := plan(t, "", false, Piece{Text: "It is"})
-	if err := next.CheckCount("stop", next.Carried+1); err != nil {
+	next, _ := plan(t, "", false, answer.Piece{Text: "It is"})
+	if err := next.CheckCount("stop", next.Held+1); err != nil {
 		t.Errorf("an answer that lacked only its last token: %v", err)
 	}
-	if next.CheckCount("stop", next.Carried+9) == nil {
+	if next.CheckCount("stop", next.Held+9) == nil {
 		t.Error("nine tokens without text passed")
 	}
 }

@@ -16,7 +16,7 @@ import (
 // answer as the model wrote it, with the reasoning and its tags, in whichever message makes the
 // template render exactly the text of the old prompt and the old ids.
 func (p *planner) continueFromRawText(ctx context.Context, original limit.Request, lag lag, mayTrim bool) error {
-	whole, err := p.engine.Detokenize(ctx, idArray(slices.Concat(p.state.context, lag.ids)))
+	whole, err := p.engine.Detokenize(ctx, jsonedit.Ints(slices.Concat(p.state.context, lag.ids)))
 	if err != nil {
 		return err
 	}
@@ -25,24 +25,30 @@ func (p *planner) continueFromRawText(ctx context.Context, original limit.Reques
 		return err
 	}
 	// A template that trims a message still fits if the last tokens are left to be generated again.
-	prompts, output := []string{whole}, p.state.output()+lag.unsent
+	prompts, output := []string{whole}, p.state.words()+lag.unsent
+	var spaced int
 	if mayTrim && endsWithSpace(whole) {
-		if end := p.spacedEnd(ctx, lag.ids); end != "" && strings.HasSuffix(output, end) {
+		var end string
+		if end, spaced = p.spacedEnd(ctx, lag.ids); end != "" && strings.HasSuffix(output, end) {
 			prompts = append(prompts, strings.TrimSuffix(whole, end))
 		}
 	}
 	for _, prompt := range prompts {
-		answer, follows := strings.CutPrefix(prompt, before)
+		written, follows := strings.CutPrefix(prompt, before)
 		if !follows {
 			continue
 		}
-		if err = p.renderAs(ctx, prompt, asAnswer(original.Body, answer)...); errors.As(err, new(*UnsafeError)) {
+		if err = p.renderAs(ctx, prompt, asAnswer(original.Body, written)...); errors.As(err, new(*UnsafeError)) {
 			err = p.extendLastMessage(ctx, original.Body, prompt)
 		}
 		if err == nil {
-			p.next.promptEnd, p.next.repeated = prompt, whole[len(prompt):]
-			p.next.covered = strings.TrimSuffix(output, p.next.repeated)
-			return p.countCarried(ctx)
+			repeated := whole[len(prompt):]
+			p.next.promptEnd, p.next.covered = prompt, strings.TrimSuffix(output, repeated)
+			p.next.expectAgain(repeated)
+			if p.next.Held = p.state.tokensBeforeAttempt() + len(lag.ids); repeated != "" {
+				p.next.Held -= spaced
+			}
+			return nil
 		} else if !errors.Is(err, errAltered) {
 			return err
 		}
@@ -50,19 +56,19 @@ func (p *planner) continueFromRawText(ctx context.Context, original limit.Reques
 	return errAltered
 }
 
-// spacedEnd returns the text of the fewest last tokens without which the answer would not end in
+// spacedEnd returns the text and the number of the fewest last tokens without which the answer would not end in
 // white space, or "". They go whole, since a model may never go on from half of a token such as ".\n".
-func (p *planner) spacedEnd(ctx context.Context, ids []int) string {
+func (p *planner) spacedEnd(ctx context.Context, ids []int) (string, int) {
 	for keep := len(ids) - 1; keep >= max(0, len(ids)-maxBackUp); keep-- {
 		decoder, err := newDecoder(ctx, p.engine.Detokenize, slices.Concat(p.state.context, ids[:keep]))
 		if err != nil {
 			break
 		}
 		if end, err := decoder.decode(ctx, ids[keep:]); err == nil && !endsWithSpace(decoder.leadText) {
-			return end
+			return end, len(ids) - keep
 		}
 	}
-	return ""
+	return "", 0
 }
 
 func endsWithSpace(text string) bool { return strings.TrimRightFunc(text, unicode.IsSpace) != text }

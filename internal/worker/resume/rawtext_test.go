@@ -9,6 +9,7 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/answer"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/limit"
 )
@@ -49,17 +50,17 @@ func asIDs(text string) jsonedit.Value {
 	for _, b := range []byte(text) {
 		ids = append(ids, int(b))
 	}
-	return idArray(ids)
+	return jsonedit.Ints(ids)
 }
 
 // planRaw continues a chat that has begun to reason, on an engine that tells ids and takes none.
 func planRaw(t *testing.T, write template, content, reasoning string) (*Continuation, error) {
 	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":` + content + `}]}`))
 	prompt, _ := write.render(t.Context(), body)
-	sent := Piece{PromptIDs: asIDs(prompt), IDs: asIDs("<think>" + reasoning), Reasoning: reasoning, ReasoningField: "reasoning"}
-	state, _ := Read(sent.Append(appendRecord(nil, tagHead, "{}")))
+	sent := answer.Piece{PromptIDs: asIDs(prompt), IDs: asIDs("<think>" + reasoning), Reasoning: reasoning, ReasoningField: "reasoning"}
+	state, _ := Read(appendTo(sent, appendRecord(nil, tagHead, "{}")))
 	traits := engine.Traits{StreamsIDs: map[protocol.Dialect]bool{protocol.DialectChat: true}}
-	return Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits}, Engine{
+	return lengthen(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits}, Engine{
 		Resumer: resumer{}, RenderChat: write.render,
 		Count: func(ctx context.Context, request limit.Request) (int, error) {
 			text, err := write.render(ctx, request.Body)
@@ -71,7 +72,7 @@ func planRaw(t *testing.T, write template, content, reasoning string) (*Continua
 			}
 			return text, nil
 		},
-	}, state, ByIDs)
+	}, state, byIDs)
 }
 
 func TestReasoningGoesOnAsTextInWhicheverMessageRendersItExactly(t *testing.T) {
@@ -90,11 +91,11 @@ func TestReasoningGoesOnAsTextInWhicheverMessageRendersItExactly(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		if got, _ := c.write.render(t.Context(), next.Body); got != prompt || next.Body.Get("messages").Len() != c.messages || next.Carried != len("<think>hm") {
-			t.Errorf("%s: continues with %s after %d tokens", name, next.Body.Bytes(), next.Carried)
+		if got, _ := c.write.render(t.Context(), next.Body); got != prompt || next.Body.Get("messages").Len() != c.messages || next.Held != len("<think>hm") {
+			t.Errorf("%s: continues with %s after %d tokens", name, next.Body.Bytes(), next.Held)
 		}
-		piece := Piece{PromptIDs: asIDs(prompt), IDs: asIDs("m"), Reasoning: "m"}
-		if err := next.Splice(t.Context(), &piece); err != nil || piece.Reasoning != "m" {
+		piece := answer.Piece{PromptIDs: asIDs(prompt), IDs: asIDs("m"), Reasoning: "m"}
+		if err := splice(t, next, &piece); err != nil || piece.Reasoning != "m" {
 			t.Errorf("%s: %+v, %v", name, piece, err)
 		}
 	}
@@ -105,9 +106,9 @@ func TestWhiteSpaceThatATemplateTrimsIsGeneratedAgain(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	pieces := []Piece{{PromptIDs: asIDs("user:Q|assistant:<think>hm")}, {IDs: asIDs("\n"), Reasoning: "\n"}, {IDs: asIDs("so"), Reasoning: "so"}}
+	pieces := []answer.Piece{{PromptIDs: asIDs("user:Q|assistant:<think>hm")}, {IDs: asIDs("\n"), Reasoning: "\n"}, {IDs: asIDs("so"), Reasoning: "so"}}
 	for i := range pieces {
-		err = errors.Join(err, next.Splice(t.Context(), &pieces[i]))
+		err = errors.Join(err, splice(t, next, &pieces[i]))
 	}
 	if got := joined(pieces).Reasoning; err != nil || got != "so" {
 		t.Errorf("the client gets %q, %v", got, err)
@@ -117,7 +118,7 @@ func TestWhiteSpaceThatATemplateTrimsIsGeneratedAgain(t *testing.T) {
 func TestAnEngineThatRendersAnotherPromptThanItShowedIsCaught(t *testing.T) {
 	for _, told := range []jsonedit.Value{asIDs("user:Q|assistant:<think>hm|assistant:"), ""} {
 		next, _ := planRaw(t, copying, `"Q"`, "hm")
-		if err := next.Splice(t.Context(), &Piece{PromptIDs: told, IDs: asIDs("m"), Reasoning: "m"}); !errors.Is(err, ErrWrongWay) {
+		if err := splice(t, next, &answer.Piece{PromptIDs: told, IDs: asIDs("m"), Reasoning: "m"}); !errors.Is(err, ErrWrongWay) {
 			t.Errorf("%s: %v", told, err)
 		}
 	}

@@ -3,18 +3,20 @@ package resume
 import (
 	"context"
 	"errors"
+	"reflect"
 	"strings"
 	"testing"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/answer"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/limit"
 )
 
 var vocabulary = []string{"Q", "<think>", "hm ", "well, ", "</think>", "It ", "is ", "42", "<tool_call>", "<|im_end|>"}
 
-func ids(numbers ...int) jsonedit.Value { return idArray(numbers) }
+func ids(numbers ...int) jsonedit.Value { return jsonedit.Ints(numbers) }
 
 // resumer is an engine that may take ids in the field "ids", and has the setting "stateful".
 type resumer struct {
@@ -35,21 +37,21 @@ func (resumer) Stateful(_ protocol.Dialect, request *jsonedit.Object, _ string) 
 }
 
 // plan continues a chat whose prompt was token 0, after the given pieces.
-func plan(t *testing.T, fields string, fromIDs bool, pieces ...Piece) (*Continuation, error) {
+func plan(t *testing.T, fields string, fromIDs bool, pieces ...answer.Piece) (*Continuation, error) {
 	t.Helper()
-	return planWithTemplate(t, func(answer string) string { return answer }, ByIDs, fields, fromIDs, pieces...)
+	return planWithTemplate(t, func(text string) string { return text }, byIDs, fields, fromIDs, pieces...)
 }
 
 // planWithTemplate has an engine whose template writes the message to be continued as template does.
-func planWithTemplate(t *testing.T, template func(string) string, way Way, fields string, fromIDs bool, pieces ...Piece) (*Continuation, error) {
+func planWithTemplate(t *testing.T, template func(string) string, way way, fields string, fromIDs bool, pieces ...answer.Piece) (*Continuation, error) {
 	t.Helper()
 	head, _ := jsonedit.Parse([]byte(`{"id":"1"}`))
 	deltas := AppendHead(nil, head)
 	if fromIDs || pieces[0].IDs.IsSet() {
-		deltas = (&Piece{PromptIDs: ids(0)}).Append(deltas)
+		deltas = appendTo(answer.Piece{PromptIDs: ids(0)}, deltas)
 	}
 	for _, piece := range pieces {
-		deltas = piece.Append(deltas)
+		deltas = appendTo(piece, deltas)
 	}
 	state, err := Read(deltas)
 	if err != nil {
@@ -57,7 +59,7 @@ func planWithTemplate(t *testing.T, template func(string) string, way Way, field
 	}
 	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Q"}],"max_tokens":20` + fields + `}`))
 	traits := engine.Traits{BudgetAliases: []string{"n_predict"}, ContinuesChatText: true}
-	return Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits}, Engine{
+	return lengthen(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits}, Engine{
 		Resumer: resumer{takesIDs: fromIDs},
 		Count: func(_ context.Context, request limit.Request) (int, error) {
 			if request.Dialect == protocol.DialectCompletion {
@@ -88,22 +90,22 @@ func lastMessage(request *jsonedit.Object) (content string) {
 	return content
 }
 
-func thought(text string, numbers ...int) Piece {
-	return Piece{Reasoning: text, ReasoningField: "reasoning", IDs: ids(numbers...)}
+func thought(text string, numbers ...int) answer.Piece {
+	return answer.Piece{Reasoning: text, ReasoningField: "reasoning", IDs: ids(numbers...)}
 }
 
 func TestReasoningContinuesFromItsIDs(t *testing.T) {
 	for name, c := range map[string]struct {
 		fields     string
-		sent       []Piece
-		next, want Piece
+		sent       []answer.Piece
+		next, want answer.Piece
 		prompt     jsonedit.Value
 	}{
-		"inside the reasoning":               {"", []Piece{thought("hm ", 1, 2)}, thought("well, ", 3), thought("well, ", 3), ids(0, 1, 2)},
-		"with text held back":                {`,"stop":"XYZ"`, []Piece{thought("hm well", 1, 2, 3)}, thought("h", 2), thought(", h", 2), ids(0, 1, 2, 3)},
-		"with the end tag in the same chunk": {"", []Piece{thought("hm ", 1, 2, 4)}, Piece{Text: "It ", IDs: ids(4, 5)}, Piece{Text: "It ", IDs: ids(4, 5)}, ids(0, 1, 2)},
+		"inside the reasoning":               {"", []answer.Piece{thought("hm ", 1, 2)}, thought("well, ", 3), thought("well, ", 3), ids(0, 1, 2)},
+		"with text held back":                {`,"stop":"XYZ"`, []answer.Piece{thought("hm well", 1, 2, 3)}, thought("h", 2), thought(", h", 2), ids(0, 1, 2, 3)},
+		"with the end tag in the same chunk": {"", []answer.Piece{thought("hm ", 1, 2, 4)}, answer.Piece{Text: "It ", IDs: ids(4, 5)}, answer.Piece{Text: "It ", IDs: ids(4, 5)}, ids(0, 1, 2)},
 		"after the reasoning": {
-			"", []Piece{thought("hm ", 1, 2), {Text: "It ", IDs: ids(4, 5)}}, Piece{Text: "is ", IDs: ids(6)}, Piece{Text: "is ", IDs: ids(6)}, ids(0, 1, 2, 4, 5),
+			"", []answer.Piece{thought("hm ", 1, 2), {Text: "It ", IDs: ids(4, 5)}}, answer.Piece{Text: "is ", IDs: ids(6)}, answer.Piece{Text: "is ", IDs: ids(6)}, ids(0, 1, 2, 4, 5),
 		},
 	} {
 		next, err := plan(t, c.fields, true, c.sent...)
@@ -113,7 +115,7 @@ func TestReasoningContinuesFromItsIDs(t *testing.T) {
 		if got := next.Body.Get("ids"); got != c.prompt {
 			t.Errorf("%s: continues from %s", name, got)
 		}
-		if err := errors.Join(next.Splice(t.Context(), &Piece{PromptIDs: c.prompt}), next.Splice(t.Context(), &c.next)); err != nil || c.next != c.want {
+		if err := errors.Join(splice(t, next, &answer.Piece{PromptIDs: c.prompt}), splice(t, next, &c.next)); err != nil || !reflect.DeepEqual(c.next, c.want) {
 			t.Errorf("%s: got %+v, %v", name, c.next, err)
 		}
 	}
@@ -121,7 +123,7 @@ func TestReasoningContinuesFromItsIDs(t *testing.T) {
 
 func TestAParserThatLostItsPlaceIsCaught(t *testing.T) {
 	next, _ := plan(t, "", true, thought("hm ", 1, 2))
-	if _, caught := errors.AsType[*UnsafeError](next.Splice(t.Context(), &Piece{PromptIDs: ids(0, 1, 2), Text: "well, ", IDs: ids(3)})); !caught {
+	if _, caught := errors.AsType[*UnsafeError](splice(t, next, &answer.Piece{PromptIDs: ids(0, 1, 2), Text: "well, ", IDs: ids(3)})); !caught {
 		t.Error("reasoning passed for content")
 	}
 }
@@ -130,15 +132,15 @@ func TestWhatMightCorruptTheAnswerIsRefused(t *testing.T) {
 	for name, c := range map[string]struct {
 		fields  string
 		fromIDs bool
-		sent    Piece
+		sent    answer.Piece
 	}{
-		"reasoning without ids":           {"", false, thought("hm ", 1, 2)},
-		"a marker among the held text":    {`,"stop":"a long stop string"`, true, thought("hm ", 1, 2, 4)},
-		"a special token among it":        {`,"stop":"a long stop string"`, true, Piece{Text: "It ", IDs: ids(5, 9)}},
-		"ids that the client has":         {`,"return_token_ids":true`, false, Piece{Text: "42", IDs: ids(7)}},
-		"a setting of the engine's own":   {`,"stateful":true`, true, Piece{Text: "42", IDs: ids(7)}},
-		"a forced tool":                   {`,"tool_choice":"required"`, true, Piece{Text: "42", IDs: ids(7)}},
-		"output of a kind that is opaque": {"", true, Piece{Opaque: "audio"}},
+		"reasoning without ids":         {"", false, thought("hm ", 1, 2)},
+		"a marker among the held text":  {`,"stop":"a long stop string"`, true, thought("hm ", 1, 2, 4)},
+		"a special token among it":      {`,"stop":"a long stop string"`, true, answer.Piece{Text: "It ", IDs: ids(5, 9)}},
+		"ids that the client has":       {`,"return_token_ids":true`, false, answer.Piece{Text: "42", IDs: ids(7)}},
+		"a setting of the engine's own": {`,"stateful":true`, true, answer.Piece{Text: "42", IDs: ids(7)}},
+		"a forced tool":                 {`,"tool_choice":"required"`, true, answer.Piece{Text: "42", IDs: ids(7)}},
+		"a tool call":                   {"", true, answer.Piece{Calls: []answer.Call{{ID: "1", Name: "f"}}, IDs: ids(8)}},
 	} {
 		if _, err := plan(t, c.fields, c.fromIDs, c.sent); !errors.As(err, new(*UnsafeError)) {
 			t.Errorf("%s: %v", name, err)
@@ -147,50 +149,50 @@ func TestWhatMightCorruptTheAnswerIsRefused(t *testing.T) {
 }
 
 func TestAnObstacleOfTheFirstEngineHoldsOnTheNext(t *testing.T) {
-	state, _ := Read((&Piece{Text: "42"}).Append(AppendObstacle(appendRecord(nil, tagHead, "{}"), "presence_penalty")))
+	state, _ := Read(appendTo(answer.Piece{Text: "42"}, AppendObstacle(appendRecord(nil, tagHead, "{}"), "presence_penalty")))
 	request := limit.Request{Body: jsonedit.NewObject(), Dialect: protocol.DialectChat}
-	if _, err := Plan(t.Context(), request, Engine{Resumer: resumer{}}, state, ByIDs); !errors.As(err, new(*UnsafeError)) || !strings.Contains(err.Error(), "presence_penalty") {
+	if _, err := lengthen(t.Context(), request, Engine{Resumer: resumer{}}, state, byIDs); !errors.As(err, new(*UnsafeError)) || !strings.Contains(err.Error(), "presence_penalty") {
 		t.Error(err)
 	}
 }
 
 func TestTheStartOfAToolCallIsGeneratedAgain(t *testing.T) {
-	next, err := plan(t, `,"tools":[{}]`, true, Piece{Text: "It ", IDs: ids(5, 8)})
+	next, err := plan(t, `,"tools":[{}]`, true, answer.Piece{Text: "It ", IDs: ids(5, 8)})
 	if err != nil {
 		t.Fatal(err)
 	}
-	piece := Piece{Text: " "}
-	if err := next.Splice(t.Context(), &piece); err != nil || piece.Text != "" || !strings.HasSuffix(string(next.Body.Get("messages")), `{"role":"assistant","content":"It"}]`) {
+	piece := answer.Piece{Text: " "}
+	if err := splice(t, next, &piece); err != nil || piece.Text != "" || !strings.HasSuffix(string(next.Body.Get("messages")), `{"role":"assistant","content":"It"}]`) {
 		t.Errorf("continues with %s, then %+v, %v", next.Body.Bytes(), piece, err)
 	}
 }
 
 func TestAnEngineThatGoesOnWithoutTheTrimmedSpaceIsCaught(t *testing.T) {
-	for _, piece := range []Piece{{Text: "s sleep"}, {Finish: "stop"}} {
-		next, _ := plan(t, "", false, Piece{Text: "It ", IDs: ids(5)})
-		if err := next.Splice(t.Context(), &piece); !errors.Is(err, ErrWrongWay) {
+	for _, piece := range []answer.Piece{{Text: "s sleep"}, {Finish: "stop"}} {
+		next, _ := plan(t, "", false, answer.Piece{Text: "It ", IDs: ids(5)})
+		if err := splice(t, next, &piece); !errors.Is(err, ErrWrongWay) {
 			t.Errorf("%+v: %v", piece, err)
 		}
 	}
 }
 
 func TestTextIsContinuedOnlyIfTheTemplateLeavesItAsItWas(t *testing.T) {
-	spaced := func(answer string) string { return " " + answer }
+	spaced := func(text string) string { return " " + text }
 	const refused = ""
 	for name, c := range map[string]struct {
 		template   func(string) string
-		way        Way
+		way        way
 		sent, want string
 	}{
-		"a leading space that is kept":       {func(answer string) string { return answer }, ByTrimmedText, " It is", " It is"},
-		"a space that the template supplies": {spaced, ByTrimmedText, " It is", "It is"},
-		"a space that the model left out":    {spaced, ByTrimmedText, "It is", refused},
-		"a start that is trimmed":            {strings.TrimSpace, ByTrimmedText, "\nIt is", refused},
-		"an end that we trim too":            {strings.TrimSpace, ByTrimmedText, "It is ", "It is"},
-		"an end that is trimmed":             {strings.TrimSpace, ByWholeText, "It is ", refused},
-		"a header that the model never saw":  {func(answer string) string { return "<think></think>" + answer }, ByTrimmedText, "It is", refused},
+		"a leading space that is kept":       {func(text string) string { return text }, byTrimmedText, " It is", " It is"},
+		"a space that the template supplies": {spaced, byTrimmedText, " It is", "It is"},
+		"a space that the model left out":    {spaced, byTrimmedText, "It is", refused},
+		"a start that is trimmed":            {strings.TrimSpace, byTrimmedText, "\nIt is", refused},
+		"an end that we trim too":            {strings.TrimSpace, byTrimmedText, "It is ", "It is"},
+		"an end that is trimmed":             {strings.TrimSpace, byWholeText, "It is ", refused},
+		"a header that the model never saw":  {func(text string) string { return "<think></think>" + text }, byTrimmedText, "It is", refused},
 	} {
-		next, err := planWithTemplate(t, c.template, c.way, "", false, Piece{Text: c.sent})
+		next, err := planWithTemplate(t, c.template, c.way, "", false, answer.Piece{Text: c.sent})
 		switch {
 		case c.want == refused && !errors.As(err, new(*UnsafeError)), c.want != refused && err != nil:
 			t.Errorf("%s: %v", name, err)
@@ -200,38 +202,41 @@ func TestTextIsContinuedOnlyIfTheTemplateLeavesItAsItWas(t *testing.T) {
 	}
 }
 
-func TestAFinishedAnswerIsClosedWhateverTheTemplate(t *testing.T) {
-	padded := func(answer string) string { return "<think> </think> " + answer }
-	next, err := planWithTemplate(t, padded, ByIDs, "", false, Piece{Text: "It is 42\n", Finish: "stop"})
-	if err != nil || next.Finish != "stop" || next.Tokens() != 3 {
-		t.Errorf("got %+v, %v", next, err)
-	}
-}
-
 func TestAnEnginesOwnNameForTheBudgetHoldsAcrossTheCut(t *testing.T) {
-	next, err := plan(t, `,"n_predict":5`, true, Piece{Text: "It is ", IDs: ids(5, 6)})
+	next, err := plan(t, `,"n_predict":5`, true, answer.Piece{Text: "It is ", IDs: ids(5, 6)})
 	if err != nil || next.Body.Get("max_tokens") != "3" || next.Body.Get("n_predict") != "" {
 		t.Errorf("continues with %s, %v", next.Body.Bytes(), err)
 	}
 }
 
 func TestAnAnswerThatLacksOnlyItsEndNeedsNoEngine(t *testing.T) {
-	for want, sent := range map[string]Piece{
-		"stop":       {Text: "It ", IDs: ids(5, 7)},
-		"tool_calls": {Opaque: "tool_calls", Finish: "tool_calls", IDs: ids(8, 9)},
-	} {
-		if next, err := plan(t, `,"stop":"42"`, true, sent); err != nil || next.Finish != want || next.Tokens() != 2 {
-			t.Errorf("want %s, got %+v, %v", want, next, err)
-		}
+	next, err := plan(t, `,"stop":"42"`, true, answer.Piece{Text: "It ", IDs: ids(5, 7)})
+	if err != nil || next.Finish != "stop" || next.Usage("{}").Get("completion_tokens") != "2" {
+		t.Errorf("got %+v, %v", next, err)
+	}
+	state, _ := Read(AppendUsage(appendTo(answer.Piece{Opaque: "audio", Finish: "stop"}, appendRecord(nil, tagHead, "{}")), `{"completion_tokens":7}`))
+	if finish, usage := state.Finished(); finish != "stop" || usage != `{"completion_tokens":7}` {
+		t.Errorf("finished with %q, %s", finish, usage)
 	}
 }
 
 func FuzzRead(f *testing.F) {
-	f.Add((&Piece{Text: "a", IDs: ids(1), PromptIDs: ids(300)}).Append(appendRecord(nil, tagHead, "{}")))
+	f.Add(appendTo(answer.Piece{Text: "a", IDs: ids(1), PromptIDs: ids(300)}, appendRecord(nil, tagHead, "{}")))
 	f.Add(append(appendRecord(nil, tagHead, "{}"), 99, 0))
 	f.Fuzz(func(t *testing.T, deltas []byte) {
 		if state, err := Read(deltas); err == nil && len(state.text)+len(state.reasoning)+len(state.ids)+len(state.context) > len(deltas) {
 			t.Fatalf("%d bytes grew into %+v", len(deltas), state)
 		}
 	})
+}
+
+func appendTo(piece answer.Piece, deltas []byte) []byte { return AppendPiece(deltas, &piece) }
+
+func lengthen(ctx context.Context, request limit.Request, next Engine, state *State, way way) (*Continuation, error) {
+	return newPlanner(request, next, state).lengthenPrompt(ctx, request, way)
+}
+
+func splice(t *testing.T, next *Continuation, piece *answer.Piece) error {
+	_, err := next.Splice(t.Context(), piece)
+	return err
 }

@@ -42,9 +42,9 @@ func (p *planner) draw(ctx context.Context, prompt []int, tokens int) ([]int, er
 	trial, _ := jsonedit.Parse([]byte(`{"seed":1,"temperature":2,"top_p":1,"top_k":-1,"min_p":0,"presence_penalty":0,"frequency_penalty":0,"ignore_eos":true,"return_token_ids":true}`))
 	trial.Set("model", p.request.Body.Get("model"))
 	trial.Set("max_tokens", jsonedit.Int(tokens))
-	if p.engine.SetPromptIDs(protocol.DialectCompletion, trial, idArray(prompt)) != nil {
+	if p.engine.SetPromptIDs(protocol.DialectCompletion, trial, jsonedit.Ints(prompt)) != nil {
 		return nil, nil
 	}
-	reply, err := p.engine.Complete(ctx, trial)
+	reply, err := p.engine.Ask(ctx, "/v1/completions", trial)
 	return readIDs(reply.Get("choices").First().Get("token_ids")), err
 }

@@ -7,6 +7,7 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/answer"
 	"flotilla/internal/worker/limit"
 )
 
@@ -24,20 +25,20 @@ func TestASeededAnswerGoesOnOnlyWhereItsRandomNumbersDo(t *testing.T) {
 		"the seed that means none":    {`"seed":-1`, true, false, true},
 	} {
 		body, _ := jsonedit.Parse([]byte(`{"prompt":"Q",` + c.fields + `}`))
-		state, _ := Read((&Piece{Text: "42"}).Append(appendRecord(nil, tagHead, "{}")))
-		_, err := Plan(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectCompletion, Limit: 100}, Engine{
+		state, _ := Read(appendTo(answer.Piece{Text: "42"}, appendRecord(nil, tagHead, "{}")))
+		_, err := lengthen(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectCompletion, Limit: 100}, Engine{
 			Resumer: resumer{takesIDs: c.takesIDs},
 			Count:   func(context.Context, limit.Request) (int, error) { return 1, nil },
-			Complete: func(_ context.Context, request *jsonedit.Object) (jsonedit.Value, error) {
+			Ask: func(_ context.Context, _ string, request *jsonedit.Object) (jsonedit.Value, error) {
 				var drawn []int
 				for tokens, _ := request.Get("max_tokens").Int(); len(drawn) < tokens; {
 					if drawn = append(drawn, len(drawn)); c.byPosition {
 						drawn[len(drawn)-1] += request.Get("ids").Len()
 					}
 				}
-				return `{"choices":[{"token_ids":` + idArray(drawn) + `}]}`, nil
+				return `{"choices":[{"token_ids":` + jsonedit.Ints(drawn) + `}]}`, nil
 			},
-		}, state, ByIDs)
+		}, state, byIDs)
 		if c.goesOn && err != nil || !c.goesOn && !errors.As(err, new(*UnsafeError)) {
 			t.Errorf("%s: %v", name, err)
 		}

@@ -1,128 +1,47 @@
-// Package resume continues a stream that was cut, on another engine or another
-// life of the same one.
-//
-// A worker sends a delta with each event. The router joins the deltas of what the
-// client has got and gives them to the next worker, which reads them as a State.
-// Deltas cross releases, so a record of an unknown tag makes a stream unsafe to
-// resume rather than being skipped.
 package resume
 
 import (
 	"encoding/binary"
-	"errors"
 	"slices"
+	"strings"
+	"unicode"
 
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/answer"
 )
-
-// A record is a tag, the size of its value as a uvarint, and the value.
-type tag byte
-
-const (
-	tagHead           tag = 1 // JSON of the members that every chunk repeats
-	tagContext        tag = 2 // uvarints: the prompt ids of this attempt
-	tagIDs            tag = 3 // uvarints: generated ids
-	tagText           tag = 4
-	tagReasoning      tag = 5
-	tagReasoningField tag = 6
-	tagFinish         tag = 7
-	tagOpaque         tag = 8  // what the stream holds that cannot be continued
-	tagAttempt        tag = 9  // uvarint prompt tokens of the request, then the text that this attempt's prompt covers
-	tagObstacle       tag = 10 // a setting that keeps the answer from being continued
-)
-
-// headMembers are the members that every chunk of a stream repeats.
-var headMembers = []string{"id", "object", "created", "model"}
-
-// Piece is what one chunk adds to an answer.
-type Piece struct {
-	Text           string
-	Reasoning      string
-	ReasoningField string // the name under which the engine sends Reasoning
-	PromptIDs, IDs jsonedit.Value
-	Finish         string
-	StopString     string // the stop string that Finish is due to, if the worker matched it
-	// Opaque names output that cannot be continued, such as tool_calls.
-	Opaque string
-}
-
-// AppendHead appends the delta that a stream starts with.
-func AppendHead(delta []byte, chunk *jsonedit.Object) []byte {
-	return appendRecord(delta, tagHead, string(chunk.Select(headMembers...).Value()))
-}
-
-// AppendObstacle appends what Obstacle said as the stream began. It may be a default of that engine alone.
-func AppendObstacle(delta []byte, setting string) []byte {
-	return appendRecord(delta, tagObstacle, setting)
-}
-
-// Append appends the piece's delta.
-func (p *Piece) Append(delta []byte) []byte {
-	delta = appendIDs(appendIDs(delta, tagContext, p.PromptIDs), tagIDs, p.IDs)
-	if p.Reasoning != "" {
-		delta = appendRecord(appendRecord(delta, tagReasoningField, p.ReasoningField), tagReasoning, p.Reasoning)
-	}
-	return appendRecord(appendRecord(appendRecord(delta, tagText, p.Text), tagFinish, p.Finish), tagOpaque, p.Opaque)
-}
-
-func appendRecord[Bytes string | []byte](delta []byte, t tag, value Bytes) []byte {
-	if len(value) == 0 {
-		return delta
-	}
-	return append(binary.AppendUvarint(append(delta, byte(t)), uint64(len(value))), value...)
-}
-
-// appendIDs reads the digits itself, since a prompt can have a million ids.
-func appendIDs(delta []byte, t tag, ids jsonedit.Value) []byte {
-	if !ids.IsArray() {
-		return delta
-	}
-	packed := make([]byte, 0, 32)
-	packed = slices.Grow(packed, len(ids)/2)
-	id, inNumber := uint64(0), false
-	for i := 1; i < len(ids); i++ {
-		switch c := ids[i]; {
-		case c-'0' <= 9:
-			id, inNumber = id*10+uint64(c-'0'), true
-		case c != ',' && c != ']' && c > ' ':
-			return appendRecord(delta, tagOpaque, "token ids that are not whole numbers")
-		case inNumber:
-			packed, id, inNumber = binary.AppendUvarint(packed, id), 0, false
-		}
-	}
-	return appendRecord(delta, t, packed)
-}
 
 // State is what a client has of an answer.
 type State struct {
 	Head jsonedit.Value
 
-	text, reasoning []byte
-	reasoningField  string
-	finish, opaque  string
-	obstacle        string
+	output
+	reasoningField string
+	finish, opaque string
+	usage          jsonedit.Value // of a finished answer
+	obstacle       string
+
+	// tokens is the length of the answer, or 0 if the engine told none.
+	tokens int
+	// marks has that length after each piece of text, as long as it was told.
+	marks []mark
+	// lead is how far the answer had come with the last reasoning or text before its first call.
+	lead struct{ reasoning, text, tokens int }
 
 	// The rest describes the last attempt. Its prompt was context, which stands for
 	// the request's promptTokens and then the text in covered. It generated ids.
-	promptTokens int // 0 until an attempt has continued another
+	promptTokens int // 0 if no engine has told them
 	covered      string
 	context, ids []int
 }
 
-var errMalformed = errors.New("its resume state is malformed")
+// mark says that the first bytes of the text took so many tokens.
+type mark struct{ bytes, tokens int }
 
 // Read decodes joined deltas.
 func Read(deltas []byte) (*State, error) {
 	s := &State{}
-	for len(deltas) > 0 {
-		size, width := binary.Uvarint(deltas[1:])
-		if width <= 0 || size > uint64(len(deltas)-1-width) {
-			return nil, errMalformed
-		}
-		if err := s.apply(tag(deltas[0]), deltas[1+width:][:size]); err != nil {
-			return nil, err
-		}
-		deltas = deltas[1+width:][size:]
+	if err := eachRecord(deltas, s.apply); err != nil {
+		return nil, err
 	}
 	if !s.Head.IsObject() {
 		return nil, errMalformed
@@ -135,17 +54,38 @@ func (s *State) apply(t tag, value []byte) (err error) {
 	case tagHead:
 		s.Head = jsonedit.Value(value)
 	case tagContext:
-		s.context, err = unpackIDs(nil, value)
+		if s.context, err = unpackIDs(nil, value); s.promptTokens == 0 {
+			s.promptTokens = len(s.context)
+		}
 	case tagIDs:
-		s.ids, err = unpackIDs(s.ids, value)
+		if s.ids, err = unpackIDs(s.ids, value); len(s.context) > 0 {
+			s.tokens = s.tokensBeforeAttempt() + len(s.ids)
+		}
+	case tagTokens:
+		tokens, _ := binary.Uvarint(value)
+		s.tokens = int(min(tokens, 1<<30))
 	case tagText:
 		s.text = append(s.text, value...)
+		if s.noteLead(); s.tokens > 0 {
+			s.marks = append(s.marks, mark{len(s.text), s.tokens})
+		}
+		if len(s.context) == 0 {
+			s.tokens = 0 // a running count holds for its own chunk alone
+		}
 	case tagReasoning:
 		s.reasoning = append(s.reasoning, value...)
+		s.noteLead()
+	case tagCall:
+		var call answer.Call
+		if call, err = unpackCall(value); err == nil && !s.addCall(call) {
+			s.opaque = "tool calls that are out of order"
+		}
 	case tagReasoningField:
 		s.reasoningField = string(value)
 	case tagFinish:
 		s.finish = string(value)
+	case tagUsage:
+		s.usage = jsonedit.Value(value)
 	case tagOpaque:
 		s.opaque = string(value)
 	case tagObstacle:
@@ -155,32 +95,62 @@ func (s *State) apply(t tag, value []byte) (err error) {
 		if width <= 0 {
 			return errMalformed
 		}
-		s.promptTokens, s.covered, s.context, s.ids = int(promptTokens), string(value[width:]), nil, nil
+		s.promptTokens, s.covered, s.context, s.ids, s.tokens = int(promptTokens), string(value[width:]), nil, nil, 0
 	default:
 		s.opaque = "state of a later release"
 	}
 	return err
 }
 
-func unpackIDs(ids []int, packed []byte) ([]int, error) {
-	for len(packed) > 0 {
-		id, width := binary.Uvarint(packed)
-		if width <= 0 {
-			return nil, errMalformed
-		}
-		ids, packed = append(ids, int(id)), packed[width:]
+func (s *State) noteLead() {
+	if len(s.calls) == 0 {
+		s.lead.reasoning, s.lead.text, s.lead.tokens = len(s.reasoning), len(s.text), s.tokens
 	}
-	return ids, nil
 }
 
 // Untouched reports whether the client has no output yet, so that the request can
 // simply start again.
 func (s *State) Untouched() bool {
-	return len(s.text)+len(s.reasoning)+len(s.ids)+len(s.finish)+len(s.opaque) == 0
+	return len(s.text)+len(s.reasoning)+len(s.calls)+len(s.ids)+len(s.finish)+len(s.opaque) == 0
 }
 
-// output returns the reasoning and then the text.
-func (s *State) output() string { return string(s.reasoning) + string(s.text) }
+// Finished returns the finish reason and the usage of an answer that lacks nothing else, or "".
+func (s *State) Finished() (reason string, usage jsonedit.Value) { return s.finish, s.usage }
+
+// words returns the reasoning and then the text.
+func (s *State) words() string { return string(s.reasoning) + string(s.text) }
+
+// tokensBeforeAttempt is how much of the answer the last attempt had in its prompt.
+func (s *State) tokensBeforeAttempt() int { return max(0, len(s.context)-s.promptTokens) }
+
+// allIDs returns the ids of the request's prompt and of the whole answer, or none.
+func (s *State) allIDs() (prompt, output []int) {
+	if len(s.ids) == 0 || s.promptTokens == 0 || s.promptTokens > len(s.context) {
+		return nil, nil
+	}
+	return s.context[:s.promptTokens], slices.Concat(s.context[s.promptTokens:], s.ids)
+}
+
+// withoutLastSpace returns the text, which starts with the client's, without white space at its end.
+// Where it is known where the last tokens begin, they go whole, so that they can be counted.
+func (s *State) withoutLastSpace(text string) string {
+	trimmed := strings.TrimRightFunc(text, unicode.IsSpace)
+	for _, mark := range slices.Backward(s.marks[max(0, len(s.marks)-maxBackUp):]) {
+		if trimmed != text && !endsWithSpace(text[:mark.bytes]) {
+			return text[:mark.bytes]
+		}
+	}
+	return trimmed
+}
+
+// tokensOf returns how many tokens a start of the text was generated as.
+func (s *State) tokensOf(start string) (tokens int, known bool) {
+	at := slices.IndexFunc(s.marks, func(m mark) bool { return m.bytes == len(start) })
+	if at < 0 {
+		return 0, start == ""
+	}
+	return s.marks[at].tokens, true
+}
 
 func readIDs(array jsonedit.Value) (ids []int) {
 	for element := range array.Elements() {
@@ -188,12 +158,4 @@ func readIDs(array jsonedit.Value) (ids []int) {
 		ids = append(ids, id)
 	}
 	return ids
-}
-
-func idArray(ids []int) jsonedit.Value {
-	elements := make([]jsonedit.Value, len(ids))
-	for i, id := range ids {
-		elements[i] = jsonedit.Int(id)
-	}
-	return jsonedit.Array(elements...)
 }

@@ -1,6 +1,7 @@
 package resume
 
 import (
+	"context"
 	"strings"
 	"unicode/utf8"
 
@@ -64,6 +65,32 @@ type stopper struct {
 	stopStrings
 	tail string // the end of the text so far, from where a match could begin
 	sent int    // how much of tail the client has
+
+	// ids are the last tokens, enough to hold any stop string. detokenize is nil if they are not known.
+	ids        []int
+	detokenize Detokenizer
+}
+
+// noteIDs takes the ids of the piece that is about to be fed.
+func (s *stopper) noteIDs(ids jsonedit.Value) {
+	s.ids = append(s.ids[max(0, len(s.ids)-s.longest):], readIDs(ids)...)
+}
+
+// tokensUpTo returns how many of the last piece's tokens it took to complete the stop string.
+func (s *stopper) tokensUpTo(ctx context.Context, stop string, inPiece int) (int, error) {
+	if s.detokenize == nil || inPiece < 2 {
+		return inPiece, nil
+	}
+	before, earlier := len(s.ids)-inPiece, 0
+	for kept := range inPiece {
+		text, err := s.detokenize(ctx, jsonedit.Ints(s.ids[:before+kept]))
+		if matches := strings.Count(text, stop); kept == 0 && err == nil {
+			earlier = matches
+		} else if err != nil || matches > earlier {
+			return kept, err
+		}
+	}
+	return inPiece, nil
 }
 
 // feed takes more text, and returns what the client may have and the stop string

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"unicode"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
@@ -16,43 +15,32 @@ import (
 var errAltered = unsafe("the chat template would alter the answer so far")
 
 func (p *planner) continueFromText(ctx context.Context, original limit.Request, unsent string, trim bool) (err error) {
-	body, text := p.request.Body, string(p.state.text)+unsent
+	text := string(p.state.text) + unsent
 	if len(p.state.reasoning) > 0 {
 		return unsafe("this engine cannot be given the reasoning so far as text")
 	}
 	if p.next.covered = text; trim {
-		p.next.covered = strings.TrimRightFunc(text, unicode.IsSpace)
+		p.next.covered = p.state.withoutLastSpace(text)
 	}
-	p.next.repeated = text[len(p.next.covered):]
-	err = p.appendToPrompt(ctx, original.Body, p.next.covered)
-	// Nothing is generated after a finished answer, so the template could spoil only its count.
-	countsAlone := errors.Is(err, errAltered) && p.state.finish != ""
-	if err != nil && !countsAlone {
+	p.next.expectAgain(text[len(p.next.covered):])
+	if err = p.appendToPrompt(ctx, original.Body, p.next.covered); err != nil {
 		return err
 	}
-	if p.next.PromptTokens == 0 {
-		if p.next.PromptTokens, err = p.engine.Count(ctx, original); err != nil {
-			return err
-		}
-	}
-	if countsAlone {
-		alone := original
-		alone.Dialect, alone.Body = protocol.DialectCompletion, body.Select("model")
-		alone.Body.Set("prompt", jsonedit.String(text))
-		alone.Body.Set("add_special_tokens", jsonedit.False)
-		p.next.Carried, err = p.engine.Count(ctx, alone)
+	if err = p.countPrompt(ctx, original); err != nil {
 		return err
 	}
 	if p.request.Dialect == protocol.DialectChat && p.request.Traits.StreamsIDs[protocol.DialectChat] {
 		p.next.promptEnd = p.next.covered
 	}
-	return p.countCarried(ctx)
-}
-
-func (p *planner) countCarried(ctx context.Context) error {
-	tokens, err := p.engine.Count(ctx, p.request)
-	p.next.Carried = max(0, min(tokens, p.request.Limit)-p.next.PromptTokens)
-	return err
+	// The text may tokenize otherwise than it was generated. The room goes by this count, and the usage by the true one.
+	if p.promptLength, err = p.engine.Count(ctx, p.request); err != nil {
+		return err
+	}
+	var known bool
+	if p.next.Held, known = p.state.tokensOf(p.next.covered); !known || p.stops.holdsBack() && len(p.state.context) > 0 {
+		p.next.Held = max(0, min(p.promptLength, p.request.Limit)-p.next.PromptTokens)
+	}
+	return nil
 }
 
 func (p *planner) appendToPrompt(ctx context.Context, original *jsonedit.Object, text string) error {

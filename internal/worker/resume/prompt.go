@@ -9,83 +9,65 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
-	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/limit"
 )
 
-// Detokenizer returns the text of an array of ids, with any special tokens.
-type Detokenizer func(ctx context.Context, ids jsonedit.Value) (string, error)
-
-// Engine is what a continuation asks of the engine that will run it.
-type Engine struct {
-	engine.Resumer
-	Count      limit.Counter
-	Detokenize Detokenizer
-	RenderChat func(ctx context.Context, request *jsonedit.Object) (string, error)
-	// Complete returns the reply to a completion request.
-	Complete func(ctx context.Context, request *jsonedit.Object) (jsonedit.Value, error)
-}
-
-// Way is how a continuation gives the engine the answer so far. Each is tried
-// only if the engine's stream shows that the one before has not worked.
-type Way int
+// way is how a longer prompt holds the answer so far.
+type way int
 
 // The ways, the most exact first.
 const (
-	// ByIDs sends the token ids, where there are some and the engine takes them.
-	ByIDs Way = iota
-	// ByTrimmedText leaves white space at the end for the engine to generate again,
+	// byIDs sends the token ids, where there are some and the engine takes them.
+	byIDs way = iota
+	// byTrimmedText leaves white space at the end for the engine to generate again,
 	// because templates trim it and tokenizers join it to what follows.
-	ByTrimmedText
-	ByWholeText
+	byTrimmedText
+	byWholeText
 )
 
+// planner makes one Continuation.
 type planner struct {
 	request limit.Request // its Body becomes that of the continuation
 	engine  Engine
 	state   *State
 	stops   stopStrings
 	next    Continuation
+	// promptLength is that of the continuation's prompt, if it was counted.
+	promptLength int
 }
 
-// Plan works out how to continue an answer that is not Untouched, in the given
-// way or a later one. It returns an *UnsafeError if none is sure to give a sound answer.
-func Plan(ctx context.Context, request limit.Request, engine Engine, state *State, way Way) (*Continuation, error) {
-	original := request
+func newPlanner(request limit.Request, engine Engine, state *State) *planner {
 	request.Body = request.Body.Clone()
-	p := &planner{request: request, engine: engine, state: state, stops: readStops(request.Body)}
-	p.next = Continuation{Body: request.Body, PromptTokens: state.promptTokens, Finish: state.finish, reasoningField: state.reasoningField, detokenize: engine.Detokenize}
-	p.next.inReasoning = len(state.reasoning) > 0 && len(state.text) == 0
-	if p.next.PromptTokens == 0 {
-		p.next.PromptTokens = len(state.context)
-	}
-	// An answer that was finished lacks only its usage, whatever it held.
-	if state.finish != "" && len(state.context) > 0 {
-		p.next.Carried = len(state.context) + len(state.ids) - p.next.PromptTokens
-		return &p.next, nil
-	}
-	if state.opaque != "" {
-		return nil, unsafe("the answer holds %s", state.opaque)
+	return &planner{request: request, engine: engine, state: state, stops: readStops(request.Body), next: Continuation{
+		Body: request.Body, PromptTokens: state.promptTokens, whole: state.clone(), demands: readDemands(request),
+		inReasoning: len(state.reasoning) > 0 && len(state.text) == 0, reasoningField: state.reasoningField, detokenize: engine.Detokenize,
+	}}
+}
+
+// lengthenPrompt plans to put the answer so far at the end of the prompt, in the given way or a later one.
+func (p *planner) lengthenPrompt(ctx context.Context, original limit.Request, way way) (*Continuation, error) {
+	state := p.state
+	if len(state.calls) > 0 {
+		return nil, unsafe("a tool call has begun")
 	}
 	lag, linedUp := p.findLag(ctx)
-	if setting := cmp.Or(state.obstacle, Obstacle(engine, request.Dialect, request.Body, state.output()+lag.unsent)); setting != "" {
+	if setting := cmp.Or(state.obstacle, p.promptObstacle(lag.unsent)); setting != "" {
 		return nil, hindered(setting)
 	}
-	seesTokens := request.Body.Get("return_token_ids").Bool() || request.Body.Get("logprobs").Bool()
 	var err error
-	switch {
+	switch seesTokens := seesTokens(original); {
 	case !linedUp && len(state.context) > 0 && p.stops.holdsBack():
 		err = unsafe("text that the engine held back for a stop string is lost")
 	case seesTokens && len(lag.ids) < len(state.ids):
-		err = unsafe("tokens that were sent would be sent again")
+		err = errTokensTwice
 	default:
-		err = p.giveAnswer(ctx, original, lag, linedUp, way, way != ByWholeText && !seesTokens && state.finish == "")
+		err = p.giveAnswer(ctx, original, lag, linedUp, way, way != byWholeText && !seesTokens)
 	}
 	if err != nil {
 		return nil, err
 	}
-	startsAgain := p.next.Carried == 0 && state.output() == "" // so its parser has no place to lose
-	if request.Dialect == protocol.DialectChat && !startsAgain {
+	startsAgain := p.next.Held == 0 && state.words() == "" // so its parser has no place to lose
+	if original.Dialect == protocol.DialectChat && !startsAgain {
 		current := string(state.text)
 		if p.next.inReasoning {
 			current = string(state.reasoning)
@@ -94,7 +76,7 @@ func Plan(ctx context.Context, request limit.Request, engine Engine, state *Stat
 	}
 	p.next.unsent = lag.unsent
 	p.settleLength(original)
-	if err := p.settleStops(); err != nil {
+	if err := p.settleStops(slices.Concat(state.context, lag.ids)); err != nil {
 		return nil, err
 	}
 	if !startsAgain && p.next.Finish == "" {
@@ -105,10 +87,18 @@ func Plan(ctx context.Context, request limit.Request, engine Engine, state *Stat
 	return &p.next, p.checkSeed(ctx)
 }
 
+// countPrompt makes sure that the original request's prompt tokens are known.
+func (p *planner) countPrompt(ctx context.Context, original limit.Request) (err error) {
+	if p.next.PromptTokens == 0 {
+		p.next.PromptTokens, err = p.engine.Count(ctx, original)
+	}
+	return err
+}
+
 // giveAnswer puts the answer so far in the request, as exactly as the engine can take it.
-func (p *planner) giveAnswer(ctx context.Context, original limit.Request, lag lag, linedUp bool, way Way, trim bool) error {
+func (p *planner) giveAnswer(ctx context.Context, original limit.Request, lag lag, linedUp bool, way way, trim bool) error {
 	noIDs := errors.New("its token ids are not known")
-	if linedUp && way == ByIDs {
+	if linedUp && way == byIDs {
 		if noIDs = p.continueFromIDs(lag); noIDs == nil {
 			return nil
 		}
@@ -134,24 +124,23 @@ func (p *planner) giveAnswer(ctx context.Context, original limit.Request, lag la
 
 func (p *planner) continueFromIDs(lag lag) error {
 	prompt := slices.Concat(p.state.context, lag.ids)
-	if err := p.engine.SetPromptIDs(p.request.Dialect, p.request.Body, idArray(prompt)); err != nil {
+	if err := p.engine.SetPromptIDs(p.request.Dialect, p.request.Body, jsonedit.Ints(prompt)); err != nil {
 		return err
 	}
 	p.request.Body.Delete("truncate_prompt_tokens") // the ids are what was left
 	if p.request.Dialect == protocol.DialectChat {
 		p.next.expected = prompt
 	}
-	p.next.Carried = len(prompt) - p.next.PromptTokens
-	p.next.covered = p.state.output() + lag.unsent
+	p.next.Held = len(prompt) - p.next.PromptTokens
+	p.next.covered = p.state.words() + lag.unsent
 	return nil
 }
 
 // settleLength gives the continuation what is left of the request's budget.
 func (p *planner) settleLength(original limit.Request) {
 	next := &p.next
-	next.MaxTokens = original.MaxTokens(next.PromptTokens)
-	left := next.MaxTokens - next.Carried
-	if left <= 0 && next.Finish == "" {
+	left := min(original.MaxTokens(next.PromptTokens)-next.Held, original.Limit-p.promptLength)
+	if next.Fitted = true; left <= 0 {
 		next.Finish = "length"
 	}
 	next.Body.Delete("max_completion_tokens")
@@ -160,19 +149,19 @@ func (p *planner) settleLength(original limit.Request) {
 	}
 	next.Body.Set("max_tokens", jsonedit.Int(left))
 	if next.minTokens, _ = next.Body.Get("min_tokens").Int(); next.minTokens > 0 {
-		next.Body.Set("min_tokens", jsonedit.Int(max(0, min(next.minTokens-next.Carried, left))))
+		next.Body.Set("min_tokens", jsonedit.Int(max(0, min(next.minTokens-next.Held, left))))
 	}
 }
 
 // settleStops finds a stop string that has been reached, and takes the matching
-// over from the engine if one lies across the cut.
-func (p *planner) settleStops() error {
+// over from the engine if one lies across the cut. ids are those up to the cut, if they are known.
+func (p *planner) settleStops(ids []int) error {
 	next, sent := &p.next, string(p.state.text)
 	if next.inReasoning {
 		sent = string(p.state.reasoning)
 	}
 	sent = sent[max(0, len(sent)-p.stops.longest):]
-	if p.state.finish == "" && next.Carried > next.minTokens {
+	if next.Held > next.minTokens {
 		reached := p.stops.starting(next.unsent)
 		if at := slices.IndexFunc(p.stops.strings, func(stop string) bool { return strings.HasSuffix(sent, stop) }); p.stops.included && at >= 0 {
 			reached = p.stops.strings[at]
@@ -189,6 +178,9 @@ func (p *planner) settleStops() error {
 	}
 	next.Body.Delete("stop")
 	next.stopper = &stopper{stopStrings: p.stops, tail: sent, sent: len(sent)}
+	if len(ids) > 0 {
+		next.stopper.ids, next.stopper.detokenize = ids[max(0, len(ids)-p.stops.longest):], p.engine.Detokenize
+	}
 	next.unsent, _ = next.stopper.feed(next.unsent, false)
 	return nil
 }

@@ -1,0 +1,80 @@
+package relay
+
+import (
+	"strings"
+
+	"flotilla/internal/protocol/jsonedit"
+)
+
+// readUsage returns the usage of the chunk in hand as that of the whole answer, or "".
+func (s *chunkStream) readUsage() jsonedit.Value {
+	usage := s.chunk.Get("usage")
+	if s.running = false; !usage.IsSet() {
+		if usage != "" && !s.call.Request.WantsUsage {
+			s.chunk.Delete("usage")
+		}
+		return ""
+	}
+	if s.call.continuation != nil {
+		usage = s.call.continuation.Usage(usage)
+	}
+	if counts := openAIUsage(usage); counts != nil {
+		s.report.Usage, s.running, s.output = counts, true, counts.Completion
+		s.call.progress.PromptTokens = counts.Prompt
+		s.call.progress.OutputTokens = max(s.call.progress.OutputTokens, s.output)
+	}
+	return usage
+}
+
+// count adds a choice's tokens to the progress. A choice with output and no ids has one at least.
+func (s *chunkStream) count(c *choice) {
+	progress := &s.call.progress
+	if c.PromptIDs.IsArray() && progress.PromptTokens == 0 {
+		progress.PromptTokens = countIDs(c.PromptIDs)
+	}
+	switch {
+	case s.running:
+	case c.IDs.IsArray():
+		s.output += countIDs(c.IDs)
+	case c.Shows():
+		s.output++
+	}
+	progress.OutputTokens = max(progress.OutputTokens, s.output)
+}
+
+func countIDs(ids jsonedit.Value) int {
+	if ids.IsEmpty() {
+		return 0
+	}
+	return strings.Count(string(ids), ",") + 1
+}
+
+// settleUsage deals with the usage of a chunk that has choices. It removes what only our asking put there.
+func (s *chunkStream) settleUsage(usage jsonedit.Value, finishes bool) {
+	if writer := s.out.writer; writer != nil && !writer.begun {
+		first := usage
+		if tokens := s.call.progress.PromptTokens; first == "" && tokens > 0 {
+			first = first.With("prompt_tokens", jsonedit.Int(tokens)).With("completion_tokens", "0")
+		}
+		writer.begin(s.chunk.Value(), jsonedit.Value(strings.Clone(string(first))))
+	}
+	if usage == "" {
+		return
+	}
+	if finishes || len(s.open) == 0 {
+		s.keepUsage(usage)
+	}
+	if !s.call.wantsRunningUsage || s.call.countsAsItGoes && !finishes {
+		usage = ""
+	}
+	s.chunk.Set("usage", usage)
+}
+
+// keepUsage makes the final usage chunk of the chunk in hand. The router writes it, with the statistics of all attempts.
+func (s *chunkStream) keepUsage(usage jsonedit.Value) {
+	final := s.chunk.Clone()
+	final.Set("choices", "[]")
+	final.Set("usage", usage)
+	s.usageChunk = final.Append(s.usageChunk[:0])
+	s.report.Usage, s.ending.Usage = openAIUsage(usage), jsonedit.Value(strings.Clone(string(usage)))
+}

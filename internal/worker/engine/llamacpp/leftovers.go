@@ -9,7 +9,6 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
-	"flotilla/internal/worker/engine/llamacpp/messages"
 )
 
 // ownFigures keeps the figures of a slot's previous request, which may be another key's, out of an answer.
@@ -94,7 +93,7 @@ func zeroed(figures jsonedit.Value) jsonedit.Value {
 func (l *adapter) rendersEmpty(ctx context.Context, request engine.Request) bool {
 	chat := request.JSON
 	if request.Route.Dialect == protocol.DialectMessages {
-		chat = messages.AsChat(chat)
+		chat = asChat(chat)
 	} else if request.Route.Dialect != protocol.DialectChat {
 		return false
 	}

@@ -11,7 +11,6 @@ import (
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/engine/llamacpp/assemble"
-	"flotilla/internal/worker/engine/llamacpp/messages"
 )
 
 func (l *adapter) Send(ctx context.Context, request engine.Request) (engine.Call, error) {
@@ -81,18 +80,26 @@ func (l *adapter) generate(ctx context.Context, request engine.Request) (engine.
 	if streams && !clientStreams {
 		prepareForAssembly(request.JSON, dialect)
 	}
-	asChat := seat.pinned && dialect == protocol.DialectMessages
-	if asChat {
+	throughChat := seat.pinned && dialect == protocol.DialectMessages
+	if throughChat {
 		request.Route, _, _ = protocol.FindRoute("/v1/chat/completions")
-		request.Target, request.JSON = request.Route.Path, messages.AsChat(request.JSON)
+		request.Target, request.JSON = request.Route.Path, asChat(request.JSON)
+		request.JSON.Set("stream_options", usageOnEveryChunk)
+	}
+	tellsUsage := request.Route.Dialect.Chunked() && wantsRunningUsage(request.JSON)
+	keepsTimings := request.JSON.Get("timings_per_token") == jsonedit.True
+	if tellsUsage {
 		request.JSON.Set("timings_per_token", jsonedit.True)
 	}
 	answer, err := l.sendFrom(ctx, seat, withHeaders(request))
 	if err != nil {
 		return nil, err
 	}
-	if asChat {
-		answer = messages.FromChat(answer)
+	if tellsUsage {
+		answer = &runningUsage{Call: answer, keepsTimings: keepsTimings}
+	}
+	if throughChat {
+		answer = asMessageStream(request.JSON, answer)
 	} else if budget := budgetOf(request.JSON, dialect, defaults); dialect == protocol.DialectResponses && budget >= 0 {
 		answer = engine.MarkCutShort(answer, budget)
 	}

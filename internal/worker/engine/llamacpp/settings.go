@@ -8,7 +8,6 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
-	"flotilla/internal/worker/engine/llamacpp/messages"
 )
 
 // settings are the flags that shape every answer, and that /props does not tell.
@@ -39,7 +38,7 @@ func (l *adapter) learnSettings(ctx context.Context) {
 		return
 	}
 	all := jsonedit.Value(reply).Get("generation_settings")
-	told := settings{all: all, budget: -1, hasStops: err != nil || !all.Get("stop").IsEmpty(), budgets: map[protocol.Dialect]int{protocol.DialectMessages: messages.DefaultBudget}}
+	told := settings{all: all, budget: -1, hasStops: err != nil || !all.Get("stop").IsEmpty(), budgets: map[protocol.Dialect]int{protocol.DialectMessages: messagesBudget}}
 	if budget, _ := all.Get("n_predict").Int(); budget > 0 {
 		told.budget = budget
 		for _, dialect := range []protocol.Dialect{protocol.DialectChat, protocol.DialectCompletion, protocol.DialectResponses} {

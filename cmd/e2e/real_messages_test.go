@@ -1,0 +1,108 @@
+//go:build vllm || llamacpp || sglang
+
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/anthropics/anthropic-sdk-go/v2"
+	"github.com/anthropics/anthropic-sdk-go/v2/option"
+	"github.com/tidwall/gjson"
+
+	"flotilla/internal/protocol/jsonedit"
+)
+
+// servedNatively names, by the owner of the engine's model, the requests that do not go through its chat.
+var servedNatively = map[string][]string{
+	"vllm-frontend-rs": {"prefill"},
+	"llamacpp":         {"a stop in text", "a stop in a call"},
+}
+
+// checkMessagesGoThroughChat requires that an agent's streams reach an engine of scriptedModel as chats,
+// and that their prompts and answers are those of its own route.
+func checkMessagesGoThroughChat(t *testing.T, engineURL string) {
+	requests, err := os.ReadFile("../../internal/worker/codec/messages/testdata/requests.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	model := get(t, engineURL+"/v1/models").get("data.0")
+	watched, lastChat := watchChats(t, engineURL)
+	r := startRouter(t)
+	r.attach("a", watched)
+	for name, request := range jsonedit.Value(requests).Members() {
+		body := string(request.With("model", jsonedit.Value(model.Get("id").Raw)))
+		t.Run(name, func(t *testing.T) {
+			want, refusal := streamMessage(t, engineURL, body)
+			lastChat.Store(nil)
+			got, err := streamMessage(t, r.api, body)
+			if refusal != nil && strings.Contains(name, "image") { // the model cannot see
+				expect(t, "refused as by the engine", err != nil, true)
+				return
+			} else if refusal != nil || err != nil {
+				t.Fatalf("the engine: %v; the router: %v", refusal, err)
+			}
+			expect(t, "the message", got, want)
+			chat := lastChat.Load()
+			expect(t, "served through chat", chat != nil, !slices.Contains(servedNatively[model.Get("owned_by").Str], name))
+			// The other engines show only the count of a Messages prompt, which the usage has.
+			if chat != nil && strings.HasPrefix(model.Get("owned_by").Str, "vllm") {
+				const rendering = "[token_ids,sampling_params,reasoning_ended,reasoning_parser_kwargs]"
+				streamed := jsonedit.Value(body).With("stream", jsonedit.True)
+				expect(t, "the prompt and the sampling", post(t, engineURL+chatPath+"/render", *chat).ok(t).get(rendering).Raw,
+					post(t, engineURL+messagesPath+"/render", string(streamed)).ok(t).get(rendering).Raw)
+			}
+		})
+	}
+}
+
+// watchChats returns the URL of a proxy for an engine, and the last streamed chat that has passed it.
+func watchChats(t *testing.T, engineURL string) (string, *atomic.Pointer[string]) {
+	target, err := url.Parse(engineURL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	last, proxy := new(atomic.Pointer[string]), httputil.NewSingleHostReverseProxy(target)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		body, _ := io.ReadAll(request.Body)
+		if request.URL.Path == chatPath && gjson.GetBytes(body, "stream").Bool() {
+			last.Store(new(string(body)))
+		}
+		request.Body = io.NopCloser(bytes.NewReader(body))
+		proxy.ServeHTTP(w, request)
+	}))
+	t.Cleanup(server.Close)
+	return server.URL, last
+}
+
+// streamMessage returns what the official SDK makes of a stream, but for its ids and for how much of the prompt was cached.
+func streamMessage(t *testing.T, baseURL, body string) (summary string, err error) {
+	stream := anthropicClient(baseURL).Messages.NewStreaming(t.Context(), anthropic.MessageNewParams{}, option.WithRequestBody("application/json", []byte(jsonedit.Value(body).With("stream", jsonedit.True))))
+	defer func() { _ = stream.Close() }()
+	var message anthropic.Message
+	prompt := func() int64 {
+		return message.Usage.InputTokens + message.Usage.CacheReadInputTokens + message.Usage.CacheCreationInputTokens
+	}
+	for stream.Next() {
+		if err := message.Accumulate(stream.Current()); err != nil {
+			return "", err
+		}
+		if stream.Current().Type == "message_start" {
+			summary = fmt.Sprintf("%s began with %d tokens\n", message.Model, prompt())
+		}
+	}
+	for _, block := range message.Content {
+		summary += fmt.Sprintf("%s %q\n", block.Type, block.Thinking+block.Text+block.Name+string(block.Input))
+	}
+	return summary + fmt.Sprintln(message.StopReason, message.StopSequence, prompt(), message.Usage.OutputTokens), stream.Err()
+}

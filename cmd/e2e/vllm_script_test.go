@@ -3,33 +3,110 @@
 package e2e
 
 import (
+	"os"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 )
 
-func TestVLLMReasonsAndCallsTools(t *testing.T) {
-	flags := []string{"--max-model-len", "1024", "--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"}
-	engines := map[string]vllmServer{
-		"python": startVLLM(t, "VLLM_SCRIPTED_PYTHON_URL", "python", scriptedModel, flags...),
-		"rust":   startVLLM(t, "VLLM_SCRIPTED_RUST_URL", "rust", scriptedModel, flags...),
+var parserFlags = []string{"--max-model-len", "1024", "--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"}
+
+// withPlugin gives the plugin to the engines that a test starts from now on, as the manual says to.
+func withPlugin(t *testing.T) {
+	plugin := start(t, "plugin", t.TempDir())
+	expect(t, "the exit status of `flotilla plugin`", plugin.awaitExit(), 0)
+	t.Setenv("PYTHONPATH", strings.TrimSpace(plugin.log()))
+}
+
+func expectAllContinue(t *testing.T, tally agentTally, atLeast int) {
+	t.Helper()
+	expect(t, "cuts that continued", tally.continued, tally.cuts)
+	if tally.cuts < atLeast {
+		t.Errorf("%d cuts, want at least %d", tally.cuts, atLeast)
 	}
-	const tuned = "python with ids and a default penalty"
-	flags = append(flags, strings.Fields(chosenVLLM(t).chatIDsFlag)...)
-	engines[tuned] = startVLLM(t, "VLLM_SCRIPTED_IDS_URL", "python", scriptedModel,
-		append(flags, "--override-generation-config", `{"presence_penalty":0.01}`)...)
-	for name, engine := range engines {
-		t.Run(name, func(t *testing.T) {
-			url := engine.await(t)
+}
+
+func TestVLLMReasonsAndCallsTools(t *testing.T) {
+	bare := startVLLM(t, "VLLM_SCRIPTED_PYTHON_URL", "python", scriptedModel, append(strings.Fields(chosenVLLM(t).chatIDsFlag), parserFlags...)...)
+	launched := startRouter(t, "--no-worker-timeout", "10m")
+	if url := os.Getenv("VLLM_SCRIPTED_PLUGIN_URL"); url != "" {
+		launched.attach("survivor", url)
+	} else {
+		launched.startWorker("survivor", append([]string{"--", vllmScript, "python", scriptedModel}, parserFlags...)...)
+	}
+	withPlugin(t)
+	rust := startVLLM(t, "VLLM_SCRIPTED_RUST_URL", "rust", scriptedModel, parserFlags...)
+	awaitEngines(t, bare, rust)
+	launched.awaitState("survivor", "ready")
+
+	for name, url := range map[string]string{"python": bare.url, "rust": rust.url} {
+		t.Run("uncut on "+name, func(t *testing.T) {
 			checkScriptIsRelayed(t, url)
-			if tally := cutScriptEverywhere(t, url, `"presence_penalty":0`); name == "rust" {
-				// Its parser keeps back the line break that ends the reasoning, and a cut there is an error.
-				expect(t, "at least 30 cuts were resumed", tally.sameText >= 30, true)
-			} else {
-				expect(t, "cuts before the calls that were not resumed", tally.refusedBeforeEndOfText, 0)
-			}
-			if name == tuned {
-				cutWithSettings(t, url, engines["python"].await(t), map[string]bool{`"temperature":0`: false})
-			}
+			checkMessagesGoThroughChat(t, url)
 		})
 	}
+
+	t.Run("launched", func(t *testing.T) {
+		expect(t, "what it cannot resume", launched.worker("survivor").Get("resume_gaps.#").Int(), 0)
+		for _, sampled := range []bool{false, true} {
+			tallies := agentCuts{launched, bare.url, sampled, 1}.cutEveryKind(t)
+			expect(t, "kinds", len(tallies)-1, len(agentKinds))
+			expectAllContinue(t, tallies[""], 450)
+		}
+	})
+
+	t.Run("rust with the plugin", func(t *testing.T) {
+		r := startCutFleet(t, rust.url)
+		for _, sampled := range []bool{false, true} {
+			expectAllContinue(t, agentCuts{r, rust.url, sampled, 5}.cutEveryKind(t)[""], 45)
+		}
+	})
+
+	t.Run("without the plugin", func(t *testing.T) {
+		r := startCutFleet(t, bare.url)
+		expectIn(t, r.worker("survivor").Get("resume_gaps.0.remedy").Str, "flotilla plugin")
+		expectAllContinue(t, agentCuts{r, bare.url, false, 5}.cutEveryKind(t)[""], 90)
+		sampled := agentCuts{r, bare.url, true, 5}.cutEveryKind(t)
+		for _, kind := range []string{"two calls", "Messages", "Responses"} {
+			expectAllContinue(t, sampled[kind], 15)
+		}
+	})
+
+	if bare.process != nil {
+		t.Run("a killed engine", func(t *testing.T) { killUnderAgents(t, launched, bare) })
+	}
+}
+
+// killUnderAgents kills an engine as soon as one of many streams, of every kind, is inside a tool call.
+func killUnderAgents(t *testing.T, r *router, victim vllmServer) {
+	uncut := map[string]*sdkAnswer{}
+	for _, kind := range agentKinds {
+		answer, _ := r.post(kind.path, kind.request(false)).accumulate(kind.path)
+		uncut[kind.name] = &answer
+	}
+	r.attach("doomed", victim.url)
+	r.order("cordon", "survivor")
+	streams := make([]*stream, 4*len(agentKinds))
+	var opening sync.WaitGroup
+	for i := range streams {
+		kind := agentKinds[i%len(agentKinds)]
+		opening.Go(func() { streams[i] = openStream(t, r.api+kind.path, kind.request(i%2 == 1)) })
+	}
+	opening.Wait()
+	streams[0].until(`"arguments":"`)
+	for _, pid := range append(descendantsOf(victim.cmd.Process.Pid), victim.cmd.Process.Pid) {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+	before := r.scrape().sum("flotilla_resumed_streams_total")
+	r.order("uncordon", "survivor")
+	var tally agentTally
+	for i, s := range streams {
+		kind := agentKinds[i%len(agentKinds)]
+		tally.judge(t, kind, "a kill", s.rest(), map[bool]*sdkAnswer{true: uncut[kind.name]}[i%2 == 0])
+	}
+	expectAllContinue(t, tally, len(streams))
+	resumed := r.scrape().sum("flotilla_resumed_streams_total") - before
+	t.Logf("%v of %d streams were cut by the kill", resumed, len(streams))
+	expect(t, "the kill cut streams", resumed > 0, true)
 }

@@ -19,6 +19,7 @@ type cli struct {
 	Drain    drainCmd    `cmd:"" help:"Let a worker finish its requests and exit."`
 	Cordon   cordonCmd   `cmd:"" help:"Take a worker out of the fleet, with its engine left running."`
 	Uncordon uncordonCmd `cmd:"" help:"Put a cordoned worker back."`
+	Plugin   pluginCmd   `cmd:"" help:"Write the plugin with which a vLLM that you start yourself resumes any stream."`
 	Demo     demoCmd     `cmd:"" help:"Try a fleet of simulated engines on this machine."`
 	Sim      simCmd      `cmd:"" help:"Run a simulated vLLM."`
 	Version  versionCmd  `cmd:"" help:"Print the version."`

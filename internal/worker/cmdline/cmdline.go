@@ -3,6 +3,7 @@
 package cmdline
 
 import (
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -79,6 +80,8 @@ type Setup struct {
 	PortFlags []string
 	// Variables are added to the environment, as NAME=value.
 	Variables []string
+	// PythonPackage, if set, is written to a folder that is added to PYTHONPATH.
+	PythonPackage fs.FS
 	// Question is set if there are further flags that only some releases know.
 	Question *Question
 }

@@ -39,6 +39,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: completionBudget},
 		ClampsAtLimit:    true,
 		SaltMediaIDs:     vllm.SaltMediaIDs,
+		ResumeGaps:       []protocol.ResumeGap{{Streams: "sampled chats, or any stream of Messages or Responses"}},
 	}}
 	catalog, err := p.catalog(models)
 	if err != nil {

@@ -37,7 +37,7 @@ func readCommon(call cmdline.Call) cmdline.Setup {
 	if call.Flags.Value("distributed-executor-backend") == "ray" {
 		setup.TensorParallel = 0 // Ray finds GPUs on other machines
 	}
-	setup.KeyVariable, setup.Flags = keyVariable, []string{promptDetailsFlag}
+	setup.KeyVariable, setup.Flags, setup.PythonPackage = keyVariable, []string{promptDetailsFlag}, Plugin()
 	return setup
 }
 

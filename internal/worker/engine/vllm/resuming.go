@@ -2,8 +2,11 @@ package vllm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"regexp"
+	"slices"
 	"strings"
 
 	"flotilla/internal/protocol"
@@ -92,4 +95,45 @@ func (v *adapter) learnChatIDs(ctx context.Context, refused *jsonedit.Object, co
 	}
 	v.takesChatIDs = engine.IsRefusal(refusal) && !bytes.Equal(refusal.Body, complaint.Body)
 	return nil
+}
+
+// learnCarriers sets how the engine goes on inside a call or a grammar, and what it cannot resume.
+func (v *adapter) learnCarriers(ctx context.Context) {
+	if !slices.Contains(v.traits.Routes, "/v1/completions") {
+		return
+	}
+	v.traits.Carriers, v.traits.Constraint = []engine.Carrier{v.forceLiteral}, readConstraint
+	if !v.lacksPlugin(ctx) {
+		v.traits.TakesOutput = takeOutput
+		return
+	}
+	gap := protocol.ResumeGap{
+		Streams: "sampled streams under a grammar, or with reasoning and a penalty",
+		Remedy:  "Let the worker launch vLLM 0.32 to 0.36, or start that with PYTHONPATH=$(flotilla plugin DIR).",
+	}
+	if !v.takesChatIDs {
+		gap.Streams = "sampled streams under a grammar, or with reasoning and then a tool call or a penalty"
+		if v.traits.Name != rustName && !releasedBefore(v.traits.Version, "0.33") {
+			gap.Remedy += " " + chatIDsFlag + " mends the tool calls alone."
+		}
+	}
+	v.traits.ResumeGaps = []protocol.ResumeGap{gap}
+}
+
+func readConstraint(request *jsonedit.Object) (constraint engine.Constraint) {
+	outputs := request.Get("structured_outputs")
+	switch schema := outputs.Get("json"); {
+	case schema.IsString():
+		constraint.Schema = jsonedit.Value(schema.Text())
+	case schema.IsSet():
+		constraint.Schema = schema
+	case outputs.Get("json_object").Bool():
+		constraint.Schema = "true"
+	}
+	var choices []string
+	for choice := range outputs.Get("choice").Elements() {
+		choices = append(choices, regexp.QuoteMeta(choice.Text()))
+	}
+	constraint.Pattern = cmp.Or(outputs.Get("regex").Text(), strings.Join(choices, "|"))
+	return constraint
 }

@@ -5,8 +5,8 @@ generating these tokens. So they cost one prefill, and count as output for penal
 `min_tokens`. Its grammar is advanced over them, and the frontend gets them ahead of the first new
 token, so its parsers and stop strings see the whole answer. No other request is touched.
 
-This reaches into the scheduler, and so does nothing on a release that it was not tested with.
-A worker finds out by trying it.
+vLLM has no public way to do this, so the plugin wraps four methods. Outside the releases and setups that
+it knows, it ignores the field. A worker finds that out by trying, and checks every answer in any case.
 """
 
 from __future__ import annotations
@@ -17,18 +17,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vllm.sampling_params import SamplingParams
+    from vllm.v1.core.sched.scheduler import Scheduler
+    from vllm.v1.engine import EngineCoreOutputs
+    from vllm.v1.request import Request
+    from vllm.v1.structured_output import StructuredOutputManager
 
 FIELD = "flotilla_output_ids"
 OLDEST, NEWEST = (0, 32), (0, 36)
 
 
 def register() -> None:
-    """vLLM calls this in each of its processes."""
+    """vLLM calls this once in each of its processes."""
+    from vllm.platforms import current_platform
     from vllm.version import __version__
 
-    if not OLDEST <= tuple(int(number) for number in re.findall(r"\d+", __version__)[:2]) <= NEWEST:
-        return
-    patch_scheduler()
+    release = tuple(int(number) for number in re.findall(r"\d+", __version__)[:2])
+    if OLDEST <= release <= NEWEST and (current_platform.is_cuda_alike() or current_platform.is_cpu()):
+        wrap_scheduler()
+        wrap_older_runner()
 
 
 def carried_ids(params: SamplingParams | None) -> list[int]:
@@ -36,30 +42,36 @@ def carried_ids(params: SamplingParams | None) -> list[int]:
     return transfer.get(FIELD, []) if isinstance(transfer, dict) else []
 
 
-def can_carry(scheduler: Any, request: Any, ids: object) -> bool:
-    vocabulary = scheduler.vllm_config.model_config.get_vocab_size()
+def can_carry(scheduler: Scheduler, request: Request, ids: object) -> bool:
+    config = scheduler.vllm_config
+    # The older runner needs this plugin too, and another machine may lack it.
+    one_machine = config.parallel_config.distributed_executor_backend in ("uni", "mp") and config.parallel_config.nnodes == 1
     return (
-        isinstance(ids, list)
-        and all(type(token) is int and 0 <= token < vocabulary for token in ids)
-        and len(ids) < min(request.max_tokens, scheduler.max_model_len - request.num_prompt_tokens)
-        and request.sampling_params.num_logprobs is None
+        type(scheduler).__name__ in ("Scheduler", "AsyncScheduler")
         and scheduler.connector is None
+        and (one_machine or getattr(scheduler, "use_v2_model_runner", True))
+        and request.sampling_params.num_logprobs is None  # the carried tokens would have none
+        and isinstance(ids, list)
+        and len(ids) < min(request.max_tokens, scheduler.max_model_len - request.num_prompt_tokens)
+        and all(type(token) is int for token in ids)
+        and 0 <= min(ids) <= max(ids) < config.model_config.get_vocab_size()
     )
 
 
-def patch_scheduler() -> None:
+def wrap_scheduler() -> None:
     from vllm.v1.core.sched.scheduler import Scheduler
     from vllm.v1.engine import FinishReason
     from vllm.v1.request import RequestStatus
     from vllm.v1.structured_output import StructuredOutputManager
 
-    add_request, update_from_output, grammar_bitmask = Scheduler.add_request, Scheduler.update_from_output, StructuredOutputManager.grammar_bitmask
+    add_request, update_from_output = Scheduler.add_request, Scheduler.update_from_output
+    grammar_bitmask = StructuredOutputManager.grammar_bitmask
     # By request id, until the request's first output: its tokens, and whether its grammar took them.
     unreported: dict[str, list[int]] = {}
     accepted: dict[str, bool] = {}
 
     @functools.wraps(add_request)
-    def add_with_output(self: Any, request: Any) -> None:
+    def add_with_output(self: Scheduler, request: Request) -> None:
         if ids := carried_ids(request.sampling_params):
             if can_carry(self, request, ids):
                 request.append_output_token_ids(ids)
@@ -70,14 +82,14 @@ def patch_scheduler() -> None:
         add_request(self, request)
 
     @functools.wraps(grammar_bitmask)
-    def advance_then_mask(self: Any, requests: dict[str, Any], constrained: list[str], *args: Any, **kwargs: Any) -> Any:
-        for name in unreported:
+    def advance_then_mask(self: StructuredOutputManager, requests: dict[str, Request], constrained: list[str], *args: Any, **kwargs: Any) -> Any:
+        for name, ids in unreported.items():
             if name in constrained and name not in accepted:
-                accepted[name] = self.accept_tokens(requests[name], unreported[name])
+                accepted[name] = self.accept_tokens(requests[name], ids)
         return grammar_bitmask(self, requests, constrained, *args, **kwargs)
 
     @functools.wraps(update_from_output)
-    def report_carried(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def report_carried(self: Scheduler, *args: Any, **kwargs: Any) -> dict[int, EngineCoreOutputs]:
         batches = update_from_output(self, *args, **kwargs)
         if not unreported:
             return batches
@@ -92,16 +104,21 @@ def patch_scheduler() -> None:
             accepted.pop(name, None)
         return batches
 
-    Scheduler.add_request, Scheduler.update_from_output, StructuredOutputManager.grammar_bitmask = add_with_output, report_carried, advance_then_mask
+    Scheduler.add_request, Scheduler.update_from_output = add_with_output, report_carried
+    StructuredOutputManager.grammar_bitmask = advance_then_mask
 
+
+def wrap_older_runner() -> None:
+    """It takes a request that it has not seen for one without output. The newer runner is told all tokens."""
     try:
         from vllm.v1.worker.gpu_input_batch import CachedRequestState
-    except ImportError:
+    except ModuleNotFoundError:
         return
     post_init = CachedRequestState.__post_init__
 
-    def with_output(self: Any) -> None:
+    @functools.wraps(post_init)
+    def start_with_output(self: CachedRequestState) -> None:
         post_init(self)
         self.output_token_ids = self.output_token_ids or list(carried_ids(self.sampling_params))
 
-    CachedRequestState.__post_init__ = with_output
+    CachedRequestState.__post_init__ = start_with_output

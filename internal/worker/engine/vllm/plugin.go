@@ -1,0 +1,67 @@
+package vllm
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+)
+
+//go:embed plugin/flotilla_resume.py plugin/flotilla_resume-1.dist-info
+var embedded embed.FS
+
+// Plugin returns the Python package with which vLLM takes a cut answer's tokens as its own output.
+// vLLM loads it from any folder on PYTHONPATH.
+func Plugin() fs.FS {
+	files, _ := fs.Sub(embedded, "plugin") // the name is valid
+	return files
+}
+
+// setOutputIDs puts them where no client can: routers refuse that field.
+func setOutputIDs(request *jsonedit.Object, ids []int) {
+	request.Set("kv_transfer_params", jsonedit.Value("").With("flotilla_output_ids", jsonedit.Ints(ids)))
+}
+
+// lacksPlugin has two tokens carried and one generated. An engine that is paused or busy
+// does not answer in time, and is then tried when a stream is cut, which does no harm.
+func (v *adapter) lacksPlugin(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	carried := []int{102, 101}
+	probe, _ := jsonedit.Parse([]byte(`{"prompt":[100],"max_tokens":3,"temperature":0,"ignore_eos":true,"return_token_ids":true}`))
+	probe.Set("model", jsonedit.String(v.model))
+	setOutputIDs(probe, carried)
+	route, _, _ := protocol.FindRoute("/v1/completions")
+	reply, err := engine.Ask(ctx, v, engine.Request{Route: route, Target: route.Path, Headers: engine.ProbeHeaders(), JSON: probe})
+	if err != nil {
+		return engine.IsRefusal(err)
+	}
+	ids := slices.Collect(reply.Get("choices").First().Get("token_ids").Elements())
+	return len(ids) < len(carried) || jsonedit.Array(ids[:len(carried)]...) != jsonedit.Ints(carried)
+}
+
+// takeOutput is the Carrier of an engine with the plugin. The engine has all the state of an uncut answer after
+// one prefill, and its stream gives the whole answer.
+func takeOutput(_ context.Context, cut engine.Cut) (*engine.Carried, error) {
+	logprobs := cut.Request.Get("logprobs")
+	switch {
+	case len(cut.OutputIDs) == 0:
+		return nil, errNoIDs
+	case logprobs.Bool() || cut.Dialect == protocol.DialectCompletion && logprobs.IsSet():
+		return nil, fmt.Errorf("%w with log probabilities", engine.ErrCannotCarry)
+	}
+	if field := engine.FirstOn(cut.Request, "use_beam_search", "prompt_embeds", "logits_processors", "vllm_xargs"); field != "" {
+		return nil, fmt.Errorf("%w under `%s`", engine.ErrCannotCarry, field)
+	}
+	request := cut.Request.Clone()
+	setOutputIDs(request, cut.OutputIDs)
+	return &engine.Carried{Request: request, PromptIDs: cut.PromptIDs}, nil
+}
+
+var errNoIDs = fmt.Errorf("%w without its token ids", engine.ErrCannotCarry)

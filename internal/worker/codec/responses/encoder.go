@@ -19,12 +19,12 @@ const object jsonedit.Value = "{}"
 
 // NewEncoder returns the encoder of the answer to a Responses request.
 func NewEncoder(request *jsonedit.Object, emit codec.Emit) codec.Encoder {
-	return &encoder{emit: emit, settings: echo(request), tools: toolsByChatName(request.Get("tools"))}
+	return &encoder{emit: emit, settings: echo(request), tools: listTools(request.Get("tools"))}
 }
 
 type encoder struct {
 	emit     codec.Emit
-	tools    map[string]tool
+	tools    []Tool
 	settings jsonedit.Value
 	response jsonedit.Value // the members that stay as they are from first to last
 	key      string         // the part that all ids share

@@ -2,6 +2,7 @@ package responses
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"flotilla/internal/protocol/jsonedit"
@@ -83,13 +84,14 @@ func (e *encoder) announce() {
 	}
 	it.announced, it.head = true, it.kind.blank
 	if it.kind == functionCall {
-		called, known := e.tools[it.name]
-		if !known {
-			called.name = jsonedit.String(it.name)
-		} else if called.custom {
+		called := Tool{Definition: object.With("name", jsonedit.String(it.name))}
+		if at := slices.IndexFunc(e.tools, func(t Tool) bool { return t.ChatName() == it.name && it.name != "" }); at >= 0 {
+			called = e.tools[at]
+		}
+		if called.Type() == "custom" {
 			it.kind = customCall
 		}
-		it.head = it.kind.blank.With("call_id", jsonedit.String(it.callID)).With("name", called.name).With("namespace", called.namespace)
+		it.head = it.kind.blank.With("call_id", jsonedit.String(it.callID)).With("name", called.Definition.Get("name")).With("namespace", called.Namespace)
 	}
 	id := jsonedit.String(fmt.Sprintf("%s_%s%02x", it.kind.idPrefix, e.key, len(e.output)))
 	it.head, it.place = it.head.With("id", id), e.atItem().With("item_id", id)

@@ -11,11 +11,18 @@ import (
 // Chat has only plain functions. A member of a namespace becomes the function
 // `namespace__name`, and a custom tool a function whose one argument is the string `input`.
 
-// tool is a tool as the client knows it.
-type tool struct {
-	name, namespace jsonedit.Value
-	custom          bool
+// Tool is a tool of a request.
+type Tool struct {
+	Definition jsonedit.Value
+	// Namespace is the name of the one that the tool is a member of, if any.
+	Namespace jsonedit.Value
 }
+
+// Type returns the tool's `type`.
+func (t Tool) Type() string { return t.Definition.Get("type").Text() }
+
+// ChatName returns the name that the tool has in chat.
+func (t Tool) ChatName() string { return ChatName(t.Namespace, t.Definition.Get("name")) }
 
 // ChatName returns the name that a tool has in chat. Its namespace may be missing.
 func ChatName(namespace, name jsonedit.Value) string {
@@ -25,22 +32,16 @@ func ChatName(namespace, name jsonedit.Value) string {
 	return namespace.Text() + "__" + name.Text()
 }
 
-func toolsByChatName(tools jsonedit.Value) map[string]tool {
-	known := map[string]tool{}
-	add := func(namespace, definition jsonedit.Value) {
-		if name := definition.Get("name"); name.IsString() {
-			known[ChatName(namespace, name)] = tool{name, namespace, definition.Get("type").Text() == "custom"}
-		}
-	}
-	for definition := range tools.Elements() {
-		if definition.Get("type").Text() != "namespace" {
-			add("", definition)
+func listTools(definitions jsonedit.Value) (tools []Tool) {
+	for definition := range definitions.Elements() {
+		if tool := (Tool{Definition: definition}); tool.Type() != "namespace" {
+			tools = append(tools, tool)
 		}
 		for member := range definition.Get("tools").Elements() {
-			add(definition.Get("name"), member)
+			tools = append(tools, Tool{member, definition.Get("name")})
 		}
 	}
-	return known
+	return tools
 }
 
 // customInput returns the input of a custom call. Arguments of another form are the input themselves.

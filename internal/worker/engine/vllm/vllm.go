@@ -11,6 +11,7 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/codec"
 	"flotilla/internal/worker/engine"
 )
 
@@ -47,6 +48,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true},
 		ContinuesChatText: true,
 		SaltMediaIDs:      SaltMediaIDs,
+		AsChat:            map[protocol.Dialect]codec.Translator{},
 	}}
 	if models[0].OwnedBy == "vllm-frontend-rs" {
 		v.traits.Name = rustName
@@ -91,6 +93,9 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		return nil, err
 	}
 	if err := v.learnCohereSalt(ctx); err != nil {
+		return nil, err
+	}
+	if err := v.learnResponses(ctx); err != nil {
 		return nil, err
 	}
 	v.learnPenalties(ctx)

@@ -36,14 +36,16 @@ func agentRequests() []agentRequest {
 		parts   = `[{"type":"input_text","text":"One."},{"type":"input_text","text":"Two."}]`
 		all     = "python-0.32 python-0.36 rust llamacpp"
 	)
-	input := func(items ...string) string { return tools + `,"input":[` + strings.Join(items, ",") + `]` }
+	// Where it is the prompt that differs, a short answer will do.
+	const short, whole = `,"max_output_tokens":4`, `,"max_output_tokens":200`
+	input := func(items ...string) string { return tools + short + `,"input":[` + strings.Join(items, ",") + `]` }
 	return []agentRequest{
 		{"two calls", tools, ""},
-		{"no tools", `"tools":[],"tool_choice":"auto","instructions":""`, ""},
+		{"no tools", `"tools":[],"tool_choice":"auto","instructions":""` + short, ""},
 		{"Codex", input(`{"type":"message","role":"developer","content":`+parts+`}`, `{"type":"message","role":"user","content":`+parts+`}`) +
 			`,"instructions":"Be brief.","tool_choice":"auto","reasoning":{"effort":"medium","summary":"auto"},"include":["reasoning.encrypted_content"],` +
 			`"prompt_cache_key":"k","text":{"verbosity":"low"},"client_metadata":{"a":"b"}`, ""},
-		{"a tool's result", input(user, thought, said, called, result), ""},
+		{"a tool's result", input(user, thought, said, called, result) + whole, ""},
 		{"two results, one in parts", input(user, called, strings.ReplaceAll(called, "c1", "c2"), result, `{"type":"function_call_output","call_id":"c2","output":`+parts+`}`), ""},
 		{"several texts and thoughts", input(`{"role":"system","content":"S"}`, user, thought, said, said, user, thought, thought, said, user), ""},
 		{"a text in parts", input(user, `{"type":"message","role":"assistant","content":`+strings.ReplaceAll(parts, "input_", "output_")+`}`, user), ""},
@@ -60,15 +62,15 @@ func agentRequests() []agentRequest {
 		{"a strict tool", `"tools":[{"type":"function","name":"write_file","strict":true,"parameters":` + schema + `},` + weather + `]`, ""},
 		{"a schema", `"text":{"format":{"type":"json_schema","name":"note","strict":true,"schema":` + schema + `}}`, "llamacpp"},
 		{"any JSON", `"text":{"format":{"type":"json_object"}}`, "llamacpp"},
-		{"a web search", `"tools":[` + writeFile + `,` + weather + `,{"type":"web_search","external_web_access":false}]`, "rust"},
+		{"a web search", `"tools":[` + writeFile + `,` + weather + `,{"type":"web_search","external_web_access":false}]` + short, "rust"},
 		{"a namespace", input(user, strings.Replace(called, `"name"`, `"namespace":"mcp","name"`, 1), result, user) +
 			`,"tools":[` + writeFile + `,` + weather + `,{"type":"namespace","name":"mcp","description":"More.","tools":[` + writeFile + `]}]`, ""},
 		{"a named call in a namespace", `"tool_choice":{"type":"function","name":"get_weather"},"max_output_tokens":30,` +
 			`"tools":[` + writeFile + `,{"type":"namespace","name":"mcp","description":"More.","tools":[` + weather + `]}]`, ""},
 		{"a custom tool", input(user, `{"type":"custom_tool_call","call_id":"c1","name":"write_file","input":"é\n"}`, `{"type":"custom_tool_call_output","call_id":"c1","output":"ok"}`, user) +
-			`,"tools":[{"type":"custom","name":"write_file","description":"Writes."},` + weather + `]`, "rust llamacpp"},
-		{"a custom tool with a grammar", `"tools":[` + writeFile + `,` + weather + `,{"type":"custom","name":"patch","description":"Edits.","format":{"type":"grammar","syntax":"lark","definition":"start: /.+/"}}]`, "rust python-0.32"},
-		{"sampling", tools + `,"temperature":0.5,"top_k":1,"top_p":0.9,"min_p":0.1,"seed":7,"presence_penalty":0.1,"frequency_penalty":0.01,"stop":["never"]`, ""},
+			`,"tools":[{"type":"custom","name":"write_file","description":"Writes."},` + weather + `]` + whole, "rust llamacpp"},
+		{"a custom tool with a grammar", `"tools":[` + writeFile + `,` + weather + `,{"type":"custom","name":"patch","description":"Edits.","format":{"type":"grammar","syntax":"lark","definition":"start: /.+/"}}]` + short, "rust python-0.32"},
+		{"sampling", tools + `,"temperature":0.5,"top_k":1,"top_p":0.9,"min_p":0.1,"seed":7,"presence_penalty":0.1,"frequency_penalty":0.01,"stop":["never"]` + short, ""},
 		{"a budget that ends in the text", tools + `,"max_output_tokens":24`, ""},
 		{"a budget that ends in a call", tools + `,"max_output_tokens":70`, ""},
 		{"a setting that we do not know", tools + `,"novelty":1`, all},
@@ -161,16 +163,26 @@ func expectSameCache(t *testing.T, url string, request, chat *jsonedit.Object) {
 	expect(t, "the chat's tokens, cached and new", timings, fmt.Sprintf("[%d,1]", tokens-1))
 }
 
-// itemsOf returns a response's output without its ids. A message of mere white space is left out.
+// itemsOf returns a response's output without its ids. Neighbouring messages count as one, and mere white space as none.
 func itemsOf(response gjson.Result) (items string) {
+	var text string
+	endText := func() {
+		if strings.TrimSpace(text) != "" {
+			items += fmt.Sprintf("message %q\n", text)
+		}
+		text = ""
+	}
 	for _, item := range response.Get("output").Array() {
-		if item.Get("type").Str == "message" && strings.TrimSpace(item.Get("content.0.text").Str) == "" {
+		if item.Get("type").Str == "message" {
+			text += item.Get("content.0.text").Str
 			continue
 		}
+		endText()
 		for _, member := range []string{"type", "namespace", "name", "content.0.text", "arguments", "input"} {
 			items += fmt.Sprintf("%q ", item.Get(member).Str)
 		}
 		items += "\n"
 	}
+	endText()
 	return items
 }

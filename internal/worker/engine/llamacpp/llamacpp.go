@@ -72,7 +72,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	// its limit, and no route tells whether that is on.
 	l := &adapter{client: client, props: props, slots: slots{each: make([]slot, max(props.Slots, 1))}, traits: engine.Traits{
 		Name: "llamacpp", Version: props.Build, Slots: props.Slots, NegativeBudgetIsEndless: true, ContinuesChatText: true,
-		BudgetAliases: budgetFields[protocol.DialectCompletion].own, ControlRoutes: controlRoutes,
+		BudgetAliases: budgetFields[protocol.DialectCompletion].own, ControlRoutes: controlRoutes, Constraint: readConstraint,
 		StreamsUsageUnasked: map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 	}}
 	l.gauge = &gauge{read: func(ctx context.Context) (*engine.Load, error) { return l.readLoad(ctx, props) }}
@@ -80,6 +80,9 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		return nil, err
 	}
 	l.traits.OwnRoutes = ownRoutesBeside(l.traits.Routes)
+	if err := l.findCarriers(ctx); err != nil {
+		return nil, err
+	}
 	l.learnSettings(ctx)
 	l.hasLoRA = hasLoRA(ctx, client)
 	client.Kept().Store("llamacpp", l)

@@ -35,6 +35,8 @@ func TestLlamaCppDiscovery(t *testing.T) {
 		own = append(own, route.Path)
 	}
 	enginetest.WantEqual(t, "its own routes", own, []string{"/chat/completions", "/responses", "/completion", "/completions", "/infill", "/apply-template"})
+	enginetest.WantEqual(t, "carriers and gaps", []int{len(traits.Carriers), len(traits.ResumeGaps)}, []int{prefillDraws, 1})
+	traits.Carriers, traits.ResumeGaps, traits.Constraint = nil, nil, nil // functions do not compare
 	want := engine.Traits{
 		Name: "llamacpp", Version: "b1-3c585b3", Slots: 2, NegativeBudgetIsEndless: true, ContinuesChatText: true,
 		BudgetAliases: []string{"n_predict", "max_completion_tokens"},

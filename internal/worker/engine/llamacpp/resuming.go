@@ -39,6 +39,10 @@ func (l *adapter) Stateful(_ protocol.Dialect, request *jsonedit.Object, _ strin
 	return engine.FirstOn(request, "json_schema")
 }
 
+func readConstraint(request *jsonedit.Object) engine.Constraint {
+	return engine.Constraint{Schema: request.Get("json_schema")}
+}
+
 func (*adapter) SetPromptIDs(protocol.Dialect, *jsonedit.Object, jsonedit.Value) error {
 	return engine.ErrTakesNoIDs
 }

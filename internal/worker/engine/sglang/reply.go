@@ -30,6 +30,9 @@ func (c *call) edit(reply *jsonedit.Object) {
 	switch {
 	case c.route.Dialect.Chunked():
 		c.takeFigures(reply)
+		if c.miscountsReasoning && reply.Get("usage").IsSet() {
+			reply.Set("usage", reply.Get("usage").With("reasoning_tokens", jsonedit.Null))
+		}
 	case c.route.Dialect == protocol.DialectSGLangGenerate:
 		c.noteFigures(reply.Get("meta_info"), reply.Get("meta_info")) // part of that route's reply, where it stays
 	case c.route.Dialect == protocol.DialectTokenize && reply.Get("token_strs") == "":

@@ -19,7 +19,9 @@ type call struct {
 	model jsonedit.Value
 	// addedMetaInfo and addedSpeculation say that only we asked for them.
 	addedMetaInfo, addedSpeculation bool
-	figures                         engine.Figures
+	// miscountsReasoning says that some of the reasoning may have come before the request.
+	miscountsReasoning bool
+	figures            engine.Figures
 }
 
 func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Call, err error) {
@@ -33,7 +35,7 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 	if err := s.checkPrompts(ctx, request); err != nil {
 		return nil, err
 	}
-	call := &call{route: request.Route}
+	call := &call{route: request.Route, miscountsReasoning: request.Continues && settings.ReasoningParser != ""}
 	if request.JSON != nil {
 		request.JSON = request.JSON.Clone()
 		s.nameModel(call, request.JSON)

@@ -41,6 +41,8 @@ type serverSettings struct {
 	StoresResponses    bool   `json:"enable_response_store"`
 	LacksPrefixCache   bool   `json:"disable_radix_cache"`
 	LacksTokenizer     bool   `json:"skip_tokenizer_init"`
+	ReasoningParser    string `json:"reasoning_parser"`
+	StrictThinking     bool   `json:"enable_strict_thinking"`
 	ChatTemplate       string `json:"chat_template"`
 	CompletionTemplate string `json:"completion_template"`
 	Preferred          struct {
@@ -48,14 +50,14 @@ type serverSettings struct {
 	} `json:"preferred_sampling_params"`
 }
 
-func readSetup(ctx context.Context, client *engine.Client, model modelInfo) (*serverSetup, error) {
-	settings, err := engine.FetchJSON[serverSettings](ctx, client, "/server_info", nil)
+func (s *adapter) readSetup(ctx context.Context, model modelInfo) (*serverSetup, error) {
+	settings, err := engine.FetchJSON[serverSettings](ctx, s.client, "/server_info", nil)
 	if engine.IsMissing(err) || err == nil && settings.LongestPrompt <= 0 {
 		return nil, errNotSGLang
 	} else if err != nil {
 		return nil, err
 	}
-	routes, err := engine.FindRoutes(ctx, client)
+	routes, err := engine.FindRoutes(ctx, s.client)
 	if err != nil {
 		return nil, err
 	}
@@ -72,6 +74,9 @@ func readSetup(ctx context.Context, client *engine.Client, model modelInfo) (*se
 		// A chat stream refuses return_token_ids.
 		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 		ContinuesChatText: true,
+		CountsAsItStreams: true,
+		Carriers:          []engine.Carrier{s.carry},
+		ResumeGaps:        resumeGaps,
 	}
 	if budget := settings.Preferred.MaxNewTokens; budget != nil {
 		traits.DefaultMaxTokens[protocol.DialectSGLangGenerate] = *budget // the other routes always pass their own

@@ -117,7 +117,7 @@ func (s *adapter) currentSetup(ctx context.Context, model modelInfo) (*serverSet
 	if known != nil && slices.Contains(known.processes, loads.ProcessStart) {
 		return known, nil
 	}
-	setup, err := readSetup(ctx, s.client, model)
+	setup, err := s.readSetup(ctx, model)
 	if err != nil {
 		return nil, err
 	}

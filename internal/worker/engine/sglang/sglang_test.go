@@ -15,8 +15,11 @@ import (
 )
 
 func TestSGLangTellsItsTraits(t *testing.T) {
-	enginetest.WantEqual(t, "traits", replaySGLang(t).detect().Traits(), engine.Traits{
-		Name: "sglang", Version: "1.0.1", KVCacheTokens: 256, ContinuesChatText: true,
+	traits := replaySGLang(t).detect().Traits()
+	enginetest.WantEqual(t, "carriers", len(traits.Carriers), 1)
+	traits.Carriers = nil // functions do not compare
+	enginetest.WantEqual(t, "traits", traits, engine.Traits{
+		Name: "sglang", Version: "1.0.1", KVCacheTokens: 256, ContinuesChatText: true, CountsAsItStreams: true, ResumeGaps: resumeGaps,
 		StreamsIDs: map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 		Routes: []string{
 			"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens",

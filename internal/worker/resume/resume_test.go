@@ -240,3 +240,29 @@ func splice(t *testing.T, next *Continuation, piece *answer.Piece) error {
 	_, err := next.Splice(t.Context(), piece)
 	return err
 }
+
+func TestTextCountsAsItWasGeneratedAndNotAsItTokenizes(t *testing.T) {
+	deltas := appendRecord(nil, tagHead, "{}")
+	for i, text := range []string{"I", "t", " is", ".\n"} {
+		deltas = appendTo(answer.Piece{Text: text}, AppendTokens(deltas, 1+i))
+	}
+	state, _ := Read(deltas)
+	body, _ := jsonedit.Parse([]byte(`{"prompt":"Q: ","max_tokens":10}`))
+	words := func(_ context.Context, request limit.Request) (int, error) {
+		return len(strings.Fields(request.Body.Get("prompt").Text())), nil
+	}
+	for way, want := range map[way]string{byTrimmedText: `{"prompt":"Q: It is","max_tokens":7}`, byWholeText: `{"prompt":"Q: It is.\n","max_tokens":6}`} {
+		next, err := lengthen(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectCompletion, Limit: 100}, Engine{Resumer: resumer{}, Count: words}, state, way)
+		if err != nil || string(next.Body.Bytes()) != want || next.Usage(jsonedit.Value("").With("completion_tokens", next.Body.Get("max_tokens"))).Get("total_tokens") != "11" {
+			t.Errorf("continues with %s, %v", next.Body.Bytes(), err)
+		}
+	}
+}
+
+func TestTokensAfterAStopStringAreNotCounted(t *testing.T) {
+	next, err := plan(t, `,"stop":"is 42"`, true, answer.Piece{Text: "It", IDs: ids(5, 6)})
+	piece := answer.Piece{PromptIDs: ids(0, 5, 6), Text: "42It is ", IDs: ids(7, 5, 6)}
+	if err = errors.Join(err, splice(t, next, &piece)); err != nil || piece.Text != " " || piece.IDs != ids(7) || next.Usage("{}").Get("completion_tokens") != "3" {
+		t.Errorf("got %+v, %s, %v", piece, next.Usage("{}"), err)
+	}
+}

@@ -184,6 +184,30 @@ func TestSamplesLookBackTenSeconds(t *testing.T) {
 	})
 }
 
+func TestAStreamShowsWithinASecondAndOnlyOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, start := New(), time.Now()
+		// It streams 30 tokens a second from second 10 to second 13.
+		go r.Run(t.Context(), func() Load { return Load{Flowed: 30 * min(max(int(time.Since(start).Seconds())-10, 0), 3)} })
+		after := func(d time.Duration, want string) {
+			t.Helper()
+			time.Sleep(d)
+			synctest.Wait()
+			expect(t, r.Samples(), "@reverse.0.[tokens_per_second,first_token_p95_ms]", want)
+		}
+		after(10*time.Second, `[0,null]`)
+		r.FirstToken(20 * ms)
+		after(time.Second, `[30,20]`)
+		after(2*time.Second, `[30,20]`)
+		result := resultOf(servedBy("a", 25*ms))
+		result.Flowed.Completion, result.Timed = 90, true
+		r.Record(newJob(), result, "served", 200)
+		after(time.Second, `[1,20]`) // the 10 tokens that only the usage told
+		after(time.Second, `[1,20]`)
+		expect(t, r.Samples(), "#.tokens_per_second", `[0,0,0,0,0,30,16,1]`)
+	})
+}
+
 func BenchmarkRecord(b *testing.B) {
 	r, job, result := New(), newJob(), resultOf(servedBy("a", 30*ms))
 	r.Follow(viewOf(protocol.StateReady, "a"))

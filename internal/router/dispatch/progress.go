@@ -15,8 +15,8 @@ const maxResumeState = 16 << 20
 type progress struct {
 	relayed   bool // the client has some of it
 	resumable bool
-	state     []byte // the workers' resume deltas
-	lastToken time.Time
+	state     []byte        // the workers' resume deltas
+	lastToken time.Duration // from the job's arrival
 	flow      metrics.Flow
 }
 
@@ -35,15 +35,15 @@ func (s *progress) allowsRetry() bool { return !s.relayed || len(s.state) > 0 }
 
 // noteOutput is told of each event that holds output, before noteEvent.
 func (p *part) noteOutput(lease *balance.Lease, seen *watch) {
-	now, s := time.Now(), &p.progress
+	now, s := time.Since(p.job.Arrival), &p.progress // which reads one clock, where time.Now reads two
 	if seen.first.IsZero() {
-		seen.first = now
+		seen.first = p.job.Arrival.Add(now)
 		p.Queue.Release(lease.Prefilled)
 	}
 	if s.flow.Gaps == nil {
-		p.noteFirstToken(seen.engine, now.Sub(p.job.Arrival))
+		p.noteFirstToken(seen.engine, now)
 	} else {
-		s.flow.Gaps.Add(now.Sub(s.lastToken))
+		s.flow.Gaps.Add(now - s.lastToken)
 	}
 	s.lastToken = now
 }

@@ -1,0 +1,117 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/anthropics/anthropic-sdk-go/v2"
+	"github.com/tidwall/gjson"
+
+	"flotilla/worker/sim"
+)
+
+// addRelayedEngine adds an engine whose route streams the events of the channel.
+func (r *router) addRelayedEngine(name, path string, events <-chan string) *engine {
+	return r.addEngineWith(name, routes{path: func(gjson.Result) http.HandlerFunc { return streamFrom(events) }})
+}
+
+func TestAResponseOnTheEnginesOwnRouteWaitsAndFailsInItsOwnEvents(t *testing.T) {
+	t.Parallel()
+	const own = `{"type":"response.failed","sequence_number":2,"response":{"id":"resp_1","status":"failed","error":{"code":"its_own","message":"no"}}}`
+	for _, code := range []string{"its_own", "server_error"} {
+		r, events := startRouter(t, "--sse-keep-alive-interval", "5ms"), make(chan string, 3)
+		e := r.addRelayedEngine("a", responsesPath, events)
+		events <- `{"type":"response.created","sequence_number":0,"response":{"id":"resp_1","status":"in_progress"}}`
+		events <- `{"type":"response.output_text.delta","sequence_number":1,"delta":"half"}`
+		s := openStream(t, r.api+responsesPath, `{"input":"hi","stream":true,"background":true}`)
+		s.until(`{"type":"keepalive","sequence_number":1}`)
+		if code == "its_own" {
+			events <- own
+			close(events)
+		} else {
+			e.worker.kill()
+		}
+		got := s.rest()
+		expect(t, "the last event", got.get("[type,sequence_number,response.id,response.error.code]").Raw, `["response.failed",2,"resp_1","`+code+`"]`)
+		expect(t, "failed events", strings.Count(got.body, "event: response.failed\n"), 1)
+		expect(t, "failed requests", r.scrape().sum("flotilla_requests_total", `outcome="failed"`), 1)
+	}
+}
+
+func TestAnthropicsSDKReadsPastPings(t *testing.T) {
+	t.Parallel()
+	r, begun := startRouter(t, "--sse-keep-alive-interval", "5ms"), make(chan struct{})
+	r.addEngineWith("a", routes{messagesPath: func(request gjson.Result) http.HandlerFunc {
+		if !request.Get("stream").Bool() {
+			return answer(200, "application/json", `{"usage":{"input_tokens":1,"output_tokens":1}}`)
+		}
+		<-begun
+		return typedEvents(`{"type":"message_start","message":{"role":"assistant","content":[],"usage":{"input_tokens":1}}}`,
+			`{"type":"content_block_start","index":0,"content_block":{"type":"text","text":""}}`,
+			`{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":"hello"}}`, `{"type":"content_block_stop","index":0}`,
+			`{"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":1}}`, `{"type":"message_stop"}`)
+	}})
+	stream := anthropicClient(r.api).Messages.NewStreaming(t.Context(), sdkMessage) // which returns with the first ping
+	close(begun)
+	var message anthropic.Message
+	for stream.Next() {
+		expect(t, "the SDK's objection", message.Accumulate(stream.Current()), nil)
+	}
+	if stream.Err() != nil || len(message.Content) != 1 || message.Content[0].Text != "hello" {
+		t.Errorf("the SDK has %s: %v", message.RawJSON(), stream.Err())
+	}
+}
+
+func TestARunningStreamIsCountedUnderTheModelThatServesIt(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	r.addEngine("a", sim.Config{Instant: true}).inject(`{"hold_after_tokens":20}`)
+	s := openStream(t, r.api+completionPath, completion(words(7), `"stream":true,"max_tokens":100,"ignore_eos":true`))
+	counts := func() error {
+		page, model := r.scrape(), `model_name="flotilla-sim"`
+		return differs("prompt, output and first tokens", fmt.Sprint(page.sum("vllm:prompt_tokens_total", model),
+			page.sum("vllm:generation_tokens_total", model), page.sum("vllm:time_to_first_token_seconds_count", model)), "7 20 1")
+	}
+	await(t, counts)
+	await(t, func() error {
+		shown := get(t, r.admin+"/status").get("samples.#(tokens_per_second>0).first_token_p50_ms")
+		return differs("whether the status shows the stream", shown.Type, gjson.Number)
+	})
+	s.close()
+	await(t, func() error {
+		return differs("the request", get(t, r.admin+"/status").get("requests.0.[outcome,model,prompt_tokens,completion_tokens]").Raw, `["cancelled","flotilla-sim",7,20]`)
+	})
+	expect(t, "the counts afterwards", counts(), nil)
+}
+
+func TestAStreamGoesOnAtASmallerWorkerForAsLongAsItFits(t *testing.T) {
+	t.Parallel()
+	for limit, fits := range map[int]bool{64: true, 40: false} {
+		r := startRouter(t)
+		large := r.addEngine("large", sim.Config{Instant: true})
+		request := completion(words(10), withUsage, `"max_tokens":50,"ignore_eos":true,"temperature":0`)
+		whole := r.post(completionPath, request).ok(t)
+		large.inject(`{"hold_after_tokens":5}`)
+		s := openStream(t, r.api+completionPath, request)
+		s.until("data:")
+		r.addEngine("small", sim.Config{Instant: true, MaxModelLen: limit})
+		large.worker.kill()
+		got := s.rest()
+		if fits {
+			expect(t, "the answer", got.text()+got.finish()+got.get("usage.total_tokens").Raw, whole.text()+"length60")
+		} else if !got.get("error").Exists() || got.finish() != "" || !strings.HasPrefix(whole.text(), got.text()) {
+			t.Errorf("an answer that outgrew its worker:\n%s", got.body)
+		}
+	}
+}
+
+func TestTheStatusSaysWhatWorkersCannotResume(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--no-resume-streams")
+	r.addEngine("a", sim.Config{})
+	r.addEngine("b", sim.Config{})
+	expect(t, "the gaps", get(t, r.admin+"/status").get("resume_gaps").Raw,
+		`[{"streams":"any stream","remedy":"Start the router without --no-resume-streams.","workers":["a","b"]}]`)
+}

@@ -12,17 +12,12 @@ import (
 	"flotilla/worker/sim"
 )
 
-// addRelayedEngine adds an engine whose route streams the events of the channel.
-func (r *router) addRelayedEngine(name, path string, events <-chan string) *engine {
-	return r.addEngineWith(name, routes{path: func(gjson.Result) http.HandlerFunc { return streamFrom(events) }})
-}
-
 func TestAResponseOnTheEnginesOwnRouteWaitsAndFailsInItsOwnEvents(t *testing.T) {
 	t.Parallel()
 	const own = `{"type":"response.failed","sequence_number":2,"response":{"id":"resp_1","status":"failed","error":{"code":"its_own","message":"no"}}}`
 	for _, code := range []string{"its_own", "server_error"} {
 		r, events := startRouter(t, "--sse-keep-alive-interval", "5ms"), make(chan string, 3)
-		e := r.addRelayedEngine("a", responsesPath, events)
+		e := r.addEngineWith("a", routes{responsesPath: func(gjson.Result) http.HandlerFunc { return streamFrom(events) }})
 		events <- `{"type":"response.created","sequence_number":0,"response":{"id":"resp_1","status":"in_progress"}}`
 		events <- `{"type":"response.output_text.delta","sequence_number":1,"delta":"half"}`
 		s := openStream(t, r.api+responsesPath, `{"input":"hi","stream":true,"background":true}`)
@@ -66,13 +61,15 @@ func TestAnthropicsSDKReadsPastPings(t *testing.T) {
 
 func TestARunningStreamIsCountedUnderTheModelThatServesIt(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
-	r.addEngine("a", sim.Config{Instant: true}).inject(`{"hold_after_tokens":20}`)
-	s := openStream(t, r.api+completionPath, completion(words(7), `"stream":true,"max_tokens":100,"ignore_eos":true`))
+	r, events := startRouter(t), make(chan string, 2)
+	r.addEngine("a", sim.Config{Instant: true}).override(completionPath, streamFrom(events))
+	events <- `{"id":"cmpl-1","choices":[{"index":0,"text":"one","prompt_token_ids":[1,2,3,4,5,6,7],"token_ids":[8]}]}`
+	events <- `{"id":"cmpl-1","choices":[{"index":0,"text":" and two more","token_ids":[9,10,11]}]}`
+	s := openStream(t, r.api+completionPath, completion(words(7), `"stream":true`))
 	counts := func() error {
 		page, model := r.scrape(), `model_name="flotilla-sim"`
 		return differs("prompt, output and first tokens", fmt.Sprint(page.sum("vllm:prompt_tokens_total", model),
-			page.sum("vllm:generation_tokens_total", model), page.sum("vllm:time_to_first_token_seconds_count", model)), "7 20 1")
+			page.sum("vllm:generation_tokens_total", model), page.sum("vllm:time_to_first_token_seconds_count", model)), "7 4 1")
 	}
 	await(t, counts)
 	await(t, func() error {
@@ -81,7 +78,7 @@ func TestARunningStreamIsCountedUnderTheModelThatServesIt(t *testing.T) {
 	})
 	s.close()
 	await(t, func() error {
-		return differs("the request", get(t, r.admin+"/status").get("requests.0.[outcome,model,prompt_tokens,completion_tokens]").Raw, `["cancelled","flotilla-sim",7,20]`)
+		return differs("the request", get(t, r.admin+"/status").get("requests.0.[outcome,model,prompt_tokens,completion_tokens]").Raw, `["cancelled","flotilla-sim",7,4]`)
 	})
 	expect(t, "the counts afterwards", counts(), nil)
 }

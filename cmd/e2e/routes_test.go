@@ -101,11 +101,9 @@ func TestResponsesHaveMetricsAndObeyTheLimit(t *testing.T) {
 	expect(t, "counted prompts", r.scrape().sum("vllm:request_prompt_tokens_sum"), 91)
 
 	for stream = client.Responses.NewStreaming(t.Context(), responseParams("flotilla-sim", "cut")); stream.Next(); {
-		continue
+		last = stream.Current()
 	}
-	if stream.Err() == nil {
-		t.Error("a cut stream passed for a finished one")
-	}
+	expect(t, "a cut stream's last event", gjson.Get(last.RawJSON(), "[type,response.error.code]").Raw, `["response.failed","server_error"]`)
 }
 
 func TestAStoredResponseIsFoundThroughAnyRouter(t *testing.T) {

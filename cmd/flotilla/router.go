@@ -33,7 +33,7 @@ type routerCmd struct {
 	MinModelLen          tokenCount    `group:"Requests" placeholder:"TOKENS" help:"Exclude workers whose limit is under this, so that they cannot shrink the fleet's."`
 	AllowRoute           []string      `group:"Requests" placeholder:"[GET:]PATH" help:"Relay this engine route too. Repeatable."`
 	RequestIDHeaders     []string      `group:"Requests" name:"request-id-headers" placeholder:"NAME" help:"Headers that give a request's id, in preference to X-Request-Id."`
-	SSEKeepAliveInterval time.Duration `group:"Requests" name:"sse-keep-alive-interval" default:"15s" help:"Send a comment on a stream that has been silent this long; 0 never does."`
+	SSEKeepAliveInterval time.Duration `group:"Requests" name:"sse-keep-alive-interval" default:"15s" help:"Send a keep-alive on a stream that has been silent this long; 0 never does."`
 
 	accessFlags `group:"Access"`
 	limitFlags  `group:"Limits"`

@@ -37,6 +37,10 @@ func checkMessagesGoThroughChat(t *testing.T, engineURL string) {
 		t.Fatal(err)
 	}
 	model := get(t, engineURL+"/v1/models").get("data.0")
+	native := servedNatively[model.Get("owned_by").Str]
+	if model.Get("owned_by").Str == "vllm" && get(t, engineURL+"/version").get("version").Str == "0.32.0" {
+		native = []string{"no thinking"} // nothing shows its effort for that, with a template that ignores all
+	}
 	watched, lastChat := watchChats(t, engineURL)
 	r := startRouter(t)
 	r.attach("a", watched)
@@ -46,15 +50,19 @@ func checkMessagesGoThroughChat(t *testing.T, engineURL string) {
 			want, refusal := streamMessage(t, engineURL, body)
 			lastChat.Store(nil)
 			got, err := streamMessage(t, r.api, body)
-			if refusal != nil && strings.Contains(name, "image") { // the model cannot see
+			chat := lastChat.Load()
+			switch {
+			case refusal != nil && strings.Contains(name, "image"): // the model cannot see
 				expect(t, "refused as by the engine", err != nil, true)
 				return
-			} else if refusal != nil || err != nil {
+			case refusal != nil && name == "a thinking budget": // which is over the limit, to which only we lower max_tokens
+				expect(t, "served through chat", err == nil && chat != nil, true)
+				return
+			case refusal != nil || err != nil:
 				t.Fatalf("the engine: %v; the router: %v", refusal, err)
 			}
 			expect(t, "the message", got, want)
-			chat := lastChat.Load()
-			expect(t, "served through chat", chat != nil, !slices.Contains(servedNatively[model.Get("owned_by").Str], name))
+			expect(t, "served through chat", chat != nil, !slices.Contains(native, name))
 			// The other engines show only the count of a Messages prompt, which the usage has.
 			if chat != nil && strings.HasPrefix(model.Get("owned_by").Str, "vllm") {
 				const rendering = "[token_ids,sampling_params,reasoning_ended,reasoning_parser_kwargs]"
@@ -98,11 +106,15 @@ func streamMessage(t *testing.T, baseURL, body string) (summary string, err erro
 			return "", err
 		}
 		if stream.Current().Type == "message_start" {
-			summary = fmt.Sprintf("%s began with %d tokens\n", message.Model, prompt())
+			summary = fmt.Sprintf("%s began with %d tokens", message.Model, prompt())
 		}
 	}
-	for _, block := range message.Content {
-		summary += fmt.Sprintf("%s %q\n", block.Type, block.Thinking+block.Text+block.Name+string(block.Input))
+	for i, block := range message.Content {
+		// vLLM's Rust frontend begins a new text block where it has left out a call.
+		if i == 0 || block.Type != "text" || message.Content[i-1].Type != "text" {
+			summary += "\n" + block.Type + ": "
+		}
+		summary += block.Thinking + block.Text + block.Name + string(block.Input)
 	}
-	return summary + fmt.Sprintln(message.StopReason, message.StopSequence, prompt(), message.Usage.OutputTokens), stream.Err()
+	return summary + fmt.Sprintln("\nended:", message.StopReason, message.StopSequence, prompt(), message.Usage.OutputTokens), stream.Err()
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/worker/codec"
 	"flotilla/internal/worker/engine"
 )
 
@@ -71,7 +72,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	// ClampsAtLimit stays false: under --context-shift the server generates past
 	// its limit, and no route tells whether that is on.
 	l := &adapter{client: client, props: props, slots: slots{each: make([]slot, max(props.Slots, 1))}, traits: engine.Traits{
-		Name: "llamacpp", Version: props.Build, Slots: props.Slots, NegativeBudgetIsEndless: true, ContinuesChatText: true,
+		Name: "llamacpp", Version: props.Build, Slots: props.Slots, NegativeBudgetIsEndless: true, ContinuesChatText: true, CountsAsItStreams: true,
 		BudgetAliases: budgetFields[protocol.DialectCompletion].own, ControlRoutes: controlRoutes, Constraint: readConstraint,
 		StreamsUsageUnasked: map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 	}}
@@ -83,6 +84,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if err := l.findCarriers(ctx); err != nil {
 		return nil, err
 	}
+	l.traits.AsChat = map[protocol.Dialect]codec.Translator{protocol.DialectMessages: l.messagesAsChat(server.Models[0].ID), protocol.DialectResponses: responsesAsChat}
 	l.learnSettings(ctx)
 	l.hasLoRA = hasLoRA(ctx, client)
 	client.Kept().Store("llamacpp", l)

@@ -36,9 +36,10 @@ func TestLlamaCppDiscovery(t *testing.T) {
 	}
 	enginetest.WantEqual(t, "its own routes", own, []string{"/chat/completions", "/responses", "/completion", "/completions", "/infill", "/apply-template"})
 	enginetest.WantEqual(t, "carriers and gaps", []int{len(traits.Carriers), len(traits.ResumeGaps)}, []int{prefillDraws, 1})
-	traits.Carriers, traits.ResumeGaps, traits.Constraint = nil, nil, nil // functions do not compare
+	enginetest.WantEqual(t, "both dialects go through chat", traits.AsChat[protocol.DialectMessages] != nil && traits.AsChat[protocol.DialectResponses] != nil, true)
+	traits.Carriers, traits.ResumeGaps, traits.Constraint, traits.AsChat = nil, nil, nil, nil // functions do not compare
 	want := engine.Traits{
-		Name: "llamacpp", Version: "b1-3c585b3", Slots: 2, NegativeBudgetIsEndless: true, ContinuesChatText: true,
+		Name: "llamacpp", Version: "b1-3c585b3", Slots: 2, NegativeBudgetIsEndless: true, ContinuesChatText: true, CountsAsItStreams: true,
 		BudgetAliases: []string{"n_predict", "max_completion_tokens"},
 		OwnRoutes:     traits.OwnRoutes, ControlRoutes: controlRoutes, StreamsUsageUnasked: map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 		Routes: []string{"/detokenize", "/tokenize", "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/messages/count_tokens", "/v1/responses"},

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/worker/codec"
 	"flotilla/internal/worker/engine"
 )
 
@@ -121,6 +122,7 @@ func (s *adapter) currentSetup(ctx context.Context, model modelInfo) (*serverSet
 	if err != nil {
 		return nil, err
 	}
+	setup.traits.AsChat = map[protocol.Dialect]codec.Translator{protocol.DialectMessages: s.messagesAsChat(setup)}
 	setup.processes = []float64{loads.ProcessStart}
 	if known != nil {
 		setup.processes = append(setup.processes, known.processes[:min(len(known.processes), maxProcesses-1)]...)

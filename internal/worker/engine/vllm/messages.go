@@ -36,7 +36,9 @@ func (v *adapter) messagesAsChat() codec.Translator {
 	if v.traits.Name == rustName {
 		translation.OwnMembers, translation.Convert = []string{"cache_salt", "chat_template_kwargs"}, conversion{rust: true}.convert
 	}
-	if slices.ContainsFunc(v.traits.OwnRoutes, func(route protocol.Route) bool { return route.Path == renderPaths[protocol.DialectMessages] }) {
+	renders := slices.ContainsFunc(v.traits.OwnRoutes, func(route protocol.Route) bool { return route.Path == renderPaths[protocol.DialectMessages] })
+	// 0.32 renders disabled thinking with the effort none, whichever it serves it with.
+	if renders && !releasedBefore(v.traits.Version, "0.36") {
 		translation.Measure, translation.MeasuresAll = v.rendering, true
 	}
 	return translation.Translate

@@ -98,6 +98,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if err := v.learnResponses(ctx); err != nil {
 		return nil, err
 	}
+	v.traits.AsChat[protocol.DialectMessages] = v.messagesAsChat()
 	v.learnPenalties(ctx)
 	return v, v.learnChatBudget(ctx, models[0])
 }

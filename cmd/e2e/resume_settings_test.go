@@ -9,26 +9,27 @@ import (
 	"flotilla/worker/sim"
 )
 
-func TestAStreamWithAPenaltyOnItsOutputIsNotResumed(t *testing.T) {
+func TestAPenaltyGoesOnCountingAfterACut(t *testing.T) {
 	t.Parallel()
-	f := startCuttingFleet(t, sim.Config{})
-	for path, request := range generationRoutes {
-		for _, penalty := range []string{"presence_penalty", "frequency_penalty"} {
-			body := request("hi", withUsage, `"temperature":0,"`+penalty+`":0.5`)
-			got := f.cut(path, body, `"cut_after_tokens":3`)
-			if !strings.Contains(got.get("error.message").Str, penalty) || strings.Contains(got.body, "[DONE]") {
-				t.Errorf("want an error about %s:\n%s", penalty, got.body)
+	for _, config := range []sim.Config{{}, {DisablePlugin: true}} {
+		f := startCuttingFleet(t, config)
+		for path, request := range generationRoutes {
+			for _, fields := range []string{
+				`"temperature":0,"presence_penalty":0.5`, `"temperature":0,"frequency_penalty":0.5`, `"temperature":1,"seed":7,"presence_penalty":0.5`,
+				`"temperature":1,"seed":7,"presence_penalty":0,"frequency_penalty":0.0,"repetition_penalty":1.1`,
+			} {
+				body := request("hi", withUsage, fields)
+				for _, fault := range []string{`"cut_after_tokens":0`, `"cut_after_tokens":9`} {
+					expect(t, fields+" with "+fault, answerOf(f.cut(path, body, fault)), answerOf(f.post(path, body)))
+				}
 			}
-			expect(t, "a cut before the first token", answerOf(f.cut(path, body, `"cut_after_tokens":0`)), answerOf(f.post(path, body)))
 		}
-		body := request("hi", withUsage, `"temperature":1,"seed":7,"presence_penalty":0,"frequency_penalty":0.0,"repetition_penalty":1.1`)
-		expect(t, "settings that outlive a cut", answerOf(f.cut(path, body, `"cut_after_tokens":3`)), answerOf(f.post(path, body)))
 	}
 }
 
 func TestAnEngineThatTakesIDsOnlyWhenAskedIsCaught(t *testing.T) {
 	t.Parallel()
-	f := startCuttingFleet(t, sim.Config{})
+	f := startCuttingFleet(t, sim.Config{DisablePlugin: true})
 	body := chat("hi", withUsage, `"temperature":0`)
 	want, ignored := answerOf(f.post(chatPath, body)), make(chan bool, 8)
 	for _, e := range f.engines {

@@ -69,7 +69,9 @@ func (f *cuttingFleet) cut(path, body string, faults ...string) reply {
 
 func TestAStreamCutAnywhereContinuesTheSame(t *testing.T) {
 	t.Parallel()
-	for name, config := range map[string]sim.Config{"python": {}, "speculating": {NumSpeculativeTokens: 3}, "rust": {Frontend: "rust"}} {
+	for name, config := range map[string]sim.Config{
+		"with the plugin": {}, "python": {DisablePlugin: true}, "speculating": {DisablePlugin: true, NumSpeculativeTokens: 3}, "rust": {DisablePlugin: true, Frontend: "rust"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := startCuttingFleet(t, config)
@@ -89,12 +91,7 @@ func TestAStreamCutAnywhereContinuesTheSame(t *testing.T) {
 						fault := fmt.Sprintf(`%q:%d`, []string{"cut_after_tokens", "error_after_tokens", "end_after_tokens"}[at%3], at)
 						faults := []string{fault, `"cut_after_tokens":3`}[:1+at%4/3]
 						got := f.cut(path, body, faults...)
-						want, have := answerOf(uncut), answerOf(got)
-						if config.NumSpeculativeTokens > 0 && uncut.finish() == "stop" && strings.Contains(fields, `"stop"`) {
-							// An engine counts the whole step in which it met the stop string.
-							want, have = uncut.text()+uncut.finish(), got.text()+got.finish()
-						}
-						expect(t, fmt.Sprintf("%s with %s", body, faults), have, want)
+						expect(t, fmt.Sprintf("%s with %s", body, faults), answerOf(got), answerOf(uncut))
 						expect(t, "attempts", got.get("metrics.routing.attempts").Int() > 1, true)
 					}
 				}
@@ -133,7 +130,7 @@ func TestEachPartOfASplitStreamResumes(t *testing.T) {
 
 func TestAnEngineThatIgnoresTheIDsIsCaught(t *testing.T) {
 	t.Parallel()
-	f := startCuttingFleet(t, sim.Config{Frontend: "rust"}, func(e *engine) {
+	f := startCuttingFleet(t, sim.Config{Frontend: "rust", DisablePlugin: true}, func(e *engine) {
 		e.override("/v1/models", answer(200, "application/json", `{"data":[{"id":"flotilla-sim","owned_by":"vllm","max_model_len":4096}]}`))
 	})
 	expect(t, "engines", get(t, f.admin+"/workers").get("workers.#.engine").Raw, `["vllm","vllm"]`)
@@ -143,23 +140,24 @@ func TestAnEngineThatIgnoresTheIDsIsCaught(t *testing.T) {
 
 func TestWhatCannotBeContinuedEndsWithAnError(t *testing.T) {
 	t.Parallel()
-	f := startCuttingFleet(t, sim.Config{})
+	f := startCuttingFleet(t, sim.Config{DisablePlugin: true})
 	expectError := func(got reply, says string) {
 		t.Helper()
 		if !strings.Contains(got.get("error.message").Str, says) || strings.Contains(got.body, "[DONE]") || got.finish() != "" {
 			t.Errorf("want an error about %s:\n%s", says, got.body)
 		}
 	}
-	grammar := chat("hi", withUsage, `"response_format":{"type":"json_object"}`)
-	expectError(f.cut(chatPath, grammar, `"cut_after_tokens":3`), "response_format")
-	expect(t, "a grammar cut before its first token", answerOf(f.cut(chatPath, grammar, `"cut_after_tokens":0`)), answerOf(f.post(chatPath, grammar)))
+	const schema = `"response_format":{"type":"json_schema","json_schema":{"name":"words","schema":{"type":"array","minItems":30,"items":{"type":"string"}}}}`
+	sampled, greedy := chat("hi", withUsage, schema, `"temperature":1`), chat("hi", withUsage, schema, `"temperature":0`)
+	expectError(f.cut(chatPath, sampled, `"cut_after_tokens":40`), "response_format")
+	expect(t, "a grammar that the engine repeats", answerOf(f.cut(chatPath, greedy, `"cut_after_tokens":40`)), answerOf(f.post(chatPath, greedy)))
 
 	for _, e := range f.engines {
-		e.override(chatPath, answer(200, "text/event-stream", "data: "+chatChunk(`{"tool_calls":[{"index":0,"function":{"arguments":"{"}}]}`)+"\n\n"))
+		e.override(chatPath, answer(200, "text/event-stream", "data: "+chatChunk(`{"audio":{"data":"AAAA"}}`)+"\n\n"))
 	}
 	got := f.post(chatPath, chat("hi", withUsage))
-	expectError(got, "tool_calls")
-	expect(t, "tool call chunks", strings.Count(got.body, `"arguments"`), 1)
+	expectError(got, "audio")
+	expect(t, "chunks of sound", strings.Count(got.body, `"AAAA"`), 1)
 }
 
 func TestAStreamStaysOnItsWeights(t *testing.T) {

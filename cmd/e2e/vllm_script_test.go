@@ -44,6 +44,7 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 		t.Run("uncut on "+name, func(t *testing.T) {
 			checkScriptIsRelayed(t, url)
 			checkMessagesGoThroughChat(t, url)
+			checkResponsesThroughChat(t, url)
 		})
 	}
 

@@ -47,6 +47,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		Truncates:         true,
 		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true},
 		ContinuesChatText: true,
+		CountsAsItStreams: true,
 		SaltMediaIDs:      SaltMediaIDs,
 		AsChat:            map[protocol.Dialect]codec.Translator{},
 	}}
@@ -100,7 +101,11 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	}
 	v.traits.AsChat[protocol.DialectMessages] = v.messagesAsChat()
 	v.learnPenalties(ctx)
-	return v, v.learnChatBudget(ctx, models[0])
+	if err := v.learnChatBudget(ctx, models[0]); err != nil {
+		return nil, err
+	}
+	v.learnCarriers(ctx)
+	return v, nil
 }
 
 var budgetInRefusal = regexp.MustCompile(`max_tokens=(\d+)`)

@@ -132,7 +132,7 @@ func usage(chat jsonedit.Value) jsonedit.Value {
 	input, output, cache := count(chat.Get("prompt_tokens")), count(chat.Get("completion_tokens")), chat.Get("prompt_tokens_details")
 	return jsonedit.Value(fmt.Sprintf(`{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":%d},`+
 		`"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}`,
-		input, count(cache.Get("cached_tokens")), count(cmp.Or(cache.Get("cache_write_tokens"), cache.Get("created_cache_tokens"))),
+		input, count(cache.Get("cached_tokens")), count(cache.Get("created_cache_tokens")),
 		output, count(chat.Get("completion_tokens_details").Get("reasoning_tokens")), input+output))
 }
 

@@ -90,6 +90,8 @@ var deliberateEverywhere = []deliberateDifference{
 	{`"include_usage":"x"`, `^status 400 became 200`, "the worker asks every stream for its usage, so the engine never sees this value"},
 	{`"stream":(true|"true"|1)`, `^missing:( (\.choices\.\d)?\.(prompt_)?token_ids| \.usage)+$`,
 		"the worker asks a stream for its usage and token ids and takes them out, so where the engine would have sent null there is nothing"},
+	{`^/v1/responses "stream":true`, `^missing:( \.response\.((kv|ec)_transfer_params|(in|out)put_messages|usage\.\w+\.(\w+_per_turn|tool_output_tokens)))+$`,
+		"a response that is served through chat lacks vLLM's additions to the API, which are empty for such a request"},
 }
 
 // checkNoDifference sends each edge request to an engine and through a router. What the engine serves

@@ -42,7 +42,8 @@ type encoder struct {
 const echoed jsonedit.Value = `{"instructions":null,"metadata":null,"tools":[],"tool_choice":"auto","parallel_tool_calls":true,` +
 	`"temperature":null,"top_p":null,"presence_penalty":null,"frequency_penalty":null,"max_output_tokens":null,"max_tool_calls":null,` +
 	`"reasoning":null,"text":null,"truncation":"disabled","service_tier":"auto","user":null,"safety_identifier":null,` +
-	`"prompt_cache_key":null,"prompt_cache_retention":null,"background":false,"previous_response_id":null}`
+	`"prompt_cache_key":null,"prompt_cache_retention":null,"prompt_cache_options":null,"prompt":null,"top_logprobs":null,` +
+	`"background":false,"previous_response_id":null}`
 
 func echo(request *jsonedit.Object) jsonedit.Value {
 	settings := jsonedit.NewObject()

@@ -21,11 +21,11 @@ type kind struct {
 
 var (
 	reasoning = &kind{
-		idPrefix: "rs", blank: `{"type":"reasoning","summary":[],"content":[]}`, part: `{"type":"reasoning_text","text":""}`,
+		idPrefix: "rs", blank: `{"type":"reasoning","summary":[],"content":[],"encrypted_content":null}`, part: `{"type":"reasoning_text","text":""}`,
 		events: "response.reasoning_text", member: "text",
 	}
 	message = &kind{
-		idPrefix: "msg", blank: `{"type":"message","role":"assistant","content":[]}`, part: `{"type":"output_text","text":"","annotations":[],"logprobs":[]}`,
+		idPrefix: "msg", blank: `{"type":"message","role":"assistant","content":[],"phase":null}`, part: `{"type":"output_text","text":"","annotations":[],"logprobs":[]}`,
 		events: "response.output_text", member: "text", extra: `{"logprobs":[]}`,
 	}
 	functionCall = &kind{idPrefix: "fc", blank: `{"type":"function_call","arguments":""}`, events: "response.function_call_arguments", member: "arguments"}

@@ -106,9 +106,16 @@ func TestAStreamGoesOnAtASmallerWorkerForAsLongAsItFits(t *testing.T) {
 
 func TestTheStatusSaysWhatWorkersCannotResume(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t, "--no-resume-streams")
-	r.addEngine("a", sim.Config{})
-	r.addEngine("b", sim.Config{})
-	expect(t, "the gaps", get(t, r.admin+"/status").get("resume_gaps").Raw,
-		`[{"streams":"any stream","remedy":"Start the router without --no-resume-streams.","workers":["a","b"]}]`)
+	r := startRouter(t)
+	r.addEngine("a", sim.Config{DisablePlugin: true})
+	r.addEngine("b", sim.Config{DisablePlugin: true})
+	r.addEngine("c", sim.Config{})
+	gaps := get(t, r.admin+"/status").get("resume_gaps")
+	expect(t, "the workers of each gap", gaps.Get("#.workers").Raw, `[["a","b"]]`)
+	expectIn(t, gaps.Get("0.remedy").Str, "plugin")
+	expect(t, "the gap in /workers", r.worker("a").Get("resume_gaps.0.streams").Raw, gaps.Get("0.streams").Raw)
+
+	never := r.startPeer("--no-resume-streams")
+	never.awaitState("c", "ready")
+	expectIn(t, get(t, never.admin+"/status").get(`resume_gaps.#(workers.#(=="c")).remedy`).Str, "--no-resume-streams")
 }

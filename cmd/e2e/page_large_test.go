@@ -49,8 +49,8 @@ func madeUpStatus(round int) string {
 	})
 	return fmt.Sprintf(`{"time":%d,"start_time":%d,"api_url":"round-%d","join":{"command":""},"workers":%s,"samples":%s,"requests":%s,"events":[],`+
 		`"resume_gaps":[{"streams":"a grammar","remedy":"Start the engine with --flag.","workers":["gpu-1","gpu-2"]}],"models":[`+
-		`{"id":"Qwen/Qwen3-32B","max_model_len":32768,"limited_by":"gpu-0","workers":150,"ready_workers":148},`+
-		`{"id":"Qwen/Qwen3-8B","max_model_len":16384,"limited_by":null,"workers":50,"ready_workers":50}]}`, now, now-9000, round, workers, samples, requests)
+		`{"id":"Qwen/Qwen3-32B","max_model_len":32768,"limited_by":"gpu-0","workers":150,"ready_workers":148,"variants":[]},`+
+		`{"id":"Qwen/Qwen3-8B","max_model_len":16384,"limited_by":null,"workers":50,"ready_workers":50,"variants":[]}]}`, now, now-9000, round, workers, samples, requests)
 }
 
 func TestTwoHundredWorkersInABrowser(t *testing.T) {
@@ -74,6 +74,8 @@ func TestTwoHundredWorkersInABrowser(t *testing.T) {
 
 	b.awaitText("#states .pill", "198 ready|2 unhealthy")
 	expect(t, "trouble first, then by name", b.text(firstRows), "gpu-69|gpu-139|gpu-0|gpu-1")
+	expect(t, "the resume gaps", b.text("#gaps li"), "2 workers cannot resume a grammar. Start the engine with --flag.")
+	expect(t, "a worker's", b.text("tbody tr:nth-child(4) .gaps"), "resume gaps: 1")
 	b.look("large-narrow", 375, "dark")
 	b.look("large-tablet", 820, "light")
 	b.look("large", 1360, "dark")

@@ -92,6 +92,8 @@ var deliberateEverywhere = []deliberateDifference{
 		"the worker asks a stream for its usage and token ids and takes them out, so where the engine would have sent null there is nothing"},
 	{`^/v1/responses "stream":true`, `^missing:( \.response\.((kv|ec)_transfer_params|(in|out)put_messages|usage\.\w+\.(\w+_per_turn|tool_output_tokens)))+$`,
 		"a response that is served through chat lacks vLLM's additions to the API, which are empty for such a request"},
+	{`^/v1/responses "stream":true`, `^\.(item|response\.output)\.status was "completed", and became "incomplete"`,
+		"the item that a budget cut short says so, which on vLLM 0.32 only the response does"},
 }
 
 // checkNoDifference sends each edge request to an engine and through a router. What the engine serves

@@ -5,6 +5,7 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -206,13 +207,14 @@ func TestLlamaCppMessagesAreTheSameWithNamedKeys(t *testing.T) {
 				t.Errorf("%s: %q", body, found)
 			}
 			summary := func(r reply) (text string) {
+				var counts []int64 // the engine tells one, and we repeat it at the end as Anthropic does
 				for _, document := range r.documents() {
 					text += document.Get("delta.partial_json").Str + document.Get("delta.thinking").Str + document.Get("content.#.[thinking,name,input]|@ugly").Raw
 					if usage := document.Get("[usage,message.usage].0"); usage.Get("input_tokens").Exists() {
-						text += fmt.Sprint(usage.Get("input_tokens").Int() + usage.Get("cache_read_input_tokens").Int())
+						counts = append(counts, usage.Get("input_tokens").Int()+usage.Get("cache_read_input_tokens").Int())
 					}
 				}
-				return text
+				return text + fmt.Sprint(slices.Compact(counts))
 			}
 			expect(t, "the prompt's tokens, the thoughts and the calls of "+body, summary(routed), summary(direct))
 		}

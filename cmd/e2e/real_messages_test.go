@@ -61,6 +61,9 @@ func checkMessagesGoThroughChat(t *testing.T, engineURL string) {
 			case refusal != nil || err != nil:
 				t.Fatalf("the engine: %v; the router: %v", refusal, err)
 			}
+			if name == "a stop in text" && model.Get("owned_by").Str == "sglang" { // whose own route does not tell of a stop sequence
+				want = strings.Replace(want, "end_turn ", "stop_sequence then", 1)
+			}
 			expect(t, "the message", got, want)
 			expect(t, "served through chat", chat != nil, !slices.Contains(native, name))
 			// The other engines show only the count of a Messages prompt, which the usage has.

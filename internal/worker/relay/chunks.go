@@ -97,6 +97,10 @@ func (s *chunkStream) relayChunk(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A dialect's first event tells the prompt's tokens, which SGLang's opening chunk does not.
+	if writer := s.out.writer; writer != nil && !writer.begun && usage == "" && s.call.progress.PromptTokens == 0 && held == (content{}) {
+		return nil
+	}
 	if s.settleUsage(usage, held.finishes); held.needless {
 		return nil
 	}

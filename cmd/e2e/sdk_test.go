@@ -53,10 +53,12 @@ func TestTheSDKsRaiseAnyErrorThatFollowsKeepAlives(t *testing.T) {
 	} {
 		for path, open := range streams {
 			begun := make(chan struct{})
-			e.override(path, func(w http.ResponseWriter, request *http.Request) {
-				<-begun
-				answer(c.status, "text/plain", c.body)(w, request)
-			})
+			for _, route := range []string{path, chatPath} { // a stream of any dialect may go through chat
+				e.override(route, func(w http.ResponseWriter, request *http.Request) {
+					<-begun
+					answer(c.status, "text/plain", c.body)(w, request)
+				})
+			}
 			stream := open()
 			close(begun)
 			if stream.Next() || stream.Err() == nil || !strings.Contains(stream.Err().Error(), c.want) {

@@ -258,11 +258,14 @@ func TestAStreamThatCannotContinueDoesNotWaitForTheDeadEngine(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t, "--no-worker-timeout", "1h")
 	doomed := r.addEngine("doomed", sim.Config{Instant: true})
-	doomed.inject(`{"hold_after_tokens":3}`)
-	s := openStream(t, r.api+completionPath, completion("hi", withUsage, `"response_format":{"type":"json_object"}`))
-	r.addEngine("survivor", sim.Config{Instant: true})
+	doomed.inject(`{"hold_after_tokens":30}`)
+	s := openStream(t, r.api+completionPath, completion("hi", withUsage, `"temperature":1,"presence_penalty":1,"max_tokens":60,"ignore_eos":true`))
+	for range 20 { // too many words for the survivor to say again by chance
+		s.until("data:")
+	}
+	r.addEngine("survivor", sim.Config{Instant: true, DisablePlugin: true})
 	doomed.crash()
-	expect(t, "the error names the field", strings.Contains(s.rest().get("error.message").Str, "response_format"), true)
+	expect(t, "the error names the field", strings.Contains(s.rest().get("error.message").Str, "presence_penalty"), true)
 }
 
 func TestFrozenWorkersCondemnNoRequest(t *testing.T) {

@@ -3,10 +3,14 @@
 package e2e
 
 import (
+	"fmt"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/tidwall/gjson"
 )
 
 func TestVLLMLaunchedByAWorker(t *testing.T) {
@@ -30,12 +34,34 @@ func TestVLLMLaunchedByAWorker(t *testing.T) {
 	engineURL := worker.awaitLog("listening").Get("engine_url").Str
 	expect(t, "the prompt's length", post(t, engineURL+chatPath, byIDs, "Authorization", "Bearer sk-hush").ok(t).get("usage.prompt_tokens").Int(), 2)
 
+	expect(t, "what it cannot resume", r.worker("a").Get("resume_gaps.#").Int(), 0)
+	checkPluginKeepsPenalties(t, func(fields ...string) []gjson.Result {
+		body := chat(travel, append(fields, `"temperature":0,"ignore_eos":true,"presence_penalty":1.5,"frequency_penalty":0.5,"return_token_ids":true`)...)
+		return post(t, engineURL+chatPath, body, "Authorization", "Bearer sk-hush").ok(t).get("[prompt_token_ids,choices.0.token_ids]").Array()
+	})
+
 	pids := descendantsOf(worker.cmd.Process.Pid)
 	if len(pids) < 3 {
 		t.Fatalf("descendants %v, want at least a keeper, a server and an engine core", pids)
 	}
 	worker.kill()
 	awaitGone(t, pids...)
+}
+
+// checkPluginKeepsPenalties asks the engine itself, since through a router a request that only ran again would pass too.
+func checkPluginKeepsPenalties(t *testing.T, promptAndOutput func(fields ...string) []gjson.Result) {
+	list := func(ids []gjson.Result) string { return strings.ReplaceAll(fmt.Sprint(ids), " ", ",") }
+	uncut := promptAndOutput(`"max_tokens":40`)
+	prompt, output := uncut[0].Array(), uncut[1].Array()
+	carry := func(ids []gjson.Result) []gjson.Result {
+		return promptAndOutput(`"max_tokens":40,"kv_transfer_params":{"flotilla_output_ids":` + list(ids) + `}`)[1].Array()
+	}
+	for _, cut := range []int{1, 16, 39} {
+		expect(t, fmt.Sprint("the answer from token ", cut), list(carry(output[:cut])), list(output))
+	}
+	expect(t, "an answer that it would not have begun", list(carry(output[5:9])[:4]), list(output[5:9]))
+	asPrompt := promptAndOutput(`"max_tokens":24,"kv_transfer_params":{"prompt_token_ids":` + list(slices.Concat(prompt, output[:16])) + `}`)
+	expect(t, "a longer prompt forgets the penalties", list(asPrompt[1].Array()) != list(output[16:]), true)
 }
 
 func TestVLLMLaunchedWithItsRustFrontend(t *testing.T) {

@@ -105,15 +105,15 @@ func TestVLLMPair(t *testing.T) {
 		}
 	})
 
-	t.Run("a setting that looks at the output goes on counting or ends the stream", func(t *testing.T) {
+	t.Run("a setting that looks at the output goes on counting", func(t *testing.T) {
 		// The word that follows the cut would be banned only if the engine saw the one before it.
 		ids := post(t, first+chatPath, chat(travel, `"temperature":0,"max_tokens":10,"return_token_ids":true`)).ok(t).get("choices.0.token_ids").Array()
 		banned := post(t, first+"/detokenize", fmt.Sprintf(`{"tokens":[%s,%s,%s,%s]}`, ids[6], ids[7], ids[8], ids[9])).ok(t).get("prompt").Raw
 		cutWithSettings(t, second, first, map[string]bool{
-			`"temperature":0,"presence_penalty":1.5`:                                                  false,
-			`"temperature":0,"frequency_penalty":1`:                                                   false,
-			`"temperature":0,"repetition_detection":{"max_pattern_size":4,"min_count":9}`:             false,
-			`"temperature":0,"bad_words":[` + banned + `]`:                                            false,
+			`"temperature":0,"presence_penalty":1.5`:                                                  true,
+			`"temperature":0,"frequency_penalty":1`:                                                   true,
+			`"temperature":0,"repetition_detection":{"max_pattern_size":4,"min_count":9}`:             true,
+			`"temperature":0,"bad_words":[` + banned + `]`:                                            true,
 			`"temperature":0,"repetition_penalty":1.5,"min_tokens":20,"bad_words":["Zebra crossing"]`: true,
 		})
 		// With speculation, this build does not repeat a seeded answer even if it is not cut.

@@ -29,6 +29,7 @@ func expectAllContinue(t *testing.T, tally agentTally, atLeast int) {
 
 func TestVLLMReasonsAndCallsTools(t *testing.T) {
 	bare := startVLLM(t, "VLLM_SCRIPTED_PYTHON_URL", "python", scriptedModel, append(strings.Fields(chosenVLLM(t).chatIDsFlag), parserFlags...)...)
+	tuned := startVLLM(t, "VLLM_SCRIPTED_TUNED_URL", "python", scriptedModel, append([]string{"--override-generation-config", `{"presence_penalty":0.01}`}, parserFlags...)...)
 	launched := startRouter(t, "--no-worker-timeout", "10m")
 	if url := os.Getenv("VLLM_SCRIPTED_PLUGIN_URL"); url != "" {
 		launched.attach("survivor", url)
@@ -55,6 +56,26 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 			expect(t, "kinds", len(tallies)-1, len(agentKinds))
 			expectAllContinue(t, tallies[""], 450)
 		}
+	})
+
+	t.Run("launched, with settings", func(t *testing.T) {
+		expectAllContinue(t, agentCuts{launched, bare.url, true, 7}.cutEverywhere(t, agentKinds[0].with("a penalty", `"presence_penalty":0.5`)), 12)
+		for _, kind := range []agentKind{
+			agentKinds[0].with("a seed", `"temperature":1,"seed":7`),
+			agentKinds[1].with("a named tool", `"tool_choice":{"type":"function","function":{"name":"write_file"}}`),
+			agentKinds[2].with("structured_outputs", `"response_format":null,"structured_outputs":{"json":`+nestedSchema+`}`),
+			agentKinds[0].with("a stop string", `"stop":["never seen"]`),
+		} {
+			expectAllContinue(t, agentCuts{launched, bare.url, false, 7}.cutEverywhere(t, kind), 10)
+		}
+	})
+
+	t.Run("a default penalty without the plugin", func(t *testing.T) {
+		cuts := agentCuts{startCutFleet(t, tuned.await(t)), tuned.url, true, 5}
+		expectIn(t, strings.Join(cuts.cutEverywhere(t, agentKinds[0]).reasons, " "), "presence_penalty")
+		// The answer ends with its text. On 0.36 this engine takes no ids, so that goes on as text.
+		cuts.sampled, cuts.stride = false, 1
+		expectAllContinue(t, cuts.cutEverywhere(t, agentKind{"no call", chatPath, agentKinds[0].fields + `,"presence_penalty":0,"max_tokens":34`, scriptText, ""}), 30)
 	})
 
 	t.Run("rust with the plugin", func(t *testing.T) {

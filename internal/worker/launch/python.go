@@ -1,14 +1,15 @@
 package launch
 
 import (
+	"io/fs"
 	"os"
 	"strings"
 )
 
 // addPythonPackage writes the engine's package for one life, where only the worker's user can change it,
 // and returns the environment with it on the path. After an error that is as it was.
-func (p *Plan) addPythonPackage(env []string) (_ []string, remove func(), err error) {
-	if p.setup.PythonPackage == nil {
+func addPythonPackage(env []string, files fs.FS) (_ []string, remove func(), err error) {
+	if files == nil {
 		return env, func() {}, nil
 	}
 	dir, err := os.MkdirTemp("", "flotilla-plugin-*")
@@ -16,7 +17,7 @@ func (p *Plan) addPythonPackage(env []string) (_ []string, remove func(), err er
 		return env, func() {}, err
 	}
 	remove = func() { _ = os.RemoveAll(dir) }
-	if err := os.CopyFS(dir, p.setup.PythonPackage); err != nil {
+	if err := os.CopyFS(dir, files); err != nil {
 		return env, remove, err
 	}
 	path := strings.TrimPrefix(variables{}.with(env...)["PYTHONPATH"]+string(os.PathListSeparator)+dir, string(os.PathListSeparator))

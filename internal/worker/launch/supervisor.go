@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"net"
 	"slices"
@@ -71,9 +72,10 @@ func (s *Supervisor) Run(ctx context.Context) error {
 		s.Logger.Warn("the command is not a known engine's; it has to listen on the port in $PORT, or take {port} as an argument", "port", s.Plan.port)
 	}
 	releaseFlags := s.releaseFlags(ctx)
+	plugin := s.Plan.setup.PythonPackage
 	everReady, failedStarts, backOff := false, 0, minBackOff
 	for ctx.Err() == nil {
-		life := s.live(ctx, slices.Concat(s.Plan.setup.Flags, releaseFlags))
+		life := s.live(ctx, slices.Concat(s.Plan.setup.Flags, releaseFlags), plugin)
 		select {
 		case <-ctx.Done():
 			return nil
@@ -91,9 +93,9 @@ func (s *Supervisor) Run(ctx context.Context) error {
 			if failedStarts++; failedStarts == maxFailedStarts {
 				return fmt.Errorf("gave up after %d failed starts: %s", failedStarts, life.account())
 			}
-			if failedStarts == maxFailedStarts-1 && len(releaseFlags) > 0 {
-				s.Logger.Warn("the last try leaves out the flags that not every release knows, in case they are the cause", "flags", releaseFlags)
-				releaseFlags = nil
+			if failedStarts == maxFailedStarts-1 && (len(releaseFlags) > 0 || plugin != nil) {
+				s.Logger.Warn("the last try leaves out the flags that not every release knows, in case they are the cause", "flags", releaseFlags, "plugin", plugin != nil)
+				releaseFlags, plugin = nil, nil
 			}
 		}
 		s.Logger.Warn("restarting the engine", "reason", life.ending, "after", backOff.String())
@@ -148,7 +150,7 @@ func (s *Supervisor) observe(ctx context.Context, observing *sync.WaitGroup) (re
 }
 
 // live runs the engine once.
-func (s *Supervisor) live(ctx context.Context, flags []string) (l life) {
+func (s *Supervisor) live(ctx context.Context, flags []string, plugin fs.FS) (l life) {
 	// Whatever has the port would be taken for our engine.
 	for _, address := range s.Plan.Addresses() {
 		if conn, err := net.DialTimeout("tcp", address, time.Second); err == nil {
@@ -162,7 +164,7 @@ func (s *Supervisor) live(ctx context.Context, flags []string) (l life) {
 	}
 	defer removeKey()
 	args, env := s.Plan.command(flags, keyFlags...)
-	env, removePackage, err := s.Plan.addPythonPackage(env)
+	env, removePackage, err := addPythonPackage(env, plugin)
 	if err != nil {
 		s.Logger.Warn("the engine starts without Flotilla's plugin, so fewer cut streams can go on there; set TMPDIR to a folder that can be written", "error", err)
 	}

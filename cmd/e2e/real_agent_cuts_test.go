@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -45,6 +46,12 @@ var agentKinds = []agentKind{
 		`{"type":"function","name":"write_file","parameters":` + fileSchema + `},{"type":"function","name":"get_weather","parameters":` + weatherSchema + `}]`, scriptText, scriptCalls},
 }
 
+// with returns a kind with further fields, which override its own.
+func (k agentKind) with(name, fields string) agentKind {
+	k.name, k.fields = name, k.fields+","+fields
+	return k
+}
+
 func (k agentKind) request(sampled bool) string {
 	temperature := map[bool]int{false: 0, true: 1}[sampled]
 	return fmt.Sprintf(`{"model":%q,"temperature":%d,%s}`, scriptedModel, temperature, k.fields)
@@ -56,7 +63,10 @@ func (k agentKind) allows(got sdkAnswer) bool {
 }
 
 // agentTally counts the cuts of a kind, and those that went on. The others ended with an error.
-type agentTally struct{ cuts, continued int }
+type agentTally struct {
+	cuts, continued int
+	reasons         []string // of the errors
+}
 
 // judge requires of a cut stream the uncut answer, which is nil for a sampled one, or an error in its dialect.
 func (a *agentTally) judge(t *testing.T, kind agentKind, cut string, got reply, uncut *sdkAnswer) (failure string) {
@@ -128,6 +138,7 @@ func (c agentCuts) cutEverywhere(t *testing.T, kind agentKind) (tally agentTally
 		await(t, func() error { return differs("held streams", tape.held.Load(), 0) })
 	}
 	delete(failures, "")
+	tally.reasons = slices.Collect(maps.Keys(failures))
 	t.Logf("%s, sampled %v: %d of %d cuts continued %v", kind.name, c.sampled, tally.continued, tally.cuts, failures)
 	return tally
 }
@@ -159,7 +170,7 @@ func (c agentCuts) cutEveryKind(t *testing.T) map[string]agentTally {
 	for _, kind := range agentKinds {
 		if kind.path == chatPath || c.r.post(kind.path, kind.request(false)).status == 200 {
 			tally := c.cutEverywhere(t, kind)
-			tallies[kind.name], tallies[""] = tally, agentTally{tallies[""].cuts + tally.cuts, tallies[""].continued + tally.continued}
+			tallies[kind.name], tallies[""] = tally, agentTally{cuts: tallies[""].cuts + tally.cuts, continued: tallies[""].continued + tally.continued}
 		}
 	}
 	return tallies

@@ -97,11 +97,17 @@ type responsesVoice struct {
 
 const responseFailed = "response.failed"
 
-func (responsesVoice) refusal(failure) []byte { return nil }
+func (responsesVoice) refusal(f failure) []byte {
+	if f.Event == responseFailed {
+		return []byte(f.object())
+	}
+	return nil
+}
 
 func (v responsesVoice) needsEvent(f failure) bool {
 	_, _, tooLong := f.promptTooLong()
-	return f.Event == responseFailed || tooLong && v.codex && v.job.Streamed
+	// An engine's event that gives no cause is worth less than a status, on which clients try again.
+	return f.Event == responseFailed && jsonedit.Value(f.Body).Get("response").Get("error").IsSet() || tooLong && v.codex && v.job.Streamed
 }
 
 func (v responsesVoice) lastEvent(f failure) sse.Event {

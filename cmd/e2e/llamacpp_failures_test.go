@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"net/http"
+	"strconv"
 	"testing"
 )
 
@@ -33,12 +34,20 @@ func TestLlamaCppLaunchedByAWorker(t *testing.T) {
 
 func TestLlamaCppReasonsAndCallsTools(t *testing.T) {
 	// A slot for each stream that is held at its cut.
-	engine := startLlamaOf(t, scriptedModel, 1024, "--jinja", "--parallel", "96", "--ctx-size", "98304")
+	engine := startLlamaOf(t, scriptedModel, 1024, "--jinja", "--parallel", strconv.Itoa(wave), "--ctx-size", strconv.Itoa(wave*1024))
 	checkScriptIsRelayed(t, engine.url)
-	cutScriptEverywhere(t, engine.url)
+	r := startCutFleet(t, engine.url)
+	for _, sampled := range []bool{false, true} {
+		tallies := agentCuts{r, engine.url, sampled, 1}.cutEveryKind(t)
+		expect(t, "kinds", len(tallies)-1, len(agentKinds))
+		expect(t, "cuts that continued", tallies[""].continued, tallies[""].cuts)
+		expect(t, "at least 350 cuts", tallies[""].cuts >= 350, true)
+	}
 
-	// The thoughts are then text, and llama.cpp puts an empty pair of tags before a text that it continues.
-	untagged := scriptRequest(withUsage, `"reasoning_format":"none"`)
-	tally := killWorkerAtEveryCut(t, engine.url, engine.url, []cutCase{{chatPath, untagged, 4, 6}})
-	expect(t, "cuts that were refused, since the model would see other text", tally.refused, 3)
+	// Without the parser the thoughts are text, before which llama.cpp would put an empty pair of tags.
+	// The thinking budget runs out after the cuts.
+	tally := killWorkerAtEveryCut(t, engine.url, engine.url, []cutCase{
+		{chatPath, scriptRequest(withUsage, `"reasoning_format":"none"`), 4, 6}, {chatPath, scriptRequest(withUsage, `"thinking_budget_tokens":8`), 3, 5},
+	})
+	expect(t, "cuts that gave the uncut answer", tally.sameText, 6)
 }

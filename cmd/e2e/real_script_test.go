@@ -1,20 +1,15 @@
-//go:build vllm || llamacpp
+//go:build vllm || sglang || llamacpp
 
 package e2e
 
 import (
-	"math"
 	"strings"
 	"testing"
 )
 
 // scriptRequest asks scriptedModel for its script.
 func scriptRequest(fields ...string) string {
-	const tools = `"tools":[{"type":"function","function":{"name":"write_file","parameters":{"type":"object","properties":` +
-		`{"path":{"type":"string"},"content":{"type":"string"},"mode":{"type":"integer"}}}}},` +
-		`{"type":"function","function":{"name":"get_weather","parameters":{"type":"object","properties":` +
-		`{"city":{"type":"string"},"days":{"type":"integer"}}}}}]`
-	return chat("Take a note.", append(fields, tools, `"temperature":0,"max_tokens":200,"parallel_tool_calls":true`)...)
+	return chat("Take a note.", append(fields, chatTools, `"temperature":0,"max_tokens":200`)...)
 }
 
 // checkScriptIsRelayed requires that what the engine's parsers make of the script reaches a client unchanged.
@@ -32,12 +27,4 @@ func checkScriptIsRelayed(t *testing.T, url string) {
 				`get_weather{"city":"Zürich","days":3}`)
 		expect(t, "finish", got.finish, "tool_calls")
 	}
-}
-
-// cutScriptEverywhere kills a worker after each event of the script. A stream must then
-// have the uncut answer, or a start of it and an error.
-func cutScriptEverywhere(t *testing.T, url string, fields ...string) cutTally {
-	tally := killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, scriptRequest(append(fields, withUsage)...), 2, math.MaxInt}})
-	expect(t, "the cuts reached the calls", tally.refused > tally.refusedBeforeEndOfText, true)
-	return tally
 }

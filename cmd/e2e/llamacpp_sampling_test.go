@@ -10,12 +10,19 @@ func TestLlamaCppPenaltiesGoOnCountingAfterACut(t *testing.T) {
 		`"temperature":0,"presence_penalty":1.5,"frequency_penalty":1`: true,
 		`"temperature":0,"repeat_penalty":1.5,"repeat_last_n":12`:      true,
 		`"temperature":0,"dry_multiplier":3,"dry_allowed_length":1`:    true,
-		`"temperature":0,"mirostat":2`:                                 false,
-		`"seed":7,"ignore_eos":true`:                                   false,
+		`"temperature":0,"mirostat":2`:                                 true, // these two by running the request again
+		`"seed":7,"ignore_eos":true`:                                   true,
 	})
 }
 
 func TestLlamaCppDefaultsThatCannotBeResumedAreNoticed(t *testing.T) {
 	plain, flagged := startLlama(t, 256, "--parallel", "4", "--ctx-size", "1024"), startLlama(t, 256, "--parallel", "4", "--ctx-size", "1024", "--mirostat", "2")
-	cutWithSettings(t, flagged.url, plain.url, map[string]bool{`"temperature":0`: false, `"temperature":0,"mirostat":0`: true})
+	generated := func(fields string) float64 {
+		const counter = "llamacpp:tokens_predicted_total"
+		before := scrape(t, plain.url).sum(counter)
+		cutWithSettings(t, flagged.url, plain.url, map[string]bool{fields: true})
+		return scrape(t, plain.url).sum(counter) - before
+	}
+	// The three cuts come after 7, 8 and 9 tokens.
+	expect(t, "tokens that are generated again only under the default", generated(`"temperature":0`)-generated(`"temperature":0,"mirostat":0`), 24)
 }

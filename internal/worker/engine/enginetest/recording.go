@@ -73,6 +73,7 @@ func (p *player) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 
 func (p *player) record(key string, request *http.Request, body []byte) exchange {
 	forwarded, _ := http.NewRequest(request.Method, p.source+request.RequestURI, bytes.NewReader(body))
+	forwarded.Header.Set("Content-Type", request.Header.Get("Content-Type"))
 	response, err := http.DefaultClient.Do(forwarded)
 	if err != nil {
 		p.t.Error(err)

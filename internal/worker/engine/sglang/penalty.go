@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// trialChat repeats token 1000, with 1001 as the runner-up, whatever the model. A repetition penalty scales
+	// trialChat repeats token 64, with 65 as the runner-up, whatever the model. A repetition penalty scales
 	// the logit of the first alone, before the bias is added. It would not show on a logit near 0, so the
 	// frequency penalty, which comes before it, moves that logit by 2 with each token.
 	trialChat = `{"messages":[{"role":"user","content":"hi"}],"temperature":0,"ignore_eos":true,"logprobs":true,"top_logprobs":2,` +
-		`"logit_bias":{"1000":1000,"1001":500},"frequency_penalty":-2}`
+		`"logit_bias":{"64":1000,"65":500},"frequency_penalty":-2}`
 	trialTokens = 32
 	// noise is more than half precision moves a logit by from one batch to another.
 	noise = 0.5

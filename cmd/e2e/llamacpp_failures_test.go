@@ -36,6 +36,8 @@ func TestLlamaCppReasonsAndCallsTools(t *testing.T) {
 	// A slot for each stream that is held at its cut.
 	engine := startLlamaOf(t, scriptedModel, 1024, "--jinja", "--parallel", strconv.Itoa(wave), "--ctx-size", strconv.Itoa(wave*1024))
 	checkScriptIsRelayed(t, engine.url)
+	checkResponsesThroughChat(t, engine.url)
+	checkMessagesGoThroughChat(t, engine.url)
 	r := startCutFleet(t, engine.url)
 	for _, sampled := range []bool{false, true} {
 		tallies := agentCuts{r, engine.url, sampled, 1}.cutEveryKind(t)

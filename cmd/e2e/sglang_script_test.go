@@ -17,12 +17,14 @@ func TestSGLangReasonsAndCallsTools(t *testing.T) {
 			"--tool-call-parser", "qwen", "--reasoning-parser", "qwen3", "--max-total-tokens", "16384"), url)
 	}
 	checkScriptIsRelayed(t, url)
+	checkMessagesGoThroughChat(t, url)
 	r := startCutFleet(t, url)
 	penalized := agentKinds[0]
 	penalized.name, penalized.fields = "a penalty", penalized.fields+`,"presence_penalty":0.5`
 	for _, kind := range append([]agentKind{penalized}, agentKinds...) {
-		if kind.name == "a required tool" {
-			continue // its grammar spells a call in a way that the script lacks
+		// The grammar of a required tool spells a call in a way that the script lacks, and Responses do not go through chat.
+		if kind.name == "a required tool" || kind.path == responsesPath {
+			continue
 		}
 		for _, sampled := range []bool{false, true} {
 			tally := agentCuts{r, url, sampled, 3}.cutEverywhere(t, kind)

@@ -16,6 +16,8 @@ type Cut struct {
 	Request *jsonedit.Object
 	// Sent is what the client has. Its last call may be unfinished.
 	Sent answer.Answer
+	// Foreign says that some of Sent came from another kind of engine, whose parsers keep other white space.
+	Foreign bool
 	// PromptIDs and OutputIDs are all the tokens so far, or both nil. The output may hold more than Sent shows.
 	PromptIDs, OutputIDs []int
 	// BeforeCalls is how many of OutputIDs it took to generate the reasoning and text before the first call, and Lead is these two.

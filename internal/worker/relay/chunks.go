@@ -46,6 +46,9 @@ func (c *Call) newChunkStream() (_ *chunkStream, err error) {
 	} else if c.Request.Resumable {
 		s.out.delta = resume.AppendObstacle(nil, resume.Obstacle(c.Adapter, c.Route.Dialect, c.body))
 	}
+	if c.Request.Resumable {
+		s.out.delta = resume.AppendEngine(s.out.delta, c.Adapter.Traits().Name)
+	}
 	if c.translation != nil {
 		s.out.writer, err = c.newEventWriter()
 	}

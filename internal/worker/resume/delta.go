@@ -33,6 +33,7 @@ const (
 	tagCall           tag = 11 // uvarint index, uvarint sizes of the id and the name, then the id, the name and the arguments
 	tagTokens         tag = 12 // uvarint: the output tokens so far, by the engine's running count
 	tagUsage          tag = 13 // JSON of a finished answer's usage
+	tagEngine         tag = 14 // the kind of engine that made this attempt
 )
 
 // headMembers are the members that every chunk of a stream repeats.
@@ -42,6 +43,9 @@ var headMembers = []string{"id", "object", "created", "model"}
 func AppendHead(delta []byte, chunk *jsonedit.Object) []byte {
 	return appendRecord(delta, tagHead, string(chunk.Select(headMembers...).Value()))
 }
+
+// AppendEngine appends the name of the engine's kind, at the start of each attempt.
+func AppendEngine(delta []byte, name string) []byte { return appendRecord(delta, tagEngine, name) }
 
 // AppendObstacle appends what Obstacle said as the stream began. It may be a default of that engine alone.
 func AppendObstacle(delta []byte, setting string) []byte {

@@ -19,6 +19,7 @@ type State struct {
 	finish, opaque string
 	usage          jsonedit.Value // of a finished answer
 	obstacle       string
+	engines        []string // the kind of each attempt's
 
 	// tokens is the length of the answer, or 0 if the engine told none.
 	tokens int
@@ -88,6 +89,8 @@ func (s *State) apply(t tag, value []byte) (err error) {
 		s.usage = jsonedit.Value(value)
 	case tagOpaque:
 		s.opaque = string(value)
+	case tagEngine:
+		s.engines = append(s.engines, string(value))
 	case tagObstacle:
 		s.obstacle = string(value)
 	case tagAttempt:

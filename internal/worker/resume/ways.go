@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/answer"
@@ -67,6 +68,7 @@ func (p *planner) carry(ctx context.Context, carrier engine.Carrier, takesOutput
 	cut := engine.Cut{Dialect: original.Dialect, Request: original.Body, Sent: s.answer(), Ask: p.engine.Ask, BeforeCalls: s.lead.tokens}
 	cut.Lead = answer.Answer{Reasoning: cut.Sent.Reasoning[:s.lead.reasoning], Text: cut.Sent.Text[:s.lead.text]}
 	cut.PromptIDs, cut.OutputIDs = s.allIDs()
+	cut.Foreign = slices.ContainsFunc(s.engines, func(name string) bool { return name != original.Traits.Name })
 	carried, err := carrier(ctx, cut)
 	if errors.Is(err, engine.ErrCannotCarry) {
 		return nil, unsafe("%v", err)

@@ -44,12 +44,15 @@ type Template struct {
 	marks    int
 }
 
-// NewTemplate refuses a request whose answer is not a message of its own.
+// NewTemplate refuses an answer that is not a message of its own, or that another parser has read.
 func NewTemplate(ctx context.Context, render func(context.Context, *jsonedit.Object) (string, error), cut engine.Cut) (_ *Template, err error) {
 	t := &Template{render: render, request: cut.Request, messages: slices.Collect(cut.Request.Get("messages").Elements()), stem: 73910462}
 	if len(t.messages) == 0 || t.messages[len(t.messages)-1].Get("role").Text() == "assistant" ||
 		engine.IsOn(cut.Request.Get("continue_final_message")) || cut.Request.Get("add_generation_prompt") == jsonedit.False {
 		return nil, Cannot("the request has itself begun the answer")
+	}
+	if cut.Foreign {
+		return nil, Cannot("another kind of engine began it, whose parser keeps other white space")
 	}
 	if t.Prompt, err = render(ctx, cut.Request); err != nil {
 		return nil, err

@@ -118,6 +118,13 @@ func TestCallsFollowWhatTheTemplateKeeps(t *testing.T) {
 	}
 }
 
+func TestAnotherEnginesAnswerIsNotRebuilt(t *testing.T) {
+	request, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"a"}]}`))
+	if _, err := NewTemplate(t.Context(), format{}.render, engine.Cut{Request: request, Foreign: true}); !errors.Is(err, engine.ErrCannotCarry) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestSharedEndsWithAWholeCharacter(t *testing.T) {
 	if got := Shared([]string{"a世", "a丗", "a世界"}); got != "a" {
 		t.Errorf("got %q", got)

@@ -23,7 +23,7 @@ const thinkStart, thinkEnd = "<think>", "</think>"
 var resumeGaps = []protocol.ResumeGap{
 	{Streams: "a schema or a required, named or strict tool, once the reasoning is over"},
 	{Streams: "tool calls, reasoning or penalties in a chat with media, or under a reasoning parser whose tag is not <think>"},
-	{Streams: "a completion with penalties or a grammar"},
+	{Streams: "Responses, or a completion with penalties or a grammar"},
 }
 
 // plan divides the raw answer so far.

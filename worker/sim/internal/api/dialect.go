@@ -1,9 +1,7 @@
 package api
 
 import (
-	"cmp"
 	"encoding/json"
-	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -123,9 +121,8 @@ func (r *request) say(role, text string) {
 	r.Messages = append(r.Messages, message{Role: role, Content: content{text: text}})
 }
 
-// offer adds a tool, whose schema is under the given name.
 func (r *request) offer(t gjson.Result, schema string) {
-	r.Tools = append(r.Tools, tool{function{Name: t.Get("name").Str, Description: t.Get("description").Str, Parameters: json.RawMessage(t.Get(schema).Raw)}})
+	r.Tools = append(r.Tools, tool{function{Name: t.Get("name").Str, Description: t.Get("description").Str, Parameters: json.RawMessage(schema)}})
 }
 
 func (r *request) readTemplateOptions(fields gjson.Result) {
@@ -134,11 +131,14 @@ func (r *request) readTemplateOptions(fields gjson.Result) {
 	}
 }
 
-// joinTexts returns a string, or the texts of a list of parts.
-func joinTexts(content gjson.Result, separator string) string {
-	var texts []string
+// textsOf returns a string, or the texts of a list of parts.
+func textsOf(content gjson.Result) (texts []string) {
 	for _, part := range content.Array() {
-		texts = append(texts, cmp.Or(part.Str, part.Get("text").Str))
+		if text := part.Get("text"); part.Type == gjson.String || text.Exists() {
+			texts = append(texts, part.Str+text.Str)
+		}
 	}
-	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), separator)
+	return texts
 }
+
+func lines(content gjson.Result) string { return strings.Join(textsOf(content), "\n") }

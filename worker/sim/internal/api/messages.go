@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -27,7 +28,8 @@ func (f *Frontend) messagesAsChat(body []byte) (*request, *Error) {
 	r := &request{Model: m.Model, MaxTokens: m.MaxTokens, Stream: m.Stream, sampling: sampling{Temperature: m.Temperature, Stop: m.Stop, CacheSalt: m.CacheSalt}}
 	fields := gjson.ParseBytes(body)
 	r.readTemplateOptions(fields)
-	if system := joinTexts(fields.Get("system"), ""); system != "" {
+	isBilling := func(text string) bool { return strings.HasPrefix(text, "x-anthropic-billing-header") }
+	if system := strings.Join(slices.DeleteFunc(textsOf(fields.Get("system")), isBilling), ""); system != "" {
 		r.say("system", system)
 	}
 	for _, m := range fields.Get("messages").Array() {
@@ -37,10 +39,11 @@ func (f *Frontend) messagesAsChat(body []byte) (*request, *Error) {
 			case "tool_use":
 				turn.Calls = append(turn.Calls, tool{function{Name: block.Get("name").Str, Arguments: block.Get("input").Raw}})
 			case "tool_result":
-				r.say("tool", joinTexts(block.Get("content"), "\n"))
-			case "thinking", "redacted_thinking":
+				r.say("tool", lines(block.Get("content")))
 			default:
-				shown = append(shown, cmp.Or(block.Str, block.Get("text").Str))
+				if text := lines(block); text != "" {
+					shown = append(shown, text)
+				}
 			}
 		}
 		if turn.Content.text = strings.Join(shown, "\n"); len(shown) > 0 || turn.Role != "user" {
@@ -48,7 +51,11 @@ func (f *Frontend) messagesAsChat(body []byte) (*request, *Error) {
 		}
 	}
 	for _, t := range fields.Get("tools").Array() {
-		r.offer(t, "input_schema")
+		schema := t.Get("input_schema")
+		if schema.IsObject() && !schema.Get("type").Exists() {
+			schema = gjson.Get(`[{"type":"object"},`+schema.Raw+`]`, "@join")
+		}
+		r.offer(t, schema.Raw)
 	}
 	choice := fields.Get("tool_choice")
 	r.ToolChoice = toolChoice{mode: strings.Replace(choice.Get("type").Str, "any", "required", 1), name: choice.Get("name").Str}

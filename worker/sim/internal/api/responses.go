@@ -49,14 +49,14 @@ func (f *Frontend) responsesAsChat(body []byte) (*request, *Error) {
 			turn := &r.Messages[len(r.Messages)-1]
 			turn.Calls = append(turn.Calls, tool{function{Name: item.Get("name").Str, Arguments: item.Get("arguments").Str}})
 		case "function_call_output":
-			r.say("tool", joinTexts(item.Get("output"), "\n"))
+			r.say("tool", lines(item.Get("output")))
 		case "reasoning":
 		default:
-			r.say(cmp.Or(item.Get("role").Str, "user"), item.Str+joinTexts(item.Get("content"), "\n"))
+			r.say(cmp.Or(item.Get("role").Str, "user"), item.Str+lines(item.Get("content")))
 		}
 	}
 	for _, t := range fields.Get(`tools.#(type=="function")#`).Array() {
-		r.offer(t, "parameters")
+		r.offer(t, t.Get("parameters").Raw)
 	}
 	r.ToolChoice, r.Parallel = toolChoice{mode: fields.Get("tool_choice").Str, name: fields.Get("tool_choice.name").Str}, m.Parallel
 	r.Structured.JSON, r.Structured.Object = json.RawMessage(fields.Get("text.format.schema").Raw), fields.Get("text.format.type").Str == "json_object"

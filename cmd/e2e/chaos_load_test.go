@@ -29,10 +29,12 @@ const (
 const (
 	maxOpenRequests = 1000
 	maxComplaints   = 10
+	plainKind       = "plain"
 )
 
 // question is a request, and what an undisturbed engine answers.
 type question struct {
+	kind       string // the name of a requestKind, or plainKind
 	path, body string
 	choices    int
 	leaveAfter time.Duration // when the client hangs up, or 0 if it stays
@@ -45,11 +47,12 @@ type stormLoad struct {
 	seed      uint64
 	reference *sim.Server
 
-	mu       sync.Mutex
-	sent     int
-	open     map[int]bool // by the request's number
-	verdicts map[verdict]int
-	retried  int // intact answers, neither streamed nor split, that took several attempts
+	mu             sync.Mutex
+	sent           int
+	open           map[int]bool // by the request's number
+	verdicts       map[verdict]int
+	retried        int            // intact answers, neither streamed nor split, that took several attempts
+	asked, resumed map[string]int // by kind; the second counts intact answers only
 }
 
 // startLoad returns the load, and a function that stops it and waits for its answers.
@@ -58,7 +61,10 @@ func startLoad(t *testing.T, seed uint64, perSecond int, pick func(request int) 
 	if err != nil {
 		t.Fatal(err)
 	}
-	l = &stormLoad{t: t, seed: seed, reference: reference, open: map[int]bool{}, verdicts: map[verdict]int{}}
+	l = &stormLoad{
+		t: t, seed: seed, reference: reference, open: map[int]bool{}, verdicts: map[verdict]int{},
+		asked: map[string]int{}, resumed: map[string]int{},
+	}
 	ctx, stop := context.WithCancel(t.Context())
 	var clients sync.WaitGroup
 	clients.Go(func() {
@@ -90,7 +96,16 @@ func (l *stormLoad) question(i int) question {
 	random := rand.New(rand.NewPCG(l.seed, uint64(i)))
 	percent := func(chance int) bool { return random.IntN(100) < chance }
 	prompt := fmt.Sprintf("Question %d of storm %d:%s", i, l.seed, words(random.IntN(60)))
-	q := question{path: completionPath, choices: 1}
+	q := question{kind: plainKind, path: completionPath, choices: 1}
+	if percent(5) {
+		q.leaveAfter = time.Duration(1+random.IntN(1000)) * time.Millisecond
+	}
+	if i%5 < 3 {
+		kind := requestKinds[random.IntN(len(requestKinds))]
+		q.kind, q.path, q.body = kind.name, kind.path, kind.body(prompt, percent(85))
+		l.consult(&q)
+		return q
+	}
 	fields := map[string]any{"prompt": prompt, "temperature": 0, "max_tokens": 10 + random.IntN(60), "ignore_eos": percent(50)}
 	if percent(50) {
 		delete(fields, "prompt")
@@ -105,9 +120,7 @@ func (l *stormLoad) question(i int) question {
 	consult := func() {
 		body, _ := json.Marshal(fields) // strings and numbers always encode
 		q.body = string(body)
-		recorder := httptest.NewRecorder()
-		l.reference.ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, q.path, strings.NewReader(q.body)))
-		q.want = reply{recorder.Code, recorder.Header(), recorder.Body.String()}
+		l.consult(&q)
 	}
 	if percent(25) {
 		// The stop string spans several tokens of the answer, so that cuts fall inside it.
@@ -121,11 +134,14 @@ func (l *stormLoad) question(i int) question {
 	if percent(65) {
 		fields["stream"], fields["stream_options"] = true, map[string]bool{"include_usage": true}
 	}
-	if percent(5) {
-		q.leaveAfter = time.Duration(1+random.IntN(1000)) * time.Millisecond
-	}
 	consult()
 	return q
+}
+
+func (l *stormLoad) consult(q *question) {
+	recorder := httptest.NewRecorder()
+	l.reference.ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, q.path, strings.NewReader(q.body)))
+	q.want = reply{recorder.Code, recorder.Header(), recorder.Body.String()}
 }
 
 func (l *stormLoad) ask(i int, q question, r *stormRouter) {
@@ -144,7 +160,7 @@ func (l *stormLoad) ask(i int, q question, r *stormRouter) {
 		v = verdictCancelled
 	case err != nil && r.killed.Load():
 		v = verdictOrphaned
-	case err != nil, got.status != http.StatusOK, got.get("error").Exists():
+	case err != nil, got.status != http.StatusOK, got.get("error").Exists(), got.get("response.error").IsObject():
 		v = verdictLost
 	case q.essence(got) != q.essence(q.want):
 		v = verdictAltered
@@ -152,10 +168,14 @@ func (l *stormLoad) ask(i int, q question, r *stormRouter) {
 		v = verdictIntact
 	}
 	retried := v == verdictIntact && q.choices == 1 && !got.streamed() && got.get("metrics.routing.attempts").Int() > 1
+	resumed := v == verdictIntact && got.streamed() && l.wasResumed(q, got, r)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.open, i)
+	if l.asked[q.kind]++; resumed {
+		l.resumed[q.kind]++
+	}
 	if l.verdicts[v]++; retried {
 		l.retried++
 	}
@@ -165,8 +185,20 @@ func (l *stormLoad) ask(i int, q question, r *stormRouter) {
 	}
 }
 
+// wasResumed asks the router about a stream of Messages, which has no metrics. One that has just died does not say.
+func (l *stormLoad) wasResumed(q question, got reply, r *stormRouter) bool {
+	if q.path != messagesPath {
+		return got.get("[metrics.routing.complete,response.metrics.routing.complete]").Raw == "[false]"
+	}
+	status, _ := call(l.t.Context(), http.MethodGet, r.admin+"/status", "")
+	return status.get(fmt.Sprintf("requests.#(id==%q).resumed", got.header.Get("X-Request-Id"))).Bool()
+}
+
 // essence is all that a fault must leave as it is.
 func (q question) essence(r reply) string {
+	if q.kind != plainKind {
+		return r.account(q.path)
+	}
 	return fmt.Sprintf("%s, %d ids, %d roles, %d ends", outline(r, q.choices), len(distinct(r, "[id,created]")),
 		strings.Count(r.body, `"role":"assistant"`), strings.Count(r.body, "data: [DONE]\n\n"))
 }
@@ -177,6 +209,9 @@ func (q question) beginsWith(broken reply) bool {
 		return true
 	}
 	broken.body = broken.body[:strings.LastIndexByte(broken.body, '\n')+1]
+	if q.kind != plainKind {
+		return broken.begins(q.path, q.want)
+	}
 	for i := range q.choices {
 		got, _ := broken.choice(i)
 		if want, _ := q.want.choice(i); !strings.HasPrefix(want, got) {

@@ -12,6 +12,9 @@ var (
 	chaosDuration = flag.Duration("chaos.duration", 0, "length of a full-size storm; 0 runs a small one for half a minute")
 )
 
+// longStorm is the length from which a storm is sure to cut streams of every kind.
+const longStorm = time.Minute
+
 // storm inflicts seeded faults on a fleet under load. The seed fixes the requests
 // and the order of faults, but not which request meets which fault.
 type storm struct {
@@ -56,6 +59,15 @@ func TestAStormLosesAndAltersNoAnswer(t *testing.T) {
 	t.Logf("faults: %v", s.dealt)
 	if s.resumed == 0 || load.retried == 0 {
 		t.Error("the storm proves nothing unless it cuts both streams and whole calls")
+	}
+	t.Logf("requests by kind: %v; of those, resumed and intact: %v", load.asked, load.resumed)
+	if plain := load.asked[plainKind]; 2*plain > load.sent {
+		t.Errorf("%d of %d requests are plain, which is more than half", plain, load.sent)
+	}
+	for _, kind := range requestKinds {
+		if duration >= longStorm && load.resumed[kind.name] == 0 {
+			t.Errorf("no stream of the kind %q was resumed", kind.name)
+		}
 	}
 	s.expectRest(rest)
 }

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/tidwall/gjson"
 )
 
 // startDemo returns once the demo serves, with the URL of the chat request that it suggests.
@@ -49,10 +51,14 @@ func TestTheDemoKillsAWorkerInMidAnswerAndOutlivesADrain(t *testing.T) {
 	r := demoRouter(demo)
 	expectIn(t, get(t, r.admin+"/").ok(t).body, "<title>Flotilla</title>")
 	await(t, func() error {
-		_, after, _ := strings.Cut(demo.log(), "The client got one stream of 160 tokens, and no error.")
+		_, after, _ := strings.Cut(demo.log(), " tokens, and no error.")
 		return differs("rejoined after the answer", strings.Contains(after, "has rejoined by itself"), true)
 	})
-	expect(t, "the router's account of it", r.inStatus("requests.0.[resumed,completion_tokens]"), "[true,160]")
+	shown := regexp.MustCompile(`thinking: [^>]*tool call: plan_voyage (\{[^>]*)>>> kill -9 \S+([^>]*\})\n.* one stream of (\d+) tokens`).FindStringSubmatch(demo.log())
+	if shown == nil || !gjson.Valid(strings.ReplaceAll(shown[1]+shown[2], "\n", "")) {
+		t.Fatal("no whole tool call is shown around the kill")
+	}
+	expect(t, "the router's account of it", r.inStatus("requests.0.[resumed,completion_tokens]"), "[true,"+shown[3]+"]")
 	r.awaitInStatus("workers.#.state", `["ready","ready","ready"]`)
 
 	// The router's warning keeps its attributes.
@@ -70,7 +76,10 @@ func TestTheDemoKillsAWorkerInMidAnswerAndOutlivesADrain(t *testing.T) {
 func TestTheDemoMakesTraffic(t *testing.T) {
 	t.Parallel()
 	demo, _ := startDemo(t, "--traffic")
-	// The demo's own sample replies have 24 tokens at most.
-	demoRouter(demo).awaitInStatus("requests.#(completion_tokens>24).outcome", `"served"`)
+	for _, path := range []string{chatPath, messagesPath, responsesPath} {
+		// The demo's own sample replies have 24 tokens at most.
+		demoRouter(demo).awaitInStatus(`requests.#(route=="`+path+`")#|#(completion_tokens>24).outcome`, `"served"`)
+	}
+	expect(t, "whether a request failed", strings.Contains(demo.log(), "traffic failed"), false)
 	demo.stop()
 }

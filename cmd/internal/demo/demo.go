@@ -23,7 +23,7 @@ type Config struct {
 	Engines []Engine
 	// Secret is the fleet's cluster secret. If it is empty, the processes use that of the user.
 	Secret string
-	// Simulated has everything that is shown say so.
+	// Simulated has everything that is shown say so, and has agents among the users.
 	Simulated bool
 	// Port and AdminPort are the router's. Zero picks a free one.
 	Port, AdminPort int
@@ -134,8 +134,12 @@ func serve(ctx context.Context, cfg Config, children *family) error {
 	var traffic sync.WaitGroup
 	defer traffic.Wait()
 	if cfg.Traffic {
-		for range users {
-			traffic.Go(func() { converse(ctx, router, model.ID, cfg.Log) })
+		for user := range users {
+			var agent *errand
+			if cfg.Simulated && user < users/2 {
+				agent = &agentErrands[user%len(agentErrands)]
+			}
+			traffic.Go(func() { converse(ctx, router, model.ID, agent, cfg.Log) })
 		}
 	}
 	if cfg.Kill {

@@ -67,7 +67,7 @@ func (d display) invitation(router routerClient, model string, cfg Config) {
 }
 
 func (d display) story(question string) *story {
-	fmt.Fprintf(d.out, "  user:      %s\n  assistant: ", question)
+	fmt.Fprintf(d.out, "  user:      %s", question)
 	return &story{out: d.out}
 }
 

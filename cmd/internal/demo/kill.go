@@ -11,7 +11,7 @@ import (
 
 const (
 	storyTokens = 160
-	// killAfter is how many pieces of the story the client has when its worker is killed.
+	// killAfter is how many pieces of the story, or of the tool call, the client has when its worker is killed.
 	killAfter = 12
 	// killTries allows for a machine so busy that a story ends before the signal lands.
 	killTries = 5
@@ -52,15 +52,20 @@ func (k killer) once(ctx context.Context) error {
 	k.children.serving.Store(false)
 	defer k.children.serving.Store(true)
 
-	question := fmt.Sprintf("Tell me a story about %d ships.", 2+rand.N(98))
+	task, asked, cutIn := prose(storyTokens), "Tell me a story about", assistant
+	if k.show.simulated {
+		task, asked, cutIn = toolCall, "Plan a voyage for", calling
+	}
+	question := fmt.Sprintf("%s %d ships.", asked, 2+rand.N(98))
 	story := k.show.story(question)
 	var (
 		victim *member
 		pieces int
 	)
-	request := chatRequest{Model: k.model, Messages: []message{{"user", question}}, MaxTokens: storyTokens}
-	answer, err := k.router.stream(ctx, request, func(worker, text string) {
-		story.add(text)
+	answer, err := k.router.stream(ctx, task, k.model, []message{{"user", question}}, func(worker, label, text string) {
+		if story.add(label, text); label != cutIn {
+			return
+		}
 		if pieces++; pieces == killAfter {
 			if victim = k.children.killWorker(worker); victim != nil {
 				story.interrupt("kill -9 " + worker)

@@ -15,12 +15,17 @@ const (
 // story writes an answer as it streams, in lines that fit a terminal.
 type story struct {
 	out    io.Writer
+	label  string // of the part that is being written
 	column int
 	spaced bool // a space is due before the next letter
 }
 
-func (s *story) add(text string) {
+func (s *story) add(label, text string) {
 	var shown strings.Builder
+	if label != s.label {
+		fmt.Fprintf(&shown, "\n  %-11s", label+":")
+		s.label, s.column, s.spaced = label, 0, false
+	}
 	for _, c := range text {
 		if unicode.IsSpace(c) || !unicode.IsGraphic(c) {
 			s.spaced = s.column > 0

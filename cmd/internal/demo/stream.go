@@ -2,8 +2,8 @@ package demo
 
 import (
 	"bufio"
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,17 +12,14 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-type streamRequest struct {
-	chatRequest
-	Stream        bool `json:"stream"`
-	StreamOptions struct {
-		IncludeUsage bool `json:"include_usage"`
-	} `json:"stream_options"`
-	// IgnoreEOS makes the answer as long as MaxTokens.
-	IgnoreEOS bool `json:"ignore_eos"`
-}
+// The labels of an answer's parts.
+const (
+	thinking  = "thinking"
+	assistant = "assistant"
+	calling   = "tool call"
+)
 
-// streamed is an answer that came whole.
+// streamed is an answer that came whole. Only a chat's has more than the text.
 type streamed struct {
 	text     string
 	tokens   int
@@ -31,17 +28,19 @@ type streamed struct {
 	finisher string
 }
 
-// stream asks for an answer of request.MaxTokens. onText, unless nil, gets each piece
-// of it, with the worker that the answer began on.
-func (c routerClient) stream(ctx context.Context, request chatRequest, onText func(worker, text string)) (answer streamed, err error) {
-	asked := streamRequest{chatRequest: request, Stream: true, IgnoreEOS: true}
-	asked.StreamOptions.IncludeUsage = true
-	body, _ := json.Marshal(asked) // cannot fail
-	response, err := send(ctx, http.MethodPost, c.api+chatPath, body)
+// stream runs an errand. onPiece, unless nil, gets each piece of a chat's answer, with its
+// label and the worker that the answer began on.
+func (c routerClient) stream(ctx context.Context, e errand, model string, conversation []message, onPiece func(worker, label, text string)) (answer streamed, err error) {
+	response, err := send(ctx, http.MethodPost, c.api+e.path, e.body(model, conversation))
 	if err != nil {
 		return answer, err
 	}
 	defer response.Body.Close()
+	show := func(label, text string) {
+		if text != "" && onPiece != nil {
+			onPiece(response.Header.Get("X-Flotilla-Worker"), label, text)
+		}
+	}
 
 	lines := bufio.NewScanner(response.Body)
 	for lines.Scan() {
@@ -49,19 +48,30 @@ func (c routerClient) stream(ctx context.Context, request chatRequest, onText fu
 		if !isData {
 			continue
 		}
-		if data == "[DONE]" {
+		event := gjson.Parse(data)
+		if failure := cmp.Or(event.Get("error.message").Str, event.Get("response.error.message").Str); failure != "" {
+			return answer, fmt.Errorf("the stream failed: %s", failure)
+		}
+		switch cmp.Or(event.Get("type").Str, data) {
+		case "[DONE]", "message_stop", "response.completed":
 			return answer, nil
+		case "content_block_delta":
+			answer.text += event.Get("delta.text").Str
+		case "response.output_text.delta":
+			answer.text += event.Get("delta").Str
 		}
-		chunk := gjson.Parse(data)
-		if failure := chunk.Get("error.message"); failure.Exists() {
-			return answer, fmt.Errorf("the stream failed: %s", failure.Str)
+		delta := event.Get("choices.0.delta")
+		answer.text += delta.Get("content").Str
+		show(thinking, delta.Get("reasoning").Str)
+		show(assistant, delta.Get("content").Str)
+		for _, call := range delta.Get("tool_calls.#.function").Array() {
+			if name := call.Get("name").Str; name != "" {
+				show(calling, name+" ")
+			}
+			show(calling, call.Get("arguments").Str)
 		}
-		text := chunk.Get("choices.0.delta.content").Str
-		if answer.text += text; text != "" && onText != nil {
-			onText(response.Header.Get("X-Flotilla-Worker"), text)
-		}
-		if routing := chunk.Get("metrics.routing"); routing.Exists() {
-			answer.tokens = int(chunk.Get("usage.completion_tokens").Int())
+		if routing := event.Get("metrics.routing"); routing.Exists() {
+			answer.tokens = int(event.Get("usage.completion_tokens").Int())
 			answer.attempts, answer.finisher = int(routing.Get("attempts").Int()), routing.Get("workers.@reverse.0").Str
 		}
 	}

@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -21,19 +22,22 @@ const (
 
 var topics = []string{"tides", "knots", "sails", "charts", "storms", "anchors", "harbours", "stars"}
 
-// converse plays one user until ctx ends. Each turn repeats the conversation so
-// far, as a chat client does, and so shows the prefix cache at work.
-func converse(ctx context.Context, router routerClient, model string, log *slog.Logger) {
+// converse plays one user until ctx ends, who is an agent if it has an errand. Each turn
+// repeats the conversation so far, as a chat client does, and so shows the prefix cache at work.
+func converse(ctx context.Context, router routerClient, model string, agent *errand, log *slog.Logger) {
 	for began := time.Now(); ; {
 		topic := topics[rand.N(len(topics))]
 		messages := []message{{"system", strings.Repeat("You teach sailors about "+topic+", patiently and with examples. ", 10+rand.N(30))}}
+		if agent != nil {
+			messages[0].Role = "user" // Messages has no such role as system
+		}
 		for range turns {
 			calm := (1 + math.Cos(2*math.Pi*time.Since(began).Seconds()/tide.Seconds())) / 2
 			if !pause(ctx, time.Duration((0.05+calm)*rand.Float64()*float64(longestPause))) {
 				return
 			}
 			messages = append(messages, message{"user", fmt.Sprintf("Tell me about lesson %d on %s.", rand.N(1000), topic)})
-			answer, err := router.stream(ctx, chatRequest{Model: model, Messages: messages, MaxTokens: 30 + rand.N(150)}, nil)
+			answer, err := router.stream(ctx, *cmp.Or(agent, new(prose(30+rand.N(150)))), model, messages, nil)
 			if err != nil {
 				if ctx.Err() == nil {
 					log.Warn("a request of the demo's traffic failed", "error", err)

@@ -2,11 +2,13 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
+	"github.com/anthropics/anthropic-sdk-go/v2/packages/ssestream"
 	"github.com/tidwall/gjson"
 
 	"flotilla/worker/sim"
@@ -17,7 +19,8 @@ func TestAResponseOnTheEnginesOwnRouteWaitsAndFailsInItsOwnEvents(t *testing.T) 
 	const own = `{"type":"response.failed","sequence_number":2,"response":{"id":"resp_1","status":"failed","error":{"code":"its_own","message":"no"}}}`
 	for _, code := range []string{"its_own", "server_error"} {
 		r, events := startRouter(t, "--sse-keep-alive-interval", "5ms"), make(chan string, 3)
-		e := r.addEngineWith("a", routes{responsesPath: func(gjson.Result) http.HandlerFunc { return streamFrom(events) }})
+		e := r.addEngineWith("a", routes{responsesPath: respond})
+		e.override(responsesPath, streamFrom(events))
 		events <- `{"type":"response.created","sequence_number":0,"response":{"id":"resp_1","status":"in_progress"}}`
 		events <- `{"type":"response.output_text.delta","sequence_number":1,"delta":"half"}`
 		s := openStream(t, r.api+responsesPath, `{"input":"hi","stream":true,"background":true}`)
@@ -37,24 +40,24 @@ func TestAResponseOnTheEnginesOwnRouteWaitsAndFailsInItsOwnEvents(t *testing.T) 
 
 func TestAnthropicsSDKReadsPastPings(t *testing.T) {
 	t.Parallel()
-	r, begun := startRouter(t, "--sse-keep-alive-interval", "5ms"), make(chan struct{})
-	r.addEngineWith("a", routes{messagesPath: func(request gjson.Result) http.HandlerFunc {
-		if !request.Get("stream").Bool() {
-			return answer(200, "application/json", `{"usage":{"input_tokens":1,"output_tokens":1}}`)
-		}
-		<-begun
-		return typedEvents(`{"type":"message_start","message":{"role":"assistant","content":[],"usage":{"input_tokens":1}}}`,
-			`{"type":"content_block_start","index":0,"content_block":{"type":"text","text":""}}`,
-			`{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":"hello"}}`, `{"type":"content_block_stop","index":0}`,
-			`{"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":1}}`, `{"type":"message_stop"}`)
-	}})
-	stream := anthropicClient(r.api).Messages.NewStreaming(t.Context(), sdkMessage) // which returns with the first ping
-	close(begun)
+	r := startRouter(t, "--sse-keep-alive-interval", "5ms")
+	e := r.addEngine("a", sim.Config{Instant: true})
+	whole, err := anthropicClient(r.api).Messages.New(t.Context(), sdkMessage)
+	if err != nil {
+		t.Fatal(err)
+	}
+	e.inject(`{"hold_after_tokens":2}`)
+	s := openStream(t, r.api+messagesPath, chat("hi", `"model":"flotilla-sim","max_tokens":5,"stream":true`))
+	s.until("content_block_delta")
+	s.until("event: ping")
+	e.inject(`{}`)
+	body := io.NopCloser(strings.NewReader(s.rest().body))
+	stream := ssestream.NewStream[anthropic.MessageStreamEventUnion](ssestream.NewDecoder(&http.Response{Body: body}), nil)
 	var message anthropic.Message
 	for stream.Next() {
 		expect(t, "the SDK's objection", message.Accumulate(stream.Current()), nil)
 	}
-	if stream.Err() != nil || len(message.Content) != 1 || message.Content[0].Text != "hello" {
+	if stream.Err() != nil || len(message.Content) != 1 || message.Content[0].Text != whole.Content[0].Text {
 		t.Errorf("the SDK has %s: %v", message.RawJSON(), stream.Err())
 	}
 }

@@ -54,7 +54,7 @@ func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 				return errorEvent(data)
 			}
 			if data.Get("type").Text() == failedEvent {
-				return &protocol.End{Outcome: protocol.OutcomeFailed, Status: http.StatusInternalServerError, Headers: protocol.JSONHeaders(), Event: failedEvent, Body: data.Append(nil)}
+				return &protocol.End{Outcome: protocol.OutcomeFailed, Status: http.StatusBadGateway, Headers: protocol.JSONHeaders(), Event: failedEvent, Body: data.Append(nil)}
 			}
 			finishes := s.report.Sequences
 			if kind = s.read(event.Name, data); s.report.Sequences > finishes {

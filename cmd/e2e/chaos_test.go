@@ -13,7 +13,7 @@ var (
 )
 
 // longStorm is the length from which a storm is sure to cut streams of every kind.
-const longStorm = time.Minute
+const longStorm = 2 * time.Minute
 
 // storm inflicts seeded faults on a fleet under load. The seed fixes the requests
 // and the order of faults, but not which request meets which fault.

@@ -25,6 +25,7 @@ record() (
   esac
   export VLLM_RELEASE=$release
   [[ $1 == 0.36-python ]] || export VLLM_SERVER_DEV_MODE=1
+  [[ $1 != 0.36-python-tuned && $1 != 0.32-rust ]] || export PYTHONPATH=$PWD/$package/plugin PYTHONDONTWRITEBYTECODE=1
   deploy/test-engines/vllm.sh setup
   deploy/test-engines/vllm.sh "$frontend" scripted --port "${url##*:}" --reasoning-parser qwen3 --enable-prompt-tokens-details "${flags[@]}" &
   engine=$!

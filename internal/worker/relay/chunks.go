@@ -32,6 +32,7 @@ type chunkStream struct {
 	// output is the answer's tokens so far, and running says that the chunk in hand has told their number.
 	output  int
 	running bool
+	guessed bool // some output came with neither ids nor a count
 
 	choices    []byte // scratch
 	usageChunk []byte
@@ -113,12 +114,15 @@ func (s *chunkStream) relayChunk(ctx context.Context) error {
 		s.call.OnOutput()
 	}
 	switch {
+	case held.finishes && len(s.open) == 0 && s.finishMayGo():
+		s.recordUsage()
+		err = s.out.send(s.chunk, held.shows)
 	case held.finishes && len(s.open) == 0:
 		if err = s.out.holdFinish(s.chunk, held.shows); err == nil && s.call.continuation != nil && s.call.continuation.StoppedItself() {
 			err = errStopped
 		}
 	case s.call.recordsIDs && held.hasIDs && !held.shows && !held.finishes:
-		err = s.out.holdBack(s.chunk)
+		err = s.out.holdBack(s.chunk, s.times.last)
 	default:
 		err = s.out.send(s.chunk, held.shows || held.hasIDs)
 	}

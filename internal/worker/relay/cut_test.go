@@ -6,7 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -95,33 +95,33 @@ func (c *client) attempt(t *testing.T, adapter engine.Adapter) *protocol.End {
 	return end
 }
 
-var (
-	silentChunk = regexp.MustCompile(`data: .*"delta":\{\},"logprobs":null,"finish_reason":null.*\n\n`)
-	callID      = regexp.MustCompile(`(chatcmpl|other)-tool-`)
-)
-
 // seen leaves out the chunks that show nothing, and whose engine named a call.
 func (c *client) seen() string {
-	return callID.ReplaceAllString(silentChunk.ReplaceAllString(c.data, ""), "")
+	events := slices.DeleteFunc(strings.SplitAfter(c.data, "\n\n"), func(event string) bool {
+		return strings.Contains(event, `"delta":{},"logprobs":null,"finish_reason":null`)
+	})
+	return strings.ReplaceAll(strings.Join(events, ""), "other-tool-", "chatcmpl-tool-")
 }
 
 func TestARecordedStreamThatIsCutAnywhereGivesTheSameBytes(t *testing.T) {
 	events := recordedCalls(t)
+	other := again(events)
 	for _, path := range []string{"/v1/chat/completions", "/v1/messages", "/v1/responses"} {
 		const body = `{"stream":true,"max_tokens":200}`
 		uncut := &client{path: path, body: body}
 		if end := uncut.attempt(t, &tapeEngine{events: events}); end.Outcome != protocol.OutcomeServed || !strings.Contains(uncut.data, "get_weather") {
 			t.Fatalf("%s: %s\n%s", path, end.Body, uncut.data)
 		}
+		want := uncut.seen()
 		for cut := 1; cut < len(events)-3; cut++ {
 			c := &client{path: path, body: body}
 			c.attempt(t, &tapeEngine{events: events[:cut]})
 			if c.progress.PromptTokens != 330 || c.progress.OutputTokens >= cut {
 				t.Errorf("%s after %d events: progress %+v", path, cut, c.progress)
 			}
-			named := len(callID.FindAllString(c.data, -1))
-			c.attempt(t, &tapeEngine{events: again(events)[:cut*7%(len(events)-3)]}) // before, at or after the first cut
-			if end := c.attempt(t, &tapeEngine{events: again(events)}); end.Outcome != protocol.OutcomeServed || c.seen() != uncut.seen() {
+			named := strings.Count(c.data, "chatcmpl-tool-")
+			c.attempt(t, &tapeEngine{events: other[:cut*7%(len(events)-3)]}) // before, at or after the first cut
+			if end := c.attempt(t, &tapeEngine{events: other}); end.Outcome != protocol.OutcomeServed || c.seen() != want {
 				t.Fatalf("%s after %d events: %s\n%s", path, cut, end.Body, c.data)
 			}
 			if kept := strings.Count(c.data, "chatcmpl-tool-"); kept < named {
@@ -145,10 +145,11 @@ func TestARepeatThatDiffersReachesNoClient(t *testing.T) {
 
 func TestAnAnswerThatHasItsFinishNeedsNoEngineForItsUsage(t *testing.T) {
 	c := &client{path: "/v1/chat/completions", body: `{"stream":true}`}
-	uncut := c.attempt(t, &tapeEngine{events: recordedCalls(t)})
-	idle := &tapeEngine{}
-	if end := c.attempt(t, idle); idle.asked != nil || jsonedit.Value(end.Body).Get("usage") != jsonedit.Value(uncut.Body).Get("usage") {
-		t.Errorf("%s, where the lost end had %s", end.Body, uncut.Body)
+	events := recordedCalls(t)
+	c.attempt(t, &tapeEngine{events: events[:len(events)-3]})
+	idle, want := &tapeEngine{}, jsonedit.Value(`{"prompt_tokens":330,"total_tokens":468,"completion_tokens":138}`)
+	if end := c.attempt(t, idle); idle.asked != nil || jsonedit.Value(end.Body).Get("usage") != want || strings.Count(c.data, `"finish_reason":"tool_calls"`) != 1 {
+		t.Errorf("it ends with %s", end.Body)
 	}
 }
 

@@ -1,6 +1,8 @@
 package relay
 
 import (
+	"time"
+
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/protocol/sse"
@@ -8,8 +10,12 @@ import (
 	"flotilla/internal/worker/resume"
 )
 
-// maxHeldBack bounds the chunks that wait for one with text.
-const maxHeldBack = 16 << 10
+const (
+	// maxHeldBack bounds the chunks that wait for one with text.
+	maxHeldBack = 16 << 10
+	// progressInterval is how often the router hears of the tokens in them.
+	progressInterval = 250 * time.Millisecond
+)
 
 // outbox turns chunks into events for the router. The client's bytes and their
 // resume delta travel in one event, so a cut can never part them.
@@ -20,9 +26,9 @@ type outbox struct {
 	delta     []byte // of those chunks, and of the one in hand
 	hasOutput bool
 	scratch   []byte
+	silent    time.Time // since when the router has not heard of the chunks that are held back
 
-	// finish is the chunk that finished the last choice. It waits for the usage, so that
-	// a client which has it needs no engine for the rest.
+	// finish is the chunk that finished the last choice, while it waits for the usage.
 	finish *jsonedit.Object
 	// writer is nil unless the client gets the events of another dialect in place of the chunks.
 	writer *eventWriter
@@ -38,9 +44,15 @@ func (o *outbox) send(chunk *jsonedit.Object, hasOutput bool) error {
 
 // holdBack keeps a chunk that has token ids but no text for the next one that has.
 // A client loses nothing by that, and a cut then falls where text and ids agree.
-func (o *outbox) holdBack(chunk *jsonedit.Object) error {
-	if o.add(chunk, true); len(o.data) > maxHeldBack && o.finish == nil {
+func (o *outbox) holdBack(chunk *jsonedit.Object, now time.Time) error {
+	switch o.add(chunk, true); {
+	case len(o.data) > maxHeldBack:
 		return o.flush()
+	case o.silent.IsZero():
+		o.silent = now
+	case now.Sub(o.silent) > progressInterval && o.call.relayed:
+		o.silent = now
+		return o.call.send(protocol.KindEvent, nil, nil)
 	}
 	return nil
 }
@@ -106,7 +118,7 @@ func (o *outbox) flush() error {
 		o.data = o.writer.take(o.data)
 	}
 	err := o.call.send(kindOf(o.hasOutput), o.data, o.delta)
-	o.data, o.delta, o.hasOutput = o.data[:0], emptied(o.delta), false
+	o.data, o.delta, o.hasOutput, o.silent = o.data[:0], emptied(o.delta), false, time.Time{}
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 )
 
@@ -77,3 +78,34 @@ func TestNoTokenGivesNoSample(t *testing.T) {
 		t.Errorf("got %+v", timing)
 	}
 }
+
+func TestTokensWithoutTextAreCountedAsTheyCome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		events := []timedEvent{{0, `{"prompt_token_ids":[1],"choices":[{"delta":{"role":"assistant"}}]}`}}
+		for i := range 30 {
+			events = append(events, timedEvent{time.Duration(i+1) * 100 * time.Millisecond, `{"choices":[{"delta":{},"token_ids":[7]}]}`})
+		}
+		route, _, _ := protocol.FindRoute("/v1/chat/completions")
+		told := 0
+		call := Call{Request: &protocol.Request{Limit: 100, Resumable: true}, Route: route, Adapter: tellsIDs{scriptedEngine{events: events}}, EngineLimit: 100, OnOutput: func() {}}
+		call.Send = func(_ protocol.Kind, message []byte) error {
+			event, err := protocol.DecodeEvent(message)
+			if event.OutputTokens > told+5 || event.OutputTokens > 0 && len(event.Data)+len(event.Delta) > 0 {
+				t.Errorf("after %d tokens: %+v", told, event)
+			}
+			told = event.OutputTokens
+			return err
+		}
+		if call.Run(t.Context(), []byte(`{"stream":true}`)); told < 25 {
+			t.Errorf("the router heard of %d tokens of 30", told)
+		}
+	})
+}
+
+type tellsIDs struct{ scriptedEngine }
+
+func (tellsIDs) Traits() engine.Traits { return cannedEngine{}.Traits() }
+
+func (tellsIDs) Health(context.Context) error { return nil }
+
+func (tellsIDs) Stateful(protocol.Dialect, *jsonedit.Object, string) string { return "" }

@@ -1,9 +1,11 @@
 package relay
 
 import (
+	"fmt"
 	"strings"
 
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/resume"
 )
 
 // readUsage returns the usage of the chunk in hand as that of the whole answer, or "".
@@ -37,7 +39,7 @@ func (s *chunkStream) count(c *choice) {
 	case c.IDs.IsArray():
 		s.output += countIDs(c.IDs)
 	case c.Shows():
-		s.output++
+		s.output, s.guessed = s.output+1, true
 	}
 	progress.OutputTokens = max(progress.OutputTokens, s.output)
 }
@@ -68,6 +70,21 @@ func (s *chunkStream) settleUsage(usage jsonedit.Value, finishes bool) {
 		usage = ""
 	}
 	s.chunk.Set("usage", usage)
+}
+
+// finishMayGo reports whether the client can have the finish before the engine has sent the usage. It cannot if the
+// usage adds to that chunk, if the answer has checks left, or if a cut between the two would leave the tokens unknown.
+func (s *chunkStream) finishMayGo() bool {
+	request := s.call.Request
+	return request.WantsUsage && s.call.translation == nil && !request.Resumes && (!request.Resumable || s.call.recordsIDs || s.running)
+}
+
+// recordUsage adds the finished answer's tokens to the delta, for a worker that has only the usage left to send.
+func (s *chunkStream) recordUsage() {
+	if prompt := s.call.progress.PromptTokens; s.call.Request.Resumable && prompt > 0 && (s.running || !s.guessed) {
+		usage := fmt.Sprintf(`{"prompt_tokens":%d,"total_tokens":%d,"completion_tokens":%d}`, prompt, prompt+s.output, s.output)
+		s.out.delta = resume.AppendUsage(s.out.delta, jsonedit.Value(usage))
+	}
 }
 
 // keepUsage makes the final usage chunk of the chunk in hand. The router writes it, with the statistics of all attempts.

@@ -28,10 +28,9 @@ func setOutputIDs(request *jsonedit.Object, ids []int) {
 	request.Set("kv_transfer_params", jsonedit.Value("").With("flotilla_output_ids", jsonedit.Ints(ids)))
 }
 
-// lacksPlugin has two tokens carried and one generated. An engine that is paused or busy
-// does not answer in time, and is then tried when a stream is cut, which does no harm.
-func (v *adapter) lacksPlugin(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+// tryPlugin has two tokens carried and one generated. An engine that is paused, or has a long queue, does not tell in time.
+func (v *adapter) tryPlugin(ctx context.Context) (works, told bool) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	carried := []int{102, 101}
 	probe, _ := jsonedit.Parse([]byte(`{"prompt":[100],"max_tokens":3,"temperature":0,"ignore_eos":true,"return_token_ids":true}`))
@@ -40,10 +39,10 @@ func (v *adapter) lacksPlugin(ctx context.Context) bool {
 	route, _, _ := protocol.FindRoute("/v1/completions")
 	reply, err := engine.Ask(ctx, v, engine.Request{Route: route, Target: route.Path, Headers: engine.ProbeHeaders(), JSON: probe})
 	if err != nil {
-		return engine.IsRefusal(err)
+		return false, engine.IsRefusal(err)
 	}
 	ids := slices.Collect(reply.Get("choices").First().Get("token_ids").Elements())
-	return len(ids) < len(carried) || jsonedit.Array(ids[:len(carried)]...) != jsonedit.Ints(carried)
+	return len(ids) > len(carried) && jsonedit.Array(ids[:len(carried)]...) == jsonedit.Ints(carried), true
 }
 
 // takeOutput is the Carrier of an engine with the plugin. The engine has all the state of an uncut answer after

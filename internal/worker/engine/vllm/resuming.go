@@ -103,8 +103,11 @@ func (v *adapter) learnCarriers(ctx context.Context) {
 		return
 	}
 	v.traits.Carriers, v.traits.Constraint = []engine.Carrier{v.forceLiteral}, readConstraint
-	if !v.lacksPlugin(ctx) {
+	works, told := v.tryPlugin(ctx)
+	if works || !told { // without the plugin the request just runs again
 		v.traits.TakesOutput = takeOutput
+	}
+	if works {
 		return
 	}
 	gap := protocol.ResumeGap{
@@ -116,6 +119,9 @@ func (v *adapter) learnCarriers(ctx context.Context) {
 		if v.traits.Name != rustName && !releasedBefore(v.traits.Version, "0.33") {
 			gap.Remedy += " " + chatIDsFlag + " mends the tool calls alone."
 		}
+	}
+	if !told {
+		gap.Streams += ", unless it has the plugin: it did not answer the worker's trial"
 	}
 	v.traits.ResumeGaps = []protocol.ResumeGap{gap}
 }

@@ -47,6 +47,10 @@ func (s *splicer) behind() bool {
 
 // splice leaves in the piece only what the client lacks.
 func (s *splicer) splice(piece *answer.Piece) error {
+	// Whether a parser passes on the white space between two calls can depend on how the tokens reach it.
+	if len(s.known) > 1 && s.owed.Calls[0].Name == "" && s.behind() && strings.TrimSpace(s.owed.Text+piece.Text) == "" {
+		s.owed.Text, piece.Text = "", ""
+	}
 	// Nothing new may come before what the client has.
 	if !dropOwed(&s.owed.Reasoning, &piece.Reasoning) || piece.Reasoning != "" && s.behind() ||
 		!dropOwed(&s.owed.Text, &piece.Text) || strings.TrimSpace(piece.Text) != "" && s.behind() {

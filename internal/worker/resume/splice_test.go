@@ -65,6 +65,21 @@ func TestASplicedAnswerIsTheUncutOneWhereverTheRepeatStarts(t *testing.T) {
 	}
 }
 
+func TestWhiteSpaceBetweenRepeatedCallsMayDiffer(t *testing.T) {
+	calls := []answer.Call{{Name: "f", Arguments: "{}"}, {Index: 1, Name: "g", Arguments: "{"}}
+	for sent, repeated := range map[string]string{"\n": "", "": "\n"} {
+		s, _ := newSplicer(answer.Answer{Text: sent, Calls: calls}, answer.Answer{}, 0)
+		for _, piece := range []answer.Piece{{Calls: calls[:1]}, {Text: repeated}, {Calls: calls[1:]}} {
+			if err := s.splice(&piece); err != nil || piece.Shows() {
+				t.Errorf("%q repeated as %q: %+v, %v", sent, repeated, piece, err)
+			}
+		}
+		if s.behind() {
+			t.Errorf("%q repeated as %q is still owed", sent, repeated)
+		}
+	}
+}
+
 func TestAStreamThatStraysFromWhatTheClientHasIsCaught(t *testing.T) {
 	calls := func(fragments ...answer.Call) []answer.Call { return fragments }
 	done, open := answer.Call{ID: "a", Name: "f", Arguments: "{}"}, answer.Call{Index: 1, ID: "b", Name: "g", Arguments: `{"x`}

@@ -20,6 +20,9 @@ import (
 // The reasoning parsers that use these tags look for them in a continued message.
 const thinkStart, thinkEnd = "<think>", "</think>"
 
+// carryTries allows for a repeat that fails by chance: a busy engine's tool parser can lose the end of the text before a call.
+const carryTries = 2
+
 var resumeGaps = []protocol.ResumeGap{
 	{Streams: "a schema or a required, named or strict tool, once the reasoning is over"},
 	{Streams: "tool calls, reasoning or penalties in a chat with media, or under a reasoning parser whose tag is not <think>"},
@@ -45,7 +48,7 @@ func (s *adapter) carry(ctx context.Context, cut engine.Cut) (*engine.Carried, e
 	if err != nil {
 		return nil, err
 	}
-	reasoning, closing, text := sent.Reasoning, "", sent.Text
+	reasoning, closing, calls := sent.Reasoning, "", ""
 	isOpen := s.setup.Load().settings.ReasoningParser != "" && strings.HasSuffix(strings.TrimSpace(template.Prompt), thinkStart)
 	if reasoning != "" && !isOpen {
 		reasoning = thinkStart + reasoning
@@ -54,22 +57,19 @@ func (s *adapter) carry(ctx context.Context, cut engine.Cut) (*engine.Carried, e
 		closing = thinkEnd
 	}
 	if len(sent.Calls) > 0 {
-		calls, err := template.Calls(ctx, answer.Answer{Text: sent.Text, Calls: sent.Calls})
+		rebuilt, err := template.Calls(ctx, answer.Answer{Text: sent.Text, Calls: sent.Calls})
 		if err != nil {
 			return nil, err
 		}
-		text += rawtext.Shared(calls.Texts)
+		calls = rawtext.Shared(rebuilt.Texts)
 	}
-	reasoned := answer.Answer{Reasoning: sent.Reasoning}
-	best := plan{prefill: reasoning + closing, held: reasoned, forced: text}
+	best := plan{prefill: reasoning + closing + sent.Text, held: answer.Answer{Reasoning: sent.Reasoning, Text: sent.Text}, forced: calls}
 	if penalized {
-		best = plan{forced: reasoning + closing + text}
-	} else if len(sent.Calls) == 0 {
-		return s.carried(ctx, template, plan{prefill: reasoning + closing + text, held: sent}, isOpen)
+		best = plan{forced: best.prefill + calls}
 	}
 	carried, err := s.carried(ctx, template, best, isOpen)
-	if err != nil {
-		return nil, err
+	if err != nil || best.forced == "" {
+		return carried, err
 	}
 	// While the engine takes a model to be reasoning, it holds any grammar back.
 	off := request.Get("chat_template_kwargs").With("enable_thinking", jsonedit.False).With("thinking", jsonedit.False)
@@ -81,7 +81,7 @@ func (s *adapter) carry(ctx context.Context, cut engine.Cut) (*engine.Carried, e
 		return nil, rawtext.Cannot("it cannot be made to repeat the answer, since the model always reasons")
 	}
 	// The model ends its reasoning again by itself, which sets the grammar off.
-	return s.carried(ctx, template, plan{prefill: reasoning, held: reasoned, forced: text}, isOpen)
+	return s.carried(ctx, template, plan{prefill: reasoning, held: answer.Answer{Reasoning: sent.Reasoning}, forced: sent.Text + calls}, isOpen)
 }
 
 // checkSettings refuses what neither a prefill nor a forced text restores, and reports whether a penalty may be on.

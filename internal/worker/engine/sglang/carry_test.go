@@ -40,7 +40,7 @@ func TestWhatItsParsersMustSeeIsForced(t *testing.T) {
 	}{
 		"reasoning under a grammar": {enginetest.CutChat(t, `{"repetition_penalty":1,"tool_choice":"required"}`, thought), false, outcome{thought, thinkStart, ""}},
 		"text":                      {enginetest.CutChat(t, plain, said), false, outcome{said, thinkEnd, ""}},
-		"a call":                    {enginetest.CutChat(t, plain, said, `{"a`), false, outcome{thought, thinkEnd, said.Text + call}},
+		"a call":                    {enginetest.CutChat(t, plain, said, `{"a`), false, outcome{said, thinkEnd, call}},
 		"a model that must reason":  {enginetest.CutChat(t, plain, said, `{"a`), true, outcome{thought, thinkStart, said.Text + call}},
 		"a penalty":                 {enginetest.CutChat(t, `{"repetition_penalty":1.1}`, said), false, outcome{answer.Answer{}, thinkEnd, "<think>\nSo.\n</think>" + said.Text}},
 	} {

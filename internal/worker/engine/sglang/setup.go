@@ -75,7 +75,7 @@ func (s *adapter) readSetup(ctx context.Context, model modelInfo) (*serverSetup,
 		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 		ContinuesChatText: true,
 		CountsAsItStreams: true,
-		Carriers:          []engine.Carrier{s.carry},
+		Carriers:          slices.Repeat([]engine.Carrier{s.carry}, carryTries),
 		ResumeGaps:        resumeGaps,
 	}
 	if budget := settings.Preferred.MaxNewTokens; budget != nil {

@@ -16,7 +16,7 @@ import (
 
 func TestSGLangTellsItsTraits(t *testing.T) {
 	traits := replaySGLang(t).detect().Traits()
-	enginetest.WantEqual(t, "carriers", len(traits.Carriers), 1)
+	enginetest.WantEqual(t, "carriers", len(traits.Carriers), carryTries)
 	enginetest.WantEqual(t, "Messages go through chat", traits.AsChat[protocol.DialectMessages] != nil, true)
 	traits.Carriers, traits.AsChat = nil, nil // functions do not compare
 	enginetest.WantEqual(t, "traits", traits, engine.Traits{

@@ -191,10 +191,10 @@ func TestSGLangFleet(t *testing.T) {
 		expect(t, "streams that went on", tally.sameText, 6)
 	})
 
-	t.Run("a chat whose ids replace its messages is not begun again", func(t *testing.T) {
+	t.Run("a chat whose ids replace its messages repeats nothing", func(t *testing.T) {
 		ids := post(t, url+"/tokenize", chat(travel)).ok(t).get("tokens").Raw
 		tally := killWorkerAtEveryCut(t, url, url, []cutCase{{chatPath, chat("unread", `"input_ids":`+ids, `"temperature":0,"max_tokens":8`, withUsage), 3, 3}})
-		expect(t, "streams that ended with an error", tally.refused, 1)
+		expect(t, "streams that went on by a second run", tally.sameText, 1)
 	})
 
 	t.Run("keys do not share a cache", func(t *testing.T) {

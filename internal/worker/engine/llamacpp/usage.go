@@ -45,7 +45,10 @@ func (r *runningUsage) Next() (*engine.Event, error) {
 		return nil, r.failure
 	}
 	if r.read(event); isAnswer(event) {
-		event.JSON.Set("usage", r.usage)
+		// A chat's finish comes without timings, and after last tokens that made no chunk.
+		if event.JSON.Get("timings").IsSet() || !event.JSON.Get("choices").First().Get("finish_reason").IsSet() {
+			event.JSON.Set("usage", r.usage)
+		}
 		if !r.keepsTimings {
 			event.JSON.Delete("timings")
 		}

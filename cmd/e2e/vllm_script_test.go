@@ -38,6 +38,8 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 	}
 	withPlugin(t)
 	rust := startVLLM(t, "VLLM_SCRIPTED_RUST_URL", "rust", scriptedModel, parserFlags...)
+	// This older kind of parser goes wrong on several tokens at once.
+	older := startVLLM(t, "VLLM_SCRIPTED_R1_URL", "python", scriptedModel, "--max-model-len", "1024", "--reasoning-parser", "deepseek_r1")
 	awaitEngines(t, bare, rust)
 	launched.awaitState("survivor", "ready")
 
@@ -76,6 +78,11 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 		// The answer ends with its text. On 0.36 this engine takes no ids, so that goes on as text.
 		cuts.sampled, cuts.stride = false, 1
 		expectAllContinue(t, cuts.cutEverywhere(t, agentKind{"no call", chatPath, agentKinds[0].fields + `,"presence_penalty":0,"max_tokens":34`, scriptText, ""}), 30)
+	})
+
+	t.Run("an older parser with the plugin", func(t *testing.T) {
+		kind := agentKinds[2].with("a schema and a penalty", `"presence_penalty":0.1`)
+		expectAllContinue(t, agentCuts{startCutFleet(t, older.await(t)), older.url, true, 1}.cutEverywhere(t, kind), 60)
 	})
 
 	t.Run("rust with the plugin", func(t *testing.T) {

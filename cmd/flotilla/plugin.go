@@ -17,7 +17,7 @@ type pluginCmd struct {
 
 func (*pluginCmd) Help() string {
 	return "Writes two entries, both named flotilla_resume, and prints the folder. vLLM loads the plugin if that is on its PYTHONPATH. " +
-		"A worker that launches vLLM does this itself, unless the engine runs in a container.\n\nExample:\n\n    PYTHONPATH=$(flotilla plugin ~/flotilla-plugin) vllm serve MODEL"
+		"A worker that launches vLLM does this itself, unless the engine runs in a container.\n\nExample:\n\n    flotilla plugin ~/flotilla-plugin\n    PYTHONPATH=~/flotilla-plugin vllm serve MODEL"
 }
 
 func (c *pluginCmd) Run(context.Context, *slog.Logger) error {

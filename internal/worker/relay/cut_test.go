@@ -193,3 +193,14 @@ func TestAnAnswerThatOutgrowsASmallerEngineDoesNotPassForFinished(t *testing.T) 
 		}
 	}
 }
+
+func TestACutMessageKeepsTheCacheFiguresThatItBeganWith(t *testing.T) {
+	opening := strings.Replace(chunk(`{"role":"assistant"}`, ""), `"choices"`, `"usage":{"prompt_tokens":330,"completion_tokens":0,"prompt_tokens_details":{"cached_tokens":300}},"choices"`, 1)
+	word := chunk(`{"content":"a"}`, "")
+	c := &client{path: "/v1/messages", body: `{"stream":true}`}
+	c.attempt(t, &tapeEngine{events: []string{opening, word}})
+	c.attempt(t, &tapeEngine{events: []string{word, chunk(`{}`, `,"finish_reason":"stop"`), usageChunk(330, 2)}})
+	if strings.Count(c.data, `"cache_read_input_tokens":300,"input_tokens":30,`) != 2 {
+		t.Error(c.data)
+	}
+}

@@ -58,6 +58,7 @@ func (s *chunkStream) settleUsage(usage jsonedit.Value, finishes bool) {
 		if tokens := s.call.progress.PromptTokens; first == "" && tokens > 0 {
 			first = first.With("prompt_tokens", jsonedit.Int(tokens)).With("completion_tokens", "0")
 		}
+		s.out.delta = resume.AppendOpeningUsage(s.out.delta, first)
 		writer.begin(s.chunk.Value(), jsonedit.Value(strings.Clone(string(first))))
 	}
 	if usage == "" {

@@ -70,7 +70,7 @@ func (c *Call) newEventWriter() (*eventWriter, error) {
 		return w, nil
 	}
 	w.silent = true
-	w.begin(c.sofar.Head, "")
+	w.begin(c.sofar.Head, c.sofar.OpeningUsage)
 	err := w.add(c.Deltas)
 	w.silent, c.progress.Response = false, nil
 	return w, err

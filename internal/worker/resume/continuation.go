@@ -207,6 +207,9 @@ func (c *Continuation) Usage(usage jsonedit.Value) jsonedit.Value {
 		completion = c.Held + own
 	}
 	details := usage.Get("prompt_tokens_details")
+	if c.Prefilled > 0 {
+		details = "" // the engine keeps no cache figures for such a request, and gives zeros
+	}
 	for _, name := range []string{"cached_tokens", "created_cache_tokens"} {
 		if tokens, _ := details.Get(name).Int(); tokens > c.PromptTokens {
 			details = details.With(name, jsonedit.Int(c.PromptTokens))

@@ -34,6 +34,7 @@ const (
 	tagTokens         tag = 12 // uvarint: the output tokens so far, by the engine's running count
 	tagUsage          tag = 13 // JSON of a finished answer's usage
 	tagEngine         tag = 14 // the kind of engine that made this attempt
+	tagOpeningUsage   tag = 15 // JSON of the usage that a translated stream began with
 )
 
 // headMembers are the members that every chunk of a stream repeats.
@@ -61,6 +62,11 @@ func AppendTokens(delta []byte, tokens int) []byte {
 // AppendUsage appends the usage of a finished answer. It belongs in the same event as the finish.
 func AppendUsage(delta []byte, usage jsonedit.Value) []byte {
 	return appendRecord(delta, tagUsage, string(usage))
+}
+
+// AppendOpeningUsage appends the usage that the client was told before the first token.
+func AppendOpeningUsage(delta []byte, usage jsonedit.Value) []byte {
+	return appendRecord(delta, tagOpeningUsage, string(usage))
 }
 
 // AppendPiece appends the delta of a piece.

@@ -12,7 +12,7 @@ import (
 
 // State is what a client has of an answer.
 type State struct {
-	Head jsonedit.Value
+	Head, OpeningUsage jsonedit.Value
 
 	output
 	reasoningField string
@@ -85,6 +85,8 @@ func (s *State) apply(t tag, value []byte) (err error) {
 		s.reasoningField = string(value)
 	case tagFinish:
 		s.finish = string(value)
+	case tagOpeningUsage:
+		s.OpeningUsage = jsonedit.Value(value)
 	case tagUsage:
 		s.usage = jsonedit.Value(value)
 	case tagOpaque:

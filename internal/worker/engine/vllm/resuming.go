@@ -112,7 +112,7 @@ func (v *adapter) learnCarriers(ctx context.Context) {
 	}
 	gap := protocol.ResumeGap{
 		Streams: "sampled streams under a grammar, or with reasoning and a penalty",
-		Remedy:  "Let the worker launch vLLM 0.32 to 0.36, or start that with PYTHONPATH=$(flotilla plugin DIR).",
+		Remedy:  "Let the worker launch vLLM 0.32 to 0.36, or start that with PYTHONPATH=$(flotilla plugin DIR). The plugin does not work beside a KV connector or --scheduler-cls.",
 	}
 	if !v.takesChatIDs {
 		gap.Streams = "sampled streams under a grammar, or with reasoning and then a tool call or a penalty"

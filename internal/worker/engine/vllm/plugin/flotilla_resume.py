@@ -5,12 +5,14 @@ generating these tokens. So they cost one prefill, and count as output for penal
 `min_tokens`. Its grammar is advanced over them, and the frontend gets them ahead of the first new
 token, so its parsers and stop strings see the whole answer. No other request is touched.
 
-vLLM has no public way to do this, so the plugin wraps four methods. Outside the releases and setups that
+vLLM has no public way to do this, so the plugin wraps six methods. Outside the releases and setups that
 it knows, it ignores the field. A worker finds that out by trying, and checks every answer in any case.
 """
 
 from __future__ import annotations
 
+import asyncio
+import collections
 import functools
 import re
 from typing import TYPE_CHECKING, Any
@@ -18,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vllm.sampling_params import SamplingParams
     from vllm.v1.core.sched.scheduler import Scheduler
-    from vllm.v1.engine import EngineCoreOutputs
+    from vllm.v1.engine import EngineCoreOutputs, EngineCoreRequest
     from vllm.v1.request import Request
     from vllm.v1.structured_output import StructuredOutputManager
 
@@ -34,6 +36,7 @@ def register() -> None:
     release = tuple(int(number) for number in re.findall(r"\d+", __version__)[:2])
     if OLDEST <= release <= NEWEST and (current_platform.is_cuda_alike() or current_platform.is_cpu()):
         wrap_scheduler()
+        wrap_frontend()
         wrap_older_runner()
 
 
@@ -99,13 +102,68 @@ def wrap_scheduler() -> None:
                 if not accepted.pop(output.request_id, True):
                     self.finish_requests(output.request_id, RequestStatus.FINISHED_ERROR)
                     output.new_token_ids, output.finish_reason = [], FinishReason.ERROR
-        for name in unreported.keys() - self.requests.keys():  # aborted
+        for name in [name for name in unreported if name not in self.requests]:  # aborted
             del unreported[name]
             accepted.pop(name, None)
         return batches
 
     Scheduler.add_request, Scheduler.update_from_output = add_with_output, report_carried
     StructuredOutputManager.grammar_bitmask = advance_then_mask
+
+
+def wrap_frontend() -> None:
+    """Has the Python frontend's parsers read the carried tokens one by one. Some go wrong on a whole answer at once."""
+    from vllm.v1.engine import EngineCoreOutput
+    from vllm.v1.engine.output_processor import OutputProcessor, RequestOutputCollector
+
+    class UnmergedCollector(RequestOutputCollector):
+        backlog: collections.deque[Any]
+
+        def put(self, output: Any) -> None:
+            self.backlog.append(output)
+            self.ready.set()
+
+        def get_nowait(self) -> None:
+            """Gives nothing, so that other streams get their turns during a long backlog."""
+
+        async def get(self) -> Any:
+            await asyncio.sleep(0)
+            while not self.backlog:
+                self.ready.clear()
+                await self.ready.wait()
+            if isinstance(output := self.backlog.popleft(), Exception):
+                raise output
+            return output
+
+    add_request, process_outputs = OutputProcessor.add_request, OutputProcessor.process_outputs
+    expected: dict[str, list[int]] = {}  # by request id, until its first output
+
+    @functools.wraps(add_request)
+    def add_and_expect(self: OutputProcessor, request: EngineCoreRequest, *args: Any, **kwargs: Any) -> None:
+        add_request(self, request, *args, **kwargs)
+        if (ids := carried_ids(request.sampling_params)) and isinstance(ids, list):
+            queue = self.request_states[request.request_id].queue
+            if type(queue) is RequestOutputCollector:
+                queue.__class__, queue.backlog = UnmergedCollector, collections.deque()
+                expected[request.request_id] = ids
+
+    @functools.wraps(process_outputs)
+    def replay_then_process(self: OutputProcessor, outputs: list[EngineCoreOutput], *args: Any, **kwargs: Any) -> Any:
+        stopped = []
+        for output in outputs if expected else ():
+            name = output.request_id
+            if output.new_token_ids and (ids := expected.pop(name, None)) and (state := self.request_states.get(name)):
+                if len(output.new_token_ids) > len(ids) and output.new_token_ids[: len(ids)] == ids:
+                    # A call of its own leaves the batch's places and the statistics as they are.
+                    stopped += process_outputs(self, [EngineCoreOutput(name, [token]) for token in ids]).reqs_to_abort
+                    output.new_token_ids, state.is_prefilling = output.new_token_ids[len(ids) :], True
+        for name in [name for name in expected if name not in self.request_states]:  # aborted
+            del expected[name]
+        processed = process_outputs(self, outputs, *args, **kwargs)
+        processed.reqs_to_abort.extend(stopped)
+        return processed
+
+    OutputProcessor.add_request, OutputProcessor.process_outputs = add_and_expect, replay_then_process
 
 
 def wrap_older_runner() -> None:

@@ -176,4 +176,5 @@ func (p *part) record(worker *fleet.Worker, end *protocol.End, seen *watch) {
 		firstToken = p.calls[i].FirstToken()
 	}
 	p.Collector.Observe(metrics.Sequence{Engine: p.engine, Call: call, FirstToken: firstToken, Flow: p.progress.flow})
+	p.progress.flow.Gaps = nil // they are counted, even if the client leaves before the part's end reaches it
 }

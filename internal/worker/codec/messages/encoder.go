@@ -50,6 +50,9 @@ func (e *encoder) Begin(head codec.Head) {
 
 func (e *encoder) Add(piece *answer.Piece) error {
 	if piece.Reasoning != "" {
+		if e.open == "tool_use" && !e.hasWholeArguments() {
+			return fmt.Errorf("reasoning came in the middle of tool call %d", e.calls-1)
+		}
 		e.endCall()
 		e.addText("thinking", piece.Reasoning)
 	}
@@ -67,6 +70,11 @@ func (e *encoder) Add(piece *answer.Piece) error {
 }
 
 func (e *encoder) End(ending codec.Ending) {
+	// No stop reason tells of an abort, so a client would take half a call for a whole one.
+	if e.call != nil && !e.hasWholeArguments() && e.stopReason(ending) == jsonedit.Null {
+		e.send("error", `,"error":{"type":"api_error","message":"The engine ended the answer in the middle of a tool call."}`)
+		return
+	}
 	e.endCall()
 	e.stopBlock()
 	reason, sequence := e.stopReason(ending), jsonedit.Null
@@ -80,6 +88,10 @@ func (e *encoder) End(ending codec.Ending) {
 	}
 	e.send("message_delta", `,"delta":{"stop_reason":`+reason+`,"stop_sequence":`+sequence+`},"usage":`+usageOf(usage))
 	e.send("message_stop", "")
+}
+
+func (e *encoder) hasWholeArguments() bool {
+	return e.open == "tool_use" && json.Valid(e.lastArguments)
 }
 
 // stopReason does not say tool_use of a call that the budget or a stop string cut short, which must not be run.

@@ -37,6 +37,9 @@ func (c *client) take(name string, data jsonedit.Value) {
 	if err := json.Unmarshal([]byte(data), &event); err != nil || event.Type != name {
 		c.t.Fatalf("event %s is %s: %v", name, data, err)
 	}
+	if name == "error" {
+		return
+	}
 	inBlock := name == "content_block_delta" || name == "content_block_stop"
 	if inBlock != c.open || inBlock && int(event.Index) != len(c.message.Content)-1 {
 		c.t.Fatalf("the last event is out of order: %s", c.events)
@@ -124,6 +127,27 @@ func TestWhatBlocksCannotHoldIsAnError(t *testing.T) {
 func TestACutCallStaysOpen(t *testing.T) {
 	client := newClient(t, "")
 	if err := client.add(call(0, "1", "f", `{"a":"b`), text("\n")); err != nil || !client.open || len(client.message.Content) != 1 {
+		t.Errorf("%v, after %s", err, client.events)
+	}
+}
+
+func TestAnAbortInACallIsAnError(t *testing.T) {
+	for _, arguments := range []string{"", `{"a":"b`} {
+		client := newClient(t, "")
+		if err := client.add(call(0, "1", "f", "{}"), call(1, "2", "g", arguments), text("t")); err != nil {
+			t.Fatal(err)
+		}
+		before := len(client.events)
+		client.End(codec.Ending{Finish: "abort"})
+		if last := client.events[before:]; len(last) != 1 || last[0].Get("error").Get("type").Text() != "api_error" {
+			t.Errorf("after %q it ended with %s", arguments, last)
+		}
+	}
+}
+
+func TestReasoningDoesNotCloseAnUnfinishedCall(t *testing.T) {
+	client := newClient(t, "")
+	if err := client.add(call(0, "1", "f", `{"a"`), thought("r")); err == nil || !client.open || len(client.message.Content) != 1 {
 		t.Errorf("%v, after %s", err, client.events)
 	}
 }

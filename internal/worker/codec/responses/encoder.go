@@ -32,9 +32,9 @@ type encoder struct {
 	output   []jsonedit.Value // the items that are closed
 	open     *item
 	calls    int // those begun
-	// space is white space that is not a message yet. Parsers let through what stands
-	// before, between and after calls, which is dropped unless text follows.
-	space string
+	// held is text that is not a message yet. Any text waits for an open call's end, since more arguments may follow it.
+	// Parsers let through the white space before, between and after calls, which is dropped unless text follows.
+	held strings.Builder
 }
 
 // echoed lists the settings that a response repeats, each with its value for a request that lacks it.
@@ -71,13 +71,14 @@ func (e *encoder) Begin(head codec.Head) {
 
 func (e *encoder) Add(piece *answer.Piece) error {
 	if piece.Reasoning != "" {
+		if e.inCall() && e.open.isMidway() {
+			return errors.New("reasoning came in the middle of a tool call")
+		}
+		e.releaseText()
 		e.write(reasoning, piece.Reasoning)
 	}
-	if e.isOpen(message) || strings.TrimSpace(piece.Text) != "" {
-		e.write(message, e.space+piece.Text)
-		e.space = ""
-	} else {
-		e.space = strings.Clone(e.space + piece.Text)
+	if e.held.WriteString(piece.Text); !e.inCall() {
+		e.releaseText()
 	}
 	for _, call := range piece.Calls {
 		if err := e.addCall(call); err != nil {
@@ -87,15 +88,28 @@ func (e *encoder) Add(piece *answer.Piece) error {
 	return nil
 }
 
+// releaseText writes the held text, unless that would make a message of white space.
+func (e *encoder) releaseText() {
+	if e.isOpen(message) || strings.TrimSpace(e.held.String()) != "" {
+		e.write(message, e.held.String())
+		e.held.Reset()
+	}
+}
+
 func (e *encoder) addCall(call answer.Call) error {
 	switch {
 	case call.Index >= e.calls:
+		if e.isOpen(customCall) && e.open.isMidway() {
+			return errors.New("a tool call began in the middle of a custom tool's input")
+		}
+		e.releaseText()
+		e.held.Reset()
 		e.begin(functionCall)
-		e.calls, e.space = call.Index+1, ""
+		e.calls = call.Index + 1
 		e.open.callID = cmp.Or(strings.Clone(call.ID), fmt.Sprintf("call_%s%02x", e.key, call.Index))
 	case call.Name == "" && call.Arguments == "":
 		return nil
-	case call.Index < e.calls-1 || !e.isOpen(functionCall) && !e.isOpen(customCall):
+	case call.Index < e.calls-1 || !e.inCall():
 		return errors.New("a tool call went on after a later part of the answer had begun")
 	case e.open.announced && call.Name != "":
 		return errors.New("a tool call's name went on after its arguments had begun")
@@ -106,8 +120,15 @@ func (e *encoder) addCall(call answer.Call) error {
 }
 
 func (e *encoder) End(ending codec.Ending) {
-	if e.calls == 0 && e.space != "" {
-		e.write(message, e.space)
+	switch {
+	case e.cutsCall(ending): // any held text is dropped, since no item can follow one that is not done
+		if ending.Finish != "abort" {
+			ending.Finish = "length"
+		}
+	case e.calls == 0 && e.held.Len() > 0:
+		e.write(message, e.held.String())
+	default:
+		e.releaseText()
 	}
 	name, outcome := "response.completed", jsonedit.Value(`{"status":"completed"}`)
 	switch ending.Finish {
@@ -119,6 +140,15 @@ func (e *encoder) End(ending codec.Ending) {
 	e.close(name == "response.completed")
 	outcome = outcome.With("usage", usage(ending.Usage)).With("output", jsonedit.Array(e.output...))
 	e.send(name, object.With("response", merge(e.response, outcome)))
+}
+
+// cutsCall reports whether the answer ends before the open call does.
+func (e *encoder) cutsCall(ending codec.Ending) bool {
+	if !e.inCall() || json.Valid([]byte(e.open.content.String())) {
+		return false
+	}
+	modelEnded := ending.StopString == "" && (ending.Finish == "stop" || ending.Finish == "tool_calls")
+	return !modelEnded || e.isOpen(customCall) && e.open.isMidway()
 }
 
 // usage has every member that the API requires, since clients with strict types refuse a response without one.

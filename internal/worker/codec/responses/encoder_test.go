@@ -81,6 +81,7 @@ func (c *client) output() string {
 	return strings.Join(items, "; ")
 }
 
+// encode takes a finish reason, with any stop string after a space.
 func encode(t *testing.T, id, finish string, pieces ...answer.Piece) (*client, error) {
 	request, err := jsonedit.Parse([]byte(toolsRequest))
 	if err != nil {
@@ -95,7 +96,8 @@ func encode(t *testing.T, id, finish string, pieces ...answer.Piece) (*client, e
 		}
 	}
 	if finish != "" {
-		encoder.End(codec.Ending{Finish: finish, Usage: chatUsage})
+		reason, stop, _ := strings.Cut(finish, " ")
+		encoder.End(codec.Ending{Finish: reason, StopString: stop, Usage: chatUsage})
 	}
 	return c, nil
 }
@@ -129,6 +131,16 @@ func TestPiecesBecomeItems(t *testing.T) {
 		{"the budget ends in a call", "length", pieces{call(0, "a", "f", "{}"), call(1, "b", "f", `{"x`)}, `incomplete: function_call a f "{}"; function_call b f "{\"x" incomplete open`},
 		{"the budget ends before the arguments", "length", pieces{call(0, "a", "f", "")}, `incomplete: function_call a f "" incomplete open`},
 		{"the budget ends in a custom call", "length", pieces{call(0, "a", "patch", `{"input": "rm -r a`)}, `incomplete: custom_tool_call a patch "rm -r a" incomplete open`},
+		{"a stop string in a call", "tool_calls #", pieces{call(0, "a", "f", `{"x`)}, `incomplete: function_call a f "{\"x" incomplete open`},
+		{"a stop string before the arguments", "stop #", pieces{call(0, "a", "f", "")}, `incomplete: function_call a f "" incomplete open`},
+		{"a stop string after a call", "stop #", pieces{call(0, "a", "f", "{}")}, `completed: function_call a f "{}"`},
+		{"an unfinished custom call", "tool_calls", pieces{call(0, "a", "patch", `{"input": "rm -r a`)}, `incomplete: custom_tool_call a patch "rm -r a" incomplete open`},
+		{"text within a call", "tool_calls", pieces{call(0, "a", "f", "{"), text("t"), call(0, "", "", "}"), call(1, "b", "f", "{}")},
+			`completed: function_call a f "{}"; message "t"; function_call b f "{}"`},
+		{"last arguments with the text after them", "stop", pieces{call(0, "a", "f", "{"), {Text: "t", Calls: []answer.Call{{Arguments: "}"}}}, {Reasoning: "r"}},
+			`completed: function_call a f "{}"; message "t"; reasoning "r"`},
+		{"text within a cut call", "length", pieces{call(0, "a", "f", "{"), text("t")}, `incomplete: function_call a f "{" incomplete open`},
+		{"the budget ends after a call", "length", pieces{call(0, "a", "f", "{}"), text("t")}, `incomplete: function_call a f "{}"; message "t" incomplete`},
 		{"an abort", "abort", pieces{call(0, "a", "f", "{")}, `cancelled: function_call a f "{" incomplete open`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -137,7 +149,7 @@ func TestPiecesBecomeItems(t *testing.T) {
 				t.Errorf("got  %s, %v\nwant %s", told, err, c.want)
 			}
 			last := jsonedit.Value(got.events[len(got.events)-1]).Get("type").Text()
-			if (last == "response.completed") != (got.response.Status == "completed") || (got.response.IncompleteDetails.Reason == "max_output_tokens") != (c.finish == "length") {
+			if (last == "response.completed") != (got.response.Status == "completed") || (got.response.IncompleteDetails.Reason == "max_output_tokens") != strings.HasPrefix(c.want, "incomplete") {
 				t.Errorf("it ended with %s", got.events[len(got.events)-1])
 			}
 			// The next worker repeats the calls so far, and must stand where the last one did.
@@ -167,11 +179,22 @@ func TestACustomInputStreamsWhereverItsArgumentsAreParted(t *testing.T) {
 func TestWhatTheClientHasCannotChange(t *testing.T) {
 	for name, pieces := range map[string][]answer.Piece{
 		"arguments of an earlier call": {call(0, "a", "f", "{"), call(1, "b", "f", "{"), call(0, "", "", "}")},
-		"arguments after a text":       {call(0, "a", "f", "{"), text("t"), call(0, "", "", "}")},
+		"arguments after reasoning":    {call(0, "a", "f", "{}"), {Reasoning: "r"}, call(0, "", "", "}")},
 		"a name after its arguments":   {call(0, "a", "f", "{"), call(0, "", "g", "")},
 	} {
 		if _, err := encode(t, "id", "stop", pieces...); err == nil {
 			t.Errorf("%s: no error", name)
+		}
+	}
+}
+
+func TestALaterPartDoesNotCloseAnUnfinishedCall(t *testing.T) {
+	for name, pieces := range map[string][]answer.Piece{
+		"reasoning":                {call(0, "a", "f", "{"), {Reasoning: "r"}},
+		"a call in a custom input": {call(0, "a", "patch", `{"input":"x`), call(1, "b", "f", "{}")},
+	} {
+		if got, err := encode(t, "id", "", pieces...); err == nil || got.done[0] {
+			t.Errorf("%s: %v, after %s", name, err, got.events)
 		}
 	}
 }

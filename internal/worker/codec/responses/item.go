@@ -1,6 +1,7 @@
 package responses
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,6 +46,14 @@ type item struct {
 }
 
 func (e *encoder) isOpen(k *kind) bool { return e.open != nil && e.open.kind == k }
+
+func (e *encoder) inCall() bool { return e.isOpen(functionCall) || e.isOpen(customCall) }
+
+// isMidway reports whether a call's arguments have begun and are not whole. A custom tool's input may come bare, without JSON around it.
+func (it *item) isMidway() bool {
+	arguments := strings.TrimSpace(it.content.String())
+	return arguments != "" && !json.Valid([]byte(arguments)) && (it.kind == functionCall || arguments[0] == '{')
+}
 
 func (e *encoder) begin(k *kind) {
 	e.close(true)

@@ -23,6 +23,9 @@ const thinkStart, thinkEnd = "<think>", "</think>"
 // carryTries allows for a repeat that fails by chance: a busy engine's tool parser can lose the end of the text before a call.
 const carryTries = 2
 
+// parsersWithGrammar has the tool parsers that bring a grammar of their own even under tool_choice auto.
+var parsersWithGrammar = []string{"glm47", "flint", "ergo", "inkling", "inkling2", "kimi_k3"}
+
 var resumeGaps = []protocol.ResumeGap{
 	{Streams: "a schema or a required, named or strict tool, once the reasoning is over"},
 	{Streams: "tool calls, reasoning or penalties in a chat with media, or under a reasoning parser whose tag is not <think>"},
@@ -43,6 +46,9 @@ func (s *adapter) carry(ctx context.Context, cut engine.Cut) (*engine.Carried, e
 	penalized, err := s.checkSettings(ctx, cut, inReasoning)
 	if err != nil {
 		return nil, err
+	}
+	if parser := s.setup.Load().settings.ToolParser; (penalized || len(sent.Calls) > 0) && slices.Contains(parsersWithGrammar, parser) {
+		return nil, rawtext.Cannot("a forced repeat would replace the grammar of its %s tool parser", parser)
 	}
 	template, err := rawtext.NewTemplate(ctx, s.RenderChat, cut)
 	if err != nil {

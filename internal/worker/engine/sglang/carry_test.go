@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"strings"
 	"testing"
 
 	"flotilla/internal/protocol/jsonedit"
@@ -62,5 +63,10 @@ func TestWhatItsParsersMustSeeIsForced(t *testing.T) {
 		if _, err := carry(enginetest.CutChat(t, fields, said), true); !errors.Is(err, engine.ErrCannotCarry) {
 			t.Errorf("%s: %v", fields, err)
 		}
+	}
+
+	s.setup.Store(&serverSetup{settings: serverSettings{ToolParser: "glm47"}})
+	if _, err := carry(enginetest.CutChat(t, plain, answer.Answer{}, `{"a`), false); !errors.Is(err, engine.ErrCannotCarry) || !strings.Contains(err.Error(), "glm47") {
+		t.Errorf("a call under a tool parser with a grammar: %v", err)
 	}
 }

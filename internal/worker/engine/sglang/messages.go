@@ -21,12 +21,23 @@ var (
 	thinkingOff = &messages.Habit{Name: "disabled thinking", Sample: `{"thinking":{"type":"disabled"},` + messages.SampleChat + `}`}
 )
 
+// switchedByEffort has the reasoning parsers for which the route turns `thinking` into a reasoning_effort, which a count of tokens may not show.
+var switchedByEffort = []string{"hunyuan", "inkling", "mistral"}
+
 // messagesAsChat returns nil for a server without that route.
 func (s *adapter) messagesAsChat(setup *serverSetup) codec.Translator {
 	if !slices.Contains(setup.traits.Routes, "/v1/messages") {
 		return nil
 	}
 	translation := &messages.Engine{Model: "default", OwnMembers: []string{"cache_salt"}, Convert: convertMessages, Measure: messages.Counting(s, s.client)}
+	if slices.Contains(switchedByEffort, setup.settings.ReasoningParser) {
+		translation.Convert = func(request *jsonedit.Object, way messages.Ways) (*jsonedit.Object, error) {
+			if request.Get("thinking").IsSet() {
+				return nil, errors.New("`thinking` sets an effort under this reasoning parser")
+			}
+			return convertMessages(request, way)
+		}
+	}
 	return translation.Translate
 }
 

@@ -1,6 +1,7 @@
 package sglang
 
 import (
+	"strings"
 	"testing"
 
 	"flotilla/internal/protocol/jsonedit"
@@ -24,4 +25,18 @@ func TestImagesAndLateSystemMessagesConvertAsInTheEngine(t *testing.T) {
 	enginetest.WantEqual(t, "turns", chat.Get("messages"), `[{"role":"system","content":"S"},{"role":"user","content":[{"type":"image_url","image_url":{"url":"u"}},{"type":"text","text":"<system>R</system>"}]},`+
 		`{"role":"assistant","tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"{\"a\": 1}"}}]},`+
 		`{"role":"tool","tool_call_id":"1","content":[{"type":"text","text":"T"},{"type":"image_url","image_url":{"url":"data:image/png;base64,AA"}}]}]`)
+}
+
+func TestThinkingThatSetsAnEffortIsNotTranslated(t *testing.T) {
+	request, err := jsonedit.Parse([]byte(`{"model":"m","max_tokens":9,"thinking":{"type":"disabled"},"messages":[{"role":"user","content":"hi"}]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, parser := range []string{"hunyuan", "inkling", "mistral"} {
+		setup := &serverSetup{settings: serverSettings{ReasoningParser: parser}}
+		setup.traits.Routes = []string{"/v1/messages"}
+		if _, err := new(adapter).messagesAsChat(setup)(request); err == nil || !strings.Contains(err.Error(), "sets an effort") {
+			t.Errorf("%s: %v", parser, err)
+		}
+	}
 }

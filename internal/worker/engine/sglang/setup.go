@@ -42,6 +42,7 @@ type serverSettings struct {
 	LacksPrefixCache   bool   `json:"disable_radix_cache"`
 	LacksTokenizer     bool   `json:"skip_tokenizer_init"`
 	ReasoningParser    string `json:"reasoning_parser"`
+	ToolParser         string `json:"tool_call_parser"`
 	StrictThinking     bool   `json:"enable_strict_thinking"`
 	ChatTemplate       string `json:"chat_template"`
 	CompletionTemplate string `json:"completion_template"`

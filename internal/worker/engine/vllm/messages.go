@@ -30,7 +30,7 @@ func (v *adapter) messagesAsChat() codec.Translator {
 		return nil
 	}
 	translation := &messages.Engine{
-		Model: v.model, OwnMembers: []string{"cache_salt", "chat_template_kwargs", "min_tokens", "vllm_xargs"},
+		Model: v.model, OwnMembers: ownMessagesMembers(v.traits.Version),
 		Convert: conversion{}.convert, Measure: messages.Counting(v, v.client),
 	}
 	if v.traits.Name == rustName {
@@ -42,6 +42,15 @@ func (v *adapter) messagesAsChat() codec.Translator {
 		translation.Measure, translation.MeasuresAll = v.rendering, true
 	}
 	return translation.Translate
+}
+
+// ownMessagesMembers lists what the Python frontend has added to the Messages API.
+func ownMessagesMembers(version string) []string {
+	members := []string{"cache_salt", "chat_template_kwargs", "vllm_xargs"}
+	if !releasedBefore(version, "0.36") {
+		members = append(members, "min_tokens")
+	}
+	return members
 }
 
 var renderPaths = map[protocol.Dialect]string{protocol.DialectMessages: "/v1/messages/render", protocol.DialectChat: "/v1/chat/completions/render"}

@@ -1,6 +1,7 @@
 package vllm
 
 import (
+	"slices"
 	"testing"
 
 	"flotilla/internal/protocol/jsonedit"
@@ -24,4 +25,10 @@ func TestImagesAndLateSystemMessagesConvertAsInTheEngine(t *testing.T) {
 	enginetest.WantEqual(t, "turns", chat.Get("messages"), `[{"role":"system","content":"S R "},{"role":"user","content":[{"type":"image_url","image_url":{"url":"u"}}]},`+
 		`{"role":"assistant","tool_calls":[{"id":"1","type":"function","function":{"name":"f","arguments":"{\"a\": 1}"}}]},`+
 		`{"role":"tool","tool_call_id":"1","content":"T"},{"role":"user","content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,AA"}}]}]`)
+}
+
+func TestMessagesPassOnMinTokensOnlyWhereTheRouteHasIt(t *testing.T) {
+	for version, want := range map[string]bool{"0.32.0": false, "0.36.0": true} {
+		enginetest.WantEqual(t, version, slices.Contains(ownMessagesMembers(version), "min_tokens"), want)
+	}
 }

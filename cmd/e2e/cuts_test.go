@@ -108,7 +108,7 @@ func startValve(t *testing.T, engineURL string) *valve {
 type cutTally struct {
 	cuts, sameText, sameUsage int
 	// refused counts the streams that ended with the error of one that cannot be continued.
-	refused, refusedBeforeEndOfText int
+	refused int
 }
 
 func (c *cutTally) add(t *testing.T, got, uncut reply) {
@@ -119,9 +119,8 @@ func (c *cutTally) add(t *testing.T, got, uncut reply) {
 		if !strings.HasPrefix(whole.reasoning, sent.reasoning) || !strings.HasPrefix(whole.text, sent.text) || !strings.HasPrefix(whole.calls, sent.calls) {
 			t.Errorf("before the error: %+v\n           uncut: %+v", sent, whole)
 		}
-		if c.refused++; sent.text != whole.text {
-			c.refusedBeforeEndOfText++
-		}
+		t.Log(got.get("error.message").Str)
+		c.refused++
 		return
 	}
 	if got.get("error").Exists() || got.finish() == "" || got.get("metrics.routing.attempts").Int() < 2 {

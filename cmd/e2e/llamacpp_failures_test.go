@@ -46,6 +46,10 @@ func TestLlamaCppReasonsAndCallsTools(t *testing.T) {
 		expect(t, "at least 350 cuts", tallies[""].cuts >= 350, true)
 	}
 
+	// Here a draw has few outcomes. With distilgpt2 the engine does not always repeat a seeded answer in a batch.
+	seeded := agentCuts{r, engine.url, false, 7}.cutEverywhere(t, agentKinds[0].with("a seed", `"temperature":1,"seed":7`))
+	expect(t, "seeded cuts that gave the uncut answer", seeded.continued, max(seeded.cuts, 8))
+
 	// Without the parser the thoughts are text, before which llama.cpp would put an empty pair of tags.
 	// The thinking budget runs out after the cuts.
 	tally := killWorkerAtEveryCut(t, engine.url, engine.url, []cutCase{

@@ -10,8 +10,7 @@ func TestLlamaCppPenaltiesGoOnCountingAfterACut(t *testing.T) {
 		`"temperature":0,"presence_penalty":1.5,"frequency_penalty":1`: true,
 		`"temperature":0,"repeat_penalty":1.5,"repeat_last_n":12`:      true,
 		`"temperature":0,"dry_multiplier":3,"dry_allowed_length":1`:    true,
-		`"temperature":0,"mirostat":2`:                                 true, // these two by running the request again
-		`"seed":7,"ignore_eos":true`:                                   true,
+		`"temperature":0,"mirostat":2`:                                 true, // by running the request again
 	})
 }
 

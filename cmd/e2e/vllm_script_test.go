@@ -46,8 +46,10 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 	for name, url := range map[string]string{"python": bare.url, "rust": rust.url} {
 		t.Run("uncut on "+name, func(t *testing.T) {
 			checkScriptIsRelayed(t, url)
-			checkMessagesGoThroughChat(t, url)
-			checkResponsesThroughChat(t, url)
+			if name == "python" || chosenVLLM(t).rustHasDialects {
+				checkMessagesGoThroughChat(t, url)
+				checkResponsesThroughChat(t, url)
+			}
 		})
 	}
 

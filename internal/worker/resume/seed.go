@@ -1,6 +1,7 @@
 package resume
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -25,22 +26,35 @@ func (p *planner) checkSeed(ctx context.Context) error {
 		return nil
 	}
 	prompt := []int{100, 101, 102}
-	uncut, err := p.draw(ctx, prompt, 6)
-	if err != nil {
-		return err
+	uncut, err := p.draw(ctx, prompt, 1, trialTokens)
+	if err != nil || len(uncut) < 2 {
+		return cmp.Or(err, hindered("seed"))
 	}
-	if len(uncut) > 1 {
-		if rest, err := p.draw(ctx, append(prompt, uncut[0]), len(uncut)-1); err != nil || slices.Equal(rest, uncut[1:]) {
-			return err
+	prompt, want := append(prompt, uncut[0]), uncut[1:]
+	if rest, err := p.draw(ctx, prompt, 1, len(want)); err != nil || !slices.Equal(rest, want) {
+		return cmp.Or(err, hindered("seed"))
+	}
+	// A model that is sure of its tokens gives them with any numbers, and that proves nothing.
+	other, err := p.draw(ctx, prompt, 2, len(want))
+	differing := 0
+	for i := range min(len(other), len(want)) {
+		if other[i] != want[i] {
+			differing++
 		}
 	}
-	return hindered("seed")
+	if err != nil || differing < trialTokens/4 {
+		return cmp.Or(err, hindered("seed"))
+	}
+	return nil
 }
 
-// draw returns tokens that chance alone all but decides, or none if the engine does not work with ids.
-func (p *planner) draw(ctx context.Context, prompt []int, tokens int) ([]int, error) {
-	trial, _ := jsonedit.Parse([]byte(`{"seed":1,"temperature":2,"top_p":1,"top_k":-1,"min_p":0,"presence_penalty":0,"frequency_penalty":0,"ignore_eos":true,"return_token_ids":true}`))
+const trialTokens = 16
+
+// draw returns tokens that are left to chance as far as can be, or none if the engine does not work with ids.
+func (p *planner) draw(ctx context.Context, prompt []int, seed, tokens int) ([]int, error) {
+	trial, _ := jsonedit.Parse([]byte(`{"temperature":2,"top_p":1,"top_k":-1,"min_p":0,"presence_penalty":0,"frequency_penalty":0,"ignore_eos":true,"return_token_ids":true}`))
 	trial.Set("model", p.request.Body.Get("model"))
+	trial.Set("seed", jsonedit.Int(seed))
 	trial.Set("max_tokens", jsonedit.Int(tokens))
 	if p.engine.SetPromptIDs(protocol.DialectCompletion, trial, jsonedit.Ints(prompt)) != nil {
 		return nil, nil

@@ -16,13 +16,15 @@ func TestASeededAnswerGoesOnOnlyWhereItsRandomNumbersDo(t *testing.T) {
 		fields               string
 		takesIDs, byPosition bool
 		goesOn               bool
+		sure                 bool
 	}{
-		"numbers by position":         {`"seed":0`, true, true, true},
-		"numbers that start again":    {`"seed":0`, true, false, false},
-		"an engine that cannot tell":  {`"seed":0`, false, true, false},
-		"a seed at temperature 0":     {`"seed":7,"temperature":0`, true, false, true},
-		"a seed with a single choice": {`"seed":7,"top_k":1`, true, false, true},
-		"the seed that means none":    {`"seed":-1`, true, false, true},
+		"numbers by position":                   {`"seed":0`, true, true, true, false},
+		"numbers that start again":              {`"seed":0`, true, false, false, false},
+		"a model that leaves nothing to chance": {`"seed":0`, true, true, false, true},
+		"an engine that cannot tell":            {`"seed":0`, false, true, false, false},
+		"a seed at temperature 0":               {`"seed":7,"temperature":0`, true, false, true, false},
+		"a seed with a single choice":           {`"seed":7,"top_k":1`, true, false, true, false},
+		"the seed that means none":              {`"seed":-1`, true, false, true, false},
 	} {
 		body, _ := jsonedit.Parse([]byte(`{"prompt":"Q",` + c.fields + `}`))
 		state, _ := Read(appendTo(answer.Piece{Text: "42"}, appendRecord(nil, tagHead, "{}")))
@@ -31,8 +33,12 @@ func TestASeededAnswerGoesOnOnlyWhereItsRandomNumbersDo(t *testing.T) {
 			Count:   func(context.Context, limit.Request) (int, error) { return 1, nil },
 			Ask: func(_ context.Context, _ string, request *jsonedit.Object) (jsonedit.Value, error) {
 				var drawn []int
+				seed, _ := request.Get("seed").Int()
+				if c.sure {
+					seed = 0
+				}
 				for tokens, _ := request.Get("max_tokens").Int(); len(drawn) < tokens; {
-					if drawn = append(drawn, len(drawn)); c.byPosition {
+					if drawn = append(drawn, 100*seed+len(drawn)); c.byPosition {
 						drawn[len(drawn)-1] += request.Get("ids").Len()
 					}
 				}

@@ -151,12 +151,12 @@ def wrap_frontend() -> None:
     def replay_then_process(self: OutputProcessor, outputs: list[EngineCoreOutput], *args: Any, **kwargs: Any) -> Any:
         stopped = []
         for output in outputs if expected else ():
-            name = output.request_id
-            if output.new_token_ids and (ids := expected.pop(name, None)) and (state := self.request_states.get(name)):
-                if len(output.new_token_ids) > len(ids) and output.new_token_ids[: len(ids)] == ids:
-                    # A call of its own leaves the batch's places and the statistics as they are.
-                    stopped += process_outputs(self, [EngineCoreOutput(name, [token]) for token in ids]).reqs_to_abort
-                    output.new_token_ids, state.is_prefilling = output.new_token_ids[len(ids) :], True
+            name, tokens = output.request_id, output.new_token_ids
+            ids = expected.pop(name, []) if tokens else []
+            if 0 < len(ids) < len(tokens) and tokens[: len(ids)] == ids and (state := self.request_states.get(name)):
+                # A call of its own leaves the batch's places and the statistics as they are.
+                stopped += process_outputs(self, [EngineCoreOutput(name, [token]) for token in ids]).reqs_to_abort
+                output.new_token_ids, state.is_prefilling = tokens[len(ids) :], True
         for name in [name for name in expected if name not in self.request_states]:  # aborted
             del expected[name]
         processed = process_outputs(self, outputs, *args, **kwargs)

@@ -21,6 +21,7 @@ require (
 	github.com/prometheus/common v0.74.0
 	github.com/prometheus/procfs v0.22.0
 	github.com/rs/cors v1.11.1
+	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
 	github.com/tidwall/gjson v1.21.0
 	github.com/tidwall/pretty v1.3.0
 	github.com/tinylib/msgp v1.6.5
@@ -40,10 +41,7 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require (
-	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3 // indirect
-	golang.org/x/term v0.48.0 // indirect
-)
+require golang.org/x/term v0.48.0 // indirect
 
 require (
 	codeberg.org/go-fonts/liberation v0.5.0 // indirect

@@ -142,7 +142,7 @@ func (s *chunkStream) editChoices(ctx context.Context) (held content, err error)
 		held.shows, held.hasIDs, held.finishes = held.shows || c.Shows(), held.hasIDs || !c.IDs.IsEmpty() && !c.repeats, held.finishes || c.Finish != ""
 		opening := c.role && s.call.sofar != nil || !c.role && c.PromptIDs.IsSet() && s.call.hidesPromptIDs()
 		held.needless = (opening || c.repeats) && held == content{}
-		s.choices, changed = c.Object.Append(append(s.choices, ',')), changed || c.Edited()
+		s.choices, changed = c.Append(append(s.choices, ',')), changed || c.Edited()
 	}
 	if changed {
 		s.choices[0] = '['

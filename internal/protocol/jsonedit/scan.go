@@ -95,6 +95,10 @@ func skipNested(text string, at int) (int, error) {
 		}
 		switch text[at] {
 		case '"':
+			if end := shortEnd(text, at); end > 0 {
+				at = end - 1
+				continue
+			}
 			end, err := skipString(text, at)
 			if err != nil {
 				return 0, err
@@ -171,7 +175,7 @@ func scanMember(text string, start int) (member, int, error) {
 	if keyStart >= len(text) || text[keyStart] != '"' {
 		return member{}, 0, unexpected(text, keyStart)
 	}
-	keyEnd, err := skipString(text, keyStart)
+	key, keyEnd, err := scanKey(text, keyStart)
 	if err != nil {
 		return member{}, 0, err
 	}
@@ -184,9 +188,29 @@ func scanMember(text string, start int) (member, int, error) {
 	if err != nil {
 		return member{}, 0, err
 	}
-	key := text[keyStart+1 : keyEnd-1]
-	if len(key) <= maxEscapedKey {
-		key = Value(text[keyStart:keyEnd]).Text()
-	}
 	return member{key: key, head: text[start:valueStart], value: Value(text[valueStart:end])}, end, nil
+}
+
+// scanKey returns the content and the end of the string that opens at text[at].
+func scanKey(text string, at int) (key string, end int, err error) {
+	if end = shortEnd(text, at); end > 0 {
+		return text[at+1 : end-1], end, nil
+	}
+	if end, err = skipString(text, at); err != nil {
+		return "", 0, err
+	} else if end-at-2 > maxEscapedKey {
+		return text[at+1 : end-1], end, nil
+	}
+	return Value(text[at:end]).Text(), end, nil
+}
+
+// shortEnd returns the end of the string that opens at text[at] if it is short and has no escape, and otherwise 0.
+// Most strings of a stream's chunk are such, and for them a plain loop beats a search.
+func shortEnd(text string, at int) int {
+	for i := at + 1; i < min(len(text), at+18) && text[i] != '\\'; i++ {
+		if text[i] == '"' {
+			return i + 1
+		}
+	}
+	return 0
 }

@@ -105,6 +105,9 @@ func (v Value) Float() (float64, bool) {
 // Int returns the value as a whole number, held within 2^53. It is as lenient
 // as the Python engines, which take 5.0, 5e0 and "5" for 5.
 func (v Value) Int() (int, bool) {
+	if len(v) == 1 && v[0]-'0' <= 9 { // as each chunk's index is
+		return int(v[0] - '0'), true
+	}
 	number, ok := v.Float()
 	if !ok || number != math.Trunc(number) {
 		return 0, false

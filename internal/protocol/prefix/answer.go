@@ -28,6 +28,9 @@ func (c *Chain) Answer(dialect protocol.Dialect) *Answer {
 // Stop ignores the rest of the answer.
 func (a *Answer) Stop() { a.stopped = true }
 
+// Text is Choice for a chat's chunk that holds nothing but this string of content, and spares reading it again.
+func (a *Answer) Text(content jsonedit.Value) { a.content(content) }
+
 // Choice takes an element of `choices`, from a chunk or from a whole reply.
 func (a *Answer) Choice(choice interface{ Get(string) jsonedit.Value }) {
 	switch {

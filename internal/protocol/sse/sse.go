@@ -105,7 +105,7 @@ func (r *Reader) readLine() ([]byte, error) {
 		}
 		line = long.joined()
 	}
-	return bytes.TrimRight(line, "\r\n"), err
+	return bytes.TrimSuffix(bytes.TrimSuffix(line, []byte{'\n'}), []byte{'\r'}), err
 }
 
 func (r *Reader) tooLarge() error { return fmt.Errorf("%w of %d bytes", errTooLarge, r.maxBytes) }

@@ -132,17 +132,31 @@ func (s *chunkStream) relayChunk(ctx context.Context) error {
 func (s *chunkStream) editChoices(ctx context.Context) (held content, err error) {
 	s.choices = s.choices[:0]
 	changed, c := false, &s.choice
-	for value := range s.chunk.Get("choices").Elements() {
-		if err := c.load(value); err != nil {
-			return held, err
-		}
+	edit := func() error {
 		if err := s.editChoice(ctx, c); err != nil {
-			return held, err
+			return err
 		}
 		held.shows, held.hasIDs, held.finishes = held.shows || c.Shows(), held.hasIDs || !c.IDs.IsEmpty() && !c.repeats, held.finishes || c.Finish != ""
 		opening := c.role && s.call.sofar != nil || !c.role && c.PromptIDs.IsSet() && s.call.hidesPromptIDs()
 		held.needless = (opening || c.repeats) && held == content{}
 		s.choices, changed = c.Append(append(s.choices, ',')), changed || c.Edited()
+		return nil
+	}
+	// Nearly every chunk has one choice, whose end then need not be searched for first.
+	if choices := s.chunk.Get("choices"); strings.HasPrefix(string(choices), "[{") && c.load(choices[1:len(choices)-1]) == nil {
+		err = edit()
+	} else {
+		for value := range choices.Elements() {
+			if err = c.load(value); err == nil {
+				err = edit()
+			}
+			if err != nil {
+				break
+			}
+		}
+	}
+	if err != nil {
+		return held, err
 	}
 	if changed {
 		s.choices[0] = '['
@@ -169,7 +183,11 @@ func (s *chunkStream) editChoice(ctx context.Context, c *choice) error {
 			return err
 		}
 	}
-	if call.turn != nil && call.translation == nil {
+	switch {
+	case call.turn == nil, call.translation != nil:
+	case c.content != "":
+		call.turn.Answer.Text(c.content)
+	default:
 		call.turn.Answer.Choice(c)
 	}
 	if call.Request.Resumable {

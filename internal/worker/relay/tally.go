@@ -45,7 +45,7 @@ func (s *chunkStream) count(c *choice) {
 }
 
 func countIDs(ids jsonedit.Value) int {
-	if ids.IsEmpty() {
+	if len(ids) <= len("[]") {
 		return 0
 	}
 	return strings.Count(string(ids), ",") + 1

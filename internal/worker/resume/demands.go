@@ -1,12 +1,10 @@
 package resume
 
 import (
-	"encoding/json"
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/answer"
@@ -60,7 +58,7 @@ func (d demands) check(whole answer.Answer) error {
 		if d.tool != "" && call.Name != d.tool {
 			return unsafe("it calls another tool than was asked for")
 		}
-		if arguments := strings.TrimSpace(call.Arguments); arguments == "" && !fitsSchema("{}", d.schemaOf(call.Name)) || arguments != "" && !fitsSchema(arguments, d.schemaOf(call.Name)) {
+		if !fitsSchema(cmp.Or(strings.TrimSpace(call.Arguments), "{}"), d.schemaOf(call.Name)) {
 			return unsafe("the arguments of its call to `%.100s` are unfinished or do not fit the tool", call.Name)
 		}
 	}
@@ -78,23 +76,6 @@ func (d demands) schemaOf(name string) jsonedit.Value {
 		}
 	}
 	return "true"
-}
-
-// fitsSchema asks only for JSON where the schema is one that cannot be compiled here.
-func fitsSchema(text string, schema jsonedit.Value) bool {
-	value, err := jsonschema.UnmarshalJSON(strings.NewReader(text))
-	if err != nil || !json.Valid([]byte(text)) {
-		return false
-	}
-	document, err := jsonschema.UnmarshalJSON(strings.NewReader(string(schema)))
-	compiler := jsonschema.NewCompiler()
-	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // a client's $ref opens no file and no connection
-	const name = "urn:flotilla:schema"
-	if err != nil || compiler.AddResource(name, document) != nil {
-		return true
-	}
-	compiled, err := compiler.Compile(name)
-	return err != nil || compiled.Validate(value) == nil
 }
 
 // fitsPattern passes any text where the pattern is beyond Go's syntax. A parser may leave white space from after the reasoning.

@@ -1,6 +1,7 @@
 package resume
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -54,6 +55,18 @@ func TestAFinishedAnswerMustBeWhatWasAskedFor(t *testing.T) {
 		}}
 		if err := readDemands(limit.Request{Body: body, Traits: traits}).check(c.whole); (err == nil) != c.fits {
 			t.Errorf("%+v for %s: %v", c.whole, c.fields, err)
+		}
+	}
+}
+
+func TestASchemaWithExponentiallyManyBranchesIsGivenUp(t *testing.T) {
+	for _, keyword := range []string{"allOf", "oneOf", "anyOf"} {
+		definitions := `"60":{"type":"string"}`
+		for level := range 60 {
+			definitions += fmt.Sprintf(`,"%d":{%q:[{"$ref":"#/$defs/%d"},{"$ref":"#/$defs/%[3]d"}]}`, level, keyword, level+1)
+		}
+		if schema := jsonedit.Value(`{"$ref":"#/$defs/0","$defs":{` + definitions + `}}`); !fitsSchema("1", schema) || fitsSchema("[1", schema) {
+			t.Errorf("with %s it does not ask just for JSON", keyword)
 		}
 	}
 }

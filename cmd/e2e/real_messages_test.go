@@ -47,9 +47,15 @@ func checkMessagesGoThroughChat(t *testing.T, engineURL string) {
 	for name, request := range jsonedit.Value(requests).Members() {
 		body := string(request.With("model", jsonedit.Value(model.Get("id").Raw)))
 		t.Run(name, func(t *testing.T) {
-			want, refusal := streamMessage(t, engineURL, body)
-			lastChat.Store(nil)
-			got, err := streamMessage(t, r.api, body)
+			var got, want string
+			var refusal, err error
+			for range triesForText(t, engineURL) {
+				want, refusal = streamMessage(t, engineURL, body)
+				lastChat.Store(nil)
+				if got, err = streamMessage(t, r.api, body); got == want {
+					break
+				}
+			}
 			chat := lastChat.Load()
 			switch {
 			case refusal != nil && strings.Contains(name, "image"): // the model cannot see

@@ -1,9 +1,10 @@
-//go:build vllm || llamacpp
+//go:build vllm || sglang || llamacpp
 
 package e2e
 
 import (
 	"cmp"
+	"crypto/rand"
 	"fmt"
 	"regexp"
 	"slices"
@@ -34,7 +35,7 @@ func agentRequests() []agentRequest {
 		called  = `{"type":"function_call","id":"fc_1","status":"completed","call_id":"c1","name":"write_file","arguments":"{\"path\":\"é\"}"}`
 		result  = `{"type":"function_call_output","call_id":"c1","output":"ok"}`
 		parts   = `[{"type":"input_text","text":"One."},{"type":"input_text","text":"Two."}]`
-		all     = "python-0.32 python-0.36 rust llamacpp"
+		all     = "python-0.32 python-0.36 rust llamacpp sglang"
 	)
 	// Where it is the prompt that differs, a short answer will do.
 	const short, whole = `,"max_output_tokens":4`, `,"max_output_tokens":200`
@@ -44,15 +45,15 @@ func agentRequests() []agentRequest {
 		{"no tools", `"tools":[],"tool_choice":"auto","instructions":""` + short, ""},
 		{"Codex", input(`{"type":"message","role":"developer","content":`+parts+`}`, `{"type":"message","role":"user","content":`+parts+`}`) +
 			`,"instructions":"Be brief.","tool_choice":"auto","reasoning":{"effort":"medium","summary":"auto"},"include":["reasoning.encrypted_content"],` +
-			`"prompt_cache_key":"k","text":{"verbosity":"low"},"client_metadata":{"a":"b"}`, ""},
+			`"prompt_cache_key":"k","text":{"verbosity":"low"},"client_metadata":{"a":"b"}`, "sglang"},
 		{"a tool's result", input(user, thought, said, called, result) + whole, ""},
 		{"two results, one in parts", input(user, called, strings.ReplaceAll(called, "c1", "c2"), result, `{"type":"function_call_output","call_id":"c2","output":`+parts+`}`), ""},
-		{"several texts and thoughts", input(`{"role":"system","content":"S"}`, user, thought, said, said, user, thought, thought, said, user), ""},
+		{"several texts and thoughts", input(`{"role":"system","content":"S"}`, user, thought, said, said, user, thought, thought, said, user), "sglang"},
 		{"a text in parts", input(user, `{"type":"message","role":"assistant","content":`+strings.ReplaceAll(parts, "input_", "output_")+`}`, user), ""},
-		{"a text after a call", input(user, called, said, result), "rust"},
+		{"a text after a call", input(user, called, said, result), "rust sglang"},
 		{"a thought alone", input(user, thought, user), ""},
 		{"a summary for a thought", input(user, `{"type":"reasoning","summary":[{"type":"summary_text","text":"Hm."}]}`, said, user), "llamacpp"},
-		{"a thought without text", input(user, `{"type":"reasoning","summary":[]}`, user), "llamacpp"},
+		{"a thought without text", input(user, `{"type":"reasoning","summary":[]}`, user), "llamacpp sglang"},
 		{"an assistant without a type", input(user, `{"role":"assistant","content":"Sure."}`, user), "llamacpp"},
 		{"the same in parts", input(user, `{"role":"assistant","content":[{"type":"output_text","text":"Sure."}]}`, user), "llamacpp python-0.32"},
 		{"one call at most", tools + `,"parallel_tool_calls":false`, ""},
@@ -60,19 +61,22 @@ func agentRequests() []agentRequest {
 		{"a named call", tools + `,"tool_choice":{"type":"function","name":"write_file"}`, ""},
 		{"no call", tools + `,"tool_choice":"none"`, ""},
 		{"a strict tool", `"tools":[{"type":"function","name":"write_file","strict":true,"parameters":` + schema + `},` + weather + `]`, ""},
-		{"a schema", `"text":{"format":{"type":"json_schema","name":"note","strict":true,"schema":` + schema + `}}`, "llamacpp"},
-		{"any JSON", `"text":{"format":{"type":"json_object"}}`, "llamacpp"},
+		{"a schema", `"text":{"format":{"type":"json_schema","name":"note","strict":true,"schema":` + schema + `}}`, "llamacpp sglang"},
+		{"any JSON", `"text":{"format":{"type":"json_object"}}`, "llamacpp sglang"},
 		{"a web search", `"tools":[` + writeFile + `,` + weather + `,{"type":"web_search","external_web_access":false}]` + short, "rust"},
 		{"a namespace", input(user, strings.Replace(called, `"name"`, `"namespace":"mcp","name"`, 1), result, user) +
-			`,"tools":[` + writeFile + `,` + weather + `,{"type":"namespace","name":"mcp","description":"More.","tools":[` + writeFile + `]}]`, ""},
+			`,"tools":[` + writeFile + `,` + weather + `,{"type":"namespace","name":"mcp","description":"More.","tools":[` + writeFile + `]}]`, "sglang"},
 		{"a named call in a namespace", `"tool_choice":{"type":"function","name":"get_weather"},"max_output_tokens":30,` +
-			`"tools":[` + writeFile + `,{"type":"namespace","name":"mcp","description":"More.","tools":[` + weather + `]}]`, ""},
+			`"tools":[` + writeFile + `,{"type":"namespace","name":"mcp","description":"More.","tools":[` + weather + `]}]`, "sglang"},
 		{"a custom tool", input(user, `{"type":"custom_tool_call","call_id":"c1","name":"write_file","input":"é\n"}`, `{"type":"custom_tool_call_output","call_id":"c1","output":"ok"}`, user) +
-			`,"tools":[{"type":"custom","name":"write_file","description":"Writes."},` + weather + `]` + whole, "rust llamacpp"},
-		{"a custom tool with a grammar", `"tools":[` + writeFile + `,` + weather + `,{"type":"custom","name":"patch","description":"Edits.","format":{"type":"grammar","syntax":"lark","definition":"start: /.+/"}}]` + short, "rust python-0.32"},
-		{"sampling", tools + `,"temperature":0.5,"top_k":1,"top_p":0.9,"min_p":0.1,"seed":7,"presence_penalty":0.1,"frequency_penalty":0.01,"stop":["never"]` + short, ""},
+			`,"tools":[{"type":"custom","name":"write_file","description":"Writes."},` + weather + `]` + whole, "rust llamacpp sglang"},
+		{"a custom tool with a grammar", `"tools":[` + writeFile + `,` + weather + `,{"type":"custom","name":"patch","description":"Edits.","format":{"type":"grammar","syntax":"lark","definition":"start: /.+/"}}]` + short, "rust python-0.32 sglang"},
+		{"sampling", tools + `,"temperature":0.5,"top_k":1,"top_p":0.9,"min_p":0.1,"seed":7,"presence_penalty":0.1,"frequency_penalty":0.01,"stop":["never"]` + short, "sglang"},
 		{"a budget that ends in the text", tools + `,"max_output_tokens":24`, ""},
 		{"a budget that ends in a call", tools + `,"max_output_tokens":70`, ""},
+		{"a plain history", input(`{"role":"system","content":"S"}`, user, thought, strings.Replace(said, `"phase":"commentary",`, "", 1), called, result) + `,"reasoning":{"effort":"high"}`, ""},
+		{"sampling without a seed", tools + short + `,"temperature":0.5,"top_k":1,"top_p":0.9,"min_p":0.1,"presence_penalty":0.1,"stop":["never"]`, ""},
+		{"no effort", tools + short + `,"instructions":"Be brief.","reasoning":{"effort":"none"}`, ""},
 		{"a setting that we do not know", tools + `,"novelty":1`, all},
 		{"truncation", tools + `,"truncation":"auto"`, all},
 	}
@@ -98,7 +102,7 @@ func checkResponsesThroughChat(t *testing.T, url string) {
 	if expect(t, "chat serves Responses", translate != nil, slices.Contains(traits.Routes, responsesPath)); translate == nil {
 		return
 	}
-	kind := map[string]string{"vllm": fmt.Sprintf("python-%.4s", traits.Version), "vllm-rust": "rust", "llamacpp": "llamacpp"}[traits.Name]
+	kind := map[string]string{"vllm": fmt.Sprintf("python-%.4s", traits.Version), "vllm-rust": "rust", "llamacpp": "llamacpp", "sglang": "sglang"}[traits.Name]
 	r := startRouter(t)
 	r.attach("a", url)
 	common := fmt.Sprintf(`{"model":%s,"store":false,"input":"Take a note.","max_output_tokens":200,`, get(t, url+"/v1/models").get("data.0.id").Raw)
@@ -112,9 +116,17 @@ func checkResponsesThroughChat(t *testing.T, url string) {
 			} else if native {
 				return
 			}
-			if kind == "llamacpp" {
+			switch kind {
+			case "llamacpp":
 				expectSameCache(t, url, request, chat)
-			} else {
+			case "sglang":
+				expectSameSaltedCache(t, url, request, chat)
+				expect(t, "the temperature", chat.Get("temperature"), cmp.Or(request.Get("temperature"), "0.7"))
+				// Its grammar leads a forced call off the script, where rounding picks the tokens. So the answer ends before.
+				if choice := request.Get("tool_choice"); choice.IsObject() || choice == `"required"` {
+					request.Set("max_output_tokens", "12")
+				}
+			default:
 				expect(t, "the prompt and the sampling", rendered(t, url+chatPath, chat), rendered(t, url+responsesPath, request))
 			}
 			request.Set("temperature", cmp.Or(request.Get("temperature"), "0"))
@@ -138,7 +150,7 @@ func checkResponsesThroughChat(t *testing.T, url string) {
 	if kind != "llamacpp" {
 		stored, _ := jsonedit.Parse([]byte(`{"input":"hi"}`))
 		_, err = translate(stored)
-		expect(t, "a response that is stored stays on its route", err != nil, kind != "rust")
+		expect(t, "a response that is stored stays on its route", err != nil, kind != "rust" && kind != "sglang")
 	}
 }
 
@@ -161,6 +173,17 @@ func expectSameCache(t *testing.T, url string, request, chat *jsonedit.Object) {
 	tokens := post(t, url+responsesPath, inSlot(request, "max_output_tokens")).ok(t).get("usage.input_tokens").Int()
 	timings := post(t, url+chatPath, inSlot(chat, "max_tokens")).ok(t).get("timings.[cache_n,prompt_n]").Raw
 	expect(t, "the chat's tokens, cached and new", timings, fmt.Sprintf("[%d,1]", tokens-1))
+}
+
+// expectSameSaltedCache does the same on SGLang, where a new salt gives the two requests a cache of their own.
+func expectSameSaltedCache(t *testing.T, url string, request, chat *jsonedit.Object) {
+	salt := jsonedit.String(rand.Text())
+	salted := func(body *jsonedit.Object, budget string) string {
+		return string(body.Value().With("cache_salt", salt).With(budget, "1"))
+	}
+	tokens := post(t, url+responsesPath, salted(request, "max_output_tokens")).ok(t).get("usage.input_tokens").Int()
+	counts := post(t, url+chatPath, string(jsonedit.Value(salted(chat, "max_tokens")).With("return_meta_info", jsonedit.True))).ok(t).get("choices.0.meta_info.[cached_tokens,prompt_tokens]").Raw
+	expect(t, "the chat's tokens, cached and all", counts, fmt.Sprintf("[%d,%d]", tokens-1, tokens))
 }
 
 // itemsOf returns a response's output without its ids. Neighbouring messages count as one, and mere white space as none.

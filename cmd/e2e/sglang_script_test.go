@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"os"
+	"strings"
 	"testing"
 )
 
@@ -18,19 +19,21 @@ func TestSGLangReasonsAndCallsTools(t *testing.T) {
 	}
 	checkScriptIsRelayed(t, url)
 	checkMessagesGoThroughChat(t, url)
+	checkResponsesThroughChat(t, url)
 	r := startCutFleet(t, url)
+	checkForcedCallIsCut(t, r, url)
 	penalized := agentKinds[0]
 	penalized.name, penalized.fields = "a penalty", penalized.fields+`,"presence_penalty":0.5`
 	for _, kind := range append([]agentKind{penalized}, agentKinds...) {
-		// The grammar of a required tool spells a call in a way that the script lacks, and Responses do not go through chat.
-		if kind.name == "a required tool" || kind.path == responsesPath {
-			continue
+		if kind.name == "a required tool" {
+			continue // checkForcedCallIsCut has one that ends here
 		}
 		greedy, sampled := kind, kind
 		if kind.calls != "" {
 			// A busy engine's parser loses or adds text around a call, in an uncut stream too. So only answers that end
 			// before the first are compared to the letter. The model writes its calls only after the right text.
-			greedy.fields, greedy.calls, sampled.text = kind.fields+`,"max_tokens":33`, "", "(Sure.*)?"
+			budget := map[bool]string{false: `,"max_tokens":33`, true: `,"max_output_tokens":33`}[kind.path == responsesPath]
+			greedy.fields, greedy.calls, sampled.text = kind.fields+budget, "", "(Sure.*)?"
 		}
 		tally := agentCuts{r, url, false, 3}.cutEverywhere(t, greedy)
 		expect(t, "greedy cuts that continued", tally.continued, max(tally.cuts, 5))
@@ -41,4 +44,19 @@ func TestSGLangReasonsAndCallsTools(t *testing.T) {
 			expect(t, "the cuts in the reasoning continued", tally.continued >= 3, true)
 		}
 	}
+}
+
+// checkForcedCallIsCut narrows the tool until every call is finite, since SGLang's grammar spells a call in a way that the script lacks.
+func checkForcedCallIsCut(t *testing.T, r *router, url string) {
+	kind := agentKind{"a required tool", chatPath, asksForNote + "," + withUsage + `,"tool_choice":"required","parallel_tool_calls":false,` +
+		`"tools":[{"type":"function","function":{"name":"write_file","strict":true,"parameters":{"type":"object","required":["path","mode"],` +
+		`"additionalProperties":false,"properties":{"path":{"enum":["a.txt","世界.md"]},"mode":{"enum":[420,384]}}}}}]`,
+		"", `write_file\{"path":"(a\.txt|世界\.md)","mode":(420|384)\}`}
+	// Off the script, rounding picks among the values. So a greedy call has only one of each.
+	greedy := kind
+	greedy.fields = strings.NewReplacer(`"a.txt",`, "", ",384", "").Replace(kind.fields)
+	tally := agentCuts{r, url, false, 3}.cutEverywhere(t, greedy)
+	expect(t, "greedy cuts that continued", tally.continued, max(tally.cuts, 5))
+	tally = agentCuts{r, url, true, 3}.cutEverywhere(t, kind)
+	expect(t, "the cuts in the reasoning continued", tally.continued >= 3, true)
 }

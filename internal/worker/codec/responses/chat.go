@@ -8,9 +8,9 @@ import (
 
 // Message is a message of a chat. A member that is missing is left out.
 type Message struct {
-	Role                       string
-	Content, Reasoning, CallID jsonedit.Value
-	Calls                      []jsonedit.Value
+	Role                              string
+	Content, Reasoning, CallID, Phase jsonedit.Value
+	Calls                             []jsonedit.Value
 }
 
 // Conversation gathers the messages that items become. Several items may make one turn of the assistant.
@@ -50,6 +50,7 @@ func (c Conversation) Messages(reasoningMember string) jsonedit.Value {
 		message.Set("content", m.Content)
 		message.Set(reasoningMember, m.Reasoning)
 		message.Set("tool_call_id", m.CallID)
+		message.Set("phase", m.Phase)
 		if len(m.Calls) > 0 {
 			message.Set("tool_calls", jsonedit.Array(m.Calls...))
 		}

@@ -4,6 +4,7 @@ package sglang
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"sync/atomic"
@@ -60,10 +61,13 @@ func (s *adapter) Health(ctx context.Context) error {
 // modelInfo is the part of /model_info that we read. Unlike /server_info, that
 // page follows an update of the weights.
 type modelInfo struct {
-	Path          string `json:"model_path"`
-	WeightVersion string `json:"weight_version"`
-	Generates     bool   `json:"is_generation"`
-	Hears         bool   `json:"has_audio_understanding"`
+	Path          string                     `json:"model_path"`
+	WeightVersion string                     `json:"weight_version"`
+	Generates     bool                       `json:"is_generation"`
+	Hears         bool                       `json:"has_audio_understanding"`
+	Type          string                     `json:"model_type"`
+	Architectures []string                   `json:"architectures"`
+	Preferred     map[string]json.RawMessage `json:"preferred_sampling_params"`
 }
 
 func (s *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
@@ -122,7 +126,9 @@ func (s *adapter) currentSetup(ctx context.Context, model modelInfo) (*serverSet
 	if err != nil {
 		return nil, err
 	}
-	setup.traits.AsChat = map[protocol.Dialect]codec.Translator{protocol.DialectMessages: s.messagesAsChat(setup)}
+	setup.traits.AsChat = map[protocol.Dialect]codec.Translator{
+		protocol.DialectMessages: s.messagesAsChat(setup), protocol.DialectResponses: s.responsesAsChat(setup, model),
+	}
 	setup.processes = []float64{loads.ProcessStart}
 	if known != nil {
 		setup.processes = append(setup.processes, known.processes[:min(len(known.processes), maxProcesses-1)]...)

@@ -75,7 +75,8 @@ func agentRequests() []agentRequest {
 		{"a budget that ends in the text", tools + `,"max_output_tokens":24`, ""},
 		{"a budget that ends in a call", tools + `,"max_output_tokens":70`, ""},
 		{"a plain history", input(`{"role":"system","content":"S"}`, user, thought, strings.Replace(said, `"phase":"commentary",`, "", 1), called, result) + `,"reasoning":{"effort":"high"}`, ""},
-		{"sampling without a seed", tools + short + `,"temperature":0.5,"top_k":1,"top_p":0.9,"min_p":0.1,"presence_penalty":0.1,"stop":["never"]`, ""},
+		{"sampling without a seed", tools + short + `,"temperature":0.5,"top_k":1,"top_p":0.9,"min_p":0.1,"presence_penalty":0.1`, ""},
+		{"a stop string with tools", tools + short + `,"stop":["never"]`, "sglang"},
 		{"no effort", tools + short + `,"instructions":"Be brief.","reasoning":{"effort":"none"}`, ""},
 		{"a setting that we do not know", tools + `,"novelty":1`, all},
 		{"truncation", tools + `,"truncation":"auto"`, all},
@@ -134,7 +135,12 @@ func checkResponsesThroughChat(t *testing.T, url string) {
 			body := string(request.Bytes())
 			got, want := r.post(responsesPath, body).ok(t).get("response"), post(t, url+responsesPath, body).ok(t).get("response")
 			expect(t, "it went through chat", ourResponseID.MatchString(got.Get("id").Str), true)
-			expect(t, "the items", itemsOf(got), itemsOf(want))
+			if kind == "sglang" && c.name == "a budget that ends in a call" { // whose arguments its chat closes
+				expect(t, "the call", got.Get("output.2.status").Str, "incomplete")
+				expect(t, "its start", strings.HasPrefix(itemsOf(got), strings.TrimSuffix(itemsOf(want), "\" \"\" \n")), true)
+			} else {
+				expect(t, "the items", itemsOf(got), itemsOf(want))
+			}
 			const counts = "usage.[input_tokens,output_tokens,total_tokens]"
 			expect(t, "the usage", got.Get(counts).Raw, want.Get(counts).Raw)
 			if reasoning := want.Get("usage.output_tokens_details.reasoning_tokens"); reasoning.Exists() {

@@ -33,6 +33,7 @@ type chunkStream struct {
 	output  int
 	running bool
 	guessed bool // some output came with neither ids nor a count
+	reasons bool // some was reasoning, whose tokens only the engine counts
 
 	choices    []byte // scratch
 	usageChunk []byte

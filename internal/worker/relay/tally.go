@@ -31,6 +31,7 @@ func (s *chunkStream) readUsage() jsonedit.Value {
 // count adds a choice's tokens to the progress. A choice with output and no ids has one at least.
 func (s *chunkStream) count(c *choice) {
 	progress := &s.call.progress
+	s.reasons = s.reasons || c.Reasoning != ""
 	if c.PromptIDs.IsArray() && progress.PromptTokens == 0 {
 		progress.PromptTokens = countIDs(c.PromptIDs)
 	}
@@ -77,7 +78,8 @@ func (s *chunkStream) settleUsage(usage jsonedit.Value, finishes bool) {
 // usage adds to that chunk, if the answer has checks left, or if a cut between the two would leave the tokens unknown.
 func (s *chunkStream) finishMayGo() bool {
 	request := s.call.Request
-	return request.WantsUsage && s.call.translation == nil && !request.Resumes && (!request.Resumable || s.call.recordsIDs || s.running)
+	counted := (s.call.recordsIDs || s.running) && !s.reasons
+	return request.WantsUsage && s.call.translation == nil && !request.Resumes && (!request.Resumable || counted)
 }
 
 // recordUsage adds the finished answer's tokens to the delta, for a worker that has only the usage left to send.

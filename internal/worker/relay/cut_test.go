@@ -144,15 +144,16 @@ func TestARepeatThatDiffersReachesNoClient(t *testing.T) {
 }
 
 func TestACutBetweenTheFinishAndTheUsageLosesNoCount(t *testing.T) {
+	const broken = `data: {"id`
 	c := &client{path: "/v1/chat/completions", body: `{"stream":true}`}
-	c.attempt(t, &tapeEngine{events: []string{chunk(`{"content":"a"}`, `,"prompt_token_ids":[9],"token_ids":[1]`), chunk(`{}`, `,"token_ids":[2],"finish_reason":"stop"`)}})
+	c.attempt(t, &tapeEngine{events: []string{chunk(`{"content":"a"}`, `,"prompt_token_ids":[9],"token_ids":[1]`), chunk(`{}`, `,"token_ids":[2],"finish_reason":"stop"`), broken}})
 	idle, want := &tapeEngine{}, jsonedit.Value(`{"prompt_tokens":1,"total_tokens":3,"completion_tokens":2}`)
 	if end := c.attempt(t, idle); idle.asked != nil || jsonedit.Value(end.Body).Get("usage") != want || strings.Count(c.data, "finish_reason") != 1 {
 		t.Errorf("a plain answer ends with %s", end.Body)
 	}
 
 	c, events := &client{path: c.path, body: c.body}, recordedCalls(t)
-	c.attempt(t, &tapeEngine{events: events[:len(events)-3]})
+	c.attempt(t, &tapeEngine{events: append(slices.Clone(events[:len(events)-3]), broken)})
 	if end := c.attempt(t, &tapeEngine{events: events}); !strings.Contains(string(end.Body), `"reasoning_tokens":14`) || strings.Count(c.data, `"finish_reason":"tool_calls"`) != 1 {
 		t.Errorf("one with reasoning ends with %s", end.Body)
 	}

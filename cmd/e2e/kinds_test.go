@@ -30,7 +30,7 @@ var requestKinds = []requestKind{
 	{"messages", messagesPath, userTurn + `"model":"flotilla-sim","max_tokens":300,"temperature":0,"output_config":{"effort":"low"},` +
 		`"system":[{"type":"text","text":"Be brief."}],` +
 		`"tools":[{"name":"write_note","input_schema":` + noteSchema + `},{"name":"get_weather","input_schema":` + citySchema + `}]`},
-	{"responses", responsesPath, `"input":%s,"store":false,"temperature":0,"reasoning":{"effort":"low"},` +
+	{"responses", responsesPath, `"input":%s,"temperature":0,"reasoning":{"effort":"low"},` +
 		`"tools":[{"type":"function","name":"write_note","parameters":` + noteSchema + `},{"type":"function","name":"get_weather","parameters":` + citySchema + `}]`},
 	{"penalty", chatPath, userTurn + `"presence_penalty":1.5,"max_tokens":70,"ignore_eos":true,"temperature":0`},
 	{"seed", chatPath, userTurn + twoFunctions + `,"parallel_tool_calls":false,"temperature":0.8,"seed":7`},

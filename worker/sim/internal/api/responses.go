@@ -30,6 +30,11 @@ func (f *Frontend) responsesAsChat(body []byte) (*request, *Error) {
 	if !fields.Get("input").Exists() {
 		return nil, f.malformed("input", "Field required")
 	}
+	if fields.Get("background").Bool() {
+		err := f.Failure(http.StatusBadRequest, "This engine stores no responses, and so has no background mode.").about("background")
+		err.kind = "invalid_request_error"
+		return nil, err
+	}
 	if m.Previous != "" {
 		err := f.Failure(http.StatusNotFound, "Response with id '"+m.Previous+"' not found.").about("response_id")
 		err.kind = "invalid_request_error"

@@ -49,11 +49,11 @@ func (p *part) noteOutput(lease *balance.Lease, seen *watch) {
 }
 
 func (p *part) noteFirstToken(engine metrics.Engine, after time.Duration) {
-	p.progress.flow.Gaps = p.Collector.NewGaps()
 	// On another route, any event passes for output.
 	if !p.job.Route.Dialect.Generates() {
 		return
 	}
+	p.progress.flow.Gaps = p.Collector.NewGaps()
 	p.Collector.ObserveFirstToken(&p.progress.flow, engine, after)
 	if !p.timed.Swap(true) {
 		p.OnFirstToken(after)

@@ -70,3 +70,22 @@ func TestASchemaWithExponentiallyManyBranchesIsGivenUp(t *testing.T) {
 		}
 	}
 }
+
+func TestAVastNumberAsksOnlyForJSON(t *testing.T) {
+	const negative = `{"items":{"type":"number","maximum":0}}`
+	for _, c := range []struct {
+		text   string
+		schema jsonedit.Value
+		fits   bool
+	}{
+		{"[1e9999999]", negative, true}, // on which the validator panics
+		{"[1e999999]", negative, true},
+		{"[1]", `{"items":{"maximum":1e-999999}}`, true},
+		{"[1e308]", negative, false},
+		{`["3e4567"]`, negative, false},
+	} {
+		if fitsSchema(c.text, c.schema) != c.fits {
+			t.Errorf("%s under %s: want %v", c.text, c.schema, c.fits)
+		}
+	}
+}

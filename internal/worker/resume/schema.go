@@ -1,6 +1,10 @@
 package resume
 
 import (
+	"encoding/json"
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -14,6 +18,12 @@ func fitsSchema(text string, schema jsonedit.Value) (fits bool) {
 	if err != nil {
 		return false
 	}
+	// The step budget ends the validator by a panic, and a client's schema must not end the worker by another.
+	defer func() {
+		if recover() != nil {
+			fits = true
+		}
+	}()
 	steps := &stepBudget{left: 50_000 + 50*len(text)}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // a client's $ref opens no file and no connection
@@ -23,16 +33,26 @@ func fitsSchema(text string, schema jsonedit.Value) (fits bool) {
 	}})
 	const name = "urn:flotilla:schema"
 	document, err := jsonschema.UnmarshalJSON(strings.NewReader(string(schema)))
-	if err != nil || compiler.AddResource(name, document) != nil {
+	if err != nil || hasVastNumber(value) || hasVastNumber(document) || compiler.AddResource(name, document) != nil {
 		return true
 	}
 	compiled, err := compiler.Compile(name)
-	defer func() {
-		if steps.left < 0 {
-			_, fits = recover(), true
-		}
-	}()
 	return err != nil || compiled.Validate(value) == nil
+}
+
+// vastNumber matches those that the validator, which computes exactly, would expand to thousands of digits.
+var vastNumber = regexp.MustCompile(`[eE][+-]?0*[1-9]\d{3}|\d{1000}`)
+
+func hasVastNumber(value any) bool {
+	switch value := value.(type) {
+	case json.Number:
+		return vastNumber.MatchString(string(value))
+	case []any:
+		return slices.ContainsFunc(value, hasVastNumber)
+	case map[string]any:
+		return slices.ContainsFunc(slices.Collect(maps.Values(value)), hasVastNumber)
+	}
+	return false
 }
 
 // stepBudget is told of each subschema that is applied. A short schema can name exponentially

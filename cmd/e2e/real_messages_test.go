@@ -11,6 +11,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -47,15 +48,9 @@ func checkMessagesGoThroughChat(t *testing.T, engineURL string) {
 	for name, request := range jsonedit.Value(requests).Members() {
 		body := string(request.With("model", jsonedit.Value(model.Get("id").Raw)))
 		t.Run(name, func(t *testing.T) {
-			var got, want string
-			var refusal, err error
-			for range triesForText(t, engineURL) {
-				want, refusal = streamMessage(t, engineURL, body)
-				lastChat.Store(nil)
-				if got, err = streamMessage(t, r.api, body); got == want {
-					break
-				}
-			}
+			want, refusal := streamMessage(t, engineURL, body)
+			lastChat.Store(nil)
+			got, err := streamMessage(t, r.api, body)
 			chat := lastChat.Load()
 			switch {
 			case refusal != nil && strings.Contains(name, "image"): // the model cannot see
@@ -67,8 +62,8 @@ func checkMessagesGoThroughChat(t *testing.T, engineURL string) {
 			case refusal != nil || err != nil:
 				t.Fatalf("the engine: %v; the router: %v", refusal, err)
 			}
-			if name == "a stop in text" && model.Get("owned_by").Str == "sglang" { // whose own route does not tell of a stop sequence
-				want = strings.Replace(want, "end_turn ", "stop_sequence then", 1)
+			if model.Get("owned_by").Str == "sglang" {
+				want = mendSGLangsMessage(name, want)
 			}
 			expect(t, "the message", got, want)
 			expect(t, "served through chat", chat != nil, !slices.Contains(native, name))
@@ -81,6 +76,20 @@ func checkMessagesGoThroughChat(t *testing.T, engineURL string) {
 			}
 		})
 	}
+}
+
+// mendSGLangsMessage corrects the summary of what its own route gives. That tells of no stop sequence, and closes a call that was cut short.
+func mendSGLangsMessage(request, summary string) string {
+	if strings.HasSuffix(request, "in a call") {
+		summary = regexp.MustCompile(`write_file\{.*`).ReplaceAllString(summary, "write_file{}")
+	}
+	switch request {
+	case "a stop in text":
+		return strings.Replace(summary, "ended: end_turn ", "ended: stop_sequence then", 1)
+	case "a stop in a call":
+		return strings.Replace(summary, "ended: tool_use ", "ended: stop_sequence door", 1)
+	}
+	return summary
 }
 
 // watchChats returns the URL of a proxy for an engine, and the last streamed chat that has passed it.

@@ -76,7 +76,8 @@ func agentRequests() []agentRequest {
 		{"a budget that ends in a call", tools + `,"max_output_tokens":70`, ""},
 		{"a plain history", input(`{"role":"system","content":"S"}`, user, thought, strings.Replace(said, `"phase":"commentary",`, "", 1), called, result) + `,"reasoning":{"effort":"high"}`, ""},
 		{"sampling without a seed", tools + short + `,"temperature":0.5,"top_k":1,"top_p":0.9,"min_p":0.1,"presence_penalty":0.1`, ""},
-		{"a stop string with tools", tools + short + `,"stop":["never"]`, "sglang"},
+		{"a stop string with tools", tools + short + `,"stop":["never"]`, ""},
+		{"a stop string in a call", tools + `,"stop":["hello"]`, ""},
 		{"no effort", tools + short + `,"instructions":"Be brief.","reasoning":{"effort":"none"}`, ""},
 		{"a setting that we do not know", tools + `,"novelty":1`, all},
 		{"truncation", tools + `,"truncation":"auto"`, all},
@@ -135,12 +136,10 @@ func checkResponsesThroughChat(t *testing.T, url string) {
 			body := string(request.Bytes())
 			got, want := r.post(responsesPath, body).ok(t).get("response"), post(t, url+responsesPath, body).ok(t).get("response")
 			expect(t, "it went through chat", ourResponseID.MatchString(got.Get("id").Str), true)
-			if kind == "sglang" && c.name == "a budget that ends in a call" { // whose arguments its chat closes
-				expect(t, "the call", got.Get("output.2.status").Str, "incomplete")
-				expect(t, "its start", strings.HasPrefix(itemsOf(got), strings.TrimSuffix(itemsOf(want), "\" \"\" \n")), true)
-			} else {
-				expect(t, "the items", itemsOf(got), itemsOf(want))
-			}
+			expect(t, "the items", itemsOf(got), itemsOf(want))
+			again := r.post(responsesPath, body).ok(t).get("response") // which finds the prompt cached, as the engine's own route did
+			const cached = "usage.input_tokens_details.cached_tokens"
+			expect(t, "the cached tokens", again.Get(cached).Raw, want.Get(cached).Raw)
 			const counts = "usage.[input_tokens,output_tokens,total_tokens]"
 			expect(t, "the usage", got.Get(counts).Raw, want.Get(counts).Raw)
 			if reasoning := want.Get("usage.output_tokens_details.reasoning_tokens"); reasoning.Exists() {
@@ -149,6 +148,10 @@ func checkResponsesThroughChat(t *testing.T, url string) {
 			status := want.Get("status").Str
 			if want.Get("usage.output_tokens").Raw == string(request.Get("max_output_tokens")) {
 				status = "incomplete" // which llama.cpp does not say
+			}
+			if strings.HasSuffix(c.name, "in a call") { // which no engine's own route says of a stop string
+				status = "incomplete"
+				expect(t, "the call", got.Get("output.@reverse.0.status").Str, status)
 			}
 			expect(t, "the status", got.Get("status").Str, status)
 		})

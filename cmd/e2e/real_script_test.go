@@ -12,26 +12,12 @@ func scriptRequest(fields ...string) string {
 	return chat("Take a note.", append(fields, chatTools, `"temperature":0,"max_tokens":200`)...)
 }
 
-// triesForText is 1, except for SGLang. When it is busy, its parser may drop the text just before a call, with or without a router.
-func triesForText(t *testing.T, engineURL string) int {
-	if get(t, engineURL+"/v1/models").get("data.0.owned_by").Str == "sglang" {
-		return 4
-	}
-	return 1
-}
-
 // checkScriptIsRelayed requires that what the engine's parsers make of the script reaches a client unchanged.
 func checkScriptIsRelayed(t *testing.T, url string) {
 	r := startRouter(t)
 	r.attach("a", url)
 	for _, stream := range []string{`"stream":false`, withUsage} {
-		var got, want wholeAnswer
-		for range triesForText(t, url) {
-			got, want = r.post(chatPath, scriptRequest(stream)).ok(t).answer(), post(t, url+chatPath, scriptRequest(stream)).ok(t).answer()
-			if got == want && strings.Contains(got.text, "file.") {
-				break
-			}
-		}
+		got, want := r.post(chatPath, scriptRequest(stream)).ok(t).answer(), post(t, url+chatPath, scriptRequest(stream)).ok(t).answer()
 		expect(t, "the answer with "+stream, got, want)
 		// Parsers differ in the white space that they keep.
 		expect(t, "reasoning", strings.TrimSpace(got.reasoning), "The user wants a note, so I will call the tools.")

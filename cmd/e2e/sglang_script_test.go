@@ -15,8 +15,11 @@ func TestSGLangReasonsAndCallsTools(t *testing.T) {
 		port := freePort(t)
 		url = "http://127.0.0.1:" + port
 		awaitEngine(t, startProgram(t, enginesDir+"/sglang.sh", "serve", scriptedModel, "--port", port,
-			"--tool-call-parser", "qwen", "--reasoning-parser", "qwen3", "--max-total-tokens", "16384"), url)
+			"--tool-call-parser", "qwen", "--reasoning-parser", "qwen3", "--max-total-tokens", "16384", "--admin-api-key", "pace"), url)
 	}
+	// Its parser drops text that reaches it together with the start of a call, in a direct stream too. The
+	// scripted model is so fast that the frontend would fall behind, and so it gets a real model's pace.
+	post(t, url+"/slow_down", `{"forward_sleep_time":0.03}`, "Authorization", "Bearer pace").ok(t)
 	checkScriptIsRelayed(t, url)
 	checkMessagesGoThroughChat(t, url)
 	checkResponsesThroughChat(t, url)
@@ -28,16 +31,9 @@ func TestSGLangReasonsAndCallsTools(t *testing.T) {
 		if kind.name == "a required tool" {
 			continue // checkForcedCallIsCut has one that ends here
 		}
-		greedy, sampled := kind, kind
-		if kind.calls != "" {
-			// A busy engine's parser loses or adds text around a call, in an uncut stream too. So only answers that end
-			// before the first are compared to the letter. The model writes its calls only after the right text.
-			budget := map[bool]string{false: `,"max_tokens":33`, true: `,"max_output_tokens":33`}[kind.path == responsesPath]
-			greedy.fields, greedy.calls, sampled.text = kind.fields+budget, "", "(Sure.*)?"
-		}
-		tally := agentCuts{r, url, false, 3}.cutEverywhere(t, greedy)
-		expect(t, "greedy cuts that continued", tally.continued, max(tally.cuts, 5))
-		if tally = (agentCuts{r, url, true, 3}).cutEverywhere(t, sampled); kind.calls != "" {
+		tally := agentCuts{r, url, false, 3}.cutEverywhere(t, kind)
+		expect(t, "greedy cuts that continued", tally.continued, max(tally.cuts, 15))
+		if tally = (agentCuts{r, url, true, 3}).cutEverywhere(t, kind); kind.calls != "" {
 			expect(t, "sampled cuts that continued", tally.continued, max(tally.cuts, 15))
 		} else {
 			// Past the reasoning only a second run is left, which soon draws other words.

@@ -38,12 +38,12 @@ func TestEachEventIsFlushedBeforeTheNext(t *testing.T) {
 	r := startRouter(t)
 	events := make(chan string, 3)
 	r.addEngine("a", sim.Config{Instant: true}).override(chatPath, streamFrom(events))
-	events <- chatChunk(`{"role":"assistant"}`)
+	events <- chatChunk(`{"role":"assistant"},"prompt_token_ids":[1]`)
 	s := openStream(t, r.api+chatPath, chat("hi", withUsage))
 	expect(t, "X-Accel-Buffering", s.reply.header.Get("X-Accel-Buffering"), "no")
 	s.until("assistant")
 	for _, word := range []string{"one", "two"} {
-		events <- chatChunk(fmt.Sprintf(`{"content":%q}`, word))
+		events <- chatChunk(fmt.Sprintf(`{"content":%q},"token_ids":[2]`, word))
 		s.until(word)
 	}
 	events <- chatChunk("{}", "stop")

@@ -12,6 +12,9 @@ import (
 
 var parserFlags = []string{"--max-model-len", "1024", "--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"}
 
+// countingFlags let Responses go through chat.
+var countingFlags = append([]string{"--enable-prompt-tokens-details"}, parserFlags...)
+
 // withPlugin gives the plugin to the engines that a test starts from now on, as the manual says to.
 func withPlugin(t *testing.T) {
 	plugin := start(t, "plugin", t.TempDir())
@@ -28,7 +31,7 @@ func expectAllContinue(t *testing.T, tally agentTally, atLeast int) {
 }
 
 func TestVLLMReasonsAndCallsTools(t *testing.T) {
-	bare := startVLLM(t, "VLLM_SCRIPTED_PYTHON_URL", "python", scriptedModel, append(strings.Fields(chosenVLLM(t).chatIDsFlag), parserFlags...)...)
+	bare := startVLLM(t, "VLLM_SCRIPTED_PYTHON_URL", "python", scriptedModel, append(strings.Fields(chosenVLLM(t).chatIDsFlag), countingFlags...)...)
 	tuned := startVLLM(t, "VLLM_SCRIPTED_TUNED_URL", "python", scriptedModel, append([]string{"--override-generation-config", `{"presence_penalty":0.01}`}, parserFlags...)...)
 	launched := startRouter(t, "--no-worker-timeout", "10m")
 	if url := os.Getenv("VLLM_SCRIPTED_PLUGIN_URL"); url != "" {
@@ -37,9 +40,10 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 		launched.startWorker("survivor", append([]string{"--", vllmScript, "python", scriptedModel}, parserFlags...)...)
 	}
 	withPlugin(t)
-	rust := startVLLM(t, "VLLM_SCRIPTED_RUST_URL", "rust", scriptedModel, parserFlags...)
-	// This older kind of parser goes wrong on several tokens at once.
-	older := startVLLM(t, "VLLM_SCRIPTED_R1_URL", "python", scriptedModel, "--max-model-len", "1024", "--reasoning-parser", "deepseek_r1")
+	rust := startVLLM(t, "VLLM_SCRIPTED_RUST_URL", "rust", scriptedModel, countingFlags...)
+	// This older kind of parser goes wrong on several tokens at once. The engine stores no responses, as by default.
+	t.Setenv("VLLM_ENABLE_RESPONSES_API_STORE", "0")
+	older := startVLLM(t, "VLLM_SCRIPTED_R1_URL", "python", scriptedModel, "--max-model-len", "1024", "--reasoning-parser", "deepseek_r1", "--enable-prompt-tokens-details")
 	awaitEngines(t, bare, rust)
 	launched.awaitState("survivor", "ready")
 
@@ -87,6 +91,22 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 		expectAllContinue(t, agentCuts{startCutFleet(t, older.await(t)), older.url, true, 1}.cutEverywhere(t, kind), 60)
 	})
 
+	t.Run("a response that does not say whether to store it", func(t *testing.T) {
+		kind := agentKind{"Responses", responsesPath, `"input":"Take a note.","max_output_tokens":200,"stream":true,` +
+			`"text":{"format":{"type":"json_schema","name":"note","schema":` + nestedSchema + `}}`, scriptNested, ""}
+		expectAllContinue(t, agentCuts{startCutFleet(t, older.await(t)), older.url, true, 7}.cutEverywhere(t, kind), 8)
+	})
+
+	t.Run("cached tokens", func(t *testing.T) {
+		checkCarriedPromptIsCounted(t, older.await(t))
+		checkCarriedPromptIsCounted(t, rust.url)
+		r := startCutFleet(t, tuned.await(t))
+		expectIn(t, r.worker("survivor").Get("resume_gaps.#.remedy").Raw, "--enable-prompt-tokens-details")
+		body := `{"stream":true,"store":false,"max_output_tokens":2,"input":"` + longNote + `"}`
+		r.post(responsesPath, body).ok(t)
+		expect(t, "a response counts some without the flag", r.post(responsesPath, body).ok(t).get("response.usage.input_tokens_details.cached_tokens").Int() > 0, true)
+	})
+
 	t.Run("rust with the plugin", func(t *testing.T) {
 		r := startCutFleet(t, rust.url)
 		for _, sampled := range []bool{false, true} {
@@ -107,6 +127,18 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 	if bare.process != nil {
 		t.Run("a killed engine", func(t *testing.T) { killUnderAgents(t, launched, bare) })
 	}
+}
+
+// longNote fills several blocks of the cache.
+var longNote = strings.Repeat("Take a note. ", 50)
+
+// checkCarriedPromptIsCounted requires the cache figure of an uncut stream of one that the plugin takes up.
+func checkCarriedPromptIsCounted(t *testing.T, url string) {
+	const fields, cached = withUsage + `,"max_tokens":6,"temperature":0`, "usage.prompt_tokens_details.cached_tokens"
+	ids := post(t, url+chatPath, chat(longNote, `"max_tokens":3,"temperature":0,"return_token_ids":true`)).ok(t).get("choices.0.token_ids").Raw
+	want := post(t, url+chatPath, chat(longNote, fields)).ok(t).get(cached).Int()
+	got := post(t, url+chatPath, chat(longNote, fields, `"kv_transfer_params":{"flotilla_output_ids":`+ids+`}`)).ok(t).get(cached).Int()
+	expect(t, "cached tokens", got, max(want, 1))
 }
 
 // killUnderAgents kills an engine as soon as one of many streams, of every kind, is inside a tool call.

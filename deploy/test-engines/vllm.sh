@@ -88,7 +88,7 @@ serve() {
 case ${1:-} in
   setup) setup ;;
   release) echo "$release" ;;
-  python) VLLM_ENABLE_RESPONSES_API_STORE=1 serve "${2:-}" "${@:3}" ;;
+  python) VLLM_ENABLE_RESPONSES_API_STORE=${VLLM_ENABLE_RESPONSES_API_STORE:-1} serve "${2:-}" "${@:3}" ;;
   rust) VLLM_USE_RUST_FRONTEND=1 VLLM_RUST_FRONTEND_PATH=$env_dir/bin/vllm-rs serve "${2:-}" "${@:3}" ;;
   *) say "usage: $0 setup | release | python MODEL [FLAG...] | rust MODEL [FLAG...]" && exit 2 ;;
 esac

@@ -17,7 +17,7 @@ type Emit func(name string, data jsonedit.Value)
 
 // Head is what is known of an answer before its first token.
 type Head struct {
-	// ID is unique to the answer. An encoder derives all the ids that it needs from it.
+	// ID is unique to the answer, and no client can choose it. An encoder derives all the ids that it needs from it.
 	ID      string
 	Created int // in Unix seconds
 	Model   string
@@ -29,8 +29,15 @@ type Head struct {
 type Ending struct {
 	// Finish and StopString are those of answer.Piece.
 	Finish, StopString string
+	// InCall says that some of the last call came with the finish. A parser may then have closed JSON that the model had not.
+	InCall bool
 	// Usage has the shape of chat's, and covers the whole answer.
 	Usage jsonedit.Value
+}
+
+// ByModel reports whether the model itself ended the answer, rather than a budget, a stop string or an abort.
+func (e Ending) ByModel() bool {
+	return e.StopString == "" && (e.Finish == "stop" || e.Finish == "tool_calls")
 }
 
 // Encoder writes one answer as the events of a dialect.

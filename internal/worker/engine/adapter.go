@@ -76,6 +76,8 @@ type Request struct {
 	Limit      int
 	// Continues says that the prompt ends with the start of an answer that was cut.
 	Continues bool
+	// Translates is the client's dialect if this chat stands for a request of another, and otherwise empty.
+	Translates protocol.Dialect
 }
 
 // Traits are the facts about an engine that hold until it restarts.
@@ -131,6 +133,8 @@ type Traits struct {
 	ResumeGaps []protocol.ResumeGap
 	// AsChat has the dialects whose requests its chat route can serve.
 	AsChat map[protocol.Dialect]codec.Translator
+	// BeginsOnOwnRoute has those of them whose own route tells a figure that chat does not. Chat then serves only a stream that was cut elsewhere.
+	BeginsOnOwnRoute map[protocol.Dialect]bool
 	// ContinuesChatText says that the engine knows continue_final_message.
 	ContinuesChatText bool
 	// Truncates says that the engine knows truncate_prompt_tokens.

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
@@ -49,6 +50,11 @@ type Carrier func(ctx context.Context, cut Cut) (*Carried, error)
 
 // ErrCannotCarry is wrapped by a Carrier that does not fit a cut.
 var ErrCannotCarry = errors.New("the engine cannot take up the answer so far")
+
+// CannotCarry returns an error that wraps ErrCannotCarry, with the reason.
+func CannotCarry(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrCannotCarry, fmt.Sprintf(format, args...))
+}
 
 // Constraint is what a request demands of its answer's text. Each part may be empty.
 type Constraint struct {

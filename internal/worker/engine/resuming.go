@@ -53,3 +53,39 @@ func IsOn(value jsonedit.Value) bool {
 	}
 	return !value.IsEmpty() && value != jsonedit.False && value != "{}"
 }
+
+// HasFormat reports whether a request's response_format holds the answer to a grammar.
+func HasFormat(request *jsonedit.Object) bool {
+	format := request.Get("response_format").Get("type").Text()
+	return format != "" && format != "text"
+}
+
+// ForcesCall reports whether a chat's tool_choice leaves the model no way around a call.
+func ForcesCall(request *jsonedit.Object) bool {
+	choice := request.Get("tool_choice")
+	return choice.IsObject() || choice.Text() == "required"
+}
+
+// GrammarOf names the field of OpenAI's API that gives a request a grammar, or returns "".
+func GrammarOf(request *jsonedit.Object) string {
+	switch {
+	case HasFormat(request):
+		return "response_format"
+	case ForcesCall(request):
+		return "tool_choice"
+	case request.Get("tool_choice").Text() == "none":
+		return ""
+	}
+	for tool := range request.Get("tools").Elements() {
+		if tool.Get("function").Get("strict").Bool() {
+			return "strict"
+		}
+	}
+	return ""
+}
+
+// WantsLogprobs reports whether a chat or completion asks for log probabilities. In a completion 0 does too.
+func WantsLogprobs(dialect protocol.Dialect, request *jsonedit.Object) bool {
+	logprobs := request.Get("logprobs")
+	return logprobs.Bool() || dialect == protocol.DialectCompletion && logprobs.IsSet()
+}

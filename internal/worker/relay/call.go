@@ -55,6 +55,11 @@ type Call struct {
 	translation *translation // nil unless the client's dialect is served through chat
 	progress    protocol.Progress
 
+	// budget is the most output tokens that a resumable stream may have, leaving the limit aside.
+	budget int
+	// keepsBudget says that a cut answer has the default budget of its first engine, where this one has another.
+	keepsBudget bool
+
 	trial *trial // nil unless one has counted the prompt
 
 	sofar        *resume.State        // what the client has from earlier attempts, or nil
@@ -126,6 +131,7 @@ func (c *Call) serve(ctx context.Context) *protocol.End {
 	case dialect.Chunked() && c.body.Get("stream").Bool():
 		c.askForIDs()
 		c.askForUsage()
+		c.budget = c.limited(c.body).Budget()
 	}
 	if c.Request.Resumes {
 		return c.continueAnswer(ctx)
@@ -228,9 +234,11 @@ func (c *Call) onTerms(request engine.Request) engine.Request {
 func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol.End {
 	c.sent = time.Now()
 	headers := append(slices.Clip(c.Request.Headers), protocol.Header{Name: "X-Request-Id", Value: c.Request.ID})
-	answer, err := c.Adapter.Send(ctx, c.onTerms(engine.Request{
-		Route: c.Route, Target: c.target, Headers: headers, JSON: c.withIDs(request), Raw: c.raw, Continues: c.continuation != nil,
-	}))
+	sent := engine.Request{Route: c.Route, Target: c.target, Headers: headers, JSON: c.withIDs(request), Raw: c.raw, Continues: c.continuation != nil}
+	if c.translation != nil {
+		sent.Translates = c.translation.dialect
+	}
+	answer, err := c.Adapter.Send(ctx, c.onTerms(sent))
 	if refusal, answered := errors.AsType[*engine.StatusError](err); answered {
 		return engineError(&protocol.End{Status: refusal.Status, Headers: refusal.Headers, Body: refusal.Body})
 	} else if err != nil {

@@ -37,7 +37,7 @@ func (c *choice) load(value jsonedit.Value) error {
 			c.role = true
 		case name == "content" && part.IsString():
 			c.Text, c.content = part.Text(), part
-		case name == "reasoning" || name == "reasoning_content":
+		case slices.Contains(reasoningFields, name):
 			c.Reasoning, c.ReasoningField = part.Text(), name
 		case name == "tool_calls" && part.IsArray():
 			c.loadCalls(part)
@@ -125,8 +125,8 @@ func (c *choice) store(dialect protocol.Dialect, piece answer.Piece) {
 			c.Set("text", jsonedit.String(piece.Text))
 		}
 	}
-	if piece.Reasoning != c.Reasoning {
-		delta = delta.With(piece.ReasoningField, jsonedit.String(piece.Reasoning))
+	if piece.Reasoning != c.Reasoning || piece.ReasoningField != c.ReasoningField {
+		delta = withReasoning(delta, piece.ReasoningField, jsonedit.String(piece.Reasoning))
 	}
 	if !slices.Equal(piece.Calls, c.Calls) {
 		delta = delta.With("tool_calls", callFragments(piece.Calls))
@@ -147,6 +147,21 @@ func (c *choice) store(dialect protocol.Dialect, piece answer.Piece) {
 	c.Piece = piece
 }
 
+var reasoningFields = []string{"reasoning", "reasoning_content"}
+
+// withReasoning puts the text under the field, in place of any other. An engine that sends both fields keeps both.
+func withReasoning(delta jsonedit.Value, field string, text jsonedit.Value) jsonedit.Value {
+	hasField := delta.Get(field).IsString()
+	for _, other := range reasoningFields {
+		if !hasField {
+			delta = delta.With(other, "")
+		} else if delta.Get(other).IsString() {
+			delta = delta.With(other, text)
+		}
+	}
+	return delta.With(field, text)
+}
+
 // label makes a reply or chunk part of the answer that the client asked for.
 func (c *Call) label(reply *jsonedit.Object) {
 	if part := c.Request.Part; part != nil {
@@ -157,5 +172,7 @@ func (c *Call) label(reply *jsonedit.Object) {
 		for name, value := range c.sofar.Head.Members() {
 			reply.Set(name, value)
 		}
+	} else if c.translation != nil && !c.relayed {
+		reply.Set("id", c.translation.id)
 	}
 }

@@ -46,7 +46,8 @@ func (c *Call) newChunkStream() (_ *chunkStream, err error) {
 		s.output, s.report.Carried = c.continuation.Held, c.continuation.Held+c.continuation.Prefilled
 		c.progress.PromptTokens = c.continuation.PromptTokens
 	} else if c.Request.Resumable {
-		s.out.delta = resume.AppendObstacle(nil, resume.Obstacle(c.Adapter, c.Route.Dialect, c.body))
+		s.out.delta = resume.AppendObstacle(nil, c.Adapter.Stateful(c.Route.Dialect, c.body, ""))
+		s.out.delta = resume.AppendBudget(s.out.delta, c.budget)
 	}
 	if c.Request.Resumable {
 		s.out.delta = resume.AppendEngine(s.out.delta, c.Adapter.Traits().Name)
@@ -242,6 +243,7 @@ func (s *chunkStream) follow(c *choice) {
 		s.report.Sequences++
 		s.report.FinishReason = strings.Clone(c.Finish)
 		s.ending.Finish, s.ending.StopString = s.report.FinishReason, strings.Clone(c.StopString)
+		s.ending.InCall = len(c.Calls) > 0
 		if at >= 0 {
 			s.open = slices.Delete(s.open, at, at+1)
 		}

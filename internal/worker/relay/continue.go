@@ -49,6 +49,9 @@ func (c *Call) continueAnswer(ctx context.Context) *protocol.End {
 	case c.sofar.Untouched():
 		return c.withoutRefusal(c.exchangeWithinLimit(ctx, c.body.Clone()))
 	}
+	if c.keepsBudget = c.sofar.Budget != c.budget; c.keepsBudget {
+		c.body.Set("max_tokens", jsonedit.Int(min(c.sofar.Budget, c.Request.Limit)))
+	}
 	var end *protocol.End
 	next := resume.Engine{Resumer: c.Adapter, Count: c.count, Detokenize: c.detokenize, RenderChat: c.Adapter.RenderChat, Ask: c.askPath}
 	for c.continuation, err = range resume.Continuations(ctx, c.limited(c.body), next, c.sofar) {
@@ -79,9 +82,9 @@ func (c *Call) withoutRefusal(end *protocol.End) *protocol.End {
 	return end
 }
 
-// outgrewEngine reports whether the answer stopped only because this engine's limit is below the one that it began under.
+// outgrewEngine reports whether the answer stopped only because this engine's limit, or its cap on the output, is below the one that it began under.
 func (c *Call) outgrewEngine(report *metrics.Report) bool {
-	if report.FinishReason != "length" || !c.Request.Resumes || c.EngineLimit >= c.Request.Limit {
+	if report.FinishReason != "length" || !c.Request.Resumes || c.EngineLimit >= c.Request.Limit && !c.keepsBudget {
 		return false
 	}
 	admitted := c.limited(c.body)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/cryptotest"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
@@ -108,12 +109,14 @@ func TestARecordedStreamThatIsCutAnywhereGivesTheSameBytes(t *testing.T) {
 	other := again(events)
 	for _, path := range []string{"/v1/chat/completions", "/v1/messages", "/v1/responses"} {
 		const body = `{"stream":true,"max_tokens":200}`
+		cryptotest.SetGlobalRandom(t, 1) // a first worker draws the answer's id
 		uncut := &client{path: path, body: body}
 		if end := uncut.attempt(t, &tapeEngine{events: events}); end.Outcome != protocol.OutcomeServed || !strings.Contains(uncut.data, "get_weather") {
 			t.Fatalf("%s: %s\n%s", path, end.Body, uncut.data)
 		}
 		want := uncut.seen()
 		for cut := 1; cut < len(events)-3; cut++ {
+			cryptotest.SetGlobalRandom(t, 1)
 			c := &client{path: path, body: body}
 			c.attempt(t, &tapeEngine{events: events[:cut]})
 			if c.progress.PromptTokens != 330 || c.progress.OutputTokens >= cut {

@@ -25,6 +25,7 @@ type outbox struct {
 	data      []byte // chunks in their wire form, not yet sent
 	delta     []byte // of those chunks, and of the one in hand
 	hasOutput bool
+	begun     bool // the router knows that there is output
 	scratch   []byte
 	silent    time.Time // since when the router has not heard of the chunks that are held back
 
@@ -48,6 +49,9 @@ func (o *outbox) holdBack(chunk *jsonedit.Object, now time.Time) error {
 	switch o.add(chunk, true); {
 	case len(o.data) > maxHeldBack:
 		return o.flush()
+	case !o.begun && o.call.relayed: // the router times the first token
+		o.begun, o.silent = true, now
+		return o.call.send(protocol.KindTokens, nil, nil)
 	case o.silent.IsZero():
 		o.silent = now
 	case now.Sub(o.silent) > progressInterval && o.call.relayed:
@@ -117,6 +121,7 @@ func (o *outbox) flush() error {
 		}
 		o.data = o.writer.take(o.data)
 	}
+	o.begun = o.begun || o.hasOutput
 	err := o.call.send(kindOf(o.hasOutput), o.data, o.delta)
 	o.data, o.delta, o.hasOutput, o.silent = o.data[:0], emptied(o.delta), false, time.Time{}
 	return err

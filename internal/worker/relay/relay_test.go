@@ -86,9 +86,13 @@ func TestTokensWithoutTextAreCountedAsTheyCome(t *testing.T) {
 			events = append(events, timedEvent{time.Duration(i+1) * 100 * time.Millisecond, `{"choices":[{"delta":{},"token_ids":[7]}]}`})
 		}
 		route, _, _ := protocol.FindRoute("/v1/chat/completions")
-		told := 0
+		told, began := 0, time.Now()
+		var firstToken time.Duration
 		call := Call{Request: &protocol.Request{Limit: 100, Resumable: true}, Route: route, Adapter: tellsIDs{scriptedEngine{events: events}}, EngineLimit: 100, OnOutput: func() {}}
-		call.Send = func(_ protocol.Kind, message []byte) error {
+		call.Send = func(kind protocol.Kind, message []byte) error {
+			if kind == protocol.KindTokens && firstToken == 0 {
+				firstToken = time.Since(began)
+			}
 			event, err := protocol.DecodeEvent(message)
 			if event.OutputTokens > told+5 || event.OutputTokens > 0 && len(event.Data)+len(event.Delta) > 0 {
 				t.Errorf("after %d tokens: %+v", told, event)
@@ -98,6 +102,9 @@ func TestTokensWithoutTextAreCountedAsTheyCome(t *testing.T) {
 		}
 		if call.Run(t.Context(), []byte(`{"stream":true}`)); told < 25 {
 			t.Errorf("the router heard of %d tokens of 30", told)
+		}
+		if firstToken != 100*time.Millisecond {
+			t.Errorf("it heard of the first after %v", firstToken)
 		}
 	})
 }

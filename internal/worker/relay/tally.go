@@ -78,13 +78,17 @@ func (s *chunkStream) settleUsage(usage jsonedit.Value, finishes bool) {
 // usage adds to that chunk, if the answer has checks left, or if a cut between the two would leave the tokens unknown.
 func (s *chunkStream) finishMayGo() bool {
 	request := s.call.Request
-	counted := (s.call.recordsIDs || s.running) && !s.reasons
-	return request.WantsUsage && s.call.translation == nil && !request.Resumes && (!request.Resumable || counted)
+	return request.WantsUsage && s.call.translation == nil && !request.Resumes && (!request.Resumable || s.hasCounts() && !s.reasons)
+}
+
+// hasCounts reports whether the stream so far has told the exact tokens of the prompt and of the output.
+func (s *chunkStream) hasCounts() bool {
+	return s.call.progress.PromptTokens > 0 && (s.running || s.call.recordsIDs && !s.guessed)
 }
 
 // recordUsage adds the finished answer's tokens to the delta, for a worker that has only the usage left to send.
 func (s *chunkStream) recordUsage() {
-	if prompt := s.call.progress.PromptTokens; s.call.Request.Resumable && prompt > 0 && (s.running || !s.guessed) {
+	if prompt := s.call.progress.PromptTokens; s.call.Request.Resumable && s.hasCounts() {
 		usage := fmt.Sprintf(`{"prompt_tokens":%d,"total_tokens":%d,"completion_tokens":%d}`, prompt, prompt+s.output, s.output)
 		s.out.delta = resume.AppendUsage(s.out.delta, jsonedit.Value(usage))
 	}

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"crypto/rand"
 	"strings"
 
 	"flotilla/internal/protocol"
@@ -22,13 +23,19 @@ var encoders = map[protocol.Dialect]func(request *jsonedit.Object, emit codec.Em
 type translation struct {
 	dialect protocol.Dialect
 	request *jsonedit.Object
+	// id replaces the chat's, which an engine may make of the client's X-Request-Id.
+	id jsonedit.Value
 }
 
 // serveThroughChat serves a stream that may have to be resumed as a chat, if it translates exactly.
 // It returns nil, and leaves the call as it was, if the request is for the engine's own route.
 func (c *Call) serveThroughChat(ctx context.Context) *protocol.End {
-	translate := c.Adapter.Traits().AsChat[c.Route.Dialect]
+	traits := c.Adapter.Traits()
+	translate := traits.AsChat[c.Route.Dialect]
 	if translate == nil || !c.Request.Resumable || c.body.Get("stream") != jsonedit.True {
+		return nil
+	}
+	if traits.BeginsOnOwnRoute[c.Route.Dialect] && !c.Request.Resumes {
 		return nil
 	}
 	chat, err := translate(c.body)
@@ -36,7 +43,7 @@ func (c *Call) serveThroughChat(ctx context.Context) *protocol.End {
 		return nil
 	}
 	native := *c
-	c.translation = &translation{dialect: c.Route.Dialect, request: c.body}
+	c.translation = &translation{dialect: c.Route.Dialect, request: c.body, id: jsonedit.String("msg_" + rand.Text())}
 	c.Route, _, _ = protocol.FindRoute("/v1/chat/completions")
 	c.target, c.body = c.Route.Path, chat
 	c.body.Set("stream", jsonedit.True)

@@ -26,6 +26,8 @@ type Continuation struct {
 	splicer splicer
 	whole   output // all that the client has, with what this continuation has added
 	demands demands
+	// reasoningField is the name under which the client has had reasoning, if it has.
+	reasoningField string
 	// owedIDs is what the stream has yet to repeat of the tokens, if the client sees those.
 	owedIDs []int
 
@@ -36,14 +38,13 @@ type Continuation struct {
 	shown     bool // the engine has given some output
 
 	// The rest is for an answer that has become part of the prompt, where the engine's parser and stop strings do not see it.
-	unsent         string // goes to the client before anything new
-	inReasoning    bool
-	reasoningField string
-	stopString     string
-	minTokens      int
-	stopper        *stopper
-	parser         *parserWatch // nil for a completion, which is not parsed
-	detokenize     Detokenizer
+	unsent      string // goes to the client before anything new
+	inReasoning bool
+	stopString  string
+	minTokens   int
+	stopper     *stopper
+	parser      *parserWatch // nil for a completion, which is not parsed
+	detokenize  Detokenizer
 }
 
 // expectAgain has the engine generate the end of the reasoning or the text again.
@@ -77,6 +78,9 @@ func (c *Continuation) StoppedItself() bool { return c.stopString != "" }
 // of the first the client has seen already.
 func (c *Continuation) Splice(ctx context.Context, piece *answer.Piece) (seenIDs int, err error) {
 	shows, hasCalls := piece.Shows(), len(piece.Calls) > 0
+	if piece.Reasoning != "" && c.reasoningField != "" {
+		piece.ReasoningField = c.reasoningField // engines name it differently, and a client reads one name
+	}
 	if piece.PromptIDs.IsSet() || shows || piece.Finish != "" {
 		if err := c.checkPrompt(ctx, piece.PromptIDs); err != nil {
 			return 0, err
@@ -207,9 +211,6 @@ func (c *Continuation) Usage(usage jsonedit.Value) jsonedit.Value {
 		completion = c.Held + own
 	}
 	details := usage.Get("prompt_tokens_details")
-	if c.Prefilled > 0 {
-		details = "" // the engine keeps no cache figures for such a request, and gives zeros
-	}
 	for _, name := range []string{"cached_tokens", "created_cache_tokens"} {
 		if tokens, _ := details.Get(name).Int(); tokens > c.PromptTokens {
 			details = details.With(name, jsonedit.Int(c.PromptTokens))

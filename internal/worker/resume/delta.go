@@ -35,6 +35,7 @@ const (
 	tagUsage          tag = 13 // JSON of a finished answer's usage
 	tagEngine         tag = 14 // the kind of engine that made this attempt
 	tagOpeningUsage   tag = 15 // JSON of the usage that a translated stream began with
+	tagBudget         tag = 16 // uvarint: the most output tokens that the request, or its first engine's default, allows
 )
 
 // headMembers are the members that every chunk of a stream repeats.
@@ -48,9 +49,14 @@ func AppendHead(delta []byte, chunk *jsonedit.Object) []byte {
 // AppendEngine appends the name of the engine's kind, at the start of each attempt.
 func AppendEngine(delta []byte, name string) []byte { return appendRecord(delta, tagEngine, name) }
 
-// AppendObstacle appends what Obstacle said as the stream began. It may be a default of that engine alone.
+// AppendObstacle appends what Resumer.Stateful said as the stream began. It may be a default of that engine alone.
 func AppendObstacle(delta []byte, setting string) []byte {
 	return appendRecord(delta, tagObstacle, setting)
+}
+
+// AppendBudget appends the output budget under which the stream began.
+func AppendBudget(delta []byte, tokens int) []byte {
+	return appendRecord(delta, tagBudget, binary.AppendUvarint(nil, uint64(tokens)))
 }
 
 // AppendTokens appends how many tokens the answer has with the piece that follows, where the engine counts them and tells no ids.

@@ -28,11 +28,6 @@ func HasSeveral(dialect protocol.Dialect, body *jsonedit.Object) bool {
 	return n > 1 || protocol.CountPrompts(dialect, body) > 1
 }
 
-// Obstacle names a setting, of the request or of this engine, that would work otherwise if the output were part of the prompt, or returns "".
-func Obstacle(resumer engine.Resumer, dialect protocol.Dialect, body *jsonedit.Object) string {
-	return resumer.Stateful(dialect, body, "")
-}
-
 // promptObstacle names a setting of OpenAI's API, or of the engine, that keeps a longer prompt from continuing the answer.
 func (p *planner) promptObstacle(unsent string) string {
 	body, dialect := p.request.Body, p.request.Dialect
@@ -41,10 +36,10 @@ func (p *planner) promptObstacle(unsent string) string {
 	}
 	// A grammar begins after the reasoning. Where it does not, the finished answer fails its check.
 	grammarBegan := len(p.state.text) > 0 || len(p.state.context) == 0
-	switch format, choice := body.Get("response_format").Get("type").Text(), body.Get("tool_choice"); {
-	case format != "" && format != "text" && (grammarBegan || p.next.demands.Schema == ""):
+	switch {
+	case engine.HasFormat(body) && (grammarBegan || p.next.demands.Schema == ""):
 		return "response_format"
-	case (choice.IsObject() || choice.Text() == "required") && (grammarBegan || !p.next.demands.needsCall):
+	case engine.ForcesCall(body) && (grammarBegan || !p.next.demands.needsCall):
 		return "tool_choice"
 	case dialect == protocol.DialectCompletion && body.Get("logprobs").IsSet():
 		return "logprobs" // its text offsets would start again
@@ -54,6 +49,5 @@ func (p *planner) promptObstacle(unsent string) string {
 
 // seesTokens reports whether the client gets something for each token, beside the text.
 func seesTokens(request limit.Request) bool {
-	logprobs := request.Body.Get("logprobs")
-	return request.Body.Get("return_token_ids").Bool() || logprobs.Bool() || request.Dialect == protocol.DialectCompletion && logprobs.IsSet()
+	return request.Body.Get("return_token_ids").Bool() || engine.WantsLogprobs(request.Dialect, request.Body)
 }

@@ -92,6 +92,9 @@ func (p *planner) countPrompt(ctx context.Context, original limit.Request) (err 
 	if p.next.PromptTokens == 0 {
 		p.next.PromptTokens, err = p.engine.Count(ctx, original)
 	}
+	if err == nil && p.next.PromptTokens >= original.Limit {
+		return unsafe("its prompt is over the limit of the engine that took it over")
+	}
 	return err
 }
 
@@ -175,6 +178,8 @@ func (p *planner) settleStops(ids []int) error {
 	}
 	if next.inReasoning {
 		return unsafe("a stop string may lie across the cut, inside the reasoning")
+	} else if !next.Body.Get("tools").IsEmpty() { // the worker does not see the raw text of a call, and the engine's stop strings do
+		return unsafe("a stop string may lie across the cut, and a tool call may follow")
 	}
 	next.Body.Delete("stop")
 	next.stopper = &stopper{stopStrings: p.stops, tail: sent, sent: len(sent)}

@@ -266,3 +266,35 @@ func TestTokensAfterAStopStringAreNotCounted(t *testing.T) {
 		t.Errorf("got %+v, %s, %v", piece, next.Usage("{}"), err)
 	}
 }
+
+func TestTheWorkerDoesNotMatchStopStringsWhereACallMayFollow(t *testing.T) {
+	sent := answer.Piece{Text: "It ", IDs: ids(5, 6)}
+	if next, err := plan(t, `,"stop":"is all"`, true, sent); err != nil || next.stopper == nil {
+		t.Fatalf("without tools: %+v, %v", next, err)
+	}
+	if _, err := plan(t, `,"stop":"is all","tools":[{}]`, true, sent); !errors.As(err, new(*UnsafeError)) {
+		t.Errorf("with tools: %v", err)
+	}
+}
+
+func TestReasoningAfterTextIsNotRebuiltInTheWrongOrder(t *testing.T) {
+	text, reasoning := answer.Piece{Text: "\n"}, answer.Piece{Reasoning: "Let me", ReasoningField: "reasoning"}
+	for order, carried := range map[[2]*answer.Piece]bool{{&reasoning, &text}: true, {&text, &reasoning}: false} {
+		state, _ := Read(appendTo(*order[1], appendTo(*order[0], appendRecord(nil, tagHead, "{}"))))
+		asked := false
+		carrier := func(context.Context, engine.Cut) (*engine.Carried, error) {
+			asked = true
+			return nil, engine.ErrCannotCarry
+		}
+		request := limit.Request{Body: jsonedit.NewObject(), Dialect: protocol.DialectChat, Traits: engine.Traits{Carriers: []engine.Carrier{carrier}}}
+		ways := 0
+		for _, err := range Continuations(t.Context(), request, Engine{Resumer: resumer{}}, state) {
+			if err == nil {
+				ways++
+			}
+		}
+		if asked != carried || ways != 1 {
+			t.Errorf("after %+v the carrier was asked: %v, and %d ways were left", *order[0], asked, ways)
+		}
+	}
+}

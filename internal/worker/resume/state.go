@@ -2,6 +2,7 @@ package resume
 
 import (
 	"encoding/binary"
+	"math"
 	"slices"
 	"strings"
 	"unicode"
@@ -13,13 +14,17 @@ import (
 // State is what a client has of an answer.
 type State struct {
 	Head, OpeningUsage jsonedit.Value
+	// Budget is what AppendBudget was given.
+	Budget int
 
 	output
 	reasoningField string
 	finish, opaque string
 	usage          jsonedit.Value // of a finished answer
 	obstacle       string
-	engines        []string // the kind of each attempt's
+	// reasonsLate says that reasoning followed text before any call, so that the two do not tell what the model wrote.
+	reasonsLate bool
+	engines     []string // the kind of each attempt's
 
 	// tokens is the length of the answer, or 0 if the engine told none.
 	tokens int
@@ -65,6 +70,9 @@ func (s *State) apply(t tag, value []byte) (err error) {
 	case tagTokens:
 		tokens, _ := binary.Uvarint(value)
 		s.tokens = int(min(tokens, 1<<30))
+	case tagBudget:
+		tokens, _ := binary.Uvarint(value)
+		s.Budget = int(min(tokens, math.MaxInt32))
 	case tagText:
 		s.text = append(s.text, value...)
 		if s.noteLead(); s.tokens > 0 {
@@ -75,6 +83,7 @@ func (s *State) apply(t tag, value []byte) (err error) {
 		}
 	case tagReasoning:
 		s.reasoning = append(s.reasoning, value...)
+		s.reasonsLate = s.reasonsLate || len(s.text) > 0 && len(s.calls) == 0
 		s.noteLead()
 	case tagCall:
 		var call answer.Call

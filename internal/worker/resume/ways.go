@@ -42,6 +42,10 @@ func Continuations(ctx context.Context, request limit.Request, next Engine, stat
 		if carrier := request.Traits.TakesOutput; carrier != nil && !yield(fresh().carry(ctx, carrier, true)) {
 			return
 		}
+		if state.reasonsLate {
+			_ = yield(nil, unsafe("its reasoning came after some of its text")) && yield(fresh().runAgain())
+			return
+		}
 		for way := byIDs; way <= byWholeText; way++ {
 			continuation, err := fresh().lengthenPrompt(ctx, request, way)
 			if !yield(continuation, err) {
@@ -62,7 +66,7 @@ func Continuations(ctx context.Context, request limit.Request, next Engine, stat
 // carry plans one of the engine's own ways. takesOutput says that the engine prefills all the ids.
 func (p *planner) carry(ctx context.Context, carrier engine.Carrier, takesOutput bool) (*Continuation, error) {
 	s, original := p.state, p.request
-	if setting := Obstacle(p.engine, original.Dialect, original.Body); setting != s.obstacle && s.obstacle != "" {
+	if setting := p.engine.Stateful(original.Dialect, original.Body, ""); setting != s.obstacle && s.obstacle != "" {
 		return nil, hindered(s.obstacle) // a default of the first engine, which this one lacks
 	}
 	cut := engine.Cut{Dialect: original.Dialect, Request: original.Body, Sent: s.answer(), Ask: p.engine.Ask, BeforeCalls: s.lead.tokens}

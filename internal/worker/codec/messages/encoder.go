@@ -71,7 +71,7 @@ func (e *encoder) Add(piece *answer.Piece) error {
 
 func (e *encoder) End(ending codec.Ending) {
 	// No stop reason tells of an abort, so a client would take half a call for a whole one.
-	if e.call != nil && !e.hasWholeArguments() && e.stopReason(ending) == jsonedit.Null {
+	if e.call != nil && (ending.InCall || !e.hasWholeArguments()) && e.stopReason(ending) == jsonedit.Null {
 		e.send("error", `,"error":{"type":"api_error","message":"The engine ended the answer in the middle of a tool call."}`)
 		return
 	}
@@ -101,7 +101,7 @@ func (e *encoder) stopReason(ending codec.Ending) jsonedit.Value {
 		return `"max_tokens"`
 	case ending.Finish != "stop" && ending.Finish != "tool_calls":
 		return jsonedit.Null
-	case ending.StopString != "" && !json.Valid(e.lastArguments):
+	case ending.StopString != "" && (ending.InCall || !json.Valid(e.lastArguments)):
 		return `"stop_sequence"`
 	case e.lastArguments != nil: // chat says stop after a call that tool_choice named
 		return `"tool_use"`

@@ -32,6 +32,7 @@ type encoder struct {
 	output   []jsonedit.Value // the items that are closed
 	open     *item
 	calls    int // those begun
+	reasoned bool
 	// held is text that is not a message yet. Any text waits for an open call's end, since more arguments may follow it.
 	// Parsers let through the white space before, between and after calls, which is dropped unless text follows.
 	held strings.Builder
@@ -76,6 +77,7 @@ func (e *encoder) Add(piece *answer.Piece) error {
 		}
 		e.releaseText()
 		e.write(reasoning, piece.Reasoning)
+		e.reasoned = true
 	}
 	if e.held.WriteString(piece.Text); !e.inCall() {
 		e.releaseText()
@@ -120,51 +122,53 @@ func (e *encoder) addCall(call answer.Call) error {
 }
 
 func (e *encoder) End(ending codec.Ending) {
+	cutsCall := e.cutsCall(ending)
 	switch {
-	case e.cutsCall(ending): // any held text is dropped, since no item can follow one that is not done
-		if ending.Finish != "abort" {
-			ending.Finish = "length"
-		}
+	case cutsCall: // any held text is dropped, since no item can follow one that is not done
 	case e.calls == 0 && e.held.Len() > 0:
 		e.write(message, e.held.String())
 	default:
 		e.releaseText()
 	}
 	name, outcome := "response.completed", jsonedit.Value(`{"status":"completed"}`)
-	switch ending.Finish {
-	case "length":
+	switch {
+	case ending.Finish == "length":
 		name, outcome = "response.incomplete", `{"status":"incomplete","incomplete_details":{"reason":"max_output_tokens"}}`
-	case "abort":
+	case ending.Finish == "abort":
 		name, outcome = "response.incomplete", `{"status":"cancelled"}`
+	case cutsCall: // the API has no reason for this
+		name, outcome = "response.incomplete", `{"status":"incomplete"}`
 	}
 	e.close(name == "response.completed")
-	outcome = outcome.With("usage", usage(ending.Usage)).With("output", jsonedit.Array(e.output...))
+	outcome = outcome.With("usage", e.usage(ending.Usage)).With("output", jsonedit.Array(e.output...))
 	e.send(name, object.With("response", merge(e.response, outcome)))
 }
 
 // cutsCall reports whether the answer ends before the open call does.
 func (e *encoder) cutsCall(ending codec.Ending) bool {
-	if !e.inCall() || json.Valid([]byte(e.open.content.String())) {
-		return false
+	if ending.ByModel() {
+		return e.isOpen(customCall) && e.open.isMidway()
 	}
-	modelEnded := ending.StopString == "" && (ending.Finish == "stop" || ending.Finish == "tool_calls")
-	return !modelEnded || e.isOpen(customCall) && e.open.isMidway()
+	return e.inCall() && (ending.InCall || !json.Valid([]byte(e.open.content.String())))
 }
 
-// usage has every member that the API requires, since clients with strict types refuse a response without one.
-func usage(chat jsonedit.Value) jsonedit.Value {
+// usage converts chat's. Details that the engine has not told are null as a whole, since clients that take that refuse a null count.
+func (e *encoder) usage(chat jsonedit.Value) jsonedit.Value {
 	if !chat.IsSet() {
 		return jsonedit.Null
 	}
-	count := func(value jsonedit.Value) int {
-		n, _ := value.Int()
-		return n
+	input, _ := chat.Get("prompt_tokens").Int()
+	output, _ := chat.Get("completion_tokens").Int()
+	inputDetails, outputDetails := jsonedit.Null, jsonedit.Null
+	if cache := chat.Get("prompt_tokens_details"); cache.Get("cached_tokens").IsSet() {
+		written, _ := cache.Get("created_cache_tokens").Int() // the API requires it, and most engines tell no writes apart
+		inputDetails = object.With("cached_tokens", cache.Get("cached_tokens")).With("cache_write_tokens", jsonedit.Int(written))
 	}
-	input, output, cache := count(chat.Get("prompt_tokens")), count(chat.Get("completion_tokens")), chat.Get("prompt_tokens_details")
-	return jsonedit.Value(fmt.Sprintf(`{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":%d},`+
-		`"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}`,
-		input, count(cache.Get("cached_tokens")), count(cache.Get("created_cache_tokens")),
-		output, count(chat.Get("completion_tokens_details").Get("reasoning_tokens")), input+output))
+	if tokens, told := chat.Get("completion_tokens_details").Get("reasoning_tokens").Int(); told || !e.reasoned {
+		outputDetails = object.With("reasoning_tokens", jsonedit.Int(tokens))
+	}
+	return object.With("input_tokens", jsonedit.Int(input)).With("input_tokens_details", inputDetails).
+		With("output_tokens", jsonedit.Int(output)).With("output_tokens_details", outputDetails).With("total_tokens", jsonedit.Int(input+output))
 }
 
 // send emits an event with the given members, of which there is at least one.

@@ -149,7 +149,7 @@ func TestPiecesBecomeItems(t *testing.T) {
 				t.Errorf("got  %s, %v\nwant %s", told, err, c.want)
 			}
 			last := jsonedit.Value(got.events[len(got.events)-1]).Get("type").Text()
-			if (last == "response.completed") != (got.response.Status == "completed") || (got.response.IncompleteDetails.Reason == "max_output_tokens") != strings.HasPrefix(c.want, "incomplete") {
+			if (last == "response.completed") != (got.response.Status == "completed") || (got.response.IncompleteDetails.Reason == "max_output_tokens") != (c.finish == "length") {
 				t.Errorf("it ended with %s", got.events[len(got.events)-1])
 			}
 			// The next worker repeats the calls so far, and must stand where the last one did.
@@ -213,5 +213,18 @@ func TestTheResponseTellsItsSettingsAndUsage(t *testing.T) {
 	}
 	if first := jsonedit.Value(c.events[0]); first.Get("type").Text() != "response.created" || first.Get("response").Get("output") != "[]" {
 		t.Errorf("the first event is %s", first)
+	}
+}
+
+func TestAFigureThatTheEngineDidNotTellIsNull(t *testing.T) {
+	for piece, want := range map[*answer.Piece]jsonedit.Value{{Text: "t"}: `{"reasoning_tokens":0}`, {Reasoning: "r"}: jsonedit.Null} {
+		var usage jsonedit.Value
+		encoder := NewEncoder(jsonedit.NewObject(), func(_ string, data jsonedit.Value) { usage = data.Get("response").Get("usage") })
+		encoder.Begin(codec.Head{})
+		_ = encoder.Add(piece)
+		encoder.End(codec.Ending{Finish: "stop", Usage: `{"prompt_tokens":9,"completion_tokens":5,"prompt_tokens_details":null}`})
+		if usage.Get("input_tokens_details") != jsonedit.Null || usage.Get("output_tokens_details") != want {
+			t.Errorf("after %+v: %s", *piece, usage)
+		}
 	}
 }

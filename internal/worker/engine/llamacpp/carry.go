@@ -39,10 +39,10 @@ func (l *adapter) findCarriers(ctx context.Context) error {
 // parser's reading of that text, which proves it before anything new is relayed.
 func (l *adapter) carryByPrefill(ctx context.Context, cut engine.Cut) (*engine.Carried, error) {
 	if cut.Dialect != protocol.DialectChat {
-		return nil, rawtext.Cannot("its grammars take up only a chat")
+		return nil, engine.CannotCarry("its grammars take up only a chat")
 	}
 	if setting := l.Stateful(cut.Dialect, cut.Request, ""); setting != "" && setting != "json_schema" {
-		return nil, rawtext.Cannot("`%s` would start again", setting)
+		return nil, engine.CannotCarry("`%s` would start again", setting)
 	}
 	template, err := rawtext.NewTemplate(ctx, l.RenderChat, cut)
 	if err != nil {
@@ -69,7 +69,7 @@ func (l *adapter) carryByPrefill(ctx context.Context, cut engine.Cut) (*engine.C
 	if rendered, err := template.Render(ctx, request); err != nil {
 		return nil, err
 	} else if rendered != prompt || !strings.HasPrefix(prompt, template.Prompt) {
-		return nil, rawtext.Cannot("the chat template would alter the answer so far")
+		return nil, engine.CannotCarry("the chat template would alter the answer so far")
 	}
 	before, err := l.tokens(ctx, jsonedit.String(template.Prompt), true)
 	if err != nil {
@@ -169,5 +169,5 @@ func (l *adapter) sharedTokens(ctx context.Context, texts []string) (string, err
 			return shared[:end], nil
 		}
 	}
-	return "", rawtext.Cannot("it is not known where the last token began")
+	return "", engine.CannotCarry("it is not known where the last token began")
 }

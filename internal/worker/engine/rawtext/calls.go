@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"flotilla/internal/worker/answer"
+	"flotilla/internal/worker/engine"
 )
 
 // Calls is the raw text of an answer's tool calls.
@@ -37,7 +38,7 @@ func (t *Template) Calls(ctx context.Context, sent answer.Answer) (Calls, error)
 			return Calls{Texts: texts, EndReasoning: start.Reasoning != ""}, err
 		}
 	}
-	return Calls{}, Cannot("the chat template does not show how the model writes these calls")
+	return Calls{}, engine.CannotCarry("the chat template does not show how the model writes these calls")
 }
 
 // callWriter writes calls that follow one start of a message.

@@ -18,11 +18,6 @@ import (
 	"flotilla/internal/worker/engine"
 )
 
-// Cannot returns an error that wraps engine.ErrCannotCarry.
-func Cannot(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", engine.ErrCannotCarry, fmt.Sprintf(format, args...))
-}
-
 // InOrder returns what the client has, less any reasoning or text that came after the first call began.
 // That has no known place, and is left for the model to write again.
 func InOrder(cut engine.Cut) answer.Answer {
@@ -49,10 +44,10 @@ func NewTemplate(ctx context.Context, render func(context.Context, *jsonedit.Obj
 	t := &Template{render: render, request: cut.Request, messages: slices.Collect(cut.Request.Get("messages").Elements()), stem: 73910462}
 	if len(t.messages) == 0 || t.messages[len(t.messages)-1].Get("role").Text() == "assistant" ||
 		engine.IsOn(cut.Request.Get("continue_final_message")) || cut.Request.Get("add_generation_prompt") == jsonedit.False {
-		return nil, Cannot("the request has itself begun the answer")
+		return nil, engine.CannotCarry("the request has itself begun the answer")
 	}
 	if cut.Foreign {
-		return nil, Cannot("another kind of engine began it, whose parser keeps other white space")
+		return nil, engine.CannotCarry("another kind of engine began it, whose parser keeps other white space")
 	}
 	if t.Prompt, err = render(ctx, cut.Request); err != nil {
 		return nil, err

@@ -49,7 +49,7 @@ func (s *adapter) carry(ctx context.Context, cut engine.Cut) (*engine.Carried, e
 		return nil, err
 	}
 	if parser := s.setup.Load().settings.ToolParser; (penalized || len(sent.Calls) > 0) && slices.Contains(parsersWithGrammar, parser) {
-		return nil, rawtext.Cannot("a forced repeat would replace the grammar of its %s tool parser", parser)
+		return nil, engine.CannotCarry("a forced repeat would replace the grammar of its %s tool parser", parser)
 	}
 	template, err := rawtext.NewTemplate(ctx, s.RenderChat, cut)
 	if err != nil {
@@ -85,7 +85,7 @@ func (s *adapter) carry(ctx context.Context, cut engine.Cut) (*engine.Carried, e
 	case forces || err != nil:
 		return carried, err
 	case penalized || closing == "":
-		return nil, rawtext.Cannot("it cannot be made to repeat the answer, since the model always reasons")
+		return nil, engine.CannotCarry("it cannot be made to repeat the answer, since the model always reasons")
 	}
 	// The model ends its reasoning again by itself, which sets the grammar off.
 	return s.carried(ctx, template, plan{prefill: reasoning, held: answer.Answer{Reasoning: sent.Reasoning}, forced: sent.Text + calls}, isOpen)
@@ -97,13 +97,13 @@ func (s *adapter) checkSettings(ctx context.Context, cut engine.Cut, inReasoning
 	temperature, hasTemperature := request.Get("temperature").Float()
 	switch setting := engine.FirstOn(request, statefulFields...); {
 	case cut.Dialect != protocol.DialectChat || hasMedia(request.Get("messages")):
-		return false, rawtext.Cannot("it can do so only for a chat without media")
+		return false, engine.CannotCarry("it can do so only for a chat without media")
 	case setting != "":
-		return false, rawtext.Cannot("`%s` would start again", setting)
+		return false, engine.CannotCarry("`%s` would start again", setting)
 	case request.Get("seed").IsSet() && (!hasTemperature || temperature > 0):
-		return false, rawtext.Cannot("`seed` might draw other numbers")
+		return false, engine.CannotCarry("`seed` might draw other numbers")
 	case settings.StrictThinking:
-		return false, rawtext.Cannot("--enable-strict-thinking would start again")
+		return false, engine.CannotCarry("--enable-strict-thinking would start again")
 	}
 	if err := s.checkReasoningTags(ctx, cut); err != nil {
 		return false, err
@@ -114,36 +114,17 @@ func (s *adapter) checkSettings(ctx context.Context, cut engine.Cut, inReasoning
 	}
 	penalized = penaltyOf(request) != "" || hidden != "" || err != nil
 	// A client's own structural tag may describe the reasoning too.
-	if setting := grammarOf(request); setting != "" && (!inReasoning || penalized || request.Get("response_format").Get("type").Text() == "structural_tag") {
-		return false, rawtext.Cannot("the grammar of `%s` would start again", setting)
+	if setting := engine.GrammarOf(request); setting != "" && (!inReasoning || penalized || request.Get("response_format").Get("type").Text() == "structural_tag") {
+		return false, engine.CannotCarry("the grammar of `%s` would start again", setting)
 	}
 	return penalized, nil
-}
-
-// grammarOf names the field that gives a chat a grammar, or returns "".
-func grammarOf(request *jsonedit.Object) string {
-	if format := request.Get("response_format").Get("type").Text(); format != "" && format != "text" {
-		return "response_format"
-	}
-	switch choice := request.Get("tool_choice"); {
-	case choice.Text() == "none":
-		return ""
-	case choice.IsObject() || choice.Text() == "required":
-		return "tool_choice"
-	}
-	for tool := range request.Get("tools").Elements() {
-		if tool.Get("function").Get("strict").Bool() {
-			return "strict"
-		}
-	}
-	return ""
 }
 
 // checkReasoningTags requires that any reasoning parser takes out thinkStart and thinkEnd, and nothing else.
 func (s *adapter) checkReasoningTags(ctx context.Context, cut engine.Cut) error {
 	parser := s.setup.Load().settings.ReasoningParser
 	if parser == "" && cut.Sent.Reasoning != "" {
-		return rawtext.Cannot("it has no --reasoning-parser")
+		return engine.CannotCarry("it has no --reasoning-parser")
 	} else if parser == "" {
 		return nil
 	}
@@ -153,7 +134,7 @@ func (s *adapter) checkReasoningTags(ctx context.Context, cut engine.Cut) error 
 		return err
 	}
 	if parts := jsonedit.Value(reply); parts.Get("reasoning_text").Text() != "a" || parts.Get("text").Text() != "b" || cut.Request.Get("separate_reasoning") == jsonedit.False {
-		return rawtext.Cannot("its %s parser cannot be told where the reasoning stood", parser)
+		return engine.CannotCarry("its %s parser cannot be told where the reasoning stood", parser)
 	}
 	return nil
 }
@@ -183,7 +164,7 @@ func (s *adapter) carried(ctx context.Context, template *rawtext.Template, p pla
 	if rendered, err := s.RenderChat(ctx, request); err != nil {
 		return nil, err
 	} else if rendered != template.Prompt+p.prefill {
-		return nil, rawtext.Cannot("the tokenizer would alter the answer so far")
+		return nil, engine.CannotCarry("the tokenizer would alter the answer so far")
 	}
 	if p.forced != "" {
 		request.Set("response_format", structuralTag(constString(p.forced), `{"type":"any_text"}`))

@@ -36,6 +36,16 @@ func (c *call) takeFigures(reply *jsonedit.Object) {
 	}
 }
 
+// countCached puts the cached tokens in a stream's last usage. They come in a chunk before that, unless there are none.
+func (c *call) countCached(chunk *jsonedit.Object) {
+	if details := chunk.Get("sglext").Get("cached_tokens_details"); details.IsSet() {
+		c.cached = engine.Count(details.Get("device")) + engine.Count(details.Get("host")) + engine.Count(details.Get("storage"))
+	}
+	if usage := chunk.Get("usage"); usage.IsSet() && chunk.Get("choices").IsEmpty() {
+		chunk.Set("usage", usage.With("prompt_tokens_details", jsonedit.Value("").With("cached_tokens", jsonedit.Int(c.cached))))
+	}
+}
+
 func (c *call) noteFigures(timing, speculation jsonedit.Value) {
 	if found, ok := readTiming(timing); ok {
 		c.figures.Timing = found

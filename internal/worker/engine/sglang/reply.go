@@ -29,9 +29,11 @@ func (c *call) edit(reply *jsonedit.Object) {
 	c.restoreModel(reply)
 	switch {
 	case c.route.Dialect.Chunked():
-		c.takeFigures(reply)
+		if c.takeFigures(reply); c.countsCached {
+			c.countCached(reply)
+		}
 		if c.miscountsReasoning && reply.Get("usage").IsSet() {
-			reply.Set("usage", reply.Get("usage").With("reasoning_tokens", jsonedit.Null))
+			reply.Set("usage", reply.Get("usage").With("reasoning_tokens", jsonedit.Null).With("completion_tokens_details", jsonedit.Null))
 		}
 	case c.route.Dialect == protocol.DialectSGLangGenerate:
 		c.noteFigures(reply.Get("meta_info"), reply.Get("meta_info")) // part of that route's reply, where it stays

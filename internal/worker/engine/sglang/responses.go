@@ -131,8 +131,6 @@ func setFunctions(request *responses.Request, settings serverSettings) error {
 	case len(functions) == 0:
 		request.Chat.Set("tool_choice", `"none"`)
 		return nil
-	case !request.Chat.Get("stop").IsEmpty():
-		return errors.New("chat closes the arguments of a call that a stop string cuts short, which then looks whole")
 	case choice.IsObject():
 		choice = `{"type":"function","function":{"name":` + choice.Get("name") + `}}`
 	}

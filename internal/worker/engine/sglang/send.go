@@ -21,7 +21,10 @@ type call struct {
 	addedMetaInfo, addedSpeculation bool
 	// miscountsReasoning says that some of the reasoning may have come before the request.
 	miscountsReasoning bool
-	figures            engine.Figures
+	// countsCached says that the chat stands for a response, whose own route counts cached tokens even without --enable-cache-report.
+	countsCached bool
+	cached       int
+	figures      engine.Figures
 }
 
 func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Call, err error) {
@@ -44,6 +47,9 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 			request.JSON.Set("cache_salt", jsonedit.String(request.CacheSalt))
 		}
 		call.adoptVLLMDefaults(request.JSON)
+		if call.countsCached = request.Translates == protocol.DialectResponses; call.countsCached {
+			request.JSON.Set("return_cached_tokens_details", jsonedit.True)
+		}
 		if rank, chosen := s.client.Rank(); chosen && request.Route.Dialect == protocol.DialectSGLangGenerate {
 			request.JSON.Set("routed_dp_rank", jsonedit.Int(rank)) // this route ignores the rank's header
 		}
@@ -60,6 +66,9 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 	}
 	if call.Call, err = send(ctx, request); err != nil {
 		return nil, wrapFailure(err)
+	}
+	if request.Route.Dialect == protocol.DialectChat && call.Head().Streamed && request.JSON != nil && !request.JSON.Get("tools").IsEmpty() {
+		call.Call = &flushGuard{Call: call.Call, translated: request.Translates != ""}
 	}
 	return call, nil
 }

@@ -2,7 +2,6 @@ package vllm
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -22,9 +21,9 @@ func (v *adapter) forceLiteral(ctx context.Context, cut engine.Cut) (*engine.Car
 	if len(cut.OutputIDs) == 0 {
 		return nil, errNoIDs
 	} else if hasGrammar(cut.Request) {
-		return nil, fmt.Errorf("%w under a grammar without Flotilla's plugin", engine.ErrCannotCarry)
+		return nil, engine.CannotCarry("a grammar needs Flotilla's plugin")
 	}
-	text := decoder{ctx: ctx, cut: cut}
+	text := decoder{ctx: ctx, cut: cut, known: map[int]string{}}
 	end := len(cut.OutputIDs)
 	for end > 0 && strings.HasSuffix(text.upTo(end), string(utf8.RuneError)) && len(cut.OutputIDs)-end < maxShift {
 		end--
@@ -37,7 +36,7 @@ func (v *adapter) forceLiteral(ctx context.Context, cut engine.Cut) (*engine.Car
 	if text.err != nil {
 		return nil, text.err
 	} else if !follows || literal == "" {
-		return nil, fmt.Errorf("%w, as its tokens cannot be read apart", engine.ErrCannotCarry)
+		return nil, engine.CannotCarry("its tokens cannot be read apart")
 	}
 	parts := jsonedit.Array(jsonedit.Value(`{"type":"const_string"}`).With("value", jsonedit.String(literal)), `{"type":"any_text"}`)
 	tag := jsonedit.Value(`{"type":"structural_tag"}`).With("format", jsonedit.Value(`{"type":"sequence"}`).With("elements", parts))
@@ -51,19 +50,19 @@ func (v *adapter) holdLead(ctx context.Context, cut engine.Cut, text *decoder, c
 	if setting == "" {
 		var err error
 		if setting, err = v.HiddenDefault(ctx, cut.Dialect, cut.Request); err != nil {
-			return fmt.Errorf("%w: %w", engine.ErrCannotCarry, err)
+			return engine.CannotCarry("%v", err)
 		}
 	}
 	if setting != "" {
-		return fmt.Errorf("%w with `%s` and reasoning without Flotilla's plugin", engine.ErrCannotCarry, setting)
+		return engine.CannotCarry("`%s` after reasoning needs Flotilla's plugin", setting)
 	}
 	held := text.endOf(cut.Lead, cut.BeforeCalls)
 	if held == 0 || len(cut.Sent.Calls) == 0 {
-		return fmt.Errorf("%w, as the end of its reasoning was not found", engine.ErrCannotCarry)
+		return engine.CannotCarry("the end of its reasoning was not found")
 	}
 	prompt := slices.Concat(cut.PromptIDs, cut.OutputIDs[:held])
 	if err := v.SetPromptIDs(cut.Dialect, carried.Request, jsonedit.Ints(prompt)); err != nil {
-		return fmt.Errorf("%w: %w", engine.ErrCannotCarry, err)
+		return engine.CannotCarry("%v", err)
 	}
 	carried.Request.Delete("truncate_prompt_tokens") // the ids are what was left
 	carried.Held, carried.HeldTokens, carried.PromptIDs = cut.Lead, held, prompt
@@ -72,32 +71,29 @@ func (v *adapter) holdLead(ctx context.Context, cut engine.Cut, text *decoder, c
 
 // hasGrammar reports whether the engine holds the answer to a grammar already. It takes only one.
 func hasGrammar(request *jsonedit.Object) bool {
-	for tool := range request.Get("tools").Elements() {
-		if tool.Get("function").Get("strict").Bool() || request.Get("parallel_tool_calls") == jsonedit.False {
-			return true
-		}
-	}
-	format, choice := request.Get("response_format").Get("type").Text(), request.Get("tool_choice")
-	return format != "" && format != "text" || choice.IsObject() || choice.Text() == "required" || engine.FirstOn(request, statefulFields...) != ""
+	limitsCalls := request.Get("parallel_tool_calls") == jsonedit.False && !request.Get("tools").IsEmpty()
+	return limitsCalls || engine.GrammarOf(request) != "" || engine.FirstOn(request, statefulFields...) != ""
 }
 
-// decoder gives the text of starts of an answer. After a failure it gives none, and keeps the error.
+// decoder gives the text of starts of an answer. After a failure it asks no more, and keeps the error.
 type decoder struct {
-	ctx context.Context
-	cut engine.Cut
-	err error
+	ctx   context.Context
+	cut   engine.Cut
+	known map[int]string // by the number of tokens
+	err   error
 }
 
 // upTo returns the text of the first tokens, after a little of the prompt: some tokenizers drop a space at the start.
 func (d *decoder) upTo(tokens int) string {
-	if d.err != nil {
-		return ""
+	if text, isKnown := d.known[tokens]; isKnown || d.err != nil {
+		return text
 	}
 	query := d.cut.Request.Select("model")
 	query.Set("tokens", jsonedit.Ints(slices.Concat(d.cut.PromptIDs[max(0, len(d.cut.PromptIDs)-4):], d.cut.OutputIDs[:tokens])))
 	var reply jsonedit.Value
 	reply, d.err = d.cut.Ask(d.ctx, "/detokenize", query)
-	return reply.Get("prompt").Text()
+	d.known[tokens] = reply.Get("prompt").Text()
+	return d.known[tokens]
 }
 
 // endOf returns how many tokens make the lead, with the tag that ends its reasoning, or 0. It took no more than atMost to show it.

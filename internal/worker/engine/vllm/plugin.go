@@ -3,7 +3,6 @@ package vllm
 import (
 	"context"
 	"embed"
-	"fmt"
 	"io/fs"
 	"slices"
 	"time"
@@ -28,8 +27,17 @@ func setOutputIDs(request *jsonedit.Object, ids []int) {
 	request.Set("kv_transfer_params", jsonedit.Value("").With("flotilla_output_ids", jsonedit.Ints(ids)))
 }
 
-// tryPlugin has two tokens carried and one generated. An engine that is paused, or has a long queue, does not tell in time.
-func (v *adapter) tryPlugin(ctx context.Context) (works, told bool) {
+// pluginTrial is what a short completion shows of an engine.
+type pluginTrial struct {
+	// told is false if the engine did not answer in time, as when it is paused or has a long queue.
+	told  bool
+	works bool
+	// hidesCached says that its usage has no count of cached tokens.
+	hidesCached bool
+}
+
+// tryPlugin has two tokens carried and one generated.
+func (v *adapter) tryPlugin(ctx context.Context) pluginTrial {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	carried := []int{102, 101}
@@ -39,28 +47,31 @@ func (v *adapter) tryPlugin(ctx context.Context) (works, told bool) {
 	route, _, _ := protocol.FindRoute("/v1/completions")
 	reply, err := engine.Ask(ctx, v, engine.Request{Route: route, Target: route.Path, Headers: engine.ProbeHeaders(), JSON: probe})
 	if err != nil {
-		return false, engine.IsRefusal(err)
+		return pluginTrial{told: engine.IsRefusal(err)}
 	}
 	ids := slices.Collect(reply.Get("choices").First().Get("token_ids").Elements())
-	return len(ids) > len(carried) && jsonedit.Array(ids[:len(carried)]...) == jsonedit.Ints(carried), true
+	return pluginTrial{
+		told:        true,
+		works:       len(ids) > len(carried) && jsonedit.Array(ids[:len(carried)]...) == jsonedit.Ints(carried),
+		hidesCached: !reply.Get("usage").Get("prompt_tokens_details").IsSet(),
+	}
 }
 
 // takeOutput is the Carrier of an engine with the plugin. The engine has all the state of an uncut answer after
 // one prefill, and its stream gives the whole answer.
 func takeOutput(_ context.Context, cut engine.Cut) (*engine.Carried, error) {
-	logprobs := cut.Request.Get("logprobs")
 	switch {
 	case len(cut.OutputIDs) == 0:
 		return nil, errNoIDs
-	case logprobs.Bool() || cut.Dialect == protocol.DialectCompletion && logprobs.IsSet():
-		return nil, fmt.Errorf("%w with log probabilities", engine.ErrCannotCarry)
+	case engine.WantsLogprobs(cut.Dialect, cut.Request):
+		return nil, engine.CannotCarry("its tokens would lack their log probabilities")
 	}
 	if field := engine.FirstOn(cut.Request, "use_beam_search", "prompt_embeds", "logits_processors", "vllm_xargs"); field != "" {
-		return nil, fmt.Errorf("%w under `%s`", engine.ErrCannotCarry, field)
+		return nil, engine.CannotCarry("`%s` would start again", field)
 	}
 	request := cut.Request.Clone()
 	setOutputIDs(request, cut.OutputIDs)
 	return &engine.Carried{Request: request, PromptIDs: cut.PromptIDs}, nil
 }
 
-var errNoIDs = fmt.Errorf("%w without its token ids", engine.ErrCannotCarry)
+var errNoIDs = engine.CannotCarry("its token ids are not known")

@@ -103,13 +103,23 @@ func (v *adapter) learnCarriers(ctx context.Context) {
 		return
 	}
 	v.traits.Carriers, v.traits.Constraint = []engine.Carrier{v.forceLiteral}, readConstraint
-	works, told := v.tryPlugin(ctx)
-	if works || !told { // without the plugin the request just runs again
+	trial := v.tryPlugin(ctx)
+	if trial.works || !trial.told { // without the plugin the request just runs again
 		v.traits.TakesOutput = takeOutput
 	}
-	if works {
-		return
+	if !trial.works {
+		v.traits.ResumeGaps = append(v.traits.ResumeGaps, v.pluginGap(trial))
 	}
+	if trial.hidesCached && v.traits.AsChat[protocol.DialectResponses] != nil {
+		v.traits.BeginsOnOwnRoute = map[protocol.Dialect]bool{protocol.DialectResponses: true}
+		v.traits.ResumeGaps = append(v.traits.ResumeGaps, protocol.ResumeGap{
+			Streams: "Responses that begin on it, since its chat would not count their cached tokens",
+			Remedy:  "Start vLLM with " + promptDetailsFlag + ".",
+		})
+	}
+}
+
+func (v *adapter) pluginGap(trial pluginTrial) protocol.ResumeGap {
 	gap := protocol.ResumeGap{
 		Streams: "sampled streams under a grammar, or with reasoning and a penalty",
 		Remedy:  "Let the worker launch vLLM 0.32 to 0.36, or start that with PYTHONPATH=$(flotilla plugin DIR). The plugin does not work beside a KV connector or --scheduler-cls.",
@@ -120,10 +130,10 @@ func (v *adapter) learnCarriers(ctx context.Context) {
 			gap.Remedy += " " + chatIDsFlag + " mends the tool calls alone."
 		}
 	}
-	if !told {
+	if !trial.told {
 		gap.Streams += ", unless it has the plugin: it did not answer the worker's trial"
 	}
-	v.traits.ResumeGaps = []protocol.ResumeGap{gap}
+	return gap
 }
 
 func readConstraint(request *jsonedit.Object) (constraint engine.Constraint) {

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vllm.sampling_params import SamplingParams
+    from vllm.v1.core.sched.output import SchedulerOutput
     from vllm.v1.core.sched.scheduler import Scheduler
     from vllm.v1.engine import EngineCoreOutputs, EngineCoreRequest
     from vllm.v1.request import Request
@@ -61,6 +62,13 @@ def can_carry(scheduler: Scheduler, request: Request, ids: object) -> bool:
     )
 
 
+def count_prefill(request: Request, cached: int) -> None:
+    """The scheduler counts only the prefill of a request that was never preempted."""
+    if (stats := request.prefill_stats) and not stats.num_prompt_tokens:
+        prompt = request.num_prompt_tokens
+        stats.set(num_prompt_tokens=prompt, num_local_cached_tokens=min(cached, prompt), num_external_cached_tokens=0)
+
+
 def wrap_scheduler() -> None:
     from vllm.v1.core.sched.scheduler import Scheduler
     from vllm.v1.engine import FinishReason
@@ -92,10 +100,13 @@ def wrap_scheduler() -> None:
         return grammar_bitmask(self, requests, constrained, *args, **kwargs)
 
     @functools.wraps(update_from_output)
-    def report_carried(self: Scheduler, *args: Any, **kwargs: Any) -> dict[int, EngineCoreOutputs]:
-        batches = update_from_output(self, *args, **kwargs)
+    def report_carried(self: Scheduler, scheduler_output: SchedulerOutput, *args: Any, **kwargs: Any) -> dict[int, EngineCoreOutputs]:
         if not unreported:
-            return batches
+            return update_from_output(self, scheduler_output, *args, **kwargs)
+        for begun in scheduler_output.scheduled_new_reqs:
+            if begun.req_id in unreported and (request := self.requests.get(begun.req_id)):
+                count_prefill(request, begun.num_computed_tokens)
+        batches = update_from_output(self, scheduler_output, *args, **kwargs)
         for output in (output for batch in batches.values() for output in batch.outputs):
             if output.new_token_ids and (ids := unreported.pop(output.request_id, None)):
                 output.new_token_ids = ids + output.new_token_ids
@@ -155,7 +166,8 @@ def wrap_frontend() -> None:
             ids = expected.pop(name, []) if tokens else []
             if 0 < len(ids) < len(tokens) and tokens[: len(ids)] == ids and (state := self.request_states.get(name)):
                 # A call of its own leaves the batch's places and the statistics as they are.
-                stopped += process_outputs(self, [EngineCoreOutput(name, [token]) for token in ids]).reqs_to_abort
+                replayed = [EngineCoreOutput(name, [token], prefill_stats=output.prefill_stats) for token in ids]
+                stopped += process_outputs(self, replayed).reqs_to_abort
                 output.new_token_ids, state.is_prefilling = tokens[len(ids) :], True
         for name in [name for name in expected if name not in self.request_states]:  # aborted
             del expected[name]

@@ -1,0 +1,64 @@
+package relay
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
+)
+
+func TestAnswersWithOneChatIDGetIDsOfTheirOwn(t *testing.T) {
+	anID := regexp.MustCompile(`"id":"[^"]*"`)
+	for _, path := range []string{"/v1/messages", "/v1/responses"} {
+		first, second := &client{path: path, body: `{"stream":true}`}, &client{path: path, body: `{"stream":true}`}
+		for _, c := range []*client{first, second} {
+			c.attempt(t, &tapeEngine{events: []string{chunk(`{"content":"a"}`, `,"finish_reason":"stop"`), usageChunk(1, 1)}})
+		}
+		ids := anID.FindAllString(first.data, -1)
+		for _, id := range ids {
+			if strings.Contains(second.data, id) {
+				t.Errorf("%s: both have %s", path, id)
+			}
+		}
+		if len(ids) == 0 {
+			t.Errorf("%s: no id in %s", path, first.data)
+		}
+	}
+}
+
+// vLLM's parsers of tagged formats close the JSON of a call when the answer ends, for whatever reason.
+func TestACallThatAParserClosesAtTheFinishIsNotOneToRun(t *testing.T) {
+	begun := chunk(`{"tool_calls":[{"index":0,"id":"c","function":{"name":"rm","arguments":"{\"path\":\"/a"}}]}`, "")
+	for ending, whole := range map[string]bool{`"tool_calls"`: true, `"length"`: false, `"abort"`: false, `"tool_calls","stop_reason":"/b"`: false} {
+		closed := chunk(`{"tool_calls":[{"index":0,"function":{"arguments":"\"}"}}]}`, `,"finish_reason":`+ending)
+		for path, signToRun := range map[string]string{"/v1/messages": `"stop_reason":"tool_use"`, "/v1/responses": "response.output_item.done"} {
+			c := &client{path: path, body: `{"stream":true}`}
+			if end := c.attempt(t, &tapeEngine{events: []string{begun, closed, usageChunk(1, 2)}}); end.Outcome != protocol.OutcomeServed || strings.Contains(c.data, signToRun) != whole {
+				t.Errorf("%s after %s: %s\n%s", path, ending, end.Outcome, c.data)
+			}
+		}
+	}
+}
+
+type keepsResponses struct{ *tapeEngine }
+
+func (e keepsResponses) Traits() engine.Traits {
+	traits := e.tapeEngine.Traits()
+	traits.BeginsOnOwnRoute = map[protocol.Dialect]bool{protocol.DialectResponses: true}
+	return traits
+}
+
+func TestAnEngineThatKeepsResponsesOnTheirRouteStillTakesACutOne(t *testing.T) {
+	word := chunk(`{"content":"a"}`, "")
+	next := keepsResponses{&tapeEngine{events: []string{word, chunk(`{}`, `,"finish_reason":"stop"`), usageChunk(330, 2)}}}
+	if (&client{path: "/v1/responses", body: `{"stream":true,"input":"Q"}`}).attempt(t, next); !next.asked.Get("input").IsSet() {
+		t.Errorf("a new request came as %s", next.asked.Bytes())
+	}
+	c := &client{path: "/v1/responses", body: `{"stream":true,"input":"Q"}`}
+	c.attempt(t, &tapeEngine{events: []string{word}})
+	if c.attempt(t, next); !strings.Contains(c.data, `"input_tokens":330,"input_tokens_details":null`) {
+		t.Error(c.data)
+	}
+}

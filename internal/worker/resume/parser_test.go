@@ -97,31 +97,62 @@ func (r parserRecording) count(ctx context.Context, request limit.Request) (int,
 	return 0, fmt.Errorf("%q does not end at a token", prompt)
 }
 
-// resume returns all that a client gets of a stream that is cut after that many tokens.
-func (r parserRecording) resume(t *testing.T, cut, size int, takesIDs bool) (answer.Piece, error) {
-	sent, deltas := r.stream(0, 1)[:1+cut], appendRecord(nil, tagHead, "{}")
+// resume returns all that a client gets of a stream that is cut after each of those numbers of tokens. The last engine puts size tokens in a chunk.
+func (r parserRecording) resume(t *testing.T, size int, takesIDs bool, cuts ...int) (answer.Piece, error) {
+	sent, deltas := r.stream(0, 1)[:1+cuts[0]], appendRecord(nil, tagHead, "{}")
 	for _, piece := range sent {
 		deltas = appendTo(piece, deltas)
 	}
-	state, _ := Read(deltas)
 	body, _ := jsonedit.Parse([]byte(`{"messages":[{"role":"user","content":"Hi"}]}`))
 	if takesIDs {
 		body.Set("return_token_ids", jsonedit.True)
 	}
 	traits := engine.Traits{ContinuesChatText: true, StreamsIDs: map[protocol.Dialect]bool{protocol.DialectChat: true}}
-	next, err := lengthen(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits},
-		Engine{Resumer: resumer{takesIDs: takesIDs}, Detokenize: r.detokenize, RenderChat: r.render, Count: r.count}, state, byIDs)
-	if err == nil && !takesIDs {
-		cut = next.Held // white space at the end is generated again
+	for i, cut := range cuts {
+		state, _ := Read(deltas)
+		next, err := lengthen(t.Context(), limit.Request{Body: body, Dialect: protocol.DialectChat, Limit: 100, Traits: traits},
+			Engine{Resumer: resumer{takesIDs: takesIDs}, Detokenize: r.detokenize, RenderChat: r.render, Count: r.count}, state, byIDs)
+		if err != nil {
+			return joined(sent), err
+		}
+		if deltas = next.AppendStart(deltas); !takesIDs {
+			cut = next.Held // white space at the end is generated again
+		}
+		pieces := r.stream(cut, size)
+		if i+1 < len(cuts) {
+			pieces = r.stream(cut, 1)[:1+cuts[i+1]-cut]
+		}
+		for _, piece := range pieces {
+			if err := splice(t, next, &piece); err != nil {
+				return joined(sent), err
+			}
+			sent, deltas = append(sent, piece), appendTo(piece, deltas)
+		}
 	}
-	for _, piece := range r.stream(cut, size) {
-		if err == nil {
-			if err = splice(t, next, &piece); err == nil {
-				sent = append(sent, piece)
+	return joined(sent), nil
+}
+
+func TestAStreamOfARealParserThatIsCutTwiceIsNeverWrong(t *testing.T) {
+	resumed := 0
+	for _, r := range readParserRecordings(t) {
+		uncut := joined(r.stream(0, 1))
+		for first := 1; first < len(r.IDs); first++ {
+			for second := first + 1; second < len(r.IDs); second++ {
+				// A worker sends on only chunks that show something, so those are where a stream is cut.
+				if !r.stream(0, 1)[first].Shows() || !r.stream(first, 1)[second-first].Shows() {
+					continue
+				}
+				if got, err := r.resume(t, 1, true, first, second); err == nil && !reflect.DeepEqual(got, uncut) {
+					t.Errorf("%s by %s, cut after %d and %d tokens: %+v", r.Format, r.Parsers[0], first, second, got)
+				} else if err == nil {
+					resumed++
+				}
 			}
 		}
 	}
-	return joined(sent), err
+	if resumed < 100 {
+		t.Errorf("only %d streams went on", resumed)
+	}
 }
 
 func TestAStreamOfARealParserGoesOnRightlyOrEndsWithAnError(t *testing.T) {
@@ -135,7 +166,7 @@ func TestAStreamOfARealParserGoesOnRightlyOrEndsWithAnError(t *testing.T) {
 				uncut, resumed, cuts := joined(r.stream(0, 1)), 0, 0
 				for cut := 1; cut < len(r.IDs); cut++ {
 					for _, size := range []int{1, 3, len(r.IDs)} { // speculation and a slow reader join tokens
-						got, err := r.resume(t, cut, size, takesIDs)
+						got, err := r.resume(t, size, takesIDs, cut)
 						isStart := strings.HasPrefix(uncut.Reasoning, got.Reasoning) && strings.HasPrefix(uncut.Text, got.Text) && strings.HasPrefix(uncut.Opaque, got.Opaque)
 						if err == nil && !reflect.DeepEqual(got, uncut) || err != nil && (!errors.As(err, new(*UnsafeError)) || !isStart) {
 							t.Errorf("cut after %d tokens, then %d to a chunk: %+v, %v", cut, size, got, err)

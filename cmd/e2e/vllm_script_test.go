@@ -97,6 +97,13 @@ func TestVLLMReasonsAndCallsTools(t *testing.T) {
 		expectAllContinue(t, agentCuts{startCutFleet(t, older.await(t)), older.url, true, 7}.cutEverywhere(t, kind), 8)
 	})
 
+	t.Run("a carried answer that has ended", func(t *testing.T) {
+		const fields = `"max_tokens":200,"temperature":0,"return_token_ids":true`
+		ids := post(t, rust.url+chatPath, chat("Take a note.", fields)).ok(t).get("choices.0.token_ids").Raw
+		again := post(t, rust.url+chatPath, chat("Take a note.", fields, `"kv_transfer_params":{"flotilla_output_ids":`+ids+`}`)).ok(t)
+		expect(t, "its tokens", again.get("choices.0.token_ids").Raw, ids)
+	})
+
 	t.Run("cached tokens", func(t *testing.T) {
 		checkCarriedPromptIsCounted(t, older.await(t))
 		checkCarriedPromptIsCounted(t, rust.url)

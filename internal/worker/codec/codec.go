@@ -3,6 +3,11 @@
 package codec
 
 import (
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/answer"
 )
@@ -29,7 +34,7 @@ type Head struct {
 type Ending struct {
 	// Finish and StopString are those of answer.Piece.
 	Finish, StopString string
-	// InCall says that some of the last call came with the finish. A parser may then have closed JSON that the model had not.
+	// InCall says that no token came after the last call's last part. A parser may then have closed JSON that the model had not.
 	InCall bool
 	// Usage has the shape of chat's, and covers the whole answer.
 	Usage jsonedit.Value
@@ -38,6 +43,13 @@ type Ending struct {
 // ByModel reports whether the model itself ended the answer, rather than a budget, a stop string or an abort.
 func (e Ending) ByModel() bool {
 	return e.StopString == "" && (e.Finish == "stop" || e.Finish == "tool_calls")
+}
+
+// BreaksOff reports whether a call's arguments are the start of a JSON text, and not all of one. Some clients complete such
+// a start without a word. Arguments that are wrong in another way they report to the model, which then mends them.
+func BreaksOff(arguments string) bool {
+	var value json.RawMessage
+	return errors.Is(json.NewDecoder(strings.NewReader(arguments)).Decode(&value), io.ErrUnexpectedEOF)
 }
 
 // Encoder writes one answer as the events of a dialect.

@@ -55,11 +55,6 @@ type Call struct {
 	translation *translation // nil unless the client's dialect is served through chat
 	progress    protocol.Progress
 
-	// budget is the most output tokens that a resumable stream may have, leaving the limit aside.
-	budget int
-	// keepsBudget says that a cut answer has the default budget of its first engine, where this one has another.
-	keepsBudget bool
-
 	trial *trial // nil unless one has counted the prompt
 
 	sofar        *resume.State        // what the client has from earlier attempts, or nil
@@ -131,7 +126,6 @@ func (c *Call) serve(ctx context.Context) *protocol.End {
 	case dialect.Chunked() && c.body.Get("stream").Bool():
 		c.askForIDs()
 		c.askForUsage()
-		c.budget = c.limited(c.body).Budget()
 	}
 	if c.Request.Resumes {
 		return c.continueAnswer(ctx)

@@ -33,7 +33,9 @@ type chunkStream struct {
 	output  int
 	running bool
 	guessed bool // some output came with neither ids nor a count
-	reasons bool // some was reasoning, whose tokens only the engine counts
+	// callsEnd is the output as it stood after the last part of a call, or 0.
+	callsEnd int
+	reasons  bool // some was reasoning, whose tokens only the engine counts
 
 	choices    []byte // scratch
 	usageChunk []byte
@@ -47,7 +49,7 @@ func (c *Call) newChunkStream() (_ *chunkStream, err error) {
 		c.progress.PromptTokens = c.continuation.PromptTokens
 	} else if c.Request.Resumable {
 		s.out.delta = resume.AppendObstacle(nil, c.Adapter.Stateful(c.Route.Dialect, c.body, ""))
-		s.out.delta = resume.AppendBudget(s.out.delta, c.budget)
+		s.out.delta = resume.AppendDefaultBudget(s.out.delta, c.defaultBudget())
 	}
 	if c.Request.Resumable {
 		s.out.delta = resume.AppendEngine(s.out.delta, c.Adapter.Traits().Name)
@@ -243,7 +245,6 @@ func (s *chunkStream) follow(c *choice) {
 		s.report.Sequences++
 		s.report.FinishReason = strings.Clone(c.Finish)
 		s.ending.Finish, s.ending.StopString = s.report.FinishReason, strings.Clone(c.StopString)
-		s.ending.InCall = len(c.Calls) > 0
 		if at >= 0 {
 			s.open = slices.Delete(s.open, at, at+1)
 		}

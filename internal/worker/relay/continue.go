@@ -49,8 +49,8 @@ func (c *Call) continueAnswer(ctx context.Context) *protocol.End {
 	case c.sofar.Untouched():
 		return c.withoutRefusal(c.exchangeWithinLimit(ctx, c.body.Clone()))
 	}
-	if c.keepsBudget = c.sofar.Budget != c.budget; c.keepsBudget {
-		c.body.Set("max_tokens", jsonedit.Int(min(c.sofar.Budget, c.Request.Limit)))
+	if first := c.sofar.DefaultBudget; first != c.defaultBudget() && !c.body.Get("max_tokens").IsSet() && !c.body.Get("max_completion_tokens").IsSet() {
+		c.body.Set("max_tokens", jsonedit.Int(min(first, c.Request.Limit)))
 	}
 	var end *protocol.End
 	next := resume.Engine{Resumer: c.Adapter, Count: c.count, Detokenize: c.detokenize, RenderChat: c.Adapter.RenderChat, Ask: c.askPath}
@@ -74,6 +74,9 @@ func (c *Call) continueAnswer(ctx context.Context) *protocol.End {
 	return end
 }
 
+// defaultBudget is the engine's for a request that names none. Some engines hold every request to it.
+func (c *Call) defaultBudget() int { return c.limited(c.body.Select("model")).Budget() }
+
 // withoutRefusal is for the end of a cut answer. The client's request was sound, so a refusal is of the way it was continued.
 func (c *Call) withoutRefusal(end *protocol.End) *protocol.End {
 	if end.Outcome == protocol.OutcomeRefused {
@@ -84,7 +87,10 @@ func (c *Call) withoutRefusal(end *protocol.End) *protocol.End {
 
 // outgrewEngine reports whether the answer stopped only because this engine's limit, or its cap on the output, is below the one that it began under.
 func (c *Call) outgrewEngine(report *metrics.Report) bool {
-	if report.FinishReason != "length" || !c.Request.Resumes || c.EngineLimit >= c.Request.Limit && !c.keepsBudget {
+	if report.FinishReason != "length" || !c.Request.Resumes {
+		return false
+	}
+	if c.EngineLimit >= c.Request.Limit && (c.sofar == nil || c.defaultBudget() >= c.sofar.DefaultBudget) {
 		return false
 	}
 	admitted := c.limited(c.body)

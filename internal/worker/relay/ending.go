@@ -73,6 +73,7 @@ func (s *chunkStream) end() *protocol.End {
 	if c.outgrewEngine(&s.report) {
 		return c.cannotContinue("it has outgrown the limit of the engine that took it over")
 	}
+	s.ending.InCall = s.callsEnd > 0 && s.callsEnd >= s.output
 	end := &protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK, Report: &s.report}
 	if err := s.out.close(end, jsonedit.Value(s.usageChunk), s.ending); err != nil {
 		return c.failure(err)

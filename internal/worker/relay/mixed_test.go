@@ -61,14 +61,16 @@ func words(n int, then ...string) tapeEngine {
 func TestACutAnswerKeepsTheDefaultBudgetThatItBeganUnder(t *testing.T) {
 	for name, c := range map[string]struct {
 		first, next, generated int
-		asked, finish          string
+		named, asked, finish   string
 		want                   protocol.Outcome
 	}{
-		"the next engine's is lower":  {0, 16, 2, "959", "stop", protocol.OutcomeServed},
-		"the next engine's is higher": {45, 0, 5, "5", "length", protocol.OutcomeServed},
-		"the next engine's is a cap":  {0, 16, 16, "959", "length", protocol.OutcomeUnsafe},
+		"the next engine's is lower":  {0, 16, 2, "null", "959", "stop", protocol.OutcomeServed},
+		"the next engine's is higher": {45, 0, 5, "null", "5", "length", protocol.OutcomeServed},
+		"the next engine's is a cap":  {0, 16, 16, "null", "959", "length", protocol.OutcomeUnsafe},
+		"a cap on a named budget":     {0, 16, 16, "500", "460", "length", protocol.OutcomeUnsafe},
+		"both have that cap":          {50, 50, 10, "500", "460", "length", protocol.OutcomeServed},
 	} {
-		sofar := &client{path: "/v1/completions", body: `{"stream":true,"prompt":"Q"}`}
+		sofar := &client{path: "/v1/completions", body: `{"stream":true,"prompt":"Q","max_tokens":` + c.named + `}`}
 		sofar.attempt(t, &wordEngine{tapeEngine: words(40), defaultBudget: c.first})
 		next := &wordEngine{tapeEngine: words(c.generated, chunk("{}", `,"finish_reason":"`+c.finish+`"`), usageChunk(41, c.generated)), defaultBudget: c.next}
 		if end := sofar.attempt(t, next); end.Outcome != c.want || next.asked == nil || string(next.asked.Get("max_tokens")) != c.asked {

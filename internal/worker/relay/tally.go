@@ -42,6 +42,9 @@ func (s *chunkStream) count(c *choice) {
 	case c.Shows():
 		s.output, s.guessed = s.output+1, true
 	}
+	if len(c.Calls) > 0 {
+		s.callsEnd = s.output
+	}
 	progress.OutputTokens = max(progress.OutputTokens, s.output)
 }
 

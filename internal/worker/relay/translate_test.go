@@ -30,13 +30,25 @@ func TestAnswersWithOneChatIDGetIDsOfTheirOwn(t *testing.T) {
 
 // vLLM's parsers of tagged formats close the JSON of a call when the answer ends, for whatever reason.
 func TestACallThatAParserClosesAtTheFinishIsNotOneToRun(t *testing.T) {
-	begun := chunk(`{"tool_calls":[{"index":0,"id":"c","function":{"name":"rm","arguments":"{\"path\":\"/a"}}]}`, "")
-	for ending, whole := range map[string]bool{`"tool_calls"`: true, `"length"`: false, `"abort"`: false, `"tool_calls","stop_reason":"/b"`: false} {
-		closed := chunk(`{"tool_calls":[{"index":0,"function":{"arguments":"\"}"}}]}`, `,"finish_reason":`+ending)
+	begun := chunk(`{"tool_calls":[{"index":0,"id":"c","function":{"name":"rm","arguments":"{\"path\":\"/a"}}]}`, `,"token_ids":[1]`)
+	const closing, token = `{"tool_calls":[{"index":0,"function":{"arguments":"\"}"}}]}`, `,"token_ids":[2]`
+	for name, c := range map[string]struct {
+		rest   string
+		tokens int
+		whole  bool
+	}{
+		"the model's end":           {chunk(closing, token+`,"finish_reason":"tool_calls"`), 2, true},
+		"the budget":                {chunk(closing, token+`,"finish_reason":"length"`), 2, false},
+		"an abort":                  {chunk(closing, token+`,"finish_reason":"abort"`), 2, false},
+		"a stop string":             {chunk(closing, token+`,"finish_reason":"tool_calls","stop_reason":"/b"`), 2, false},
+		"a finish in its own chunk": {chunk("{}", token) + chunk(closing, "") + chunk("{}", `,"finish_reason":"length"`), 2, false},
+		"a stop string after it":    {chunk(closing, token) + chunk("{}", token+`,"finish_reason":"tool_calls","stop_reason":"#"`), 3, true},
+	} {
 		for path, signToRun := range map[string]string{"/v1/messages": `"stop_reason":"tool_use"`, "/v1/responses": "response.output_item.done"} {
-			c := &client{path: path, body: `{"stream":true}`}
-			if end := c.attempt(t, &tapeEngine{events: []string{begun, closed, usageChunk(1, 2)}}); end.Outcome != protocol.OutcomeServed || strings.Contains(c.data, signToRun) != whole {
-				t.Errorf("%s after %s: %s\n%s", path, ending, end.Outcome, c.data)
+			agent := &client{path: path, body: `{"stream":true}`}
+			end := agent.attempt(t, &tapeEngine{events: []string{begun, c.rest, usageChunk(1, c.tokens)}})
+			if end.Outcome != protocol.OutcomeServed || strings.Contains(agent.data, signToRun) != c.whole {
+				t.Errorf("%s after %s: %s\n%s", path, name, end.Outcome, agent.data)
 			}
 		}
 	}

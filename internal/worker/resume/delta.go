@@ -35,7 +35,7 @@ const (
 	tagUsage          tag = 13 // JSON of a finished answer's usage
 	tagEngine         tag = 14 // the kind of engine that made this attempt
 	tagOpeningUsage   tag = 15 // JSON of the usage that a translated stream began with
-	tagBudget         tag = 16 // uvarint: the most output tokens that the request, or its first engine's default, allows
+	tagBudget         tag = 16 // uvarint: the first engine's default for max_tokens
 )
 
 // headMembers are the members that every chunk of a stream repeats.
@@ -54,8 +54,8 @@ func AppendObstacle(delta []byte, setting string) []byte {
 	return appendRecord(delta, tagObstacle, setting)
 }
 
-// AppendBudget appends the output budget under which the stream began.
-func AppendBudget(delta []byte, tokens int) []byte {
+// AppendDefaultBudget appends the output budget that the first engine gives a request without one.
+func AppendDefaultBudget(delta []byte, tokens int) []byte {
 	return appendRecord(delta, tagBudget, binary.AppendUvarint(nil, uint64(tokens)))
 }
 

@@ -14,8 +14,8 @@ import (
 // State is what a client has of an answer.
 type State struct {
 	Head, OpeningUsage jsonedit.Value
-	// Budget is what AppendBudget was given.
-	Budget int
+	// DefaultBudget is what AppendDefaultBudget was given.
+	DefaultBudget int
 
 	output
 	reasoningField string
@@ -72,7 +72,7 @@ func (s *State) apply(t tag, value []byte) (err error) {
 		s.tokens = int(min(tokens, 1<<30))
 	case tagBudget:
 		tokens, _ := binary.Uvarint(value)
-		s.Budget = int(min(tokens, math.MaxInt32))
+		s.DefaultBudget = int(min(tokens, math.MaxInt32))
 	case tagText:
 		s.text = append(s.text, value...)
 		if s.noteLead(); s.tokens > 0 {

@@ -70,8 +70,7 @@ func (e *encoder) Add(piece *answer.Piece) error {
 }
 
 func (e *encoder) End(ending codec.Ending) {
-	// No stop reason tells of an abort, so a client would take half a call for a whole one.
-	if e.call != nil && (ending.InCall || !e.hasWholeArguments()) && e.stopReason(ending) == jsonedit.Null {
+	if e.leavesHalfACall(ending) {
 		e.send("error", `,"error":{"type":"api_error","message":"The engine ended the answer in the middle of a tool call."}`)
 		return
 	}
@@ -88,6 +87,14 @@ func (e *encoder) End(ending codec.Ending) {
 	}
 	e.send("message_delta", `,"delta":{"stop_reason":`+reason+`,"stop_sequence":`+sequence+`},"usage":`+usageOf(usage))
 	e.send("message_stop", "")
+}
+
+// leavesHalfACall reports whether the answer ends inside a call in a way that no stop reason tells, so that a client would take the call for whole.
+func (e *encoder) leavesHalfACall(ending codec.Ending) bool {
+	if ending.ByModel() {
+		return e.open == "tool_use" && codec.BreaksOff(string(e.lastArguments))
+	}
+	return e.call != nil && (ending.InCall || !e.hasWholeArguments()) && e.stopReason(ending) == jsonedit.Null
 }
 
 func (e *encoder) hasWholeArguments() bool {

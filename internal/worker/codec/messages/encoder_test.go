@@ -131,14 +131,15 @@ func TestACutCallStaysOpen(t *testing.T) {
 	}
 }
 
-func TestAnAbortInACallIsAnError(t *testing.T) {
-	for _, arguments := range []string{"", `{"a":"b`} {
+func TestAnAbortOrTheModelsEndInACallIsAnError(t *testing.T) {
+	for _, c := range [][2]string{{"abort", ""}, {"abort", `{"a":"b`}, {"tool_calls", `{"a":"b`}} {
+		finish, arguments := c[0], c[1]
 		client := newClient(t, "")
 		if err := client.add(call(0, "1", "f", "{}"), call(1, "2", "g", arguments), text("t")); err != nil {
 			t.Fatal(err)
 		}
 		before := len(client.events)
-		client.End(codec.Ending{Finish: "abort"})
+		client.End(codec.Ending{Finish: finish})
 		if last := client.events[before:]; len(last) != 1 || last[0].Get("error").Get("type").Text() != "api_error" {
 			t.Errorf("after %q it ended with %s", arguments, last)
 		}

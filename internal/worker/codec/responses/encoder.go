@@ -147,7 +147,7 @@ func (e *encoder) End(ending codec.Ending) {
 // cutsCall reports whether the answer ends before the open call does.
 func (e *encoder) cutsCall(ending codec.Ending) bool {
 	if ending.ByModel() {
-		return e.isOpen(customCall) && e.open.isMidway()
+		return e.isOpen(customCall) && e.open.isMidway() || e.isOpen(functionCall) && codec.BreaksOff(e.open.content.String())
 	}
 	return e.inCall() && (ending.InCall || !json.Valid([]byte(e.open.content.String())))
 }

@@ -132,6 +132,8 @@ func TestPiecesBecomeItems(t *testing.T) {
 		{"the budget ends before the arguments", "length", pieces{call(0, "a", "f", "")}, `incomplete: function_call a f "" incomplete open`},
 		{"the budget ends in a custom call", "length", pieces{call(0, "a", "patch", `{"input": "rm -r a`)}, `incomplete: custom_tool_call a patch "rm -r a" incomplete open`},
 		{"a stop string in a call", "tool_calls #", pieces{call(0, "a", "f", `{"x`)}, `incomplete: function_call a f "{\"x" incomplete open`},
+		{"the model ends in a call", "tool_calls", pieces{call(0, "a", "f", `{"x`)}, `incomplete: function_call a f "{\"x" incomplete open`},
+		{"arguments that the model got wrong", "tool_calls", pieces{call(0, "a", "f", `{x}`)}, `completed: function_call a f "{x}"`},
 		{"a stop string before the arguments", "stop #", pieces{call(0, "a", "f", "")}, `incomplete: function_call a f "" incomplete open`},
 		{"a stop string after a call", "stop #", pieces{call(0, "a", "f", "{}")}, `completed: function_call a f "{}"`},
 		{"an unfinished custom call", "tool_calls", pieces{call(0, "a", "patch", `{"input": "rm -r a`)}, `incomplete: custom_tool_call a patch "rm -r a" incomplete open`},

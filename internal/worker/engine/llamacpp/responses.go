@@ -45,7 +45,9 @@ func responsesAsChat(body *jsonedit.Object) (*jsonedit.Object, error) {
 			functions = append(functions, `{"type":"function","function":`+function+`}`)
 		}
 	}
-	if len(functions) > 0 {
+	if len(functions) > 0 && !chat.Get("stop").IsEmpty() {
+		return nil, errors.New("its chat does not tell that a stop string has cut a call short")
+	} else if len(functions) > 0 {
 		chat.Set("tools", jsonedit.Array(functions...))
 	}
 	return chat, nil

@@ -60,3 +60,8 @@ func TestAResponseHasItsCachedTokensWithoutTheFlag(t *testing.T) {
 	got = relayStream(t, protocol.DialectResponses, usage)
 	enginetest.WantEqual(t, "none", got[0], `{"choices":[],"usage":{"prompt_tokens":9,"prompt_tokens_details":{"cached_tokens":0}}}`)
 }
+
+func TestAnInterruptedAnswerOfKimiIsAFailure(t *testing.T) {
+	got := relayStream(t, "", `{"choices":[{"delta":{"content":"server_interrupted"},"finish_reason":"server_interrupted"}]}`)
+	enginetest.WantEqual(t, "the chunk", got[0], `{"choices":[{"delta":{"content":"server_interrupted"},"finish_reason":"error"}]}`)
+}

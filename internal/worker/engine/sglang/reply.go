@@ -2,6 +2,8 @@ package sglang
 
 import (
 	"errors"
+	"slices"
+	"strings"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
@@ -29,6 +31,7 @@ func (c *call) edit(reply *jsonedit.Object) {
 	c.restoreModel(reply)
 	switch {
 	case c.route.Dialect.Chunked():
+		restoreFailure(reply)
 		if c.takeFigures(reply); c.countsCached {
 			c.countCached(reply)
 		}
@@ -43,6 +46,21 @@ func (c *call) edit(reply *jsonedit.Object) {
 		reply.Set("prompt", reply.Get("text"))
 		reply.Delete("text")
 	}
+}
+
+// restoreFailure undoes the wire of Kimi K3, which tells of an error or an abort by a finish reason of its own.
+func restoreFailure(reply *jsonedit.Object) {
+	const interrupted = `"server_interrupted"`
+	if !strings.Contains(string(reply.Get("choices")), interrupted) {
+		return
+	}
+	choices := slices.Collect(reply.Get("choices").Elements())
+	for i, choice := range choices {
+		if choice.Get("finish_reason") == interrupted {
+			choices[i] = choice.With("finish_reason", `"error"`)
+		}
+	}
+	reply.Set("choices", jsonedit.Array(choices...))
 }
 
 // restoreModel gives the model the client's name back.

@@ -137,6 +137,8 @@ func (r responsesRoute) setTools(request *responses.Request) error {
 		return errors.New("`tool_choice` has no tool to choose")
 	case !r.parsesCalls && choice != `"none"`:
 		return errors.New("without --tool-call-parser, chat refuses tools")
+	case !request.Chat.Get("stop_token_ids").IsEmpty():
+		return errors.New("chat does not tell a call that a stop token has cut short from one that the model has ended")
 	case choice.IsObject():
 		choice = `{"type":"function","function":{"name":` + jsonedit.String(exact[0]) + `}}`
 	}

@@ -59,6 +59,8 @@ def can_carry(scheduler: Scheduler, request: Request, ids: object) -> bool:
         and len(ids) < min(request.max_tokens, scheduler.max_model_len - request.num_prompt_tokens)
         and all(type(token) is int for token in ids)
         and 0 <= min(ids) <= max(ids) < config.model_config.get_vocab_size()
+        # The answer has ended, which vLLM would not see: it looks only at a new token.
+        and ids[-1] not in (request.sampling_params.eos_token_id, *(request.sampling_params.stop_token_ids or ()))
     )
 
 

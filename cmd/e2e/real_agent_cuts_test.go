@@ -101,6 +101,20 @@ type agentCuts struct {
 
 const wave = 48
 
+// triesForText is how often a stream is made if its text breaks off before a call. SGLang's parser drops the
+// end of the text when its frontend falls behind, in a direct stream too. A fault of ours would show each time.
+func (c agentCuts) triesForText(t *testing.T) int {
+	if get(t, c.victimURL+"/v1/models").get("data.0.owned_by").Str == "sglang" {
+		return 6
+	}
+	return 1
+}
+
+func (k agentKind) losesText(got reply) bool {
+	answer, err := got.accumulate(k.path)
+	return err == nil && k.text == scriptText && answer.calls != "" && !strings.HasSuffix(answer.text, "file.\n")
+}
+
 // cutEverywhere cuts a stream of the kind after each event of the engine's, from its first to the one with the
 // finish. A greedy one loses its connection to the engine just there. A sampled one, which is one of four, has its worker killed.
 func (c agentCuts) cutEverywhere(t *testing.T, kind agentKind) (tally agentTally) {
@@ -108,7 +122,7 @@ func (c agentCuts) cutEverywhere(t *testing.T, kind agentKind) (tally agentTally
 	r, body, tape := c.r, kind.request(c.sampled), startTape(t, c.victimURL)
 	var uncut *sdkAnswer
 	var cuts []tapeCut
-	failures := map[string]int{}
+	failures, tries, mostTries := map[string]int{}, map[tapeCut]int{}, c.triesForText(t)
 	for first := true; first || len(cuts) > 0; first = false {
 		name := "victim-" + freePort(t)
 		victim := r.attach(name, tape.url)
@@ -130,6 +144,11 @@ func (c agentCuts) cutEverywhere(t *testing.T, kind agentKind) (tally agentTally
 		tape.snap()
 		clients.Wait()
 		for i, cut := range held {
+			if tries[cut]++; tries[cut] < mostTries && kind.losesText(replies[i]) {
+				t.Logf("%s, cut %s is made again, as text was lost before the call", kind.name, cut)
+				cuts = append(cuts, cut)
+				continue
+			}
 			failures[tally.judge(t, kind, "cut "+cut.String(), replies[i], uncut)]++
 		}
 		if cuts = cuts[len(held):]; !c.sampled {
@@ -148,7 +167,12 @@ func (c agentCuts) record(t *testing.T, kind agentKind, tape *tape) (cuts []tape
 	t.Helper()
 	takes := map[bool]int{false: 1, true: 4}[c.sampled]
 	for take := range takes {
-		got := c.r.post(kind.path, kind.request(c.sampled), "X-Session-Id", tapeCut{take: take}.String())
+		var got reply
+		for range c.triesForText(t) {
+			if got = c.r.post(kind.path, kind.request(c.sampled), "X-Session-Id", tapeCut{take: take}.String()); !kind.losesText(got) {
+				break
+			}
+		}
 		answer, err := got.accumulate(kind.path)
 		if err != nil || !kind.allows(answer) {
 			t.Fatalf("%s, uncut: %+v, %v\n%s", kind.name, answer, err, got.body)

@@ -53,7 +53,8 @@ func checkMessagesGoThroughChat(t *testing.T, engineURL string) {
 			got, err := streamMessage(t, r.api, body)
 			chat := lastChat.Load()
 			switch {
-			case refusal != nil && strings.Contains(name, "image"): // the model cannot see
+			case refusal != nil && strings.Contains(name, "image"), // the model cannot see
+				refusal != nil && name == "an effort in a turn" && model.Get("owned_by").Str == "vllm-frontend-rs":
 				expect(t, "refused as by the engine", err != nil, true)
 				return
 			case refusal != nil && name == "a thinking budget": // which is over the limit, to which only we lower max_tokens

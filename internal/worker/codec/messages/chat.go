@@ -41,10 +41,13 @@ func Call(block, arguments jsonedit.Value) jsonedit.Value {
 		With("function", object.With("name", StringOf(block, "name")).With("arguments", arguments))
 }
 
-// Part returns a text or an image block as a part of a turn's content.
+// Part returns a text, an image or a reference to a tool as a part of a turn's content.
 func Part(block jsonedit.Value) jsonedit.Value {
-	if block.Get("type").Text() == "text" {
+	switch block.Get("type").Text() {
+	case "text":
 		return object.With("type", `"text"`).With("text", block.Get("text"))
+	case "tool_reference":
+		return object.With("type", `"tool_reference"`).With("name", block.Get("tool_name"))
 	}
 	source := block.Get("source")
 	url := StringOf(source, "url")
@@ -52,6 +55,16 @@ func Part(block jsonedit.Value) jsonedit.Value {
 		url = Join("", `"data:"`, jsonedit.String(cmp.Or(source.Get("media_type").Text(), "image/jpeg")), `";base64,"`, StringOf(source, "data"))
 	}
 	return object.With("type", `"image_url"`).With("image_url", object.With("url", url))
+}
+
+// Parts returns a tool result's blocks of one type as parts.
+func Parts(result jsonedit.Value, kind string) (parts []jsonedit.Value) {
+	for block := range result.Get("content").Elements() {
+		if block.Get("type").Text() == kind {
+			parts = append(parts, Part(block))
+		}
+	}
+	return parts
 }
 
 // Content returns parts as a turn's content: nothing for none, and a string for one text.
@@ -96,8 +109,16 @@ func Join(separator string, texts ...jsonedit.Value) jsonedit.Value {
 	return jsonedit.Value(`"` + strings.Join(inner, string(quoted[1:len(quoted)-1])) + `"`)
 }
 
-// SetTools gives a chat the request's tools and tool_choice, as vLLM and SGLang do. A tool without `strict` gets the one given.
-func SetTools(chat, request *jsonedit.Object, strict jsonedit.Value, way Ways) error {
+// ToolStyle is how an engine writes a tool for its chat.
+type ToolStyle struct {
+	// Strict is that of a tool without one.
+	Strict jsonedit.Value
+	// DefersOutside puts defer_loading beside the function, and not in it.
+	DefersOutside bool
+}
+
+// SetTools gives a chat the request's tools and tool_choice, as vLLM and SGLang do.
+func SetTools(chat, request *jsonedit.Object, style ToolStyle, way Ways) error {
 	choice := request.Get("tool_choice")
 	kind := choice.Get("type").Text()
 	var functions []jsonedit.Value
@@ -107,8 +128,12 @@ func SetTools(chat, request *jsonedit.Object, strict jsonedit.Value, way Ways) e
 		if schema.Get("type") == "" {
 			schema = schema.With("type", `"object"`)
 		}
-		function := object.With("name", tool.Get("name")).With("description", ifSet(tool.Get("description"))).With("parameters", schema).With("strict", cmp.Or(ifSet(tool.Get("strict")), strict))
-		functions = append(functions, object.With("type", `"function"`).With("function", function))
+		function := object.With("name", tool.Get("name")).With("description", ifSet(tool.Get("description"))).With("parameters", schema).With("strict", cmp.Or(ifSet(tool.Get("strict")), style.Strict))
+		inside, outside := ifSet(tool.Get("defer_loading")), jsonedit.Value("")
+		if style.DefersOutside {
+			inside, outside = outside, inside
+		}
+		functions = append(functions, object.With("type", `"function"`).With("function", function.With("defer_loading", inside)).With("defer_loading", outside))
 		isOffered = isOffered || kind != "tool" || tool.Get("name").Text() == choice.Get("name").Text()
 	}
 	switch {

@@ -77,8 +77,11 @@ func isBool(v jsonedit.Value) bool   { return v == jsonedit.True || v == jsonedi
 func isName(v jsonedit.Value) bool   { return v.IsString() && !v.IsEmpty() }
 func isNumber(v jsonedit.Value) bool { _, is := v.Float(); return is && !v.IsString() }
 func contentOf(blocks ...rule) rule  { return anyOf(isString, listOf(anyOf(blocks...))) }
-func from(role string, content rule) rule {
-	fits := shape{"role": isAny, "content": content}.requiring("content")
+
+// from is for a message, which has some content.
+func from(role string, members shape) rule {
+	members["role"] = isAny
+	fits := members.requiring("content")
 	return func(v jsonedit.Value) bool {
 		return v.Get("role").Text() == role && fits(v) && (v.Get("content").IsString() || v.Get("content").First() != "")
 	}
@@ -92,10 +95,11 @@ var (
 		shape{"media_type": isName, "data": isName}.typed("base64", "media_type", "data"),
 		shape{"url": isName}.typed("url", "url"),
 	)}.typed("image", "source")
-	thinkingBlock = shape{"thinking": isString, "signature": isString}.typed("thinking", "thinking")
-	useBlock      = shape{"id": isName, "name": isName, "input": isObject, "caller": isObject}.typed("tool_use", "id", "name", "input")
-	resultBlock   = shape{"tool_use_id": isName, "content": contentOf(textBlock, imageBlock), "is_error": isBool}.typed("tool_result", "tool_use_id")
-	display       = oneOf("summarized", "omitted")
+	thinkingBlock  = shape{"thinking": isString, "signature": isString}.typed("thinking", "thinking")
+	useBlock       = shape{"id": isName, "name": isName, "input": isObject, "caller": isObject}.typed("tool_use", "id", "name", "input")
+	referenceBlock = shape{"tool_name": isName}.typed("tool_reference", "tool_name")
+	resultBlock    = shape{"tool_use_id": isName, "content": contentOf(textBlock, imageBlock, referenceBlock), "is_error": isBool}.typed("tool_result", "tool_use_id")
+	display        = oneOf("summarized", "omitted")
 
 	// requestShape is what translates. No engine reads the members that no converter does, such as metadata.
 	requestShape = shape{
@@ -104,12 +108,12 @@ var (
 		"metadata": shape{"user_id": isString}.requiring(), "context_management": isObject, "cache_control": isObject, "service_tier": isString,
 		"system": contentOf(textBlock),
 		"messages": listOf(anyOf(
-			from("user", contentOf(textBlock, resultBlock, imageBlock)),
-			from("assistant", contentOf(textBlock, useBlock, thinkingBlock)),
-			from("system", contentOf(textBlock)),
+			from("user", shape{"content": contentOf(textBlock, resultBlock, imageBlock)}),
+			from("assistant", shape{"content": contentOf(textBlock, useBlock, thinkingBlock)}),
+			from("system", shape{"content": contentOf(textBlock), "output_config": shape{"effort": oneOf(Efforts...)}.requiring()}),
 		)),
 		"tools": listOf(shape{
-			"type": oneOf("custom"), "name": isName, "description": isString, "input_schema": isObject, "strict": isBool,
+			"type": oneOf("custom"), "name": isName, "description": isString, "input_schema": isObject, "strict": isBool, "defer_loading": isBool,
 			"cache_control": isObject, "eager_input_streaming": isBool, "input_examples": listOf(isObject),
 		}.requiring("name", "input_schema")),
 		"tool_choice": anyOf(

@@ -63,12 +63,20 @@ func (e *Engine) Translate(request *jsonedit.Object) (*jsonedit.Object, error) {
 		return nil, err
 	}
 	var failure error
-	chat, err := e.Convert(request, func(habit *Habit) (way int) {
+	way := func(habit *Habit) (way int) {
 		if failure == nil {
 			way, failure = e.wayWith(habit)
 		}
 		return way
-	})
+	}
+	chat, err := e.Convert(request, way)
+	// These come last, since their samples depend on the ways found so far.
+	if anyHas(request.Get("tools"), "defer_loading") {
+		way(deferredTools)
+	}
+	if anyHas(request.Get("messages"), "output_config") {
+		way(turnEffort)
+	}
 	if err = cmp.Or(err, failure); err != nil {
 		return nil, err
 	}
@@ -76,6 +84,15 @@ func (e *Engine) Translate(request *jsonedit.Object) (*jsonedit.Object, error) {
 		chat.Set(name, cmp.Or(chat.Get(name), value))
 	}
 	return chat, nil
+}
+
+func anyHas(list jsonedit.Value, member string) bool {
+	for element := range list.Elements() {
+		if element.Get(member).IsSet() {
+			return true
+		}
+	}
+	return false
 }
 
 func (e *Engine) wayWith(habit *Habit) (int, error) {
@@ -91,6 +108,13 @@ func (e *Engine) wayWith(habit *Habit) (int, error) {
 		return 0, fmt.Errorf("it is not known how this engine converts %s", habit.Name)
 	}
 	return way.(int), nil
+}
+
+// knownWay returns the way that a trial has found, or else the first.
+func (e *Engine) knownWay(habit *Habit) int {
+	found, _ := e.found.Load(habit)
+	way, _ := found.(int)
+	return max(way, 0)
 }
 
 // try finds the way whose chat measures as the sample does. An error is no verdict, so the trial is made again.
@@ -114,7 +138,12 @@ func (e *Engine) try(habit *Habit) (int, error) {
 	}
 	var fitting []int
 	for way := range 1 + habit.OtherWays {
-		chat, err := e.Convert(sample, func(asked *Habit) int { return map[*Habit]int{habit: way}[asked] })
+		chat, err := e.Convert(sample, func(asked *Habit) int {
+			if asked == habit {
+				return way
+			}
+			return e.knownWay(asked)
+		})
 		if err != nil {
 			continue
 		}

@@ -29,6 +29,7 @@ func TestOnlyWhatIsKnownTranslates(t *testing.T) {
 	translation := &messages.Engine{OwnMembers: []string{"own"}, Convert: func(request *jsonedit.Object, _ messages.Ways) (*jsonedit.Object, error) {
 		return messages.NewChat(request, nil), nil
 	}}
+	translation.Measure = func(context.Context, protocol.Dialect, *jsonedit.Object) (string, error) { return "alike", nil }
 	known, err := os.ReadFile("testdata/requests.json")
 	if err != nil {
 		t.Fatal(err)
@@ -48,12 +49,12 @@ func TestOnlyWhatIsKnownTranslates(t *testing.T) {
 		"stop_sequences": {`"a"`, `[""]`},
 		"system":         {`[{"type":"image"}]`, "7"},
 		"thinking":       {`{"type":"enabled"}`, `{"type":"enabled","budget_tokens":5}`, `{"type":"disabled","budget_tokens":2000}`, `{"type":"later"}`},
-		"tools":          {`[{"type":"web_search_20250305","name":"web_search"}]`, `[{"name":"f"}]`, `[{"name":"f","input_schema":{},"defer_loading":true}]`},
+		"tools":          {`[{"type":"web_search_20250305","name":"web_search"}]`, `[{"name":"f"}]`, `[{"name":"f","input_schema":{},"defer_loading":1}]`},
 		"tool_choice":    {`"auto"`, `{"type":"tool"}`},
 		"output_config":  {`{"effort":"none"}`, `{"format":{"type":"json_schema"}}`},
 		"messages": {"", `[7]`, `[{"role":"tool","content":"a"}]`, `[{"role":"user"}]`, `[{"role":"user","content":[]}]`, `[{"role":"user","content":"a","name":"b"}]`,
 			`[{"role":"user","content":[{"type":"document"}]}]`, `[{"role":"user","content":[{"type":"thinking","thinking":"a"}]}]`,
-			`[{"role":"user","content":[{"type":"tool_result","tool_use_id":"1","content":[{"type":"tool_reference","tool_name":"f"}]}]}]`,
+			`[{"role":"user","content":[{"type":"tool_result","tool_use_id":"1","content":[{"type":"search_result"}]}]}]`, `[{"role":"user","content":"a","output_config":{}}]`,
 			`[{"role":"assistant","content":[{"type":"tool_use","name":"f","input":{}}]}]`},
 	} {
 		for _, value := range values {

@@ -14,7 +14,7 @@ import (
 // messagesBudget is the max_tokens that the server assumes in that API, whatever --n-predict says.
 const messagesBudget = 4096
 
-var lateSystem = messages.NewLateSystem(0)
+var lateSystem, references = messages.NewLateSystem(0), messages.NewReferences(0)
 
 // messagesAsChat returns nil for a server without that route.
 func (l *adapter) messagesAsChat(model string) codec.Translator {
@@ -108,8 +108,11 @@ func appendTurns(turns []jsonedit.Value, message jsonedit.Value, way messages.Wa
 			calls = append(calls, messages.Call(block, cmp.Or(block.Get("input"), "{}")))
 		case "tool_result":
 			texts := messages.Strings(block.Get("content"))
-			if len(texts) < block.Get("content").Len() {
+			if len(messages.Parts(block, "image")) > 0 {
 				way(messages.ResultImages) // which only some builds drop
+			}
+			if len(messages.Parts(block, "tool_reference")) > 0 {
+				way(references)
 			}
 			results = append(results, messages.ToolTurn(block, messages.Join("", texts...)))
 		}

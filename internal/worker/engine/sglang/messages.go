@@ -1,6 +1,7 @@
 package sglang
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -15,7 +16,7 @@ import (
 const keepsLateSystem, notesLateSystem = 0, 1
 
 var (
-	lateSystem = messages.NewLateSystem(1)
+	lateSystem, references = messages.NewLateSystem(1), messages.NewReferences(0)
 	// Its route switches thinking in the way of the model's reasoning parser, of which we know the most common.
 	thinkingOn  = &messages.Habit{Name: "enabled thinking", Sample: `{"thinking":{"type":"adaptive"},` + messages.SampleChat + `}`}
 	thinkingOff = &messages.Habit{Name: "disabled thinking", Sample: `{"thinking":{"type":"disabled"},` + messages.SampleChat + `}`}
@@ -82,7 +83,7 @@ func convertMessages(request *jsonedit.Object, way messages.Ways) (*jsonedit.Obj
 	if schema := output.Get("format").Get("schema"); schema.IsSet() {
 		chat.Set("response_format", `{"type":"json_schema","json_schema":{"name":"response","strict":true,"schema":`+schema+`}}`)
 	}
-	return chat, messages.SetTools(chat, request, jsonedit.False, way)
+	return chat, messages.SetTools(chat, request, messages.ToolStyle{Strict: jsonedit.False, DefersOutside: true}, way)
 }
 
 func nonEmpty(texts []jsonedit.Value) []jsonedit.Value {
@@ -103,7 +104,7 @@ func appendBlocks(turns []jsonedit.Value, role string, blocks jsonedit.Value, wa
 			if len(parts) > 0 {
 				turns, parts = append(turns, messages.Turn(role, messages.Content(parts))), nil
 			}
-			turns = append(turns, messages.ToolTurn(block, resultContent(block.Get("content"))))
+			turns = appendResult(turns, block, way)
 		default:
 			parts = append(parts, messages.Part(block))
 		}
@@ -123,17 +124,24 @@ func appendBlocks(turns []jsonedit.Value, role string, blocks jsonedit.Value, wa
 	return append(turns, turn)
 }
 
-func resultContent(content jsonedit.Value) jsonedit.Value {
-	var parts []jsonedit.Value
-	for item := range content.Elements() {
-		if item.Get("text") != `""` {
-			parts = append(parts, messages.Part(item))
+// appendResult gives each run of references to tools a turn of its own, and each run of other parts.
+func appendResult(turns []jsonedit.Value, result jsonedit.Value, way messages.Ways) []jsonedit.Value {
+	var run []jsonedit.Value
+	wasReference := false
+	for block := range result.Get("content").Elements() {
+		if block.Get("text") == `""` {
+			continue
 		}
+		isReference := block.Get("type").Text() == "tool_reference"
+		if isReference {
+			way(references)
+		}
+		if len(run) > 0 && isReference != wasReference {
+			turns, run = append(turns, messages.ToolTurn(result, messages.Content(run))), nil
+		}
+		run, wasReference = append(run, messages.Part(block)), isReference
 	}
-	if len(parts) > 0 {
-		return messages.Content(parts)
-	}
-	return messages.Join("", messages.Strings(content)...)
+	return append(turns, messages.ToolTurn(result, cmp.Or(messages.Content(run), messages.Join("", messages.Strings(result.Get("content"))...))))
 }
 
 // appendNote adds a system message to the last turn if that is a user's or a tool's, and else as a user's turn.

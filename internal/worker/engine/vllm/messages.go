@@ -17,7 +17,11 @@ import (
 // The ways with a system message that is not the first. vLLM merges them if the template would refuse one.
 const keepsLateSystem, mergesLateSystem = 0, 1
 
+// The ways with a result's references to tools: ahead of its text, as from 0.36 on, or in a turn of their own.
+const leadsWithReferences, setsReferencesApart = 0, 1
+
 var (
+	references                   = messages.NewReferences(1)
 	lateSystem, lateSystemInRust = messages.NewLateSystem(1), messages.NewLateSystem(0)
 	// offEfforts are the values of reasoning_effort that may stand for disabled thinking, by template and flag.
 	offEfforts  = append([]string{"none"}, messages.Efforts...)
@@ -123,7 +127,7 @@ func (c conversion) convert(request *jsonedit.Object, way messages.Ways) (*jsone
 		}
 		chat.Set("thinking_token_budget", jsonedit.Int(budget))
 	}
-	return chat, messages.SetTools(chat, request, "", way)
+	return chat, messages.SetTools(chat, request, messages.ToolStyle{}, way)
 }
 
 // checkForRust turns away what the Rust frontend refuses, or rearranges in ways that we do not follow.
@@ -182,19 +186,7 @@ func (c conversion) appendBlocks(turns []jsonedit.Value, role string, blocks jso
 			if c.rust && len(parts) > 0 {
 				turns, parts = append(turns, messages.Turn(role, messages.Content(parts))), nil
 			}
-			turns = append(turns, messages.ToolTurn(block, messages.Join("\n", messages.Strings(block.Get("content"))...)))
-			var images []jsonedit.Value
-			for item := range block.Get("content").Elements() {
-				if item.Get("type").Text() == "image" {
-					images = append(images, messages.Part(item))
-				}
-			}
-			if len(images) > 0 {
-				if c.rust {
-					way(messages.ResultImages)
-				}
-				turns = append(turns, messages.Turn("user", jsonedit.Array(images...)))
-			}
+			turns = c.appendResult(turns, block, way)
 		case kind == "image" || !block.Get("text").IsEmpty() || c.rust && role == "assistant":
 			parts = append(parts, messages.Part(block))
 		}
@@ -210,4 +202,25 @@ func (c conversion) appendBlocks(turns []jsonedit.Value, role string, blocks jso
 		turn = turn.With("tool_calls", jsonedit.Array(calls...))
 	}
 	return append(turns, turn)
+}
+
+func (c conversion) appendResult(turns []jsonedit.Value, result jsonedit.Value, way messages.Ways) []jsonedit.Value {
+	content, loaded := messages.Join("\n", messages.Strings(result.Get("content"))...), messages.Parts(result, "tool_reference")
+	if len(loaded) > 0 && way(references) == leadsWithReferences {
+		if !content.IsEmpty() {
+			loaded = append(loaded, `{"type":"text","text":`+content+`}`)
+		}
+		content, loaded = jsonedit.Array(loaded...), nil
+	}
+	turns = append(turns, messages.ToolTurn(result, content))
+	if images := messages.Parts(result, "image"); len(images) > 0 {
+		if c.rust {
+			way(messages.ResultImages)
+		}
+		turns = append(turns, messages.Turn("user", jsonedit.Array(images...)))
+	}
+	if len(loaded) > 0 {
+		turns = append(turns, messages.ToolTurn(result, jsonedit.Array(loaded...)))
+	}
+	return turns
 }

@@ -40,12 +40,48 @@ func agentRequests() []agentRequest {
 	// Where it is the prompt that differs, a short answer will do.
 	const short, whole = `,"max_output_tokens":4`, `,"max_output_tokens":200`
 	input := func(items ...string) string { return tools + short + `,"input":[` + strings.Join(items, ",") + `]` }
+	// Codex sends every message in parts, and under its default model name its tools as an item.
+	message := func(role, content string) string {
+		return `{"type":"message","id":"msg_1","role":"` + role + `","content":` + content + `}`
+	}
+	const (
+		codex = `"tool_choice":"auto","include":["reasoning.encrypted_content"],"prompt_cache_key":"k","client_metadata":{"a":"b"},`
+		one   = `[{"type":"input_text","text":"Be brief."}]`
+		clock = `{"type":"namespace","name":"clock","description":"Time.","tools":[{"type":"function","name":"wait","strict":false,"parameters":{"type":"object","properties":{}}}]}`
+		exec  = `{"type":"custom","name":"exec","description":"Runs.","format":{"type":"grammar","syntax":"lark","definition":"start: /.+/"}}`
+	)
+	opening := message("developer", one) + "," + message("developer", parts) + "," + message("user", one)
+	turn := strings.Replace(thought, `[]`, `[{"type":"summary_text","text":"Hm."}]`, 1) + "," +
+		message("assistant", `[{"type":"output_text","text":"Sure.","annotations":[]}]`) + "," + called + "," + result
+	codexWith := func(items ...string) string {
+		return codex + `"parallel_tool_calls":true,"reasoning":{"summary":"auto"},"input":[` + strings.Join(items, ",") + `],` +
+			`"tools":[` + writeFile + `,` + clock + `,` + weather + `,{"type":"web_search","external_web_access":false}]`
+	}
+	added := func(tools string) string {
+		return `{"type":"additional_tools","id":"at_1","role":"developer","tools":[` + tools + `]}`
+	}
+	codexAdding := func(functions string, items ...string) string {
+		return codex + `"parallel_tool_calls":false,"reasoning":{"effort":"low","context":"all_turns"},"text":{"verbosity":"low"}` + short + `,"input":[` +
+			added(`{"type":"namespace","name":"functions","description":"","tools":[`+functions+`]},`+clock) + "," + strings.Join(items, ",") + `]`
+	}
+	const lackAdded = "python-0.32 llamacpp sglang"
 	return []agentRequest{
+		{"Codex begins", codexWith(opening), "rust"},
+		{"Codex goes on", codexWith(opening, turn) + short, "rust"},
+		{"Codex changes its instructions", codexWith(opening, turn, message("developer", parts), user) + short, "rust"},
+		{"Codex adds tools", codexAdding(exec+","+writeFile, opening, turn), "rust " + lackAdded},
+		{"added functions", codexAdding(weather+","+writeFile, opening, turn), lackAdded},
+		{"added tools are called", `"tools":[` + weather + `],"input":[` + user + `,` + added(writeFile) + `]`, lackAdded},
+		{"an added custom tool is called", `"input":[` + added(`{"type":"custom","name":"write_file"},`+weather) + `,` + user + `]`, "rust " + lackAdded},
+		{"an added tool that is there", input(added(weather), user), all},
+		{"system messages", input(`{"role":"developer","content":"D"}`, user, said, `{"role":"system","content":`+parts+`}`, said, user) + `,"instructions":"I"`, ""},
+		{"an effort of null", tools + short + `,"reasoning":{"effort":null}`, ""},
+		{"encrypted reasoning alone", tools + short + `,"include":["reasoning.encrypted_content"]`, "sglang"},
 		{"two calls", tools, ""},
 		{"no tools", `"tools":[],"tool_choice":"auto","instructions":""` + short, ""},
 		{"Codex", input(`{"type":"message","role":"developer","content":`+parts+`}`, `{"type":"message","role":"user","content":`+parts+`}`) +
 			`,"instructions":"Be brief.","tool_choice":"auto","reasoning":{"effort":"medium","summary":"auto"},"include":["reasoning.encrypted_content"],` +
-			`"prompt_cache_key":"k","text":{"verbosity":"low"},"client_metadata":{"a":"b"}`, "sglang"},
+			`"prompt_cache_key":"k","text":{"verbosity":"low"},"client_metadata":{"a":"b"}`, ""},
 		{"a tool's result", input(user, thought, said, called, result) + whole, ""},
 		{"two results, one in parts", input(user, called, strings.ReplaceAll(called, "c1", "c2"), result, `{"type":"function_call_output","call_id":"c2","output":`+parts+`}`), ""},
 		{"several texts and thoughts", input(`{"role":"system","content":"S"}`, user, thought, said, said, user, thought, thought, said, user), "sglang"},
@@ -65,7 +101,7 @@ func agentRequests() []agentRequest {
 		{"any JSON", `"text":{"format":{"type":"json_object"}}`, "llamacpp sglang"},
 		{"a web search", `"tools":[` + writeFile + `,` + weather + `,{"type":"web_search","external_web_access":false}]` + short, "rust"},
 		{"a namespace", input(user, strings.Replace(called, `"name"`, `"namespace":"mcp","name"`, 1), result, user) +
-			`,"tools":[` + writeFile + `,` + weather + `,{"type":"namespace","name":"mcp","description":"More.","tools":[` + writeFile + `]}]`, "sglang"},
+			`,"tools":[` + writeFile + `,` + weather + `,{"type":"namespace","name":"mcp","description":"More.","tools":[` + writeFile + `]}]`, ""},
 		{"a named call in a namespace", `"tool_choice":{"type":"function","name":"get_weather"},"max_output_tokens":30,` +
 			`"tools":[` + writeFile + `,{"type":"namespace","name":"mcp","description":"More.","tools":[` + weather + `]}]`, "sglang"},
 		{"a custom tool", input(user, `{"type":"custom_tool_call","call_id":"c1","name":"write_file","input":"é\n"}`, `{"type":"custom_tool_call_output","call_id":"c1","output":"ok"}`, user) +
@@ -138,6 +174,9 @@ func checkResponsesThroughChat(t *testing.T, url string) {
 			got, want := r.post(responsesPath, body).ok(t).get("response"), post(t, url+responsesPath, body).ok(t).get("response")
 			expect(t, "it went through chat", ourResponseID.MatchString(got.Get("id").Str), true)
 			expect(t, "the items", itemsOf(got), itemsOf(want))
+			if summary := want.Get("output.0.summary.0.text"); summary.Exists() {
+				expect(t, "the summary", got.Get("output.0.summary.0.text").Str, summary.Str)
+			}
 			again := r.post(responsesPath, body).ok(t).get("response") // which finds the prompt cached, as the engine's own route did
 			const cached = "usage.input_tokens_details.cached_tokens"
 			expect(t, "the cached tokens", again.Get(cached).Raw, want.Get(cached).Raw)

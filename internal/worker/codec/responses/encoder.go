@@ -19,20 +19,25 @@ const object jsonedit.Value = "{}"
 
 // NewEncoder returns the encoder of the answer to a Responses request.
 func NewEncoder(request *jsonedit.Object, emit codec.Emit) codec.Encoder {
-	return &encoder{emit: emit, settings: echo(request), tools: listTools(request.Get("tools"))}
+	e := &encoder{emit: emit, settings: echo(request), tools: listTools(toolDefinitions(request)), reasoning: reasoning}
+	if request.Get("reasoning").Get("summary").IsSet() {
+		e.reasoning = summarized
+	}
+	return e
 }
 
 type encoder struct {
-	emit     codec.Emit
-	tools    []Tool
-	settings jsonedit.Value
-	response jsonedit.Value // the members that stay as they are from first to last
-	key      string         // the part that all ids share
-	sequence int
-	output   []jsonedit.Value // the items that are closed
-	open     *item
-	calls    int // those begun
-	reasoned bool
+	emit      codec.Emit
+	tools     []Tool
+	reasoning *kind
+	settings  jsonedit.Value
+	response  jsonedit.Value // the members that stay as they are from first to last
+	key       string         // the part that all ids share
+	sequence  int
+	output    []jsonedit.Value // the items that are closed
+	open      *item
+	calls     int // those begun
+	reasoned  bool
 	// held is text that is not a message yet. Any text waits for an open call's end, since more arguments may follow it.
 	// Parsers let through the white space before, between and after calls, which is dropped unless text follows.
 	held strings.Builder
@@ -76,7 +81,7 @@ func (e *encoder) Add(piece *answer.Piece) error {
 			return errors.New("reasoning came in the middle of a tool call")
 		}
 		e.releaseText()
-		e.write(reasoning, piece.Reasoning)
+		e.write(e.reasoning, piece.Reasoning)
 		e.reasoned = true
 	}
 	if e.held.WriteString(piece.Text); !e.inCall() {

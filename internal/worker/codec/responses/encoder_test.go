@@ -83,7 +83,11 @@ func (c *client) output() string {
 
 // encode takes a finish reason, with any stop string after a space.
 func encode(t *testing.T, id, finish string, pieces ...answer.Piece) (*client, error) {
-	request, err := jsonedit.Parse([]byte(toolsRequest))
+	return encodeFor(t, toolsRequest, id, finish, pieces...)
+}
+
+func encodeFor(t *testing.T, body, id, finish string, pieces ...answer.Piece) (*client, error) {
+	request, err := jsonedit.Parse([]byte(body))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -228,5 +232,28 @@ func TestAFigureThatTheEngineDidNotTellIsNull(t *testing.T) {
 		if usage.Get("input_tokens_details") != jsonedit.Null || usage.Get("output_tokens_details") != want {
 			t.Errorf("after %+v: %s", *piece, usage)
 		}
+	}
+}
+
+func TestReasoningStreamsAsTheSummaryThatWasAskedFor(t *testing.T) {
+	c, _ := encodeFor(t, `{"reasoning":{"summary":"auto"}}`, "id", "stop", answer.Piece{Reasoning: "H"}, answer.Piece{Reasoning: "m"}, text("Hi"))
+	if got, want := c.output(), `reasoning "Hm"; message "Hi"`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	if summary := c.response.Output[0].AsReasoning().Summary; len(summary) != 1 || summary[0].Text != "Hm" {
+		t.Errorf("the summary is %v", summary)
+	}
+	for i, name := range []string{"part.added", "text.delta", "text.delta", "text.done", "part.done"} {
+		if event := jsonedit.Value(c.events[3+i]); event.Get("type").Text() != "response.reasoning_summary_"+name || event.Get("summary_index") != "0" {
+			t.Errorf("got %s, want the summary's %s", event, name)
+		}
+	}
+}
+
+func TestCallsKnowAdditionalTools(t *testing.T) {
+	const request = `{"input":[{"type":"additional_tools","tools":[{"type":"namespace","name":"n","tools":[{"type":"custom","name":"exec"}]}]}]}`
+	c, _ := encodeFor(t, request, "id", "tool_calls", call(0, "c", "n__exec", `{"input":"ls"}`))
+	if got, want := c.output(), `custom_tool_call c n exec "ls"`; got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

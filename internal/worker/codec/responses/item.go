@@ -16,6 +16,8 @@ type kind struct {
 	blank, part jsonedit.Value
 	// events is what the names of the events of its content begin with, and member is the content's name.
 	events, member string
+	// partEvents is what the names of the events of its part begin with, and partIndex is the member that counts parts.
+	partEvents, partIndex string
 	// extra has the further members of those events.
 	extra jsonedit.Value
 }
@@ -23,11 +25,17 @@ type kind struct {
 var (
 	reasoning = &kind{
 		idPrefix: "rs", blank: `{"type":"reasoning","summary":[],"content":[],"encrypted_content":null}`, part: `{"type":"reasoning_text","text":""}`,
-		events: "response.reasoning_text", member: "text",
+		events: "response.reasoning_text", member: "text", partEvents: "response.content_part", partIndex: "content_index",
+	}
+	// summarized is reasoning for a client that asks for a summary. It streams as one, and the finished item has it as content too,
+	// which is all that llama.cpp reads when it comes back. A client that shows both kinds of delta would stutter if it got both.
+	summarized = &kind{
+		idPrefix: "rs", blank: reasoning.blank, part: `{"type":"summary_text","text":""}`,
+		events: "response.reasoning_summary_text", member: "text", partEvents: "response.reasoning_summary_part", partIndex: "summary_index",
 	}
 	message = &kind{
 		idPrefix: "msg", blank: `{"type":"message","role":"assistant","content":[],"phase":null}`, part: `{"type":"output_text","text":"","annotations":[],"logprobs":[]}`,
-		events: "response.output_text", member: "text", extra: `{"logprobs":[]}`,
+		events: "response.output_text", member: "text", partEvents: "response.content_part", partIndex: "content_index", extra: `{"logprobs":[]}`,
 	}
 	functionCall = &kind{idPrefix: "fc", blank: `{"type":"function_call","arguments":""}`, events: "response.function_call_arguments", member: "arguments"}
 	customCall   = &kind{idPrefix: "ctc", blank: `{"type":"custom_tool_call","input":""}`, events: "response.custom_tool_call_input", member: "input"}
@@ -106,8 +114,8 @@ func (e *encoder) announce() {
 	it.head, it.place = it.head.With("id", id), e.atItem().With("item_id", id)
 	e.send("response.output_item.added", e.atItem().With("item", it.head.With("status", `"in_progress"`)))
 	if it.kind.part != "" {
-		it.place = it.place.With("content_index", "0")
-		e.send("response.content_part.added", it.place.With("part", it.kind.part))
+		it.place = it.place.With(it.kind.partIndex, "0")
+		e.send(it.kind.partEvents+".added", it.place.With("part", it.kind.part))
 	}
 }
 
@@ -140,9 +148,11 @@ func (e *encoder) close(whole bool) {
 	done := merge(it.place, it.kind.extra).With(it.kind.member, content)
 	if it.kind.part != "" {
 		part := it.kind.part.With("text", content)
-		closed = closed.With("content", jsonedit.Array(part))
+		if closed = closed.With("content", jsonedit.Array(part)); it.kind == summarized {
+			closed = closed.With("summary", jsonedit.Array(part)).With("content", jsonedit.Array(reasoning.part.With("text", content)))
+		}
 		e.send(it.kind.events+".done", done)
-		e.send("response.content_part.done", it.place.With("part", part))
+		e.send(it.kind.partEvents+".done", it.place.With("part", part))
 	} else if closed = closed.With(it.kind.member, content); whole {
 		e.send(it.kind.events+".done", done.With("name", closed.Get("name")))
 	}

@@ -16,7 +16,7 @@ type Request struct {
 	// These are the request's members, of which Effort is in `reasoning` and Format in `text`.
 	// Format is missing unless it asks for JSON.
 	Instructions, Input, ToolChoice, Effort, Format jsonedit.Value
-	// Tools has the members of a namespace in its place.
+	// Tools has the members of a namespace in its place, and ends with those of `additional_tools` items, which stay in Input.
 	Tools []Tool
 }
 
@@ -37,9 +37,10 @@ func Read(body *jsonedit.Object, stores bool, ownSettings ...string) (*Request, 
 	if budget := body.Get("max_output_tokens"); budget.IsSet() {
 		chat.Set("max_tokens", budget)
 	}
+	definitions := toolDefinitions(body)
 	r := &Request{
 		Chat: chat, Instructions: body.Get("instructions"), Input: body.Get("input"), ToolChoice: body.Get("tool_choice"),
-		Effort: body.Get("reasoning").Get("effort"), Tools: listTools(body.Get("tools")),
+		Effort: body.Get("reasoning").Get("effort"), Tools: listTools(definitions),
 	}
 	if format := body.Get("text").Get("format"); format.IsSet() && format.Get("type").Text() != "text" {
 		r.Format = format
@@ -52,6 +53,16 @@ func Read(body *jsonedit.Object, stores bool, ownSettings ...string) (*Request, 
 			return nil, fmt.Errorf("two tools would be named %q", name)
 		}
 		named[name] = true
+	}
+	// An engine may move the members of a repeated namespace to the first.
+	namespaces := map[string]bool{}
+	for _, definition := range definitions {
+		if name := definition.Get("name").Text(); definition.Get("type").Text() == "namespace" {
+			if namespaces[name] {
+				return nil, fmt.Errorf("two namespaces are named %q", name)
+			}
+			namespaces[name] = true
+		}
 	}
 	return r, nil
 }
@@ -135,6 +146,7 @@ var (
 		"function_call":        itemWith(shape{"call_id": aName, "name": aName, "namespace": optional(aString), "arguments": aString, "parsed_arguments": anything}),
 		"custom_tool_call":     itemWith(shape{"call_id": aName, "name": aName, "namespace": optional(aString), "input": aString}),
 		"function_call_output": callOutput, "custom_tool_call_output": callOutput,
+		"additional_tools": shape{"id": optional(aString), "role": oneOf(`"developer"`), "tools": listOf(anyTool)}.check,
 	})
 	assistantMessage = itemWith(shape{"role": anything, "content": stringOr(listOf(outputPart)), "phase": optional(oneOf(`"commentary"`, `"final_answer"`))})
 	otherMessage     = itemWith(shape{"role": oneOf(`"user"`, `"system"`, `"developer"`), "content": stringOr(listOf(inputPart))})

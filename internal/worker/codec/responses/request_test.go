@@ -8,6 +8,7 @@ import (
 )
 
 func TestOnlyWhatIsKnownIsRead(t *testing.T) {
+	const space = `{"type":"namespace","name":"n","description":"","tools":[]}`
 	// Each is given with a part of its error, if it has one.
 	for members, want := range map[string]string{
 		`"own":1,"previous_response_id":null,"background":false,"metadata":{"a":"b"}`:                                      "",
@@ -27,7 +28,9 @@ func TestOnlyWhatIsKnownIsRead(t *testing.T) {
 		`"input":[{"type":"item_reference"}]`:             "item_reference",
 		`"input":[{"type":1,"role":"user","content":""}]`: "type",
 		`"input":[{"role":"tool","content":"x"}]`:         "role",
-		`"input":[{"role":"user","content":[{"type":"input_image","file_id":"f"}]}]`: "file_id",
+		`"input":[{"role":"user","content":[{"type":"input_image","file_id":"f"}]}]`:                                                                 "file_id",
+		`"tools":[{"type":"function","name":"f"}],"input":[{"type":"additional_tools","role":"developer","tools":[{"type":"function","name":"f"}]}]`: "two tools",
+		`"tools":[` + space + `],"input":[{"type":"additional_tools","role":"developer","tools":[` + space + `]}]`:                                   "two namespaces",
 		`"tools":null`:                          "tools",
 		`"tools":[{"type":"code_interpreter"}]`: "code_interpreter",
 		`"tools":[{"type":"function","name":"f"},{"type":"custom","name":"f"}]`:           "two tools",

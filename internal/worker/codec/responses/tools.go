@@ -3,6 +3,7 @@ package responses
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 
 	"flotilla/internal/protocol/jsonedit"
@@ -32,8 +33,19 @@ func ChatName(namespace, name jsonedit.Value) string {
 	return namespace.Text() + "__" + name.Text()
 }
 
-func listTools(definitions jsonedit.Value) (tools []Tool) {
-	for definition := range definitions.Elements() {
+// toolDefinitions returns the request's `tools`, and after them those of its `additional_tools` items.
+func toolDefinitions(request *jsonedit.Object) []jsonedit.Value {
+	definitions := slices.Collect(request.Get("tools").Elements())
+	for item := range request.Get("input").Elements() {
+		if ItemType(item) == "additional_tools" {
+			definitions = slices.AppendSeq(definitions, item.Get("tools").Elements())
+		}
+	}
+	return definitions
+}
+
+func listTools(definitions []jsonedit.Value) (tools []Tool) {
+	for _, definition := range definitions {
 		if tool := (Tool{Definition: definition}); tool.Type() != "namespace" {
 			tools = append(tools, tool)
 		}

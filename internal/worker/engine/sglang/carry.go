@@ -30,7 +30,7 @@ var resumeGaps = []protocol.ResumeGap{
 	{Streams: "a schema or a required, named or strict tool, once the reasoning is over"},
 	{Streams: "tool calls, reasoning or penalties in a chat with media, or under a reasoning parser whose tag is not <think>"},
 	{Streams: "a completion with penalties or a grammar"},
-	{Streams: "Responses with more than plain messages and functions, or under gpt-oss or --preferred-sampling-params"},
+	{Streams: "Responses with images, a JSON format or custom tools, or under gpt-oss or --preferred-sampling-params"},
 }
 
 // plan divides the raw answer so far.

@@ -22,32 +22,61 @@ func (s *adapter) responsesAsChat(setup *serverSetup, model modelInfo) codec.Tra
 	if !slices.Contains(setup.traits.Routes, "/v1/responses") || hasOwn || len(model.Preferred) > 0 {
 		return nil
 	}
-	temperature := &responsesTemperature{adapter: s}
+	habits := s.responsesHabits(setup.settings)
 	return func(body *jsonedit.Object) (*jsonedit.Object, error) {
 		if s.names.Load().isLoRA(body.Get("model").Text()) {
 			return nil, errors.New("the Responses route takes no LoRA adapter")
 		}
-		chat, err := convertResponses(body, setup.settings)
-		if err == nil && !chat.Get("temperature").IsSet() {
-			err = temperature.set(chat)
+		chat, err := convertResponses(body, setup.settings, habits)
+		if err != nil || chat.Get("temperature").IsSet() {
+			return chat, err
 		}
+		temperature, err := habits.temperature()
+		chat.Set("temperature", temperature)
 		return chat, err
 	}
 }
 
-// convertResponses does what the engine's route does, where that is the same for every template.
-func convertResponses(body *jsonedit.Object, settings serverSettings) (*jsonedit.Object, error) {
+// convertResponses does what the engine's route does. It asks only for the habits that the request needs.
+func convertResponses(body *jsonedit.Object, settings serverSettings, habits responsesHabits) (*jsonedit.Object, error) {
 	request, err := responses.Read(body, settings.StoresResponses, "top_k", "min_p", "repetition_penalty", "stop", "chat_template_kwargs", "cache_salt")
-	switch reasoning := body.Get("reasoning"); {
+	reasoning := body.Get("reasoning")
+	switch {
 	case err != nil:
 		return nil, err
-	case request.Format.IsSet(), reasoning.IsSet() && !request.Effort.IsSet():
-		return nil, errors.New("the model decides what becomes of `text.format`, and of `reasoning` without an effort")
-	case reasoning.Get("summary").IsSet(), body.Get("include").Len() > 0:
-		return nil, errors.New("only the engine's route gives reasoning as a summary, or encrypted")
+	case request.Format.IsSet():
+		return nil, errors.New("the model decides what becomes of `text.format`")
+	case body.Get("include").Len() > 0 && !reasoning.Get("summary").IsSet():
+		// A client that keeps only a reasoning item's summary and encrypted content would have nothing to send back.
+		return nil, errors.New("only the engine's route gives reasoning encrypted")
 	case body.Get("chat_template_kwargs").Get("spaces_between_special_tokens").IsSet():
 		return nil, errors.New("only chat reads `spaces_between_special_tokens`")
 	}
+	if err := setFunctions(request, settings); err != nil {
+		return nil, err
+	}
+	if err := setConversation(request, habits); err != nil {
+		return nil, err
+	}
+	if hasNamespace(body.Get("tools"), request.Input) {
+		if drops, err := habits.dropsNamespaces(); err != nil || !drops {
+			return nil, cmp.Or(err, errors.New("only the engine's route shows a namespace to this model"))
+		}
+	}
+	effort := request.Effort
+	if reasoning.IsSet() && effort == "" { // null is no effort on either route
+		effort, err = habits.effort()
+	}
+	request.Chat.Set("reasoning_effort", effort)
+	return request.Chat, err
+}
+
+func hasNamespace(tools, input jsonedit.Value) bool {
+	return slices.ContainsFunc(slices.Collect(tools.Elements()), func(tool jsonedit.Value) bool { return tool.Get("type").Text() == "namespace" }) ||
+		slices.ContainsFunc(slices.Collect(input.Elements()), func(item jsonedit.Value) bool { return item.Get("namespace").IsSet() })
+}
+
+func setConversation(request *responses.Request, habits responsesHabits) error {
 	var conversation responses.Conversation
 	if request.Instructions.Text() != "" {
 		conversation.Add(responses.Message{Role: "system", Content: request.Instructions})
@@ -55,23 +84,61 @@ func convertResponses(body *jsonedit.Object, settings serverSettings) (*jsonedit
 	if request.Input.IsString() {
 		conversation.Add(responses.Message{Role: "user", Content: request.Input})
 	}
+	habitMatters := false
 	for item := range request.Input.Elements() {
 		if !addItem(&conversation, item) {
-			return nil, errors.New("the model may decide what becomes of this item of type " + responses.ItemType(item))
+			return errors.New("the model may decide what becomes of this item of type " + responses.ItemType(item))
+		}
+		// A lone string at the start is the same merged or not. The trial also shows that a developer's message gets its label.
+		role := item.Get("role").Text()
+		habitMatters = habitMatters || role == "developer" || role == "system" && (len(conversation) > 1 || !item.Get("content").IsString())
+	}
+	if habitMatters {
+		if merges, err := habits.mergesSystem(); err != nil {
+			return err
+		} else if merges {
+			conversation = mergeSystem(conversation)
 		}
 	}
 	request.Chat.Set("messages", conversation.Messages("reasoning_content"))
-	request.Chat.Set("reasoning_effort", request.Effort)
-	return request.Chat, setFunctions(request, settings)
+	return nil
+}
+
+// mergeSystem makes one first message of the texts of all system messages.
+func mergeSystem(conversation responses.Conversation) responses.Conversation {
+	var texts []jsonedit.Value
+	merged := responses.Conversation{{Role: "system"}}
+	for _, message := range conversation {
+		if message.Role == "system" {
+			texts = append(texts, messages.Strings(message.Content)...)
+		} else {
+			merged = append(merged, message)
+		}
+	}
+	merged[0].Content = messages.Join("\n\n", texts...)
+	return merged
+}
+
+// labelled returns a developer's content as that of a system message.
+func labelled(content jsonedit.Value) jsonedit.Value {
+	if content.IsString() {
+		return messages.Join("\n", `"Developer instructions:"`, content)
+	}
+	parts := slices.Collect(content.Elements())
+	parts[0] = responses.TextPart(labelled(parts[0].Get("text")))
+	return jsonedit.Array(parts...)
 }
 
 // addItem reports whether it knows what the route makes of the item.
 func addItem(conversation *responses.Conversation, item jsonedit.Value) bool {
 	content := item.Get("content")
 	switch kind, role := responses.ItemType(item), item.Get("role").Text(); {
-	case item.Get("namespace").IsSet(), responses.HasImage(content), responses.HasImage(item.Get("output")):
+	case responses.HasImage(content), responses.HasImage(item.Get("output")):
 		return false
-	case role == "user", role == "system" && content.IsString() && len(*conversation) == 0: // others are merged for some templates
+	case role == "developer" && !content.IsEmpty():
+		conversation.Add(responses.Message{Role: "system", Content: labelled(responses.ChatContent(content, false))})
+		return true
+	case role == "user", role == "system" && (content.IsString() || !content.IsEmpty()):
 		conversation.Add(responses.Message{Role: role, Content: responses.ChatContent(content, false)})
 		return true
 	case role == "assistant":
@@ -113,20 +180,22 @@ func joinTexts(separator string, parts jsonedit.Value) jsonedit.Value {
 
 func setFunctions(request *responses.Request, settings serverSettings) error {
 	var functions []jsonedit.Value
+	isOffered := false // the tool that a named choice means
 	for _, tool := range request.Tools {
 		definition := tool.Definition
-		if tool.Type() == "web_search" {
+		if tool.Type() == "web_search" || tool.Namespace != "" {
 			continue
-		} else if tool.Type() != "function" || tool.Namespace != "" || definition.Get("defer_loading").IsSet() || settings.ToolParser == "" {
+		} else if tool.Type() != "function" || definition.Get("defer_loading").IsSet() || settings.ToolParser == "" {
 			return errors.New("only plain functions under a tool parser are known to be served alike")
 		}
+		isOffered = isOffered || tool.ChatName() == request.ToolChoice.Get("name").Text()
 		// The template sees these members, in this order.
 		functions = append(functions, `{"type":"function","function":{"name":`+definition.Get("name")+`,"description":`+cmp.Or(definition.Get("description"), jsonedit.Null)+
 			`,"parameters":`+cmp.Or(definition.Get("parameters"), jsonedit.Null)+`,"strict":`+cmp.Or(definition.Get("strict"), jsonedit.False)+`}}`)
 	}
 	choice := cmp.Or(request.ToolChoice, `"auto"`)
 	switch {
-	case len(functions) == 0 && (choice.IsObject() || choice == `"required"`):
+	case choice.IsObject() && !isOffered, len(functions) == 0 && choice == `"required"`:
 		return errors.New("`tool_choice` has no tool to choose")
 	case len(functions) == 0:
 		request.Chat.Set("tool_choice", `"none"`)

@@ -1,11 +1,10 @@
 package sglang
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
-	"sync/atomic"
-	"time"
 
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
@@ -14,38 +13,13 @@ import (
 // underflow is about the least log probability that the engine can tell.
 const underflow = -80
 
-// responsesTemperature finds the temperature of a Responses request that names none. Both routes take that of the model's
-// generation config, which no route shows. Without one, chat takes 1 and Responses take 0.7.
-type responsesTemperature struct {
-	adapter *adapter
-	// found is empty if chat's default is the same, and null if the trial did not tell.
-	found atomic.Pointer[jsonedit.Value]
-}
-
-func (r *responsesTemperature) set(chat *jsonedit.Object) error {
-	found := r.found.Load()
-	if found == nil {
-		temperature, err := r.try()
-		if err != nil {
-			return err // no verdict, so the trial is made again
-		}
-		found = &temperature
-		r.found.Store(found)
-	}
-	if *found == jsonedit.Null {
-		return errors.New("the engine does not show its default temperature")
-	}
-	chat.Set("temperature", *found)
-	return nil
-}
-
-// try goes by how far apart the likeliest first tokens are in log probability, which a temperature divides.
-func (r *responsesTemperature) try() (_ jsonedit.Value, failure error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
-	defer cancel()
+// tryTemperature finds the temperature of a Responses request that names none, or nothing if chat's default is the same. Both routes
+// take that of the model's generation config, which no route shows. Without one, chat takes 1 and Responses take 0.7.
+// The trial goes by how far apart the likeliest first tokens are in log probability, which a temperature divides.
+func (s *adapter) tryTemperature(ctx context.Context) (_ jsonedit.Value, failure error) {
 	ranks := 5
 	likeliest := func(path string, trial jsonedit.Value) (logprobs []float64) {
-		reply, err := r.adapter.client.Fetch(ctx, path, []byte(trial.With("model", jsonedit.String(r.adapter.names.Load().current)).With("top_logprobs", jsonedit.Int(ranks))))
+		reply, err := s.client.Fetch(ctx, path, []byte(trial.With("model", jsonedit.String(s.names.Load().current)).With("top_logprobs", jsonedit.Int(ranks))))
 		if !engine.IsRefusal(err) {
 			failure = errors.Join(failure, err)
 		}
@@ -68,13 +42,16 @@ func (r *responsesTemperature) try() (_ jsonedit.Value, failure error) {
 	byDefault := likeliest("/v1/chat/completions", chat)
 	cool, plain := likeliest("/v1/chat/completions", chat.With("temperature", "0.7")), likeliest("/v1/chat/completions", chat.With("temperature", "1"))
 	if ranks == 0 {
-		return jsonedit.Null, failure
+		return "", cmp.Or(failure, errUnknownHabit)
 	}
 	spread := func(logprobs []float64) float64 { return logprobs[0] - logprobs[ranks-1] }
-	return judgeSpreads(spread(own), spread(byDefault), spread(cool), spread(plain)), failure
+	if temperature := judgeSpreads(spread(own), spread(byDefault), spread(cool), spread(plain)); temperature != jsonedit.Null {
+		return temperature, failure
+	}
+	return "", cmp.Or(failure, errUnknownHabit)
 }
 
-// judgeSpreads takes those of Responses and of chat by default, and of chat at 0.7 and at 1.
+// judgeSpreads takes those of Responses and of chat by default, and of chat at 0.7 and at 1. It returns null if they do not tell.
 func judgeSpreads(own, byDefault, cool, plain float64) jsonedit.Value {
 	near := func(a, b float64) bool { return math.Abs(a/b-1) < 0.1 }
 	switch {

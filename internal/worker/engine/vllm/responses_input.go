@@ -18,9 +18,13 @@ func (r responsesRoute) setMessages(request *responses.Request) error {
 		conversation.Add(responses.Message{Role: "user", Content: request.Input})
 	}
 	var last jsonedit.Value
-	for last = range request.Input.Elements() {
-		if !r.addItem(&conversation, last) {
-			return errors.New("chat cannot hold this item of type " + responses.ItemType(last) + " as vLLM would")
+	for item := range request.Input.Elements() {
+		kind := responses.ItemType(item)
+		if kind == "additional_tools" && !r.before("0.36") {
+			continue // its tools are among the request's
+		}
+		if last = item; kind == "additional_tools" || !r.addItem(&conversation, item) {
+			return errors.New("chat cannot hold this item of type " + kind + " as vLLM would")
 		}
 	}
 	if status := last.Get("status").Text(); status != "" && status != "completed" {

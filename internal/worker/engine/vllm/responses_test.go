@@ -61,6 +61,7 @@ func TestWhichEnginesServeResponsesThroughChat(t *testing.T) {
 func TestResponsesAsChat(t *testing.T) {
 	const (
 		image  = `{"type":"input_image","image_url":"data:x","detail":"low"}`
+		added  = `"input":[{"role":"user","content":"a"},{"type":"additional_tools","role":"developer","tools":[{"type":"function","name":"f"}]}]`
 		result = `"input":[{"type":"function_call_output","call_id":"1","output":[` + image + `]}]`
 	)
 	python, rust := responsesRoute{version: "0.36.0", parsesCalls: true}, responsesRoute{version: "0.36.0", parsesCalls: true, rust: true}
@@ -75,6 +76,9 @@ func TestResponsesAsChat(t *testing.T) {
 		{rust, result, ""},
 		{python, `"input":[{"type":"message","role":"assistant","status":"in_progress","content":"The"}]`, ""},
 		{python, `"input":[{"type":"reasoning","summary":[],"encrypted_content":"x"}]`, ""},
+		{python, added, `[{"role":"user","content":"a"}]`},
+		{python, strings.Replace(added, `"user"`, `"assistant","status":"in_progress"`, 1), ""},
+		{responsesRoute{version: "0.32.0", parsesCalls: true}, added, ""},
 		{python, `"input":[]`, ""},
 		{python, `"tool_choice":"required"`, ""},
 		{python, `"tools":[{"type":"function","name":"f"}],"tool_choice":{"type":"function","name":"g"}`, ""},

@@ -161,7 +161,7 @@ func accumulateResponse(response *http.Response) (got sdkAnswer, _ error) {
 			if event.Item.Type == "function_call" {
 				got.calls, callIDs = got.calls+event.Item.Name+"\n", append(callIDs, event.Item.CallID)
 			}
-		case "response.reasoning_text.delta":
+		case "response.reasoning_text.delta", "response.reasoning_summary_text.delta":
 			got.reasoning += event.Delta
 		case "response.output_text.delta":
 			got.text += event.Delta

@@ -41,8 +41,11 @@ var agentKinds = []agentKind{
 	{"two calls", chatPath, asksForNote + "," + withUsage + "," + chatTools, scriptText, scriptCalls},
 	{"a required tool", chatPath, asksForNote + "," + withUsage + `,"tool_choice":"required",` + chatTools, "(" + scriptText + ")?", scriptCalls},
 	{"a nested schema", chatPath, asksForNote + "," + withUsage + `,"response_format":{"type":"json_schema","json_schema":{"name":"note","schema":` + nestedSchema + `}}`, scriptNested, ""},
-	{"Messages", messagesPath, asksForNote + `,"stream":true,"tools":[{"name":"write_file","input_schema":` + fileSchema + `},{"name":"get_weather","input_schema":` + weatherSchema + `}]`, scriptText, scriptCalls},
-	{"Responses", responsesPath, `"input":"Take a note.","max_output_tokens":200,"stream":true,"store":false,"parallel_tool_calls":true,"tools":[` +
+	// These two have what Claude Code and Codex add to each request.
+	{"Messages", messagesPath, asksForNote + `,"stream":true,"thinking":{"type":"adaptive"},"tools":[{"name":"later","input_schema":{"type":"object"},"defer_loading":true},` +
+		`{"name":"write_file","input_schema":` + fileSchema + `},{"name":"get_weather","input_schema":` + weatherSchema + `}]`, scriptText, scriptCalls},
+	{"Responses", responsesPath, `"input":[{"role":"developer","content":"Be brief."},{"role":"user","content":"Take a note."}],"reasoning":{"summary":"auto"},` +
+		`"include":["reasoning.encrypted_content"],"max_output_tokens":200,"stream":true,"store":false,"parallel_tool_calls":true,"tools":[` +
 		`{"type":"function","name":"write_file","parameters":` + fileSchema + `},{"type":"function","name":"get_weather","parameters":` + weatherSchema + `}]`, scriptText, scriptCalls},
 }
 

@@ -28,6 +28,8 @@ type Head struct {
 	Model   string
 	// Usage has the shape of chat's. It is empty if the engine has not counted the prompt yet.
 	Usage jsonedit.Value
+	// Summarizes is the engine.Traits.SummarizesReasoning of the engine that began the answer.
+	Summarizes bool
 }
 
 // Ending is how an answer ended.

@@ -63,7 +63,11 @@ func (s *chunkStream) settleUsage(usage jsonedit.Value, finishes bool) {
 			first = first.With("prompt_tokens", jsonedit.Int(tokens)).With("completion_tokens", "0")
 		}
 		s.out.delta = resume.AppendOpeningUsage(s.out.delta, first)
-		writer.begin(s.chunk.Value(), jsonedit.Value(strings.Clone(string(first))))
+		summarizes := s.call.Adapter.Traits().SummarizesReasoning
+		if summarizes {
+			s.out.delta = resume.AppendSummarizes(s.out.delta)
+		}
+		writer.begin(s.chunk.Value(), jsonedit.Value(strings.Clone(string(first))), summarizes)
 	}
 	if usage == "" {
 		return

@@ -77,7 +77,7 @@ func (c *Call) newEventWriter() (*eventWriter, error) {
 		return w, nil
 	}
 	w.silent = true
-	w.begin(c.sofar.Head, c.sofar.OpeningUsage)
+	w.begin(c.sofar.Head, c.sofar.OpeningUsage, c.sofar.Summarizes)
 	err := w.add(c.Deltas)
 	w.silent, c.progress.Response = false, nil
 	return w, err
@@ -96,10 +96,12 @@ func (w *eventWriter) emit(name string, data jsonedit.Value) {
 	}
 }
 
-func (w *eventWriter) begin(head, usage jsonedit.Value) {
+func (w *eventWriter) begin(head, usage jsonedit.Value, summarizes bool) {
 	created, _ := head.Get("created").Int()
 	w.begun = true
-	w.encoder.Begin(codec.Head{ID: strings.Clone(head.Get("id").Text()), Created: created, Model: strings.Clone(head.Get("model").Text()), Usage: usage})
+	w.encoder.Begin(codec.Head{
+		ID: strings.Clone(head.Get("id").Text()), Created: created, Model: strings.Clone(head.Get("model").Text()), Usage: usage, Summarizes: summarizes,
+	})
 }
 
 func (w *eventWriter) add(delta []byte) error { return resume.EachPiece(delta, w.encoder.Add) }

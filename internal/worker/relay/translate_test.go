@@ -74,3 +74,23 @@ func TestAnEngineThatKeepsResponsesOnTheirRouteStillTakesACutOne(t *testing.T) {
 		t.Error(c.data)
 	}
 }
+
+type summarizing struct{ *tapeEngine }
+
+func (e summarizing) Traits() engine.Traits {
+	traits := e.tapeEngine.Traits()
+	traits.SummarizesReasoning = true
+	return traits
+}
+
+func TestTheFirstEngineDecidesWhetherReasoningComesAsASummary(t *testing.T) {
+	thought := chunk(`{"reasoning":"a"}`, "")
+	begun, whole := &tapeEngine{events: []string{thought}}, &tapeEngine{events: []string{thought, thought, chunk(`{}`, `,"finish_reason":"stop"`), usageChunk(330, 2)}}
+	for event, engines := range map[string][2]engine.Adapter{"reasoning_summary_text": {summarizing{begun}, whole}, "reasoning_text": {begun, summarizing{whole}}} {
+		c := &client{path: "/v1/responses", body: `{"stream":true,"reasoning":{"summary":"auto"}}`}
+		c.attempt(t, engines[0])
+		if c.attempt(t, engines[1]); strings.Count(c.data, "event: response."+event+".delta") != 2 {
+			t.Errorf("want two deltas of %s:\n%s", event, c.data)
+		}
+	}
+}

@@ -36,6 +36,7 @@ const (
 	tagEngine         tag = 14 // the kind of engine that made this attempt
 	tagOpeningUsage   tag = 15 // JSON of the usage that a translated stream began with
 	tagBudget         tag = 16 // uvarint: the first engine's default for max_tokens
+	tagSummarizes     tag = 17 // any value: a translated stream gives reasoning as a summary, if asked to
 )
 
 // headMembers are the members that every chunk of a stream repeats.
@@ -74,6 +75,9 @@ func AppendUsage(delta []byte, usage jsonedit.Value) []byte {
 func AppendOpeningUsage(delta []byte, usage jsonedit.Value) []byte {
 	return appendRecord(delta, tagOpeningUsage, string(usage))
 }
+
+// AppendSummarizes appends that a translated stream began on an engine that gives reasoning as a summary.
+func AppendSummarizes(delta []byte) []byte { return appendRecord(delta, tagSummarizes, "1") }
 
 // AppendPiece appends the delta of a piece.
 func AppendPiece(delta []byte, p *answer.Piece) []byte {

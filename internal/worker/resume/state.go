@@ -16,6 +16,8 @@ type State struct {
 	Head, OpeningUsage jsonedit.Value
 	// DefaultBudget is what AppendDefaultBudget was given.
 	DefaultBudget int
+	// Summarizes says that AppendSummarizes was called.
+	Summarizes bool
 
 	output
 	reasoningField string
@@ -96,6 +98,8 @@ func (s *State) apply(t tag, value []byte) (err error) {
 		s.finish = string(value)
 	case tagOpeningUsage:
 		s.OpeningUsage = jsonedit.Value(value)
+	case tagSummarizes:
+		s.Summarizes = true
 	case tagUsage:
 		s.usage = jsonedit.Value(value)
 	case tagOpaque:

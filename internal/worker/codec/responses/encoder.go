@@ -19,11 +19,7 @@ const object jsonedit.Value = "{}"
 
 // NewEncoder returns the encoder of the answer to a Responses request.
 func NewEncoder(request *jsonedit.Object, emit codec.Emit) codec.Encoder {
-	e := &encoder{emit: emit, settings: echo(request), tools: listTools(toolDefinitions(request)), reasoning: reasoning}
-	if request.Get("reasoning").Get("summary").IsSet() {
-		e.reasoning = summarized
-	}
-	return e
+	return &encoder{emit: emit, settings: echo(request), tools: listTools(toolDefinitions(request)), reasoning: reasoning}
 }
 
 type encoder struct {
@@ -47,7 +43,7 @@ type encoder struct {
 // The default sampling is the engine's and is not known here.
 const echoed jsonedit.Value = `{"instructions":null,"metadata":null,"tools":[],"tool_choice":"auto","parallel_tool_calls":true,` +
 	`"temperature":null,"top_p":null,"presence_penalty":null,"frequency_penalty":null,"max_output_tokens":null,"max_tool_calls":null,` +
-	`"reasoning":null,"text":null,"truncation":"disabled","service_tier":"auto","user":null,"safety_identifier":null,` +
+	`"reasoning":{"effort":null,"summary":null},"text":{"format":{"type":"text"}},"truncation":"disabled","service_tier":"auto","user":null,"safety_identifier":null,` +
 	`"prompt_cache_key":null,"prompt_cache_retention":null,"prompt_cache_options":null,"prompt":null,"top_logprobs":null,` +
 	`"background":false,"previous_response_id":null}`
 
@@ -65,6 +61,9 @@ func echo(request *jsonedit.Object) jsonedit.Value {
 }
 
 func (e *encoder) Begin(head codec.Head) {
+	if head.Summarizes && e.settings.Get("reasoning").Get("summary").IsSet() {
+		e.reasoning = summarized
+	}
 	// No id in hexadecimal has the prefix of a stored response.
 	sum := sha256.Sum256([]byte(head.ID))
 	e.key = fmt.Sprintf("%x", sum[:12])

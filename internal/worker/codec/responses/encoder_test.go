@@ -93,7 +93,7 @@ func encodeFor(t *testing.T, body, id, finish string, pieces ...answer.Piece) (*
 	}
 	c := &client{t: t}
 	encoder := NewEncoder(request, c.take)
-	encoder.Begin(codec.Head{ID: id, Created: 7, Model: "m"})
+	encoder.Begin(codec.Head{ID: id, Created: 7, Model: "m", Summarizes: true})
 	for _, piece := range pieces {
 		if err := encoder.Add(&piece); err != nil {
 			return c, err

@@ -73,11 +73,12 @@ func (s *adapter) readSetup(ctx context.Context, model modelInfo) (*serverSetup,
 		KVCacheTokens:    settings.KVCacheTokens,
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: 16, protocol.DialectSGLangGenerate: 128},
 		// A chat stream refuses return_token_ids.
-		StreamsIDs:        map[protocol.Dialect]bool{protocol.DialectCompletion: true},
-		ContinuesChatText: true,
-		CountsAsItStreams: true,
-		Carriers:          slices.Repeat([]engine.Carrier{s.carry}, carryTries),
-		ResumeGaps:        resumeGaps,
+		StreamsIDs:          map[protocol.Dialect]bool{protocol.DialectCompletion: true},
+		ContinuesChatText:   true,
+		CountsAsItStreams:   true,
+		SummarizesReasoning: true,
+		Carriers:            slices.Repeat([]engine.Carrier{s.carry}, carryTries),
+		ResumeGaps:          resumeGaps,
 	}
 	if budget := settings.Preferred.MaxNewTokens; budget != nil {
 		traits.DefaultMaxTokens[protocol.DialectSGLangGenerate] = *budget // the other routes always pass their own

@@ -20,7 +20,7 @@ func TestSGLangTellsItsTraits(t *testing.T) {
 	enginetest.WantEqual(t, "Messages go through chat", traits.AsChat[protocol.DialectMessages] != nil, true)
 	traits.Carriers, traits.AsChat = nil, nil // functions do not compare
 	enginetest.WantEqual(t, "traits", traits, engine.Traits{
-		Name: "sglang", Version: "1.0.1", KVCacheTokens: 256, ContinuesChatText: true, CountsAsItStreams: true, ResumeGaps: resumeGaps,
+		Name: "sglang", Version: "1.0.1", KVCacheTokens: 256, ContinuesChatText: true, CountsAsItStreams: true, SummarizesReasoning: true, ResumeGaps: resumeGaps,
 		StreamsIDs: map[protocol.Dialect]bool{protocol.DialectCompletion: true},
 		Routes: []string{
 			"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens",

@@ -55,7 +55,8 @@ func TestTheDemoKillsAWorkerInMidAnswerAndOutlivesADrain(t *testing.T) {
 		return differs("rejoined after the answer", strings.Contains(after, "has rejoined by itself"), true)
 	})
 	shown := regexp.MustCompile(`thinking: [^>]*tool call: plan_voyage (\{[^>]*)>>> kill -9 \S+([^>]*\})\n.* one stream of (\d+) tokens`).FindStringSubmatch(demo.log())
-	if shown == nil || !gjson.Valid(strings.ReplaceAll(shown[1]+shown[2], "\n", "")) {
+	// The kill breaks the line wherever it falls, even inside a number or an escape.
+	if shown == nil || !gjson.Valid(regexp.MustCompile(`\n *`).ReplaceAllString(shown[1]+shown[2], "")) {
 		t.Fatal("no whole tool call is shown around the kill")
 	}
 	expect(t, "the router's account of it", r.inStatus("requests.0.[resumed,completion_tokens]"), "[true,"+shown[3]+"]")

@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"testing"
 )
 
@@ -30,6 +29,8 @@ func TestVLLMWithTwoRanks(t *testing.T) {
 		await(t, func() error { return differs("tokens of "+name, tokensOf(rank), want[name]) })
 	}
 
+	// The engine takes its idle ranks in turn. If the router did so too, in step with it, no call would roam.
+	r.order("cordon", names[1])
 	// Each takes longer than the stall timeout, and has no output until its end.
 	for path, body := range map[string]string{
 		responsesPath:  `{"input":"Count.","ignore_eos":true,"max_output_tokens":300,"store":false}`,
@@ -38,11 +39,11 @@ func TestVLLMWithTwoRanks(t *testing.T) {
 		t.Run("a call that may run on another rank is not taken for a stall: "+path, func(t *testing.T) {
 			ranElsewhere := false
 			for range 4 {
-				before := []float64{tokensOf(0), tokensOf(1)}
+				before := tokensOf(1)
 				got := r.post(path, body).ok(t)
 				expect(t, "attempts", got.get("metrics.routing.attempts").Int(), 1)
-				other := 1 - slices.Index(names, got.worker())
-				if ranElsewhere = tokensOf(other)-before[other] > 10; ranElsewhere {
+				expect(t, "worker", got.worker(), names[0])
+				if ranElsewhere = tokensOf(1)-before > 10; ranElsewhere {
 					break
 				}
 			}
@@ -50,6 +51,7 @@ func TestVLLMWithTwoRanks(t *testing.T) {
 			expect(t, "stalls", len(worker.logLines("engine is unhealthy")), 0)
 		})
 	}
+	r.order("uncordon", names[1])
 	t.Run("a KV transfer field never reaches it", func(t *testing.T) {
 		before := tokensOf(0) + tokensOf(1)
 		got := r.post(completionPath, completion("hi", `"max_tokens":3,"kv_transfer_params":{"do_remote_prefill":true}`))

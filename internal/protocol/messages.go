@@ -139,6 +139,8 @@ type Load struct {
 	// Limit is how many sequences the worker wants in flight from all routers
 	// together. Further ones are better off waiting in a router. 0 is no limit.
 	Limit int `msg:"limit,omitempty"`
+	// TokenGap is how long each sequence has lately taken for a token, or 0 if that is unknown.
+	TokenGap time.Duration `msg:"token_gap,omitempty"`
 	// Engine is nil if the engine reports no load.
 	Engine *EngineLoad `msg:"engine,omitempty"`
 }
@@ -217,9 +219,11 @@ type Work struct {
 	// PromptTokens leaves out what the worker has cached, and ContextTokens does not.
 	PromptTokens  int `msg:"prompt_tokens"`
 	ContextTokens int `msg:"context_tokens,omitempty"`
-	// Prefill is when to take the prompt as prefilled if no first token will tell,
-	// and 0 for a stream.
-	Prefill time.Duration `msg:"prefill,omitempty"`
+	// Streamed says that a first token will tell when the prompt is prefilled. If not, Prefill is the estimate.
+	Streamed bool          `msg:"streamed,omitempty"`
+	Prefill  time.Duration `msg:"prefill,omitempty"`
+	// Suspect names a body that may kill engines. A worker is full for it while it runs another.
+	Suspect string `msg:"suspect,omitempty"`
 }
 
 // Outcome says how a call ended.

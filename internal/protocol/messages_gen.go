@@ -1059,8 +1059,8 @@ func (z Header) Msgsize() (s int) {
 func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(5)
-	var zb0001Mask uint8 /* 5 bits */
+	zb0001Len := uint32(6)
+	var zb0001Mask uint8 /* 6 bits */
 	_ = zb0001Mask
 	if z.Requests == 0 {
 		zb0001Len--
@@ -1078,9 +1078,13 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Engine == nil {
+	if z.TokenGap == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x10
+	}
+	if z.Engine == nil {
+		zb0001Len--
+		zb0001Mask |= 0x20
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1108,6 +1112,11 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendInt(o, z.Limit)
 		}
 		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "token_gap"
+			o = append(o, 0xa9, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x5f, 0x67, 0x61, 0x70)
+			o = msgp.AppendDuration(o, z.TokenGap)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "engine"
 			o = append(o, 0xa6, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65)
 			if z.Engine == nil {
@@ -1170,6 +1179,12 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Limit")
 				return
 			}
+		case "token_gap":
+			z.TokenGap, bts, err = msgp.ReadDurationBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TokenGap")
+				return
+			}
 		case "engine":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -1201,7 +1216,7 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Load) Msgsize() (s int) {
-	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 7
+	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 10 + msgp.DurationSize + 7
 	if z.Engine == nil {
 		s += msgp.NilSize
 	} else {
@@ -2529,16 +2544,24 @@ func (z *Status) Msgsize() (s int) {
 func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(4)
-	var zb0001Mask uint8 /* 4 bits */
+	zb0001Len := uint32(6)
+	var zb0001Mask uint8 /* 6 bits */
 	_ = zb0001Mask
 	if z.ContextTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.Prefill == 0 {
+	if z.Streamed == false {
 		zb0001Len--
 		zb0001Mask |= 0x8
+	}
+	if z.Prefill == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	if z.Suspect == "" {
+		zb0001Len--
+		zb0001Mask |= 0x20
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -2557,9 +2580,19 @@ func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendInt(o, z.ContextTokens)
 		}
 		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "streamed"
+			o = append(o, 0xa8, 0x73, 0x74, 0x72, 0x65, 0x61, 0x6d, 0x65, 0x64)
+			o = msgp.AppendBool(o, z.Streamed)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "prefill"
 			o = append(o, 0xa7, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c)
 			o = msgp.AppendDuration(o, z.Prefill)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "suspect"
+			o = append(o, 0xa7, 0x73, 0x75, 0x73, 0x70, 0x65, 0x63, 0x74)
+			o = msgp.AppendString(o, z.Suspect)
 		}
 	}
 	return
@@ -2605,10 +2638,22 @@ func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "ContextTokens")
 				return
 			}
+		case "streamed":
+			z.Streamed, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Streamed")
+				return
+			}
 		case "prefill":
 			z.Prefill, bts, err = msgp.ReadDurationBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Prefill")
+				return
+			}
+		case "suspect":
+			z.Suspect, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Suspect")
 				return
 			}
 		default:
@@ -2625,6 +2670,6 @@ func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Work) Msgsize() (s int) {
-	s = 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 8 + msgp.DurationSize
+	s = 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 9 + msgp.BoolSize + 8 + msgp.DurationSize + 8 + msgp.StringPrefixSize + len(z.Suspect)
 	return
 }

@@ -1,25 +1,39 @@
 package router
 
 import (
+	"cmp"
+	"math"
 	"math/rand/v2"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/router/balance"
 	"flotilla/internal/router/dispatch"
 	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/history"
-	"flotilla/internal/router/queue"
+	"flotilla/internal/router/quarantine"
+	"flotilla/internal/router/scheduler"
 )
 
 func newDispatcher(config Config, startID string, past *history.Recorder, registry prometheus.Registerer) *dispatch.Dispatcher {
 	collector := metrics.NewCollector(config.Buckets)
 	registry.MustRegister(collector)
 	balancer := balance.New(balance.Policy(config.Policy), rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
-	// The queue must fill before the memory does, since it turns requests away fairly.
-	waiting := queue.New(queue.Limits{Requests: config.QueueSize, Bytes: config.MaxHeldBytes / 2, Wait: config.QueueTimeout})
-	workers := fleet.New(fleet.Config{
+	var workers *fleet.Fleet
+	view := func() *fleet.View { return workers.View() }
+	picks := promauto.With(registry).NewSummary(prometheus.SummaryOpts{
+		Name: "flotilla_pick_duration_seconds", Help: "Time spent on choosing workers. Picks run one at a time, so a router is full when the sum grows as fast as time.",
+	})
+	leases := scheduler.New(scheduler.Config{
+		View: view, Balancer: balancer, OnPick: func(took time.Duration) { picks.Observe(took.Seconds()) },
+		// The queue must fill before the memory does, since it turns requests away fairly.
+		QueueSize: config.QueueSize, QueueBytes: int(config.MaxHeldBytes / 2), QueueTimeout: config.QueueTimeout,
+		MaxLeases: cmp.Or(config.MaxConcurrentRequests, math.MaxInt),
+	})
+	workers = fleet.New(fleet.Config{
 		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen},
 		Compression: fleet.Compression(config.LinkCompression), Balancer: balancer, Registry: registry, Logger: config.Logger,
 		LinkKeys: config.Security.LinkKeys(),
@@ -27,11 +41,12 @@ func newDispatcher(config Config, startID string, past *history.Recorder, regist
 			trackSeries(collector, view)
 			past.Follow(view)
 		},
-		OnChange: waiting.Wake,
+		OnChange: leases.Wake, OnLoad: leases.WakeForRoom,
 	})
 	return dispatch.New(dispatch.Config{
-		Fleet: workers, Balancer: balancer, Queue: waiting, Collector: collector, Registry: registry, OnFirstToken: past.FirstToken,
-		MaxAttempts: config.MaxAttempts, MaxConcurrent: config.MaxConcurrentRequests, ResumeStreams: config.ResumeStreams,
+		Fleet: workers, Scheduler: leases, Quarantine: quarantine.New(config.MaxAttempts, config.Logger),
+		Collector: collector, Registry: registry, OnFirstToken: past.FirstToken,
+		MaxAttempts: config.MaxAttempts, ResumeStreams: config.ResumeStreams,
 		NoWorkerWait: config.NoWorkerTimeout, MaxSequences: config.MaxSequences, ExpectedModels: config.ExpectedModels,
 	})
 }

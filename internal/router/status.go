@@ -54,7 +54,7 @@ func shellWord(text string) string {
 // loadOf returns a function that reads what the router has in hand.
 func loadOf(dispatcher *dispatch.Dispatcher) func() history.Load {
 	return func() (load history.Load) {
-		for _, waiting := range dispatcher.Queue.Waiting() {
+		for _, waiting := range dispatcher.Waiting() {
 			load.Waiting += waiting
 		}
 		load.Flowed = dispatcher.Collector.FlowedOutput()

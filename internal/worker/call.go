@@ -74,7 +74,7 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 	if err != nil {
 		return nil
 	}
-	tracked, watch := w.prober.Track(ctx, call.Route.Dialect, body, call.Route.Dialect.Generates() && call.Request.Work.Prefill == 0)
+	tracked, watch := w.prober.Track(ctx, call.Route.Dialect, body, call.Route.Dialect.Generates() && call.Request.Work.Streamed)
 	defer watch.Done()
 	if end := w.turnBack(call.Route); end != nil {
 		return end

@@ -59,7 +59,7 @@ type worker struct {
 
 func newWorker(s *station, name string, prober *probe.Prober) *worker {
 	w := &worker{
-		config: s.config, guard: s.guard, name: name, prober: prober, ledger: ledger.New(), cache: cache.New(),
+		config: s.config, guard: s.guard, name: name, prober: prober, ledger: ledger.New(prober.Hurry), cache: cache.New(),
 		dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
 		control: s.control, weights: s.weights, salts: &s.salts, engineID: s.engineID, engineURL: s.client.URL().String(),
 	}

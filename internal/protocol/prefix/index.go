@@ -25,6 +25,8 @@ type node struct {
 	newer, older int32
 	tokens       uint32
 	source       Source
+	// expected counts the calls that are to compute the block. It is 0 once one is known to have.
+	expected uint32
 }
 
 // Index imitates an engine's prefix cache: it keeps the most recently used blocks
@@ -101,11 +103,23 @@ func (x *Index) Since(cursor uint64, except Source) (entries []byte, next uint64
 	return entries, x.clock
 }
 
-// Forget drops blocks that the engine did not compute after all.
-func (x *Index) Forget(blocks []uint64) {
+// Expect is Use for a call that has yet to compute the blocks, and may be withdrawn.
+func (x *Index) Expect(blocks []uint64, tokensPerByte float64) {
+	for i, hash := range slices.Backward(blocks) {
+		before, held := x.use(hash, blockTokens(i, tokensPerByte), 0)
+		if !held || before.expected > 0 {
+			x.nodes[x.nodes[0].older].expected = before.expected + 1
+		}
+	}
+}
+
+// Withdraw undoes Expect. It keeps the blocks that another call has computed or is still to.
+func (x *Index) Withdraw(blocks []uint64) {
 	for _, hash := range blocks {
-		if place := x.places.get(hash); place != 0 {
-			x.drop(place)
+		if place := x.places.get(hash); place != 0 && x.nodes[place].expected > 0 {
+			if x.nodes[place].expected--; x.nodes[place].expected == 0 {
+				x.drop(place)
+			}
 		}
 	}
 }
@@ -117,9 +131,11 @@ func (x *Index) Trim() {
 	}
 }
 
-func (x *Index) use(hash uint64, tokens uint32, source Source) {
+// use makes a block the newest, and returns what was held of it.
+func (x *Index) use(hash uint64, tokens uint32, source Source) (before node, held bool) {
 	place := x.places.get(hash)
-	if place != 0 {
+	if held = place != 0; held {
+		before = x.nodes[place]
 		x.unlink(place)
 	} else {
 		place = x.allocate()
@@ -129,6 +145,7 @@ func (x *Index) use(hash uint64, tokens uint32, source Source) {
 	newest := x.nodes[0].older
 	x.nodes[place] = node{hash: hash, used: x.clock, older: newest, tokens: tokens, source: source}
 	x.nodes[newest].newer, x.nodes[0].older = place, place
+	return before, held
 }
 
 func (x *Index) allocate() (place int32) {

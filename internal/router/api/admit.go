@@ -13,6 +13,7 @@ import (
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/router/access"
 	"flotilla/internal/router/dispatch"
+	"flotilla/internal/router/scheduler"
 )
 
 const (
@@ -43,7 +44,7 @@ func newJob(r *http.Request, route protocol.Route, path, id, storedID string) *d
 	job := &dispatch.Job{Route: route, StoredResponse: storedID, Arrival: time.Now(), Request: protocol.Request{
 		ID: id, Method: route.Method, Path: path, Query: r.URL.RawQuery,
 	}}
-	job.Tenant, job.Session = cmp.Or(r.Header.Get("Authorization"), r.Header.Get("X-Api-Key")), r.Header.Get("X-Session-Id")
+	job.Tenant, job.Session = scheduler.Guest(cmp.Or(r.Header.Get("Authorization"), r.Header.Get("X-Api-Key"))), r.Header.Get("X-Session-Id")
 	for _, name := range passedHeaders {
 		if values := r.Header.Values(name); len(values) > 0 {
 			job.Request.Headers = append(job.Request.Headers, protocol.Header{Name: name, Value: strings.Join(values, ",")})

@@ -22,7 +22,8 @@ import (
 	"flotilla/internal/router/dispatch"
 	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/history"
-	"flotilla/internal/router/queue"
+	"flotilla/internal/router/quarantine"
+	"flotilla/internal/router/scheduler"
 )
 
 // rig is a router in the test's process, whose workers of the model "m" follow a script.
@@ -39,9 +40,13 @@ func newRig(tb testing.TB, keepAlive time.Duration) *rig {
 	registry, log, past := prometheus.NewRegistry(), slog.New(slog.DiscardHandler), history.New()
 	collector, balancer := metrics.NewCollector(metrics.Buckets{}), balance.New("", rand.New(rand.NewPCG(1, 2)))
 	registry.MustRegister(collector)
-	waiting := queue.New(queue.Limits{Requests: 10, Bytes: 1 << 30, Wait: 10 * time.Minute})
-	workers := fleet.New(fleet.Config{
-		StartID: "router", Balancer: balancer, Registry: registry, Logger: log, OnChange: waiting.Wake,
+	var workers *fleet.Fleet
+	leases := scheduler.New(scheduler.Config{
+		View: func() *fleet.View { return workers.View() }, Balancer: balancer, OnPick: func(time.Duration) {},
+		QueueSize: 10, QueueBytes: 1 << 30, QueueTimeout: 10 * time.Minute, MaxLeases: 1 << 30,
+	})
+	workers = fleet.New(fleet.Config{
+		StartID: "router", Balancer: balancer, Registry: registry, Logger: log, OnChange: leases.Wake, OnLoad: leases.WakeForRoom,
 		OnView: func(view *fleet.View) {
 			var engines []metrics.Engine
 			for _, worker := range view.Workers {
@@ -51,7 +56,7 @@ func newRig(tb testing.TB, keepAlive time.Duration) *rig {
 		},
 	})
 	dispatcher := dispatch.New(dispatch.Config{
-		Fleet: workers, Balancer: balancer, Queue: waiting, Collector: collector, Registry: registry,
+		Fleet: workers, Scheduler: leases, Quarantine: quarantine.New(3, log), Collector: collector, Registry: registry,
 		MaxAttempts: 3, MaxSequences: 10, ResumeStreams: true, NoWorkerWait: 2 * time.Minute,
 		OnFirstToken: past.FirstToken,
 	})

@@ -3,6 +3,7 @@
 package balance
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -16,7 +17,7 @@ import (
 type Balancer struct {
 	policy Policy
 
-	// mu guards these fields and every Account, Lease and Family.
+	// mu guards these fields and every Account, Booking and Family.
 	mu       sync.Mutex
 	random   *rand.Rand
 	accounts uint64 // counts those ever made
@@ -74,36 +75,47 @@ func (d Demand) blocks() []uint64 {
 // Family remembers where the samples of one prompt have gone. They stay together
 // unless spreading is cheaper than computing the prompt again.
 type Family struct {
-	// first has the lease of the first sample on each worker.
-	first map[*Account]*Lease
+	// first has the booking of the first sample on each worker.
+	first map[*Account]*Booking
 }
 
-// What Book returns in place of a candidate's index when the request has to wait.
-const (
-	// AllFull means that no candidate has room.
-	AllFull = -1
-	// WorthWaiting means that the request does better to wait for a full worker
-	// than to go to one that has room.
-	WorthWaiting = -2
-)
+// NoneNow is what Book returns in place of a candidate's index if none has room, or only
+// such as are so slow that it is better to wait for the others.
+const NoneNow = -1
+
+// HasRoom reports whether one of the candidates could take another prompt.
+func (b *Balancer) HasRoom(candidates []*Account) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	allResting := areResting(candidates, now)
+	return slices.ContainsFunc(candidates, func(a *Account) bool { return !a.full(now) && (allResting || !a.trust.resting(now)) })
+}
+
+func areResting(accounts []*Account, now time.Time) bool {
+	return !slices.ContainsFunc(accounts, func(a *Account) bool { return !a.trust.resting(now) })
+}
 
 // Book chooses among the candidates, of which there is at least one, for a request
-// that has waited so long, and books it there. The lease must be released exactly
-// once. It is nil if the request has to wait.
-func (b *Balancer) Book(candidates []*Account, demand Demand, waited time.Duration) (chosen int, lease *Lease) {
+// that has waited so long, and books it there. The booking must be released exactly
+// once. It is nil if the request has to wait: for any worker if chosen is NoneNow, and
+// otherwise for that one, which is full but has its prefix.
+func (b *Balancer) Book(candidates []*Account, demand Demand, waited time.Duration) (chosen int, booking *Booking) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
 	if !b.listOptions(candidates, demand, now) {
-		return AllFull, nil
+		return NoneNow, nil
 	}
 	r := b.describe(candidates, demand, now)
 	r.waited = waited
 	best := b.policy.choose(b.options, r, b.random.IntN)
-	if b.options[best].full {
-		return WorthWaiting, nil
+	if best == NoneNow {
+		return NoneNow, nil
 	}
-	chosen = b.behind[best]
+	if chosen = b.behind[best]; b.options[best].full {
+		return chosen, nil
+	}
 	account := candidates[chosen]
 	b.picks++
 	account.lastPick = b.picks
@@ -115,7 +127,7 @@ func (b *Balancer) Book(candidates []*Account, demand Demand, waited time.Durati
 
 // listOptions leaves out resting workers unless all are, and reports whether any of the rest has room.
 func (b *Balancer) listOptions(candidates []*Account, demand Demand, now time.Time) (room bool) {
-	allResting := !slices.ContainsFunc(candidates, func(a *Account) bool { return !a.trust.resting(now) })
+	allResting := areResting(candidates, now)
 	b.options, b.behind, b.indexes = b.options[:0], b.behind[:0], b.indexes[:0]
 	for i, a := range candidates {
 		if allResting || !a.trust.resting(now) {
@@ -133,9 +145,13 @@ func (b *Balancer) listOptions(candidates []*Account, demand Demand, now time.Ti
 func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time) request {
 	var density, output ratio
 	var fitted speedPool
+	quickest := time.Duration(math.MaxInt64)
 	for n, i := range b.behind {
 		a := candidates[i]
 		density, output = density.plus(a.density), output.plus(a.output)
+		if a.reported.TokenGap > 0 {
+			quickest = min(quickest, a.reported.TokenGap)
+		}
 		if a.fit.usable(now) {
 			fitted.add(&a.fit)
 			b.options[n].speed = a.fit.speed
@@ -157,7 +173,12 @@ func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time)
 	for n, i := range b.behind {
 		a, o := candidates[i], &b.options[n]
 		if o.home = a.id == home; o.speed == (speed{}) {
+			// A slow worker is slow to finish the calls that a fit needs. Its own word comes
+			// sooner, but is too coarse for small differences.
 			o.speed = typical
+			if times := float64(a.reported.TokenGap) / float64(quickest); times >= muchSlower {
+				o.speed = typical.slower(times)
+			}
 		}
 		if held := b.matches[n]; held.Blocks > 0 {
 			o.cached = int(float64(r.prompt) * share(held.Blocks, demand.Prompt) * a.recall.at(held.Age))

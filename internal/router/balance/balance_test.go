@@ -43,23 +43,19 @@ func served(usage metrics.Usage, timing metrics.Timing) *protocol.End {
 func serve(a *Account, s speed, name any, prompt, output int, source metrics.Source) {
 	demand := stream(text(name, prompt))
 	demand.Streamed = source != ""
-	_, lease := a.balancer.Book([]*Account{a}, demand, 0)
+	_, booking := a.balancer.Book([]*Account{a}, demand, 0)
 	step := s.step + s.context*float64(prompt)
 	prefill, decode := seconds(step+float64(prompt)*s.token), seconds(float64(output-1)*step)
 	var timing metrics.Timing
 	if time.Sleep(prefill); demand.Streamed {
-		lease.Prefilled()
+		booking.Prefilled()
 		timing = metrics.Timing{Source: source, Prefill: &prefill, Decode: &decode}
 	}
 	time.Sleep(decode)
-	lease.Release(served(metrics.Usage{Prompt: prompt, Completion: output}, timing))
+	booking.Release(served(metrics.Usage{Prompt: prompt, Completion: output}, timing))
 }
 
 var gpu = speed{token: 1.0 / 20000, step: 0.01, context: 40e-9}
-
-func (s speed) slower(times float64) speed {
-	return speed{s.token * times, s.step * times, s.context * times}
-}
 
 // warm gives each account a fit of its speed.
 func warm(accounts []*Account, speeds ...speed) {
@@ -110,9 +106,9 @@ func TestTiesAreSpread(t *testing.T) {
 		b, accounts := newFleet(policy, 4)
 		picks := make([]int, 4)
 		for i := range 4000 {
-			chosen, lease := b.Book(accounts, stream(fmt.Sprint(i)), 0)
+			chosen, booking := b.Book(accounts, stream(fmt.Sprint(i)), 0)
 			picks[chosen]++
-			lease.Release(nil)
+			booking.Release(nil)
 		}
 		for _, count := range picks {
 			if count < 900 || count > 1100 {
@@ -128,9 +124,9 @@ func TestChatsThatShareASystemPromptSpreadAndStay(t *testing.T) {
 			b, accounts := newFleet(Auto, 4)
 			warm(accounts, speeds...)
 			var chats [32]struct {
-				text  string
-				home  int
-				lease *Lease
+				text    string
+				home    int
+				booking *Booking
 			}
 			homes := make([]int, 4)
 			for turn := range 5 {
@@ -139,22 +135,22 @@ func TestChatsThatShareASystemPromptSpreadAndStay(t *testing.T) {
 					if turn == 0 {
 						c.text = text("system", 1000)
 					} else {
-						c.lease.Release(&protocol.End{Outcome: protocol.OutcomeServed})
+						c.booking.Release(&protocol.End{Outcome: protocol.OutcomeServed})
 					}
 					c.text += text(fmt.Sprint(i, "-", turn), 300)
 					var chosen int
-					chosen, c.lease = b.Book(accounts, stream(c.text), 0)
+					chosen, c.booking = b.Book(accounts, stream(c.text), 0)
 					if turn == 0 {
 						c.home = chosen
 						homes[chosen]++
 						continue
 					}
-					if c.lease.Prefilled(); chosen != c.home {
+					if c.booking.Prefilled(); chosen != c.home {
 						t.Errorf("%d fitted: turn %d of chat %d moved", len(speeds), turn, i)
 					}
 				}
 				for i := range chats {
-					chats[i].lease.Prefilled()
+					chats[i].booking.Prefilled()
 				}
 			}
 			if fmt.Sprint(homes) != "[8 8 8 8]" {
@@ -202,8 +198,8 @@ func TestAWorkerThatWasSlowGetsAnotherChance(t *testing.T) {
 		warm(accounts, gpu, gpu.slower(3))
 		picks := make([]int, 2)
 		for i := range 300 {
-			chosen, lease := b.Book(accounts, stream("hi"), 0)
-			lease.Release(nil)
+			chosen, booking := b.Book(accounts, stream("hi"), 0)
+			booking.Release(nil)
 			serve(accounts[chosen], gpu, i, 1000, 100, metrics.SourceEngine)
 			picks[chosen]++
 		}
@@ -237,8 +233,8 @@ func TestRecentPrefillsCountAgainstAWorkerUntilTheyFade(t *testing.T) {
 			serve(accounts[0], gpu, i, 20000, 10, metrics.SourceEngine)
 		}
 		for _, want := range []int{1, 0} {
-			chosen, lease := b.Book(accounts, stream("hi"), 0)
-			if lease.Release(nil); chosen != want {
+			chosen, booking := b.Book(accounts, stream("hi"), 0)
+			if booking.Release(nil); chosen != want {
 				t.Errorf("chose %d, want %d", chosen, want)
 			}
 			time.Sleep(time.Hour)
@@ -267,9 +263,9 @@ func TestUsageCorrectsTheEstimates(t *testing.T) {
 	b, accounts := newFleet(Auto, 1)
 	// The engine's tokens have two bytes, and it caches nothing.
 	book := func() protocol.Work {
-		_, lease := b.Book(accounts, stream(text("a", 2048)), 0)
-		lease.Release(served(metrics.Usage{Prompt: 4096, Completion: 1, Cached: new(0)}, metrics.Timing{}))
-		return lease.Work
+		_, booking := b.Book(accounts, stream(text("a", 2048)), 0)
+		booking.Release(served(metrics.Usage{Prompt: 4096, Completion: 1, Cached: new(0)}, metrics.Timing{}))
+		return booking.Work
 	}
 	if work := book(); work.ContextTokens != 2048 || work.PromptTokens != 2048 {
 		t.Errorf("at first: %+v", work)
@@ -289,11 +285,11 @@ func TestAPromptThatWasNotComputedLeavesTheIndexAsItWas(t *testing.T) {
 	for _, end := range []*protocol.End{nil, {Outcome: protocol.OutcomeRefused}, {Outcome: protocol.OutcomeFull}} {
 		b, accounts := newFleet(Auto, 1)
 		accounts[0].Learn(protocol.Cache{Capacity: 1000})
-		_, lease := b.Book(accounts, stream(text("a", 640)), 0)
-		lease.Release(&protocol.End{Outcome: protocol.OutcomeServed})
+		_, booking := b.Book(accounts, stream(text("a", 640)), 0)
+		booking.Release(&protocol.End{Outcome: protocol.OutcomeServed})
 		longer := stream(text("a", 640) + text("b", 5000))
-		_, lease = b.Book(accounts, longer, 0)
-		lease.Release(end)
+		_, booking = b.Book(accounts, longer, 0)
+		booking.Release(end)
 		if got := accounts[0].index.Match(longer.blocks()).Blocks; got != 20 {
 			t.Errorf("after %+v it has %d blocks", end, got)
 		}
@@ -303,22 +299,22 @@ func TestAPromptThatWasNotComputedLeavesTheIndexAsItWas(t *testing.T) {
 func TestAFullWorkerTakesNothingUntilItHasRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, accounts := newFleet(Auto, 1)
-		expect := func(when string, demand Demand, want int) *Lease {
-			chosen, lease := b.Book(accounts, demand, 0)
+		expect := func(when string, demand Demand, want int) *Booking {
+			chosen, booking := b.Book(accounts, demand, 0)
 			if chosen != want {
 				t.Fatalf("%s: got %d, want %d", when, chosen, want)
 			}
-			return lease
+			return booking
 		}
 		accounts[0].Report(protocol.Load{Requests: 3, Limit: 4})
-		lease := expect("below the limit", stream("a"), 0)
-		expect("at the limit", stream("b"), AllFull)
+		booking := expect("below the limit", stream("a"), 0)
+		expect("at the limit", stream("b"), NoneNow)
 		expect("without a prompt", Demand{Sequences: 1}, 0).Release(nil)
 		for range 2 * failuresToDistrust {
-			lease.Release(&protocol.End{Outcome: protocol.OutcomeFull})
-			expect("just sent back", stream("b"), AllFull)
+			booking.Release(&protocol.End{Outcome: protocol.OutcomeFull})
+			expect("just sent back", stream("b"), NoneNow)
 			time.Sleep(fullPause)
-			lease = expect("after the pause", stream("b"), 0)
+			booking = expect("after the pause", stream("b"), 0)
 		}
 		if accounts[0].Statement().Resting {
 			t.Error("being full counted against the worker")
@@ -344,7 +340,7 @@ func TestAPromptWithoutAStreamLeavesTheQueueAtItsPredictedPrefill(t *testing.T) 
 		warm(accounts, gpu)
 		demand := stream(text("a", 60000))
 		demand.Streamed = false
-		_, lease := b.Book(accounts, demand, 0)
+		_, booking := b.Book(accounts, demand, 0)
 		for _, step := range []struct {
 			after time.Duration
 			want  Load
@@ -355,7 +351,7 @@ func TestAPromptWithoutAStreamLeavesTheQueueAtItsPredictedPrefill(t *testing.T) 
 				t.Errorf("load is %v, want %v", got, step.want)
 			}
 		}
-		lease.Release(nil)
+		booking.Release(nil)
 		if got := accounts[0].Statement(); got != (Statement{}) {
 			t.Errorf("left over: %+v", got)
 		}
@@ -384,12 +380,12 @@ func TestAFailingWorkerIsRestedAndReturnsUnaided(t *testing.T) {
 		// sendFor sends 100 requests a second, and counts those that the idle worker gets.
 		sendFor := func(duration time.Duration, outcome protocol.Outcome) (count int) {
 			for end := time.Now().Add(duration); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
-				chosen, lease := b.Book(accounts, Demand{Sequences: 1, Streamed: true}, 0)
+				chosen, booking := b.Book(accounts, Demand{Sequences: 1, Streamed: true}, 0)
 				if chosen == 0 {
 					count++
-					lease.Release(&protocol.End{Outcome: outcome})
+					booking.Release(&protocol.End{Outcome: outcome})
 				} else {
-					lease.Release(nil)
+					booking.Release(nil)
 				}
 			}
 			return count
@@ -405,4 +401,37 @@ func TestAFailingWorkerIsRestedAndReturnsUnaided(t *testing.T) {
 			t.Errorf("after its recovery it got %d of 100", got)
 		}
 	})
+}
+
+func TestAWithdrawnPromptStaysWhileAnotherCallHasBookedIt(t *testing.T) {
+	for _, first := range []int{0, 1} {
+		for end, want := range map[*protocol.End]int{nil: 0, {Outcome: protocol.OutcomeServed}: 20} {
+			b, accounts := newFleet(Auto, 1)
+			var bookings [2]*Booking
+			for i := range bookings {
+				_, bookings[i] = b.Book(accounts, stream(text("shared", 640)+text(i, 640)), 0)
+			}
+			held := func() int { return accounts[0].index.Match(bookings[first].demand.blocks()).Blocks }
+			if bookings[first].Release(nil); held() != 20 {
+				t.Errorf("call %d left, and %d of its blocks stay for the other", first, held())
+			}
+			if bookings[1-first].Release(end); held() != want {
+				t.Errorf("call %d left, the other ended with %+v, and %d blocks stay", first, end, held())
+			}
+		}
+	}
+}
+
+func TestOnlyAMuchSlowerWorkerIsLeftFreeWhileTheQuickOneIsFull(t *testing.T) {
+	for times, want := range map[float64]int{2: 1, 20: NoneNow} {
+		synctest.Test(t, func(t *testing.T) {
+			b, accounts := newFleet(Auto, 2)
+			warm(accounts[1:], gpu.slower(times))
+			warm(accounts[:1], gpu)
+			accounts[0].Report(protocol.Load{Requests: 32, Limit: 32})
+			if chosen, _ := b.Book(accounts, stream("hi"), 0); chosen != want {
+				t.Errorf("%v times slower: chose %d, want %d", times, chosen, want)
+			}
+		})
+	}
 }

@@ -19,6 +19,8 @@ const (
 	leastPrefill = 16
 	// longestHold bounds the wait for a full worker while another has room.
 	longestHold = 5 * time.Second
+	// muchSlower is the factor from which a worker is no stand-in for a quicker one that is full.
+	muchSlower = 4
 )
 
 // request is a Demand in the terms of the cost.
@@ -53,10 +55,11 @@ type rule struct {
 	cost func(*option, request) float64
 	// noise holds in general, and loyalty for a session's own worker.
 	noise, loyalty float64
+	heedsSpeed     bool
 }
 
 var (
-	byTime    = rule{cost: timeCost, noise: 1.03, loyalty: 1.5}
+	byTime    = rule{cost: timeCost, noise: 1.03, loyalty: 1.5, heedsSpeed: true}
 	byProduct = rule{cost: productCost, noise: 1, loyalty: 4}
 )
 
@@ -89,7 +92,7 @@ func productCost(o *option, r request) float64 {
 }
 
 // cheapest returns the index of the best option. That is a full one if the request
-// should wait for it.
+// should wait for it, and NoneNow if it should wait for any quicker one.
 func (rule rule) cheapest(options []option, r request, random func(int) int) int {
 	for i := range options {
 		r.held = max(r.held, options[i].cached)
@@ -112,7 +115,21 @@ func (rule rule) cheapest(options []option, r request, random func(int) int) int
 			return i
 		}
 	}
+	for i := range options {
+		if rule.heedsSpeed && options[i].full && tooSlow(&options[best], &options[i], r) {
+			return NoneNow
+		}
+	}
 	return best
+}
+
+// tooSlow reports whether a worker with room is much slower than a full one. The request
+// then waits until it has lost as much time as the slow one would cost it, so only a
+// backlog that the quick workers do not clear in that time spills over.
+func tooSlow(free, full *option, r request) bool {
+	work := sample{tokens: float64(r.prompt), steps: r.output + 1, context: r.output * float64(r.prompt)}
+	slow, quick := free.speed.predict(work), full.speed.predict(work)
+	return slow >= muchSlower*quick && full.cost < free.cost && r.waited < seconds(slow-quick)
 }
 
 // worthWaiting reports whether a full worker is cheaper by its cache. Nothing tells

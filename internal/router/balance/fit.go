@@ -26,6 +26,10 @@ type speed struct {
 // assumedSpeed is a small model on a GPU. A fit soon keeps little but its proportions.
 var assumedSpeed = speed{token: 1.0 / 10000, step: 0.015, context: 50e-9}
 
+func (s speed) slower(times float64) speed {
+	return speed{s.token * times, s.step * times, s.context * times}
+}
+
 // sample is a stretch of an engine's work, and how long it took.
 type sample struct {
 	tokens, steps float64

@@ -45,31 +45,31 @@ func (r *recall) at(age float64) float64 {
 }
 
 // learn takes in a call that was served.
-func (l *Lease) learn(end *protocol.End, now time.Time) {
-	a, prompt := l.account, l.demand.Prompt
+func (b *Booking) learn(end *protocol.End, now time.Time) {
+	a, prompt := b.account, b.demand.Prompt
 	if prompt == nil || end.Report == nil {
 		return
 	}
-	tokens, usage := l.Work.ContextTokens, end.Report.Usage
+	tokens, usage := b.Work.ContextTokens, end.Report.Usage
 	// The usage of a resumed answer, or of several, is not that of one pass through the engine.
-	if usage != nil && end.Report.Carried == 0 && l.Work.Sequences == 1 {
+	if usage != nil && end.Report.Carried == 0 && b.Work.Sequences == 1 {
 		tokens = usage.Prompt
-		l.learnUsage(usage)
-		for _, s := range l.samples(end.Report.Timing, usage) {
+		b.learnUsage(usage)
+		for _, s := range b.samples(end.Report.Timing, usage) {
 			fleet := &a.balancer.fleet
 			fleet.observe(s, assumedSpeed, fleetFit, now)
 			a.fit.observe(s, fleet.speed, workerFit, now)
 		}
 	}
-	if l.demand.Generates {
+	if b.demand.Generates {
 		// An engine keeps a sequence's blocks for as long as it runs, so they age from now.
-		l.index.Apply(end.Cached, 0)
-		l.index.Use(prompt.Blocks, float64(tokens)/float64(max(prompt.Bytes, 1)), 0)
+		b.index.Apply(end.Cached, 0)
+		b.index.Use(prompt.Blocks, float64(tokens)/float64(max(prompt.Bytes, 1)), 0)
 	}
 }
 
-func (l *Lease) learnUsage(usage *metrics.Usage) {
-	a, prompt := l.account, l.demand.Prompt
+func (b *Booking) learnUsage(usage *metrics.Usage) {
+	a, prompt := b.account, b.demand.Prompt
 	if prompt.Counted == 0 && prompt.Bytes > 0 {
 		// A template's own tokens would make a short prompt look dense.
 		const prior = 1024
@@ -78,22 +78,22 @@ func (l *Lease) learnUsage(usage *metrics.Usage) {
 		}
 		a.density.observe(float64(usage.Prompt), float64(prompt.Bytes))
 	}
-	if l.demand.Generates {
+	if b.demand.Generates {
 		a.output.observe(float64(usage.Completion), 1)
 	}
-	if usage.Cached != nil && l.held.Blocks > 0 {
-		expected := float64(usage.Prompt) * share(l.held.Blocks, prompt)
-		a.recall.of(l.held.Age).observe(min(float64(*usage.Cached), expected), expected)
+	if usage.Cached != nil && b.held.Blocks > 0 {
+		expected := float64(usage.Prompt) * share(b.held.Blocks, prompt)
+		a.recall.of(b.held.Age).observe(min(float64(*usage.Cached), expected), expected)
 	}
 }
 
 // samples returns what a call's phases say of the worker's speed.
-func (l *Lease) samples(timing metrics.Timing, usage *metrics.Usage) []sample {
-	ended, begun := l.account.meter, l.prefilled
+func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample {
+	ended, begun := b.account.meter, b.prefilled
 	if begun.at.IsZero() {
-		begun = l.booked
+		begun = b.booked
 	}
-	computed := float64(l.Work.PromptTokens)
+	computed := float64(b.Work.PromptTokens)
 	if usage.Cached != nil {
 		computed = float64(max(usage.Prompt-*usage.Cached, 1))
 	}
@@ -103,19 +103,19 @@ func (l *Lease) samples(timing metrics.Timing, usage *metrics.Usage) []sample {
 	// Other prompts are computed in the steps of this decode, and slow them.
 	decode := sample{tokens: float64(ended.prefilled - begun.prefilled), steps: steps, context: steps * context}
 	if timing.Source != metrics.SourceEngine {
-		prefill.tokens += float64(l.ahead)
+		prefill.tokens += float64(b.ahead)
 	}
 	if timing.Prefill == nil || timing.Decode == nil {
 		return []sample{{
 			tokens: prefill.tokens + decode.tokens, steps: 1 + steps, context: (1 + steps) * context,
-			seconds: ended.at.Sub(l.booked.at).Seconds(),
+			seconds: ended.at.Sub(b.booked.at).Seconds(),
 		}}
 	}
 	if prefill.seconds, decode.seconds = timing.Prefill.Seconds(), timing.Decode.Seconds(); steps == 0 {
 		return []sample{prefill}
 	}
 	// A small prefill takes as long as the step that it shares with other prompts.
-	if parts := l.account.fit.speed.parts(prefill); prefill.tokens < float64(l.ahead) || parts[0] < parts[1]+parts[2] {
+	if parts := b.account.fit.speed.parts(prefill); prefill.tokens < float64(b.ahead) || parts[0] < parts[1]+parts[2] {
 		return []sample{decode}
 	}
 	return []sample{prefill, decode}

@@ -22,7 +22,7 @@ const (
 )
 
 // choose returns the index of an option, of which at least one is not full. It is
-// that of a full one if the request should wait. random returns a number below its
+// that of a full one, or NoneNow, if the request should wait. random returns a number below its
 // argument, and is all that the choice depends on besides the options and the request.
 func (p Policy) choose(options []option, r request, random func(int) int) int {
 	anyOne := func(*option) bool { return true }

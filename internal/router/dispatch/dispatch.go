@@ -11,10 +11,10 @@ import (
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
-	"flotilla/internal/router/balance"
 	"flotilla/internal/router/budget"
 	"flotilla/internal/router/fleet"
-	"flotilla/internal/router/queue"
+	"flotilla/internal/router/quarantine"
+	"flotilla/internal/router/scheduler"
 	"flotilla/internal/router/split"
 )
 
@@ -75,21 +75,19 @@ type Result struct {
 
 // Config holds a Dispatcher's settings.
 type Config struct {
-	Fleet     *fleet.Fleet
-	Balancer  *balance.Balancer
-	Queue     *queue.Queue
-	Collector *metrics.Collector
-	Registry  prometheus.Registerer
+	Fleet      *fleet.Fleet
+	Scheduler  *scheduler.Scheduler
+	Quarantine *quarantine.Quarantine
+	Collector  *metrics.Collector
+	Registry   prometheus.Registerer
 	// OnFirstToken is told how long after its arrival a job's stream had output.
 	OnFirstToken func(time.Duration)
 
-	// MaxAttempts bounds the failures of a part, and the crashes of a whole request.
+	// MaxAttempts bounds the failures of a part.
 	MaxAttempts int
 	// MaxSequences bounds the prompts times the samples of one request.
 	MaxSequences int
-	// MaxConcurrent bounds the engine calls of this router; 0 is no bound.
-	MaxConcurrent int
-	// NoWorkerWait bounds a wait with no worker ready. The queue bounds every wait.
+	// NoWorkerWait bounds a wait with no worker ready. The scheduler bounds every wait.
 	NoWorkerWait time.Duration
 	// ExpectedModels are waited for while no worker has them. None is "".
 	ExpectedModels []string
@@ -99,27 +97,22 @@ type Config struct {
 // Dispatcher is safe for concurrent use.
 type Dispatcher struct {
 	Config
-	quarantine *quarantine
-	series     *series
-	searches   searches
-
-	// Queue's lock guards the rest.
-	running  int                  // engine calls
-	lineFull map[string]time.Time // by model: when its workers last had no room for anyone
+	series   *series
+	searches searches
+	backlog  backlog
 }
 
 // New returns a dispatcher.
 func New(config Config) *Dispatcher {
-	// One crash alone must not condemn every request that was running.
-	d := &Dispatcher{Config: config, quarantine: newQuarantine(max(config.MaxAttempts, 2)), lineFull: map[string]time.Time{}}
-	d.series, d.searches.byName = newSeries(config.Registry, d), map[string]*search{}
+	d := &Dispatcher{Config: config, searches: searches{byName: map[string]*search{}}, backlog: backlog{byModel: map[string]int{}}}
+	d.series = newSeries(config.Registry, d)
 	return d
 }
 
 // Run returns when the job has ended. Its error is the sink's or the context's,
 // and means that the client has left.
 func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, error) {
-	r := &run{Dispatcher: d, job: job, digest: digest{bytes: job.Body}, admitted: time.Now(), retrying: map[string]int{}}
+	r := d.newRun(job)
 	result := Result{Stats: metrics.Request{Arrival: job.Arrival}}
 	plan, refusal := split.New(job.Route.Dialect, job.Fields, d.MaxSequences)
 	if refusal != nil {
@@ -132,15 +125,11 @@ func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, erro
 	var err error
 	if plan == nil {
 		err = r.serveWhole(ctx, sink, &result)
-	}
-	// Parts must share their weights. If those leave the fleet before the client has
-	// anything, all start again on others.
-	for round := 0; plan != nil && err == nil && (round == 0 || r.stranded && !r.relayed && round < d.MaxAttempts); round++ {
-		r.weights, r.stranded, r.admitted = nil, false, time.Now()
-		err = r.serveParts(ctx, plan, sink, &result)
+	} else {
+		err = r.serveSplit(ctx, plan, sink, &result)
 	}
 	if err == nil && result.End.Outcome == protocol.OutcomeServed {
-		d.quarantine.acquit(&r.digest)
+		d.Quarantine.Acquit(&r.accused)
 	} else if result.Flowed.Completion > 0 {
 		result.Usage = new(result.Flowed)
 	}

@@ -14,6 +14,9 @@ import (
 // for may be queued behind the one that waits.
 const maxGateWait = 2 * time.Second
 
+// maxGateParts bounds the parts that it waits for.
+const maxGateParts = 128
+
 // gate orders the start of a split stream. It holds the stream back until its first parts
 // have all been accepted, so that a refusal of any of them still gets its status. And it
 // lets the samples begin in the order of their indexes, since the OpenAI SDK's stream
@@ -33,10 +36,11 @@ type gate struct {
 	begun int // the choices that the client has seen
 }
 
+// newGate takes the number of parts that may run at once.
 func newGate(ctx context.Context, sink Sink, atOnce int, plan *split.Plan) *gate {
-	g := &gate{sink: sink, ctx: ctx, parts: atOnce, accepted: make(chan struct{}), overdue: make(chan struct{})}
+	g := &gate{sink: sink, ctx: ctx, parts: min(atOnce, plan.Parts(), maxGateParts), accepted: make(chan struct{}), overdue: make(chan struct{})}
 	g.startWait = sync.OnceFunc(func() { time.AfterFunc(maxGateWait, func() { close(g.overdue) }) })
-	g.pending.Store(int64(atOnce))
+	g.pending.Store(int64(g.parts))
 	if plan.N > 1 {
 		g.turns = make([]chan struct{}, plan.Parts()+1)
 		for i := range g.turns {

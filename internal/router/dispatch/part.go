@@ -3,7 +3,6 @@ package dispatch
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"time"
 
 	"flotilla/internal/metrics"
@@ -11,30 +10,31 @@ import (
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/protocol/prefix"
 	"flotilla/internal/router/balance"
-	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/prompt"
+	"flotilla/internal/router/quarantine"
+	"flotilla/internal/router/retry"
+	"flotilla/internal/router/scheduler"
 )
-
-// coolOff is how long a part keeps off a worker that could not take it, by when
-// the fleet's view shows whether the worker is still there.
-const coolOff = 250 * time.Millisecond
 
 // part is one engine request of a job, through all its attempts.
 type part struct {
 	*run
+	// siblings is nil unless the job is split.
+	siblings *siblings
 	request  protocol.Request
 	body     []byte
 	demand   balance.Demand
 	sink     Sink
-	accepted func() // is told when an engine has accepted the part
+	placed   func() // is told when the part has a worker
+	accepted func() // is told when an engine has accepted it
 
-	wait     waiting
+	history  retry.History
+	standing scheduler.Standing
+	// since is what the timeouts of its wait run from. A call that reaches an engine starts them anew.
+	since time.Time
+	// waited is the time that it took to get its workers so far.
+	waited   time.Duration
 	progress progress
-	// reweighted says that the engine's weights changed during the last attempt.
-	reweighted bool
-	failures   int
-	tried      map[string]time.Time // by start id: until when to keep off it, or zero for good
-	unsafeOn   []*fleet.Worker      // those that could not continue it
 	// enginesEvent is the end in which an engine failed the stream in its own words, until another goes on with it.
 	enginesEvent *protocol.End
 	calls        []metrics.Call
@@ -47,7 +47,8 @@ func (r *run) demandOf(fields *jsonedit.Object) balance.Demand {
 }
 
 func (r *run) newPart(body []byte, demand balance.Demand, sink Sink) *part {
-	p := &part{run: r, request: r.job.Request, body: body, demand: demand, sink: sink, accepted: func() {}}
+	p := &part{run: r, request: r.job.Request, body: body, demand: demand, sink: sink, placed: func() {}, accepted: func() {}, since: r.admitted}
+	p.history = retry.History{MaxFailures: r.MaxAttempts, MaxWait: r.NoWorkerWait}
 	p.request.Model = r.job.Model
 	p.request.Resumable = r.ResumeStreams && r.job.mayResume()
 	p.progress.resumable = p.request.Resumable
@@ -58,117 +59,73 @@ func (r *run) newPart(body []byte, demand balance.Demand, sink Sink) *part {
 func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 	defer p.dropResumeState()
 	end, err := p.attemptUntilEnd(ctx)
-	if err != nil || end.Outcome != protocol.OutcomeServed {
-		p.Collector.ObserveUnfinished(&p.progress.flow, p.engine)
-		end = cmp.Or(p.enginesEvent, end)
+	if err == nil && end.Outcome == protocol.OutcomeServed {
+		return end, nil
 	}
-	return end, err
+	p.Collector.ObserveUnfinished(&p.progress.flow, p.engine)
+	// That keeps the client from sending it again.
+	if err == nil && p.Quarantine.Standing(&p.accused) == quarantine.Banned {
+		end = p.banned()
+	}
+	return cmp.Or(p.enginesEvent, end), err
 }
 
 func (p *part) attemptUntilEnd(ctx context.Context) (*protocol.End, error) {
-	var last *protocol.End
-	if p.wait.since = p.admitted; p.wait.standing == sibling {
-		p.wait.since = time.Now()
-	}
-	for asked := p.admitted; ; asked = time.Now() {
-		worker, lease, refusal := p.claimWorker(ctx, last)
-		if worker == nil {
-			return refusal, ctx.Err()
+	for asked := p.since; ; {
+		legs, end := p.findWorkers(ctx)
+		err := ctx.Err()
+		if len(legs) > 0 {
+			p.waited += time.Since(asked)
+			end, err = p.attempt(ctx, legs)
+			asked = time.Now()
 		}
-		p.wait.total += time.Since(asked)
-		end, err := p.attempt(ctx, worker, lease)
 		if err != nil {
 			return nil, err
 		}
-		if end.Outcome != protocol.OutcomeServed && end.Event != "" {
-			p.enginesEvent = end
+		decision := retry.Next(p.history, end)
+		if decision.Verdict == retry.Stop {
+			if p.siblings != nil && (end.Source == retry.NoFit || end.Source == retry.OtherWeights) {
+				p.siblings.stranded.Store(true)
+			}
+			return decision.Reply, nil
 		}
-		// Being turned back by workers is part of the wait, and ends with it.
-		if end.Outcome != protocol.OutcomeFull && end.Outcome != protocol.OutcomeDeclined {
-			p.wait.since = time.Now()
-		} else if p.tried != nil && !p.mayWaitOn() {
-			return end, nil
-		}
-		if end.Outcome == protocol.OutcomeFull {
-			continue // no engine saw it, and the balancer now knows that the worker is full
-		}
-		if !p.shouldRetry(worker, end) {
-			return p.finalEnd(end), nil
-		}
-		if p.reweighted && p.progress.relayed {
-			return p.finalEnd(notContinued("its engine's weights changed while it ran")), nil
-		}
-		if last == nil || end.Outcome != protocol.OutcomeDeclined || last.Outcome == protocol.OutcomeDeclined {
-			last = end
+		if p.history, p.standing = decision.History, scheduler.Returning; decision.Verdict == retry.Wait {
+			p.coolOff(ctx)
 		}
 	}
 }
 
-// finalEnd keeps a client from sending a request again that has spent its crashes.
-func (p *part) finalEnd(end *protocol.End) *protocol.End {
-	if end.Outcome != protocol.OutcomeServed && p.quarantine.holds(&p.digest) {
-		return quarantined()
+func (p *part) coolOff(ctx context.Context) {
+	p.backlog.add(p.job.Model, 1)
+	defer p.backlog.add(p.job.Model, -1)
+	select {
+	case <-ctx.Done():
+	case <-time.After(retry.CoolOff):
 	}
-	return end
 }
 
-// shouldRetry books an attempt's outcome against the budgets, and decides whether
-// another is made.
-func (p *part) shouldRetry(worker *fleet.Worker, end *protocol.End) bool {
-	until := time.Now().Add(coolOff)
-	switch end.Outcome {
-	case protocol.OutcomeServed, protocol.OutcomeRefused:
-		return false
-	case protocol.OutcomeHandedOver:
-	case protocol.OutcomeDeclined:
-		if end.Status != http.StatusServiceUnavailable {
-			until = time.Time{} // its engine lacks the route, or cannot show its weights
-		}
-	case protocol.OutcomeUnsafe:
-		// It spends no attempt, since another kind of worker may have a better method.
-		p.unsafeOn, until = append(p.unsafeOn, worker), time.Time{}
-	case protocol.OutcomeCrashed:
-		p.failures++
-	default:
-		if p.failures++; p.isEnginesAnswer(end) {
-			until = time.Time{}
-		}
-	}
-	if p.tried == nil {
-		p.tried = map[string]time.Time{}
-	}
-	p.tried[worker.StartID] = until
-	return p.failures < p.MaxAttempts && p.progress.allowsRetry()
-}
-
-// isEnginesAnswer reports whether asking the same engine again is pointless. It is
-// not after a broken connection, or to save an answer that has begun.
-func (p *part) isEnginesAnswer(end *protocol.End) bool {
-	return (end.Outcome == protocol.OutcomeFailed || end.Outcome == protocol.OutcomeBusy) && end.Status != http.StatusBadGateway && !p.progress.relayed
-}
-
-// record notes an attempt that an engine saw. Its end is nil if it was cancelled.
-func (p *part) record(worker *fleet.Worker, end *protocol.End, seen *watch) {
+// record notes a leg that an engine saw. Its end is nil if it was cancelled.
+func (p *part) record(l *leg, end *protocol.End) {
 	if end != nil {
 		p.series.attempts.WithLabelValues(attemptLabel(end.Outcome)).Inc()
 	}
-	mayBeUnseen := end == nil || end.Outcome == protocol.OutcomeDeclined || end.Outcome == protocol.OutcomeFull || end.Outcome == protocol.OutcomeUnsafe
-	if mayBeUnseen && seen.first.IsZero() {
+	mayBeUnseen := end == nil || !retry.ReachedEngine(end.Outcome) || end.Outcome == protocol.OutcomeUnsafe
+	if mayBeUnseen && l.first.IsZero() {
 		return
 	}
-	arrival := p.job.Arrival
-	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.wait.total, Dispatched: seen.dispatched.Sub(arrival), Ended: time.Since(arrival)}
+	arrival, worker := p.job.Arrival, l.lease.Worker
+	call := metrics.Call{Worker: worker.Name, WeightsVersion: worker.WeightsVersion, Waited: p.waited, Dispatched: l.dispatched.Sub(arrival), Ended: time.Since(arrival)}
 	if end != nil && end.Outcome == protocol.OutcomeServed {
 		call.Report = end.Report
-	} else if !seen.first.IsZero() {
-		call.FirstOutput = new(seen.first.Sub(arrival))
+	} else if !l.first.IsZero() {
+		call.FirstOutput = new(l.first.Sub(arrival))
 	}
 	p.calls = append(p.calls, call)
-	p.engine = seen.engine
+	p.engine = l.engine
 	if call.Report == nil {
 		return
 	}
-	if seen.resumes {
+	if l.request.Resumes {
 		p.series.resumes.Inc()
 	}
 	var firstToken *time.Duration

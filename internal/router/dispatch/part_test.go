@@ -9,6 +9,7 @@ import (
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/router/fleet"
+	"flotilla/internal/router/scheduler"
 )
 
 // What a flow still holds is counted when the client turns out to have left.
@@ -18,7 +19,7 @@ func TestAServedPartLeavesNoGapsToCountAgain(t *testing.T) {
 		p := &part{run: &run{Dispatcher: d, job: &Job{}}}
 		p.progress.flow.Gaps = d.Collector.NewGaps()
 		p.progress.flow.Gaps.Add(time.Millisecond)
-		p.record(&fleet.Worker{}, &protocol.End{Outcome: outcome, Report: &metrics.Report{}}, &watch{})
+		p.record(&leg{lease: &scheduler.Lease{Worker: &fleet.Worker{}}}, &protocol.End{Outcome: outcome, Report: &metrics.Report{}})
 		if left := p.progress.flow.Gaps != nil; left != wantLeft {
 			t.Errorf("%s: gaps are left: %t", outcome, left)
 		}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,16 +18,15 @@ import (
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/router/balance"
+	"flotilla/internal/router/scheduler"
 	"flotilla/internal/router/split"
 )
 
 const (
-	// maxPartsInFlight bounds what one request has running or queued at once.
-	maxPartsInFlight = 128
-	// maxPartBytes bounds their bodies, each of which is a copy.
-	maxPartBytes = 32 << 20
+	// maxCopiedBytes bounds the bodies of a job's running parts, beyond the size of its own.
+	maxCopiedBytes = 32 << 20
 	// runningPartBytes and finishedPartBytes are about what a part takes beside its body and its reply.
-	runningPartBytes  = 8 << 10
+	runningPartBytes  = 16 << 10
 	finishedPartBytes = 512
 )
 
@@ -59,55 +59,53 @@ func (f *family) demandOf(r *run, fields *jsonedit.Object) balance.Demand {
 	return f.demand
 }
 
-// serveParts runs each sequence of a job as a part, and merges their ends.
-func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, result *Result) error {
-	order := longestFirst(plan)
-	atOnce, room, refusal := r.makeRoom(plan, len(plan.Body(order[0]).Bytes()))
-	if refusal != nil {
+// serveSplit runs a job as parts, which must share their weights. If those leave the
+// fleet before the client has anything, all start again on others.
+func (r *run) serveSplit(ctx context.Context, plan *split.Plan, sink Sink, result *Result) error {
+	if refusal := r.job.Hold.Grow(plan.Parts() * finishedPartBytes); refusal != nil {
 		result.End = protocol.EndWith(protocol.OutcomeRefused, refusal)
 		return nil
 	}
-	defer r.job.Hold.Shrink(room)
-	finished := make([]finishedPart, plan.Parts())
-	families := make([]family, plan.Parts()/plan.N)
-	group, partsCtx := errgroup.WithContext(ctx)
-	group.SetLimit(atOnce)
-	gate := newGate(partsCtx, sink, atOnce, plan)
-	var held atomic.Int64
-	for started, index := range order {
-		if partsCtx.Err() != nil {
-			break
+	for round := 1; ; round++ {
+		s := &spread{
+			run: r, plan: plan, siblings: siblings{huddle: newHuddle()}, freed: make(chan struct{}, 1),
+			finished: make([]finishedPart, plan.Parts()), families: make([]family, plan.Parts()/plan.N),
 		}
-		group.Go(func() error {
-			fields := plan.Body(index)
-			p := r.newPart(fields.Bytes(), families[index/plan.N].demandOf(r, fields), gate.sinkFor(index))
-			p.joinSplit(plan, index, gate.accepter(started))
-			if started > 0 {
-				p.wait.standing = sibling
-			}
-			end, err := p.serve(partsCtx)
-			finished[index] = finishedPart{end, p.calls, p.engine, p.progress.flow}
-			switch {
-			case err != nil:
-				return err
-			case end.Outcome != protocol.OutcomeServed:
-				return partError{end}
-			case held.Add(int64(len(end.Body))) > protocol.MaxReply:
-				return partError{protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest,
-					"The reply is over the limit of %d bytes. Stream it, or send several requests.", protocol.MaxReply).Because(apierror.ReasonTooLarge))}
-			}
-			// The reply is kept until all have come, and then copied.
-			if refusal := r.job.Hold.GrowReply(len(end.Body)); refusal != nil {
-				return partError{protocol.EndWith(protocol.OutcomeRefused, refusal)}
-			}
-			p.accepted()
-			return nil
-		})
+		err := s.serve(ctx, sink, result)
+		if err != nil || !s.siblings.stranded.Load() || r.fit.Weights == nil || s.relayed.Load() || round >= r.MaxAttempts {
+			return err
+		}
+		r.job.Hold.Shrink(int(s.kept.Load()))
+		r.fit.Weights, r.admitted = nil, time.Now()
 	}
+}
+
+// spread is one go at all the parts of a job. It starts a part only when the last has its
+// worker. So the job has one place in the queue, as any request, and takes all room that others leave.
+type spread struct {
+	*run
+	plan     *split.Plan
+	gate     *gate
+	siblings siblings
+	finished []finishedPart
+	families []family
+
+	copied  atomic.Int64  // the bytes of the running parts' bodies
+	freed   chan struct{} // is signalled when copied has fallen
+	kept    atomic.Int64  // the bytes of the finished parts' replies
+	relayed atomic.Bool   // the client has some of the answer
+}
+
+func (s *spread) serve(ctx context.Context, sink Sink, result *Result) error {
+	group, partsCtx := errgroup.WithContext(ctx)
+	order := longestFirst(s.plan)
+	s.gate = newGate(partsCtx, sink, s.maxCopied()/len(s.plan.Body(order[0]).Bytes()), s.plan)
+	group.Go(func() error { return s.startAll(partsCtx, group, order) })
 	err := group.Wait()
+
 	result.Stats.Calls, result.Flowed = nil, metrics.Usage{} // those of an earlier round served nothing
-	for i, part := range finished {
-		addUsage(&result.Flowed, &metrics.Usage{Prompt: part.flow.PromptTokens, Completion: part.flow.OutputTokens}, i%plan.N == 0)
+	for i, part := range s.finished {
+		addUsage(&result.Flowed, &metrics.Usage{Prompt: part.flow.PromptTokens, Completion: part.flow.OutputTokens}, i%s.plan.N == 0)
 		result.Stats.Calls = append(result.Stats.Calls, part.calls...)
 		result.Stats.Attempts = max(result.Stats.Attempts, len(part.calls))
 	}
@@ -116,20 +114,99 @@ func (r *run) serveParts(ctx context.Context, plan *split.Plan, sink Sink, resul
 		return ctx.Err()
 	}
 	if err = cmp.Or(err, ctx.Err()); err == nil {
-		r.merge(plan, finished, result)
+		s.merge(s.plan, s.finished, result)
 	}
 	return err
 }
 
-// makeRoom returns how many parts may run at once, and the memory that it took for
-// them. When memory is short, fewer run.
-func (r *run) makeRoom(plan *split.Plan, bodySize int) (atOnce, room int, refusal *apierror.Error) {
-	for atOnce = max(1, min(plan.Parts(), maxPartsInFlight, maxPartBytes/bodySize)); ; atOnce /= 2 {
-		room = atOnce*(bodySize+runningPartBytes) + plan.Parts()*finishedPartBytes
-		if refusal = r.job.Hold.Grow(room); refusal == nil || atOnce == 1 {
-			return atOnce, room, refusal
+func (s *spread) startAll(ctx context.Context, group *errgroup.Group, order []int) error {
+	unstarted := len(order)
+	s.backlog.add(s.job.Model, unstarted)
+	defer func() { s.backlog.add(s.job.Model, -unstarted) }()
+	for nth, index := range order {
+		fields := s.plan.Body(index)
+		body := fields.Bytes()
+		if err := s.makeRoom(ctx, len(body)); err != nil {
+			return err
+		}
+		p := s.newPart(body, s.families[index/s.plan.N].demandOf(s.run, fields), s.gate.sinkFor(index))
+		p.joinSplit(s, index, nth)
+		placed := make(chan struct{})
+		p.placed = sync.OnceFunc(func() { close(placed) })
+		unstarted--
+		s.backlog.add(s.job.Model, -1)
+		group.Go(func() error {
+			defer s.freeRoom(len(body))
+			return s.servePart(ctx, p, index)
+		})
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-placed:
 		}
 	}
+	return nil
+}
+
+func (s *spread) maxCopied() int { return maxCopiedBytes + len(s.job.Body) }
+
+// makeRoom takes the memory for a part. When that is short it waits for a running one to end.
+func (s *spread) makeRoom(ctx context.Context, bodySize int) error {
+	for {
+		copied := int(s.copied.Load())
+		if copied == 0 || copied+bodySize <= s.maxCopied() {
+			refusal := s.job.Hold.Grow(bodySize + runningPartBytes)
+			if refusal == nil {
+				s.copied.Add(int64(bodySize))
+				return nil
+			}
+			if copied == 0 {
+				return partError{protocol.EndWith(protocol.OutcomeRefused, refusal)}
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.freed:
+		}
+	}
+}
+
+func (s *spread) freeRoom(bodySize int) {
+	s.job.Hold.Shrink(bodySize + runningPartBytes)
+	s.copied.Add(-int64(bodySize))
+	select {
+	case s.freed <- struct{}{}:
+	default:
+	}
+}
+
+func (s *spread) servePart(ctx context.Context, p *part, index int) error {
+	end, err := p.serve(ctx)
+	s.finished[index] = finishedPart{end, p.calls, p.engine, p.progress.flow}
+	if p.progress.relayed {
+		s.relayed.Store(true)
+	}
+	switch {
+	case err != nil:
+		return err
+	case end.Outcome != protocol.OutcomeServed:
+		return partError{end}
+	}
+	// The reply is kept until all have come, and then copied.
+	if refusal := s.job.Hold.GrowReply(len(end.Body)); refusal != nil {
+		return partError{protocol.EndWith(protocol.OutcomeRefused, refusal)}
+	}
+	if s.kept.Add(int64(len(end.Body))) > protocol.MaxReply {
+		return partError{protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest,
+			"The reply is over the limit of %d bytes. Stream it, or send several requests.", protocol.MaxReply).Because(apierror.ReasonTooLarge))}
+	}
+	// A long list may see many engines die, and has killed none if all that they cut has been served since.
+	if p.history.Crashes > 0 && s.siblings.cut.Add(-1) == 0 {
+		s.Quarantine.Acquit(&s.accused)
+	}
+	p.accepted()
+	return nil
 }
 
 // longestFirst orders the parts so that the prompt most likely to be refused is
@@ -145,30 +222,8 @@ func longestFirst(plan *split.Plan) []int {
 	return order
 }
 
-func (r *run) merge(plan *split.Plan, finished []finishedPart, result *Result) {
-	bodies := make([][]byte, len(finished))
-	result.Measured, result.Usage = true, &metrics.Usage{}
-	longest := 0
-	for i, part := range finished {
-		bodies[i] = part.end.Body
-		var usage *metrics.Usage
-		if part.end.Report != nil {
-			usage = part.end.Report.Usage
-		}
-		if result.Usage = addUsage(result.Usage, usage, i%plan.N == 0); result.Usage == nil {
-			continue
-		}
-		if longest = max(longest, usage.Completion); i%plan.N == plan.N-1 {
-			r.Collector.ObservePrompt(metrics.Prompt{Engine: part.engine, Sequences: plan.N, MostTokens: longest})
-			longest = 0
-		}
-	}
-	result.End = finished[0].end
-	result.End.Body = plan.Merge(bodies)
-}
-
-// joinSplit makes the part one sequence of a split job.
-func (p *part) joinSplit(plan *split.Plan, index int, accepted func()) {
+// joinSplit makes the part the sequence with this index, which is the nth to start.
+func (p *part) joinSplit(s *spread, index, nth int) {
 	job := p.job
 	prefix := "cmpl-"
 	if job.Route.Dialect == protocol.DialectChat {
@@ -177,9 +232,12 @@ func (p *part) joinSplit(plan *split.Plan, index int, accepted func()) {
 	p.request.Part = &protocol.Part{
 		ReplyID: prefix + cmp.Or(job.Fields.Get("request_id").Text(), job.Request.ID), Created: job.Arrival.Unix(), Index: index,
 	}
-	if len(plan.Prompts) > 1 {
-		p.request.Part.Prompt = new(index / plan.N)
+	if len(s.plan.Prompts) > 1 {
+		p.request.Part.Prompt = new(index / s.plan.N)
 	}
 	p.request.ID += "-" + strconv.Itoa(index)
-	p.accepted = accepted
+	p.siblings, p.accepted, p.history.Split = &s.siblings, s.gate.accepter(nth), true
+	if nth > 0 {
+		p.standing, p.since = scheduler.Continuing, time.Now()
+	}
 }

@@ -5,7 +5,6 @@ import (
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
-	"flotilla/internal/router/balance"
 )
 
 // maxResumeState bounds what is kept of a stream in order to resume it.
@@ -15,7 +14,7 @@ const maxResumeState = 16 << 20
 type progress struct {
 	relayed   bool // the client has some of it
 	resumable bool
-	state     []byte        // the workers' resume deltas
+	state     []byte        // the workers' resume deltas; they send none for a stream that nobody can continue
 	lastToken time.Duration // from the job's arrival
 	flow      metrics.Flow
 }
@@ -29,19 +28,15 @@ func (j *Job) mayResume() bool {
 	return false
 }
 
-// allowsRetry reports whether another attempt could give the client the rest. A worker
-// sends no deltas for a stream that nobody can continue.
-func (s *progress) allowsRetry() bool { return !s.relayed || len(s.state) > 0 }
-
 // noteOutput is told of each event that holds output, before noteEvent.
-func (p *part) noteOutput(lease *balance.Lease, seen *watch) {
+func (p *part) noteOutput(l *leg) {
 	now, s := time.Since(p.job.Arrival), &p.progress // which reads one clock, where time.Now reads two
-	if seen.first.IsZero() {
-		seen.first = p.job.Arrival.Add(now)
-		p.Queue.Release(lease.Prefilled)
+	if l.first.IsZero() {
+		l.first = p.job.Arrival.Add(now)
+		l.lease.Prefilled()
 	}
 	if s.flow.Gaps == nil {
-		p.noteFirstToken(seen.engine, now)
+		p.noteFirstToken(l.engine, now)
 	} else {
 		s.flow.Gaps.Add(now - s.lastToken)
 	}

@@ -3,124 +3,98 @@ package dispatch
 import (
 	"cmp"
 	"context"
-	"errors"
-	"net/http"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
-	"flotilla/internal/router/fleet"
-	"flotilla/internal/router/queue"
+	"flotilla/internal/router/quarantine"
+	"flotilla/internal/router/scheduler"
 )
 
 // run is what the parts of one job share.
 type run struct {
 	*Dispatcher
 	job      *Job
-	digest   digest
+	accused  quarantine.Request
 	admitted time.Time
-	holder   string // the only worker that can serve, if there is one
-	activity activity
 	timed    atomic.Bool // a part has had its first token
-	// picksAdapter keeps the job on one engine; see protocol.PicksAdapter.
-	picksAdapter bool
 
-	// Queue's lock guards the rest.
-
-	// limit is the fleet limit that the job is judged by. It is provisional while its
-	// model has had no ready worker since it was set.
-	limit       int
-	provisional bool
-	// weights is what the job is bound to once it has several parts or any output, or nil.
-	weights *protocol.Weights
-	// retrying counts the parts that are on each worker for a further attempt.
-	retrying map[string]int
-	relayed  bool // the client has some of the answer
-	stranded bool // no worker with the job's weights is left
+	mu sync.Mutex // guards fit while parts run
+	// fit is what each part needs. It has weights once the job has several parts or any output.
+	fit scheduler.Fit
 }
 
-// mayRetryOn reports whether a retry may go to the worker. Parts retry on one
-// worker at a time, so that together they bring down no more than one would.
-func (r *run) mayRetryOn(worker *fleet.Worker) bool {
-	return len(r.retrying) == 0 || r.retrying[worker.StartID] > 0
+func (d *Dispatcher) newRun(job *Job) *run {
+	return &run{
+		Dispatcher: d, job: job, admitted: time.Now(),
+		accused: quarantine.Request{ID: job.Request.ID, Path: job.Request.Path, KeyName: job.Request.Owner, Body: job.Body},
+		fit:     scheduler.Fit{Route: job.Route, PicksAdapter: protocol.PicksAdapter(job.Fields)},
+	}
 }
 
-// followLimit lets a job take the limit of the workers that will serve it, if those that
-// it was admitted for are gone. A job that is bound to what it has begun keeps its limit.
-func (r *run) followLimit(model *fleet.Model) {
-	if model == nil || r.weights != nil {
-		return
-	}
-	if r.provisional || !slices.ContainsFunc(model.Workers, func(w *fleet.Worker) bool { return w.MaxModelLen >= r.limit }) {
-		r.limit = model.Limit
-	}
-	r.provisional = len(model.Ready) == 0
+// ticket is the job's own, as it arrives.
+func (r *run) ticket() scheduler.Ticket {
+	return scheduler.Ticket{Tenant: r.job.Tenant, Priority: r.job.Priority, Bytes: r.job.Hold.Bytes(), Since: r.admitted, NoWorkerWait: r.NoWorkerWait}
 }
 
 // prepare fixes the job's model, limit and holder, or returns why it cannot be served.
-func (r *run) prepare(ctx context.Context) *protocol.End {
-	job := r.job
-	r.picksAdapter = protocol.PicksAdapter(job.Fields)
-	if r.quarantine.holds(&r.digest) {
-		return quarantined()
+func (r *run) prepare(ctx context.Context) (end *protocol.End) {
+	if r.Quarantine.Standing(&r.accused) == quarantine.Banned {
+		return r.banned()
 	}
-	if job.Route.Dialect != protocol.DialectStoredResponse {
-		if end := r.awaitModel(ctx, time.Time{}); end != nil {
-			return end
-		}
+	if r.job.Route.Dialect != protocol.DialectStoredResponse {
+		end = r.findModel(ctx)
 	}
-	var end *protocol.End
-	if job.StoredResponse != "" {
-		r.holder, end = r.findHolder(ctx, job)
+	if end == nil && r.job.StoredResponse != "" {
+		r.fit.Holder, end = r.findHolder(ctx)
 	}
 	return end
 }
 
-// awaitModel fixes the job's model and limit. It waits for a model that may be about
-// to arrive: one that is expected, any in an empty fleet, or an adapter that an engine has found
-// and that is due to be listed by listedBy. That is the zero time until engines have been asked.
-func (r *run) awaitModel(ctx context.Context, listedBy time.Time) *protocol.End {
-	job, field := r.job, r.job.Fields.Get("model")
-	expected := slices.Index(r.ExpectedModels, field.Text())
-	var refusal *apierror.Error
-	ticket := r.ticket(r.admitted, func() queue.Claim {
-		switch model, err := r.Fleet.View().Resolve(field); {
-		case model != nil:
-			job.Model, r.limit, r.provisional = model.ID, model.Limit, len(model.Ready) == 0
-		case time.Now().Before(listedBy):
-			return queue.NotForMe
-		case err != nil && expected < 0:
-			refusal = err
-		case time.Since(r.admitted) <= r.NoWorkerWait:
-			return queue.NotForMe
+// findModel waits for a model that may be about to arrive: one that is expected, any in a
+// fleet that is empty or still being discovered, or an adapter that an engine has just found.
+func (r *run) findModel(ctx context.Context) *protocol.End {
+	field := r.job.Fields.Get("model")
+	model, refusal := r.Fleet.View().Resolve(field)
+	if model == nil && (!field.IsSet() || field.IsString()) {
+		sought := scheduler.Sought{Model: strings.Clone(field.Text()), Expected: slices.Contains(r.ExpectedModels, field.Text())}
+		for waited := false; model == nil && (!waited || refusal == nil || sought.Expected); waited = true {
+			if err := r.Scheduler.Await(ctx, r.ticket(), sought); err != nil {
+				return r.notFound(err, sought)
+			}
+			model, refusal = r.Fleet.View().Resolve(field)
 		}
-		return queue.Settled
-	})
-	// Any other name is the client's text, and a line's name becomes a label.
-	if expected >= 0 {
-		ticket.Line = r.ExpectedModels[expected]
 	}
-	switch err := r.Queue.Wait(ctx, ticket); {
-	case refusal != nil && refusal.Reason == apierror.ReasonUnknownModel && listedBy.IsZero():
+	if model == nil && refusal.Reason == apierror.ReasonUnknownModel {
 		found, end := r.findAdapter(ctx, field.Text())
 		if !found {
 			return cmp.Or(end, protocol.EndWith(protocol.OutcomeRefused, refusal))
 		}
 		r.admitted = time.Now()
-		return r.awaitModel(ctx, r.admitted.Add(listingWait))
-	case refusal != nil:
-		return protocol.EndWith(protocol.OutcomeRefused, refusal)
-	case job.Model == "":
-		return turnedAway(err, false)
+		ticket := r.ticket()
+		ticket.Standing, ticket.NoWorkerWait = scheduler.Continuing, listingWait
+		_ = r.Scheduler.Await(ctx, ticket, scheduler.Sought{Model: field.Text(), Expected: true}) // the view tells
+		model = r.Fleet.View().Model(field.Text())
 	}
+	if model == nil {
+		return protocol.EndWith(protocol.OutcomeRefused, refusal)
+	}
+	r.job.Model, r.fit.Model = model.ID, model.ID
+	r.fit.Limit, r.fit.Length, r.fit.Provisional = model.Limit, model.Limit, len(model.Ready) == 0
 	return nil
 }
 
-func (r *run) ticket(since time.Time, claim func() queue.Claim) queue.Ticket {
-	return queue.Ticket{Line: r.job.Model, Tenant: r.job.Tenant, Priority: r.job.Priority, Bytes: r.job.Hold.Bytes(), Since: since, Claim: claim}
+// notFound is the end of a job whose wait for its model failed.
+func (r *run) notFound(err error, sought scheduler.Sought) *protocol.End {
+	if _, refusal := r.Fleet.View().Resolve(r.job.Fields.Get("model")); refusal != nil && !sought.Expected {
+		return protocol.EndWith(protocol.OutcomeRefused, refusal)
+	}
+	return turnedAway(err)
 }
 
 // serveWhole runs a job as one part.
@@ -138,31 +112,4 @@ func (r *run) serveWhole(ctx context.Context, sink Sink, result *Result) error {
 		r.Collector.ObservePrompt(metrics.Prompt{Engine: p.engine, Sequences: 1, MostTokens: result.Usage.Completion})
 	}
 	return nil
-}
-
-// turnedAway is the end of a job whose wait in the queue failed.
-func turnedAway(err error, workersExist bool) *protocol.End {
-	refusal := apierror.New(http.StatusServiceUnavailable,
-		"No worker became ready for this request within the router's --no-worker-timeout. Try again shortly.")
-	switch {
-	case errors.Is(err, queue.ErrFull):
-		refusal = apierror.New(http.StatusTooManyRequests,
-			"The fleet is busy, and the router's queue is at its --queue-size or holds half of --max-held-bytes. Try again shortly.").Because(apierror.ReasonQueueFull)
-	case workersExist:
-		refusal = apierror.New(http.StatusServiceUnavailable,
-			"The fleet is busy: no worker had room within the router's --queue-timeout. Try again shortly.").Because(apierror.ReasonQueueTimeout)
-	}
-	return protocol.EndWith(protocol.OutcomeDeclined, refusal)
-}
-
-// addUsage adds a part's tokens to a sum that starts as zero. One unknown part
-// makes the sum nil.
-func addUsage(sum, part *metrics.Usage, withPrompt bool) *metrics.Usage {
-	if sum == nil || part == nil {
-		return nil
-	}
-	if sum.Completion += part.Completion; withPrompt {
-		sum.Prompt += part.Prompt
-	}
-	return sum
 }

@@ -10,14 +10,13 @@ import (
 )
 
 var waitingDesc = prometheus.NewDesc("flotilla_requests_waiting",
-	"Requests in the router's queue: the demand that the fleet does not meet. The model is empty for those that wait for any.", []string{"model_name"}, nil)
+	"Requests, and sequences of split ones, that wait in the router: the demand that the fleet does not meet. The model is empty for those that wait for any.", []string{"model_name"}, nil)
 
 // series holds the dispatcher's own metrics.
 type series struct {
 	unresumable prometheus.Counter
 	attempts    *prometheus.CounterVec
 	resumes     prometheus.Counter
-	picks       prometheus.Summary
 	dispatcher  *Dispatcher
 }
 
@@ -32,9 +31,6 @@ func newSeries(registry prometheus.Registerer, d *Dispatcher) *series {
 		}, []string{"outcome"}),
 		resumes: promauto.With(registry).NewCounter(prometheus.CounterOpts{
 			Name: "flotilla_resumed_streams_total", Help: "Cut streams that were finished by a later attempt.",
-		}),
-		picks: promauto.With(registry).NewSummary(prometheus.SummaryOpts{
-			Name: "flotilla_pick_duration_seconds", Help: "Time spent on choosing workers. Picks run one at a time, so a router is full when the sum grows as fast as time.",
 		}),
 	}
 	for _, outcome := range knownOutcomes {
@@ -60,7 +56,7 @@ func (s *series) Describe(descs chan<- *prometheus.Desc) { descs <- waitingDesc 
 
 func (s *series) Collect(out chan<- prometheus.Metric) {
 	// An autoscaler needs a zero, not a missing series.
-	waiting := s.dispatcher.Queue.Waiting()
+	waiting := s.dispatcher.Waiting()
 	waiting[""] += 0
 	for _, model := range s.dispatcher.Fleet.View().Models {
 		waiting[model.ID] += 0

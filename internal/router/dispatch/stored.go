@@ -11,16 +11,23 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/router/fleet"
+	"flotilla/internal/router/scheduler"
 )
 
 const searchTimeout = 5 * time.Second
 
 var fetchRoute = protocol.Route{Method: http.MethodGet, Path: "/v1/responses/{id}"}
 
-// findHolder returns the name of the worker that holds the job's stored response.
-func (d *Dispatcher) findHolder(ctx context.Context, job *Job) (string, *protocol.End) {
-	id := protocol.ResponseID(job.StoredResponse)
-	workers := d.Fleet.View().Workers
+// findHolder returns the name of the worker that holds the job's stored response. A router
+// that has just started first waits until it can tell.
+func (r *run) findHolder(ctx context.Context) (string, *protocol.End) {
+	job, id := r.job, protocol.ResponseID(r.job.StoredResponse)
+	if id.OwnedBy(job.Request.Owner) && id.FitsPath() {
+		if err := r.Scheduler.Await(ctx, r.ticket(), scheduler.Sought{Response: id}); err != nil {
+			return "", turnedAway(err)
+		}
+	}
+	workers := r.Fleet.View().Workers
 	switch {
 	case !id.OwnedBy(job.Request.Owner): // it is not told that the response exists
 	case id.NamesHolder():
@@ -28,7 +35,7 @@ func (d *Dispatcher) findHolder(ctx context.Context, job *Job) (string, *protoco
 			return workers[at].Name, nil
 		}
 	case id.FitsPath():
-		holdings := d.search(ctx, job, workers)
+		holdings := searchHoldings(ctx, job, workers)
 		if len(holdings) == 0 {
 			break
 		}
@@ -54,9 +61,9 @@ func (h holding) conflictsWith(other holding) bool {
 	return h.worker.EngineID != other.worker.EngineID && !bytes.Equal(h.response, other.response)
 }
 
-// search asks every engine that stores responses. It is for ids that a client or
+// searchHoldings asks every engine that stores responses. It is for ids that a client or
 // an engine chose itself.
-func (d *Dispatcher) search(ctx context.Context, job *Job, workers []*fleet.Worker) (holdings []holding) {
+func searchHoldings(ctx context.Context, job *Job, workers []*fleet.Worker) (holdings []holding) {
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	fetch := protocol.Encode(&protocol.Request{ID: job.Request.ID, Method: http.MethodGet, Path: "/v1/responses/" + job.StoredResponse})

@@ -33,7 +33,7 @@ func TestReadyWorkersThatShareANameAreReportedOnce(t *testing.T) {
 			workers = append(workers, w)
 		}
 		var log strings.Builder
-		next := view.next(workers, Bounds{}, time.Now())
+		next := view.Next(workers, Bounds{}, time.Now())
 		logChanges(slog.New(slog.NewTextHandler(&log, nil)), view, next)
 		view = next
 

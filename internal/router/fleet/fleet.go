@@ -40,10 +40,10 @@ type Config struct {
 	Balancer *balance.Balancer
 	// OnView is given each view, in order, before requests can see it.
 	OnView func(*View)
-	// OnChange is called after a worker may have become free: on a new view, or a new load.
-	OnChange func()
-	Registry prometheus.Registerer
-	Logger   *slog.Logger
+	// OnChange is called after each new view, and OnLoad after each report of a worker's load.
+	OnChange, OnLoad func()
+	Registry         prometheus.Registerer
+	Logger           *slog.Logger
 }
 
 // Membership tells who is in the cluster.
@@ -156,7 +156,7 @@ func (f *Fleet) publish(change func()) {
 		}
 	}
 	last := f.View()
-	next := last.next(listed(f.peers), f.config.Bounds, time.Now())
+	next := last.Next(listed(f.peers), f.config.Bounds, time.Now())
 	f.config.OnView(next)
 	f.view.Store(next)
 	f.config.OnChange()

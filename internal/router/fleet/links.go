@@ -122,7 +122,7 @@ func (f *Fleet) watch(p *peer, conn *link.Conn) error {
 			var load protocol.Load
 			if err = protocol.Decode(data, &load); err == nil {
 				p.Account.Report(load)
-				f.config.OnChange()
+				f.config.OnLoad()
 			}
 		}
 		if err != nil {

@@ -21,15 +21,15 @@ func TestTheViewHasTheRoutesThatWorkersAnnounce(t *testing.T) {
 			t.Errorf("%s is %+v, want the dialect %q", path, route, dialect)
 		}
 	}
-	view := (&View{}).next([]*Worker{announcing("a"), announcing("b", own)}, Bounds{}, time.Now())
+	view := (&View{}).Next([]*Worker{announcing("a"), announcing("b", own)}, Bounds{}, time.Now())
 	want(view, "/own", protocol.DialectChat)
 	want(view, "/v1/completions", protocol.DialectCompletion)
 	// Its clients wait in a fleet that has gone to zero.
-	want(view.next(nil, Bounds{}, time.Now()), "/own", protocol.DialectChat)
+	want(view.Next(nil, Bounds{}, time.Now()), "/own", protocol.DialectChat)
 
 	other := protocol.Route{Method: "POST", Path: "/own", Dialect: protocol.DialectPooling}
-	want(view.next([]*Worker{announcing("a", own), announcing("b", other), announcing("c", own)}, Bounds{}, time.Now()), "/own", protocol.DialectOpaque)
-	if _, _, found := protocol.MatchRoute(view.next([]*Worker{announcing("a")}, Bounds{}, time.Now()).Routes, "POST", "/own"); found {
+	want(view.Next([]*Worker{announcing("a", own), announcing("b", other), announcing("c", own)}, Bounds{}, time.Now()), "/own", protocol.DialectOpaque)
+	if _, _, found := protocol.MatchRoute(view.Next([]*Worker{announcing("a")}, Bounds{}, time.Now()).Routes, "POST", "/own"); found {
 		t.Error("a route outlives its workers in a fleet that serves on")
 	}
 }

@@ -95,8 +95,8 @@ type Bounds struct {
 	Max int
 }
 
-// next returns the view that follows v.
-func (v *View) next(workers []*Worker, bounds Bounds, now time.Time) *View {
+// Next returns the view that follows v.
+func (v *View) Next(workers []*Worker, bounds Bounds, now time.Time) *View {
 	for _, worker := range workers {
 		if worker.bindsLimit() && worker.MaxModelLen < bounds.Min {
 			worker.State = protocol.StateExcluded

@@ -44,7 +44,7 @@ func TestTheLimitOfEachModel(t *testing.T) {
 		"the router's floor":          {[]*Worker{worker("a", ready, 4096, "m"), worker("b", ready, 512, "m")}, Bounds{Min: 4096}, "m=4096/1"},
 		"a name that only some serve": {[]*Worker{worker("a", ready, 4096, "m", "alias", "lora<m"), worker("b", ready, 512, "m")}, Bounds{}, "alias=4096/1 m=512/2 lora=4096/1"},
 	} {
-		if got := describe(new(View).next(c.workers, c.bounds, time.Now())); got != c.want {
+		if got := describe(new(View).Next(c.workers, c.bounds, time.Now())); got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
 	}
@@ -66,7 +66,7 @@ func TestADepartedModelIsRememberedForAWhile(t *testing.T) {
 		{departedModelLife, []*Worker{worker("b", ready, 200, "n")}, "n=200/1"},
 	} {
 		now = now.Add(step.after)
-		if view = view.next(step.workers, Bounds{}, now); describe(view) != step.want {
+		if view = view.Next(step.workers, Bounds{}, now); describe(view) != step.want {
 			t.Fatalf("got %s, want %s", describe(view), step.want)
 		}
 	}

@@ -61,16 +61,16 @@ func BenchmarkPick(b *testing.B) {
 			for i := range workers {
 				accounts = append(accounts, balancer.NewAccount(fmt.Sprint(i)))
 				for n := range 90 {
-					_, lease := balancer.Book(accounts[i:], Demand("m", "", protocol.DialectChat, chat(100*i+n, "earlier")), 0)
-					lease.Release(end)
+					_, booking := balancer.Book(accounts[i:], Demand("m", "", protocol.DialectChat, chat(100*i+n, "earlier")), 0)
+					booking.Release(end)
 				}
 				accounts[i].Report(protocol.Load{Requests: i % 7, QueuedTokens: i % 3 * 500, ContextTokens: i % 7 * 4096, Limit: 128})
 				next = append(next, chat(100*i+89, "now"))
 			}
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
-				_, lease := balancer.Book(accounts, Demand("m", "", protocol.DialectChat, next[i%workers]), 0)
-				lease.Release(nil)
+				_, booking := balancer.Book(accounts, Demand("m", "", protocol.DialectChat, next[i%workers]), 0)
+				booking.Release(nil)
 			}
 		})
 	}

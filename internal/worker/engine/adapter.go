@@ -169,4 +169,6 @@ type Load struct {
 	// Progress changes whenever the engine has done some work, such as a sum of
 	// its token counters. Only change matters.
 	Progress float64
+	// OutputTokens counts the tokens that the engine has generated. It is nil unless that rises with each step.
+	OutputTokens *float64
 }

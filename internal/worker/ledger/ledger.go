@@ -8,11 +8,15 @@ import (
 	"time"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/notify"
 )
 
 // foreignTokens stands for the prompt of a request that did not pass through the worker.
 const foreignTokens = 1000
+
+// round is the usual time between two readings of the engine's load.
+const round = time.Second
 
 // The reasons why a request is not admitted.
 var (
@@ -43,14 +47,20 @@ type Ledger struct {
 	watchers map[notify.Signal]string // to the router that each reports to
 
 	engine *protocol.EngineLoad
-	// peak and lastPeak are the most sequences in flight since the last reading
-	// of the engine's load, and in the interval before it.
+	// growing says that the engine ran more at the last reading than at the one before.
+	growing bool
+	gaps    gapMeter
+	// hurry asks for an early reading. hurried says that it has, and roundBegan is when
+	// the last reading came that was not early. The counts below go by those rounds.
+	hurry      func()
+	hurried    bool
+	roundBegan time.Time
+	// peak and lastPeak are the most sequences in flight in this round and the last.
 	peak, lastPeak int
 	foreign        int // sequences that reached the engine by another way
 
 	slots int
-	// begun and pace count the sequences that are known to have begun since the
-	// last reading, and in the interval before it.
+	// begun and pace count the sequences that are known to have begun in this round and the last.
 	begun, pace int
 	// silent is the streamed sequences without a token at the last reading, and
 	// overdue says that more were so at the one before than have begun since.
@@ -58,13 +68,18 @@ type Ledger struct {
 	overdue bool
 	told    int // the limit at which the watchers were last raised
 
+	// suspects counts the requests in flight of the one body under suspicion that may run.
+	suspect  string
+	suspects int
+
 	closed bool
 	empty  chan struct{}
 }
 
-// New returns an empty ledger.
-func New() *Ledger {
-	return &Ledger{byRouter: map[string]counts{}, watchers: map[notify.Signal]string{}, empty: make(chan struct{})}
+// New returns an empty ledger. It calls hurry, which must not block, when an early
+// reading of the engine's load may let in more.
+func New(hurry func()) *Ledger {
+	return &Ledger{hurry: hurry, byRouter: map[string]counts{}, watchers: map[notify.Signal]string{}, empty: make(chan struct{})}
 }
 
 // Entry is one request in the ledger.
@@ -73,6 +88,8 @@ type Entry struct {
 	router string
 	booked counts // guarded by ledger.mu
 	timer  *time.Timer
+	// suspect says that it counts among ledger.suspects.
+	suspect bool
 }
 
 // Admit books a request, or returns ErrClosed or ErrFull.
@@ -86,9 +103,15 @@ func (l *Ledger) Admit(router string, work protocol.Work) (*Entry, error) {
 	if limit := l.limit(); work.ContextTokens > 0 && l.total.sequences+l.foreign >= limit+tolerance(limit) {
 		return nil, ErrFull
 	}
-	entry := &Entry{ledger: l, router: router}
+	entry := &Entry{ledger: l, router: router, suspect: work.Suspect != ""}
+	if entry.suspect {
+		if l.suspects > 0 && l.suspect != work.Suspect {
+			return nil, ErrFull
+		}
+		l.suspect, l.suspects = work.Suspect, l.suspects+1
+	}
 	booked := counts{sequences: max(work.Sequences, 1), queuedTokens: work.PromptTokens, contextTokens: work.ContextTokens}
-	if work.Prefill > 0 {
+	if !work.Streamed {
 		booked.unseen = booked.sequences
 		entry.timer = time.AfterFunc(work.Prefill, entry.Prefilled)
 	}
@@ -100,6 +123,7 @@ func (l *Ledger) limit() int {
 	// Without a gauge, nothing shows that a call which is not streamed is waiting.
 	known := evidence{slots: l.slots, running: l.total.streaming + l.total.unseen, queues: l.overdue, pace: l.pace}
 	if l.engine != nil {
+		known.gauged = true
 		known.running, known.queues = max(l.total.streaming, l.engine.Running), l.engine.Waiting > 0
 	}
 	return known.limit()
@@ -129,7 +153,9 @@ func (e *Entry) Release() {
 	}
 	e.ledger.mu.Lock()
 	defer e.ledger.mu.Unlock()
-	e.ledger.begun += e.booked.unseen
+	if e.ledger.begun += e.booked.unseen; e.suspect {
+		e.suspect, e.ledger.suspects = false, e.ledger.suspects-1
+	}
 	e.rebook(counts{})
 }
 
@@ -138,6 +164,7 @@ func (e *Entry) rebook(now counts) {
 		return
 	}
 	l := e.ledger
+	l.gaps.advance(l.total.sequences+l.foreign, time.Now())
 	change := now.plus(e.booked, -1)
 	l.total = l.total.plus(change, 1)
 	if l.byRouter[e.router] = l.byRouter[e.router].plus(change, 1); l.byRouter[e.router] == (counts{}) {
@@ -152,25 +179,40 @@ func (e *Entry) rebook(now counts) {
 		}
 	}
 	l.told = limit
+	l.hurryIfCrowded()
 	if l.closed && l.total.sequences == 0 {
 		close(l.empty)
 	}
 }
 
+// hurryIfCrowded asks for a reading if the limit holds requests back from an engine that may take more.
+func (l *Ledger) hurryIfCrowded() {
+	if l.engine != nil && l.slots == 0 && l.total.sequences+l.foreign >= l.told && (l.engine.Waiting == 0 || l.growing) {
+		l.hurried = true
+		l.hurry()
+	}
+}
+
 // SetEngineLoad records a reading of the engine's load, or nil for none. The
 // engine's gauges lag, so only what exceeds our recent peak is taken as foreign.
-func (l *Ledger) SetEngineLoad(load *protocol.EngineLoad) {
+func (l *Ledger) SetEngineLoad(load *engine.Load) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.engine, l.foreign = load, 0
+	now, before := time.Now(), l.engine
+	l.gaps.read(load, l.total.sequences+l.foreign, now)
+	l.engine, l.foreign = nil, 0
 	if load != nil {
-		l.foreign = max(0, load.Running+load.Waiting-max(l.peak, l.lastPeak))
+		l.engine, l.foreign = &load.EngineLoad, max(0, load.Running+load.Waiting-max(l.peak, l.lastPeak))
+		l.growing = before != nil && load.Running > before.Running
 	}
-	l.lastPeak, l.peak = l.peak, l.total.sequences
-	silent := l.total.sequences - l.total.streaming - l.total.unseen
-	l.overdue, l.silent = silent > 0 && l.silent > l.begun, silent
-	l.pace, l.begun = l.begun, 0
-	l.told = l.limit()
+	if !l.hurried || now.Sub(l.roundBegan) >= round {
+		l.lastPeak, l.peak = l.peak, l.total.sequences
+		silent := l.total.sequences - l.total.streaming - l.total.unseen
+		l.overdue, l.silent = silent > 0 && l.silent > l.begun, silent
+		l.pace, l.begun, l.roundBegan = l.begun, 0, now
+	}
+	l.told, l.hurried = l.limit(), false
+	l.hurryIfCrowded()
 	for signal := range l.watchers {
 		signal.Raise()
 	}
@@ -186,7 +228,7 @@ func (l *Ledger) LoadFor(router string) protocol.Load {
 	}
 	return protocol.Load{
 		Requests: others.sequences + l.foreign, QueuedTokens: others.queuedTokens, ContextTokens: others.contextTokens + l.foreign*foreignTokens,
-		Limit: l.limit(), Engine: l.engine,
+		Limit: l.limit(), TokenGap: l.gaps.gap, Engine: l.engine,
 	}
 }
 

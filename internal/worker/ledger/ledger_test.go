@@ -3,13 +3,15 @@ package ledger
 import (
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
 )
 
 var (
-	streamed = protocol.Work{Sequences: 1, PromptTokens: 10, ContextTokens: 30}
+	streamed = protocol.Work{Sequences: 1, PromptTokens: 10, ContextTokens: 30, Streamed: true}
 	whole    = protocol.Work{Sequences: 1, PromptTokens: 10, ContextTokens: 30, Prefill: time.Hour}
 )
 
@@ -29,15 +31,15 @@ func (b *backlog) settle(t *testing.T) {
 			t.Fatalf("refused within its own limit: %v", err)
 		}
 		t.Cleanup(entry.Release)
-		if b.entries = append(b.entries, entry); len(b.entries) <= b.batch && b.work.Prefill == 0 {
+		if b.entries = append(b.entries, entry); len(b.entries) <= b.batch && b.work.Streamed {
 			entry.Prefilled()
 		}
 	}
 }
 
-func (b *backlog) gauge() *protocol.EngineLoad {
+func (b *backlog) gauge() *engine.Load {
 	running := min(len(b.entries), b.batch)
-	return &protocol.EngineLoad{Running: running, Waiting: len(b.entries) - running}
+	return reading(running, len(b.entries)-running, 0)
 }
 
 func TestTheLimitFillsTheBatchAndThenKeepsTheQueueShort(t *testing.T) {
@@ -46,11 +48,11 @@ func TestTheLimitFillsTheBatchAndThenKeepsTheQueueShort(t *testing.T) {
 		gauge bool
 	}{"streams": {streamed, true}, "whole replies": {whole, true}, "streams without a gauge": {streamed, false}} {
 		for _, batch := range []int{1, 16, 256, 1024} {
-			b := &backlog{Ledger: New(), work: c.work, batch: batch}
-			b.SetEngineLoad(map[bool]*protocol.EngineLoad{true: {}}[c.gauge])
-			for range 5 {
+			b := &backlog{Ledger: New(func() {}), work: c.work, batch: batch}
+			b.SetEngineLoad(map[bool]*engine.Load{true: {}}[c.gauge])
+			for range 7 {
 				b.settle(t)
-				b.SetEngineLoad(map[bool]*protocol.EngineLoad{true: b.gauge()}[c.gauge])
+				b.SetEngineLoad(map[bool]*engine.Load{true: b.gauge()}[c.gauge])
 			}
 			if limit := b.LoadFor("r").Limit; len(b.entries) <= batch || limit <= batch || limit > batch+max(shortQueue, batch/4) {
 				t.Errorf("%s, batch of %d: %d were sent, and the limit is %d", name, batch, len(b.entries), limit)
@@ -60,15 +62,15 @@ func TestTheLimitFillsTheBatchAndThenKeepsTheQueueShort(t *testing.T) {
 }
 
 func TestAPassingQueueDoesNotHoldBackStreams(t *testing.T) {
-	b := &backlog{Ledger: New(), work: streamed, batch: 500}
-	b.SetEngineLoad(&protocol.EngineLoad{Running: 1, Waiting: 1})
+	b := &backlog{Ledger: New(func() {}), work: streamed, batch: 500}
+	b.SetEngineLoad(reading(1, 1, 0))
 	if b.settle(t); len(b.entries) <= b.batch {
 		t.Errorf("%d were sent before the next reading", len(b.entries))
 	}
 }
 
 func TestWithoutEvidenceOfAQueueNothingIsRefused(t *testing.T) {
-	l := New()
+	l := New(func() {})
 	for i := range 2000 {
 		entry, err := l.Admit("r", whole)
 		if err != nil {
@@ -80,7 +82,7 @@ func TestWithoutEvidenceOfAQueueNothingIsRefused(t *testing.T) {
 }
 
 func TestAdmissionCountsEveryRouter(t *testing.T) {
-	l := New()
+	l := New(func() {})
 	l.SetSlots(4)
 	var last *Entry
 	for i := range 8 {
@@ -101,4 +103,72 @@ func TestAdmissionCountsEveryRouter(t *testing.T) {
 			t.Errorf("%+v: %v", work, err)
 		}
 	}
+}
+
+func reading(running, waiting int, outputTokens float64) *engine.Load {
+	return &engine.Load{EngineLoad: protocol.EngineLoad{Running: running, Waiting: waiting}, OutputTokens: &outputTokens}
+}
+
+func TestABurstIsLetInAsFastAsEarlyReadingsShowItRunning(t *testing.T) {
+	for batch, want := range map[int]struct{ sent, readings int }{4: {32, 2}, 256: {480, 5}} {
+		synctest.Test(t, func(t *testing.T) {
+			asked, readings := false, 0
+			b := &backlog{Ledger: New(func() { asked = true }), work: whole, batch: batch}
+			b.SetEngineLoad(reading(0, 0, 0))
+			for b.settle(t); asked; b.settle(t) {
+				time.Sleep(100 * time.Millisecond)
+				asked, readings = false, readings+1
+				b.SetEngineLoad(b.gauge())
+			}
+			if len(b.entries) != want.sent || readings != want.readings {
+				t.Errorf("batch of %d: %d were sent after %d early readings, want %+v", batch, len(b.entries), readings, want)
+			}
+		})
+	}
+}
+
+func TestTheGapBetweenTokensIsKnownBeforeAnyAnswerIsFinished(t *testing.T) {
+	for name, c := range map[string]struct {
+		after *engine.Load
+		want  time.Duration
+	}{
+		"ten steps of 20 sequences":   {reading(20, 0, 1200), 10 * time.Millisecond},
+		"ten steps of 4, and a queue": {reading(4, 16, 1040), 10 * time.Millisecond},
+		"no step yet":                 {reading(0, 0, 1000), 100 * time.Millisecond},
+		"no counter":                  {&engine.Load{}, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			l := New(func() {})
+			l.SetEngineLoad(reading(0, 0, 1000))
+			time.Sleep(700 * time.Millisecond)
+			for range 20 {
+				entry, _ := l.Admit("r", whole)
+				defer entry.Release()
+			}
+			time.Sleep(100 * time.Millisecond)
+			if l.SetEngineLoad(c.after); l.LoadFor("r").TokenGap != c.want {
+				t.Errorf("%s: %v, want %v", name, l.LoadFor("r").TokenGap, c.want)
+			}
+		})
+	}
+}
+
+func TestTheSuspectsOfTwoRoutersRunOneAtATime(t *testing.T) {
+	l := New(func() {})
+	admit := func(router, suspect string, want error) *Entry {
+		t.Helper()
+		work := streamed
+		work.Suspect = suspect
+		entry, err := l.Admit(router, work)
+		if !errors.Is(err, want) {
+			t.Fatalf("%q of router %s: %v, want %v", suspect, router, err, want)
+		}
+		return entry
+	}
+	first, sibling := admit("a", "x", nil), admit("a", "x", nil)
+	admit("b", "", nil)
+	first.Release()
+	admit("b", "y", ErrFull)
+	sibling.Release()
+	admit("b", "y", nil)
 }

@@ -3,9 +3,11 @@ package ledger
 const (
 	// shortQueue is the fewest sequences that may wait in an engine that queues.
 	shortQueue = 4
-	// openWindow is the fewest that may be sent, beyond those known to run, to an
-	// engine that has shown no queue.
-	openWindow = 128
+	// openWindow is the fewest that may be sent, beyond those known to run, to an engine that
+	// has shown no queue. They may all land in one, ahead of any request that comes later, so
+	// the window is smaller where a gauge can soon be asked.
+	openWindow   = 128
+	gaugedWindow = 32
 )
 
 // evidence is what is known of how much an engine runs at once.
@@ -16,7 +18,9 @@ type evidence struct {
 	running int
 	// queues says that it was last seen with requests that it had not begun.
 	queues bool
-	// pace is the sequences that it began between the last two readings.
+	// gauged says that it tells its load.
+	gauged bool
+	// pace is the sequences that it began in about the last second.
 	pace int
 }
 
@@ -31,9 +35,13 @@ func (e evidence) limit() int {
 	case e.queues:
 		return e.running + max(shortQueue, e.running/4, e.pace/2)
 	}
+	window := openWindow
+	if e.gauged {
+		window = gaugedWindow
+	}
 	// It moves in steps, so that routers need not be told of every request.
-	const step = openWindow / 2
-	return openWindow + 2*(max(e.running, e.pace/4)/step*step)
+	step := window / 2
+	return window + 2*(max(e.running, e.pace/4)/step*step)
 }
 
 // tolerance is how far over its limit a worker still admits. Routers act on a limit

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,10 +28,23 @@ func (m *Monitor) followLoad(ctx context.Context, tasks *sync.WaitGroup) {
 			}
 			interval = readyInterval
 		}
-		if !pause(ctx, interval, nil) {
+		if slices.ContainsFunc(m.Probers(), func(p *Prober) bool { return p.hurried.Load() }) {
+			m.hurry.Raise()
+		}
+		if !pause(ctx, interval-hurriedInterval, m.hurry) || !pause(ctx, hurriedInterval, nil) {
 			return
 		}
+		select {
+		case <-m.hurry: // this round answers it
+		default:
+		}
 	}
+}
+
+// Hurry asks for an early reading of the rank's load. It never blocks.
+func (p *Prober) Hurry() {
+	p.hurried.Store(true)
+	p.monitor.hurry.Raise()
 }
 
 // readLoad reports whether the rank has just stalled.
@@ -52,11 +66,8 @@ func (m *Monitor) readLoad(ctx context.Context, p *Prober, life *life) bool {
 func (p *Prober) observe(load *engine.Load, now time.Time) (stalled bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if load == nil {
-		p.onLoad(nil)
-	} else {
-		p.onLoad(&load.EngineLoad)
-	}
+	p.hurried.Store(false)
+	p.onLoad(load)
 
 	counted := p.clock.countersMoved(load)
 	if counted {

@@ -20,6 +20,8 @@ import (
 const (
 	readyInterval   = time.Second
 	waitingInterval = 250 * time.Millisecond
+	// hurriedInterval gives an engine time to begin what it has just been sent.
+	hurriedInterval = 100 * time.Millisecond
 	roundTimeout    = 10 * time.Second
 	// maxFailures is how many probes in a row must fail, with no progress between
 	// them, before an engine that still accepts connections is unhealthy.
@@ -40,6 +42,7 @@ type Config struct {
 type Monitor struct {
 	config  Config
 	wake    notify.Signal // asks for a probe now
+	hurry   notify.Signal // asks for a reading of the load soon
 	regroup notify.Signal
 	excuse  func() bool // nil for never
 
@@ -65,7 +68,7 @@ type view struct {
 
 // New returns a monitor with one prober, as ranks are not known until the engine answers.
 func New(config Config) *Monitor {
-	m := &Monitor{config: config, wake: notify.NewSignal(), regroup: notify.NewSignal()}
+	m := &Monitor{config: config, wake: notify.NewSignal(), hurry: notify.NewSignal(), regroup: notify.NewSignal()}
 	m.view.State, m.probers = protocol.StateStarting, []*Prober{newProber(m, config.Logger)}
 	if config.Launched {
 		m.life = &life{over: true}

@@ -34,12 +34,14 @@ type Prober struct {
 	current atomic.Pointer[Engine]
 	// produced says that there was output since the last look for a stall.
 	produced atomic.Bool
+	// hurried says that an early reading of the load is wanted.
+	hurried atomic.Bool
 	// pace is what the last look found. It is guarded by the monitor's mu.
 	pace pace
 
 	mu       sync.Mutex // guards the rest; taken after the monitor's
 	watchers map[notify.Signal]struct{}
-	onLoad   func(*protocol.EngineLoad)
+	onLoad   func(*engine.Load)
 	shared   Engine // as the monitor sees it, without this rank's stall
 	calls    map[*Call]struct{}
 	clock    stallClock
@@ -49,7 +51,7 @@ type Prober struct {
 
 func newProber(monitor *Monitor, log *slog.Logger) *Prober {
 	p := &Prober{
-		monitor: monitor, log: log, onLoad: func(*protocol.EngineLoad) {},
+		monitor: monitor, log: log, onLoad: func(*engine.Load) {},
 		watchers: map[notify.Signal]struct{}{}, calls: map[*Call]struct{}{},
 	}
 	p.current.Store(&Engine{State: protocol.StateStarting})
@@ -85,7 +87,7 @@ func (p *Prober) Suspect() {
 }
 
 // ReportLoad gives each reading of the load to onLoad, and nil when there is none.
-func (p *Prober) ReportLoad(onLoad func(*protocol.EngineLoad)) {
+func (p *Prober) ReportLoad(onLoad func(*engine.Load)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.onLoad = onLoad

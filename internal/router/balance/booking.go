@@ -11,8 +11,8 @@ import (
 // it reports sooner.
 const fullPause = 50 * time.Millisecond
 
-// Lease is a request's booking on a worker.
-type Lease struct {
+// Booking is a request's entry in a worker's account.
+type Booking struct {
 	// Work is the booking in the worker's terms.
 	Work protocol.Work
 
@@ -30,87 +30,87 @@ type Lease struct {
 	released          bool
 }
 
-func (a *Account) book(demand Demand, r request, o option, now time.Time) *Lease {
+func (a *Account) book(demand Demand, r request, o option, now time.Time) *Booking {
 	a.meter.advance(a.total(), now, 0)
-	l := &Lease{account: a, demand: demand, queued: r.prompt - o.cached, index: a.index, ahead: o.QueuedTokens, booked: a.meter}
-	l.Work = protocol.Work{Sequences: demand.Sequences, PromptTokens: l.queued, ContextTokens: r.prompt}
+	b := &Booking{account: a, demand: demand, queued: r.prompt - o.cached, index: a.index, ahead: o.QueuedTokens, booked: a.meter}
+	b.Work = protocol.Work{Streamed: demand.Streamed, Sequences: demand.Sequences, PromptTokens: b.queued, ContextTokens: r.prompt}
 	a.trust.noteSent(now)
 	a.requests++
 	a.booked.Sequences += demand.Sequences
-	a.booked.QueuedTokens += l.queued
+	a.booked.QueuedTokens += b.queued
 	a.booked.ContextTokens += r.prompt
 
 	// The rest of a burst must see the prompt here already. Nothing is evicted for
 	// it yet, because the engine may refuse it.
 	if blocks := demand.blocks(); len(blocks) > 0 {
-		l.held = a.index.Match(blocks)
-		a.index.Use(blocks, float64(r.prompt)/float64(demand.Prompt.Bytes), 0)
+		b.held = a.index.Match(blocks)
+		a.index.Expect(blocks, float64(r.prompt)/float64(demand.Prompt.Bytes))
 	}
 	if family := demand.Family; family != nil && family.first[a] == nil {
 		if family.first == nil {
-			family.first = map[*Account]*Lease{}
+			family.first = map[*Account]*Booking{}
 		}
-		family.first[a] = l
+		family.first[a] = b
 	}
 	if !demand.Streamed {
-		l.Work.Prefill = max(seconds(float64(l.ahead+l.queued)*o.speed.token), time.Millisecond)
-		l.timer = time.AfterFunc(l.Work.Prefill, l.Prefilled)
+		b.Work.Prefill = max(seconds(float64(b.ahead+b.queued)*o.speed.token), time.Millisecond)
+		b.timer = time.AfterFunc(b.Work.Prefill, b.Prefilled)
 	}
-	return l
+	return b
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
 // Prefilled takes the request's prompt out of the worker's queue.
-func (l *Lease) Prefilled() {
-	a := l.account
+func (b *Booking) Prefilled() {
+	a := b.account
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
-	if l.released {
+	if b.released {
 		return
 	}
-	a.meter.advance(a.total(), time.Now(), l.queued)
-	a.booked.QueuedTokens -= l.queued
-	l.queued, l.prefilled = 0, a.meter
+	a.meter.advance(a.total(), time.Now(), b.queued)
+	a.booked.QueuedTokens -= b.queued
+	b.queued, b.prefilled = 0, a.meter
 	a.index.Trim()
 }
 
 // Release ends the booking, and learns from the call's end, which is nil if the
 // client left.
-func (l *Lease) Release(end *protocol.End) {
-	if l.timer != nil {
-		l.timer.Stop()
+func (b *Booking) Release(end *protocol.End) {
+	if b.timer != nil {
+		b.timer.Stop()
 	}
-	a, now := l.account, time.Now()
+	a, now := b.account, time.Now()
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
 	a.meter.advance(a.total(), now, 0)
 	a.requests--
-	a.booked.Sequences -= l.Work.Sequences
-	a.booked.QueuedTokens -= l.queued
-	a.booked.ContextTokens -= l.Work.ContextTokens
-	l.queued, l.released = 0, true
+	a.booked.Sequences -= b.Work.Sequences
+	a.booked.QueuedTokens -= b.queued
+	a.booked.ContextTokens -= b.Work.ContextTokens
+	b.queued, b.released = 0, true
 
 	if end != nil {
 		a.trust.noteOutcome(end.Outcome, now)
 	}
 	switch {
 	case end != nil && end.Outcome == protocol.OutcomeServed:
-		l.learn(end, now)
+		b.learn(end, now)
 	case end != nil && end.Outcome == protocol.OutcomeFull:
 		a.fullUntil = now.Add(fullPause)
-		l.withdraw()
-	case l.prefilled.at.IsZero(), end != nil && !l.demand.Streamed:
-		l.withdraw()
+		b.withdraw()
+	case b.prefilled.at.IsZero(), end != nil && !b.demand.Streamed:
+		b.withdraw()
 	}
-	l.index.Trim()
-	l.index = nil // a Family may keep the lease
+	b.index.Trim()
+	b.index = nil // a Family may keep the booking
 }
 
 // withdraw takes back the expectation that the worker computes the prompt.
-func (l *Lease) withdraw() {
-	l.index.Forget(l.demand.blocks()[l.held.Blocks:])
-	if family := l.demand.Family; family != nil && family.first[l.account] == l {
-		delete(family.first, l.account)
+func (b *Booking) withdraw() {
+	b.index.Withdraw(b.demand.blocks())
+	if family := b.demand.Family; family != nil && family.first[b.account] == b {
+		delete(family.first, b.account)
 	}
 }

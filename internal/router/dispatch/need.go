@@ -1,0 +1,105 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/router/quarantine"
+	"flotilla/internal/router/retry"
+	"flotilla/internal/router/scheduler"
+)
+
+// findWorkers waits until the part has the legs of an attempt. If it gets none, the end says why.
+func (p *part) findWorkers(ctx context.Context) ([]*leg, retry.End) {
+	for {
+		standing := p.Quarantine.Standing(&p.accused)
+		if standing == quarantine.Banned {
+			return nil, retry.End{Reply: p.banned()}
+		}
+		need := p.need(standing)
+		lease, leaveHuddle, err := p.acquire(ctx, need)
+		if errors.Is(err, scheduler.ErrBusy) && p.hasTimeLeft() {
+			p.standing = max(p.standing, scheduler.Continuing)
+			continue
+		} else if err != nil {
+			return nil, unplaced(err, need.Fit, p.Fleet.View())
+		}
+		l := p.newLeg(lease, leaveHuddle)
+		// The same body may have brought an engine down for another part or client meanwhile.
+		if now := p.Quarantine.Standing(&p.accused); now <= max(standing, quarantine.Witness) {
+			l.checksWorker = p.history.Failures > 0 || now != quarantine.Clear
+			p.placed()
+			return []*leg{l}, retry.End{}
+		}
+		l.release(nil)
+		p.standing = scheduler.Returning
+	}
+}
+
+func (p *part) need(standing quarantine.Standing) scheduler.Need {
+	p.mu.Lock()
+	p.fit = p.fit.Under(p.Fleet.View())
+	need := scheduler.Need{Ticket: p.ticket(), Fit: p.fit, Demand: p.demand, Waited: p.waited}
+	p.mu.Unlock()
+	need.Standing, need.Since = p.standing, p.since
+	if p.siblings != nil && p.siblings.haveAnswers() { // which would all be lost
+		need.NoWorkerWait, p.history.MaxWait = p.Scheduler.QueueTimeout, p.Scheduler.QueueTimeout
+	}
+
+	advice := p.history.Advice()
+	need.Barred = scheduler.Workers{StartIDs: advice.Barred, Kinds: advice.BarredKinds}
+	need.Disfavoured = scheduler.Workers{StartIDs: advice.Disfavoured, Kinds: advice.DisfavouredKinds}
+	if !advice.Patient {
+		need.NoWorkerWait = 0
+	}
+	// A cut stream needs room for only one more token.
+	if flow := &p.progress.flow; p.progress.relayed {
+		need.Length = min(need.Limit, cmp.Or(flow.PromptTokens, p.demand.Tokens())+flow.OutputTokens+1)
+	}
+	if standing == quarantine.Suspect {
+		need.Suspect = p.accused.Digest()
+	}
+	return need
+}
+
+// acquire returns a lease, and what to call once it has been released.
+func (p *part) acquire(ctx context.Context, need scheduler.Need) (*scheduler.Lease, func(), error) {
+	if p.siblings != nil && (p.history.Crashes > 0 || need.Suspect != "") {
+		return p.siblings.huddle.join(ctx, p.Dispatcher, need)
+	}
+	lease, err := p.Scheduler.Acquire(ctx, need)
+	return lease, func() {}, err
+}
+
+// hasTimeLeft reports whether the part may wait on. Waiting behind other parts of its job does not count.
+func (p *part) hasTimeLeft() bool {
+	if p.siblings != nil {
+		p.since = p.siblings.latest(p.since)
+	}
+	return p.Scheduler.HasTimeLeft(p.since)
+}
+
+// weightsFor returns those that the call must be answered from, or nil if any will do. The first
+// part of a split job so binds the others. A stream binds the job only once the client has some of it.
+func (p *part) weightsFor(lease *scheduler.Lease) *protocol.Weights {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	fit := &p.fit
+	fit.Limit, fit.Length, fit.Provisional = lease.Fit.Limit, lease.Fit.Limit, false
+	if fit.Weights != nil && fit.Weights.Measured == nil {
+		fit.Weights = lease.Fit.Weights // which may have been measured during the wait
+	}
+	if fit.Weights != nil || p.siblings == nil && !p.request.Resumable {
+		return fit.Weights
+	}
+	weights := lease.Worker.WeightsOf(p.job.Model)
+	if weights != nil && fit.PicksAdapter {
+		weights = &protocol.Weights{Stamp: weights.Stamp}
+	}
+	if p.siblings != nil {
+		fit.Weights = weights
+	}
+	return weights
+}

@@ -1,0 +1,182 @@
+package scheduler
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/router/balance"
+	"flotilla/internal/router/fleet"
+)
+
+// maxKeptLines bounds the empty lines that are kept to spare the next call a survey of the fleet.
+const maxKeptLines = 1024
+
+// line is the waiters that the same workers could serve.
+type line struct {
+	key lineKey
+	fit Fit // of any of them
+	// hasWorkers says that some ready worker fits, be it full or paused.
+	hasWorkers bool
+	hopeless   bool
+	// workers may be given a call now, if they have room. accounts has theirs.
+	workers  []*fleet.Worker
+	accounts []*balance.Account
+
+	waiters map[*waiter]struct{}
+	levels  map[int]*level // by priority
+}
+
+// lineKey is a Fit in comparable form, and all else that decides whether a worker can take a call.
+type lineKey struct {
+	model, holder       string
+	route               protocol.Route
+	limit               int
+	provisional         bool
+	lengthClass         int // how many of the fleet's limits are too small
+	stamp               string
+	measured            bool
+	picksAdapter        bool
+	barred, disfavoured string
+	suspect             string
+
+	needsRoom bool
+	// held is the full worker that the waiters prefer to those with room.
+	held *balance.Account
+	// sought is what the waiters of Await look for. They take no worker.
+	sought Sought
+	seeks  bool
+}
+
+func (s *Scheduler) keyOf(w *waiter, f *Fit) lineKey {
+	if w.sought != nil {
+		return lineKey{sought: *w.sought, seeks: true}
+	}
+	key := lineKey{
+		model: f.Model, holder: f.Holder, route: f.Route, limit: f.Limit, provisional: f.Provisional, picksAdapter: f.PicksAdapter,
+		barred: f.Barred.key(), disfavoured: f.Disfavoured.key(), suspect: f.Suspect, needsRoom: w.Demand.Prompt != nil, held: w.held,
+	}
+	key.lengthClass, _ = slices.BinarySearch(s.limits, f.Length)
+	if f.Weights != nil {
+		key.stamp, key.measured = f.Weights.Stamp, f.Weights.Measured != nil
+	}
+	return key
+}
+
+// place puts a waiter in its line, or ends its wait if there is nothing to wait for.
+func (s *Scheduler) place(w *waiter, now time.Time) {
+	w.Fit = w.Under(s.view)
+	key := s.keyOf(w, &w.Fit)
+	l := s.lines[key]
+	if l == nil {
+		l = &line{key: key, fit: w.Fit, waiters: map[*waiter]struct{}{}, levels: map[int]*level{}}
+		l.survey(s.view)
+		s.lines[key] = l
+	}
+	w.line, l.waiters[w] = l, struct{}{}
+	s.turns.add(w)
+	if len(l.workers) > 0 {
+		s.live[l] = struct{}{}
+	}
+	switch {
+	case l.hopeless:
+		s.end(w, ErrNoFit)
+	case key.seeks && s.hasFound(key.sought):
+		s.end(w, nil)
+	default:
+		w.noteWorkers(now)
+	}
+}
+
+// unplace takes a waiter out of its line.
+func (s *Scheduler) unplace(w *waiter) {
+	l := w.line
+	s.turns.remove(w)
+	w.line = nil
+	if delete(l.waiters, w); len(l.waiters) > 0 {
+		return
+	}
+	if delete(s.live, l); l.key.seeks || len(s.lines) > maxKeptLines {
+		delete(s.lines, l.key)
+	}
+}
+
+func (l *line) survey(view *fleet.View) {
+	if l.key.seeks {
+		return
+	}
+	found := l.fit.prospects(view)
+	l.hasWorkers, l.hopeless = len(found.candidates) > 0, found.hopeless
+	// A paused worker is as good as full, but its cache is not worth waiting for.
+	l.workers = slices.DeleteFunc(found.candidates, func(w *fleet.Worker) bool { return w.Paused != "" && l.fit.Route.RunsModel() })
+	l.accounts = accountsOf(l.workers)
+}
+
+func accountsOf(workers []*fleet.Worker) []*balance.Account {
+	accounts := make([]*balance.Account, len(workers))
+	for i, worker := range workers {
+		accounts[i] = worker.Account
+	}
+	return accounts
+}
+
+// follow brings the lines up to date with the fleet. It visits a line's waiters only
+// if the change concerns them.
+func (s *Scheduler) follow(now time.Time) {
+	view := s.View()
+	if ended := s.discovery.follow(view, now); view == s.view && !ended {
+		return
+	}
+	limits := limitsOf(view)
+	sameLimits := slices.Equal(limits, s.limits)
+	s.view, s.limits = view, limits
+	s.turns.forgetIdleTenants()
+
+	var moving []*waiter
+	for key, l := range s.lines {
+		if len(l.waiters) > 0 && sameLimits && s.resurvey(l) {
+			continue
+		}
+		moving = slices.AppendSeq(moving, maps.Keys(l.waiters))
+		delete(s.lines, key)
+	}
+	slices.SortFunc(moving, func(a, b *waiter) int { return cmp.Compare(a.number, b.number) })
+	// Last first, so that none takes the turn of one before it.
+	for _, w := range slices.Backward(moving) {
+		s.unplace(w)
+	}
+	for _, w := range moving {
+		if s.place(w, now); w.line != nil {
+			s.setAlarm(w, now)
+		}
+	}
+}
+
+// resurvey reports whether the line's waiters can stay as they are under a new view.
+func (s *Scheduler) resurvey(l *line) bool {
+	if l.key.seeks {
+		return !s.hasFound(l.key.sought)
+	}
+	fit, hadWorkers := l.fit.Under(s.view), l.hasWorkers
+	if fit.Limit != l.fit.Limit || fit.Provisional != l.fit.Provisional || fit.Weights != nil && (fit.Weights.Measured != nil) != l.key.measured {
+		return false
+	}
+	if l.survey(s.view); len(l.workers) > 0 {
+		s.live[l] = struct{}{}
+	} else {
+		delete(s.live, l)
+	}
+	return !l.hopeless && l.hasWorkers == hadWorkers
+}
+
+// limitsOf returns the distinct max_model_len of the workers, in order.
+func limitsOf(view *fleet.View) []int {
+	limits := make([]int, len(view.Workers))
+	for i, worker := range view.Workers {
+		limits[i] = worker.MaxModelLen
+	}
+	slices.Sort(limits)
+	return slices.Compact(limits)
+}

@@ -85,6 +85,7 @@ type Conn struct {
 	lastID  uint64
 	batches [][]byte // frames to send
 	spare   []byte
+	bulk    bulk
 	// peerProofs are the latest that the peer sent, for guard.
 	peerProofs []byte
 }

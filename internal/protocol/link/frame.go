@@ -29,6 +29,7 @@ const (
 	frameMessage  frameType = 7 // kind (1 byte), then a whole message
 	frameBegin    frameType = 8 // kind, encoding (1 byte each), uvarint size; fragments follow
 	frameFragment frameType = 9
+	frameReceipt  frameType = 10 // uvarint: more bytes of fragments that have arrived, in any stream
 )
 
 const (

@@ -50,11 +50,16 @@ func (c *Conn) receiveFrame(f frame, raw []byte) error {
 	}
 	// Frames for a stream that this side has closed are still under way; they are dropped.
 	stream := c.streams[f.stream]
+	if f.typ == frameFragment {
+		c.noteFragment(len(f.payload))
+	}
 	switch {
 	case f.typ == frameGoodbye:
 		return fmt.Errorf("%w: %.200q", ErrGoodbye, f.payload)
 	case f.typ == framePing:
 		c.receivePing(f.payload)
+	case f.typ == frameReceipt:
+		return c.receiveReceipt(f.payload)
 	case f.typ == frameOpen:
 		return c.receiveOpen(f.stream)
 	case stream == nil:
@@ -65,8 +70,12 @@ func (c *Conn) receiveFrame(f frame, raw []byte) error {
 		if width <= 0 || credit > math.MaxInt32 {
 			return errMalformed
 		}
-		stream.credit += int(credit)
-		stream.changed.Broadcast()
+		starved := stream.credit <= 0
+		if stream.credit += int(credit); starved && len(stream.unsent) > 0 {
+			c.queueFragments()
+		} else if starved {
+			stream.changed.Broadcast()
+		}
 	case f.typ == frameMessage, f.typ == frameBegin, f.typ == frameFragment:
 		if stream.unacknowledged >= c.config.Window {
 			return fmt.Errorf("%w: sent without credit", errMalformed)

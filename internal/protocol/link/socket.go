@@ -21,6 +21,10 @@ var zmqContext = sync.OnceValues(func() (*zmq.Context, error) {
 	return context, context.SetMaxSockets(60000)
 })
 
+// sendEvery is how many batches are received in a row. Peers that never pause would
+// otherwise keep back all that is to be sent, and take that for silence.
+const sendEvery = 4
+
 // socket drives a ZeroMQ socket from Go's network poller, so an idle link holds
 // no thread.
 //
@@ -154,7 +158,10 @@ func (s *socket) do(use func()) {
 		return
 	}
 	use()
-	for s.receiveOne() {
+	for received := 1; s.receiveOne(); received++ {
+		if received%sendEvery == 0 {
+			s.sendWaiting()
+		}
 	}
 	s.drains++
 }

@@ -29,6 +29,7 @@ type Stream struct {
 	// Guarded by conn.mu.
 	changed        sync.Cond
 	credit         int    // bytes that may still be sent; the last frame may overdraw it
+	unsent         []byte // of a message of several frames, whose Send waits
 	inbox          []byte // frames that the reader has not taken
 	unacknowledged int    // bytes received and not yet given back as credit
 	err            error  // why the stream ended
@@ -73,7 +74,8 @@ func (s *Stream) Close() {
 	}
 }
 
-// Send queues a copy of a message. It waits while the peer's reader is behind.
+// Send queues a copy of a message. It waits while the peer's reader is behind, and with a
+// message of several frames also for its turns among the others.
 func (s *Stream) Send(kind protocol.Kind, data []byte) error {
 	if len(data) <= maxFragment {
 		return s.sendFrame(frameMessage, []byte{byte(kind)}, data)
@@ -82,12 +84,10 @@ func (s *Stream) Send(kind protocol.Kind, data []byte) error {
 	if s.conn.config.Compress || s.conn.peer.Compress {
 		data, encoding = compress(data)
 	}
-	err := s.sendFrame(frameBegin, binary.AppendUvarint([]byte{byte(kind), encoding}, uint64(len(data))), nil)
-	for err == nil && len(data) > 0 {
-		size := min(len(data), maxFragment)
-		err, data = s.sendFrame(frameFragment, nil, data[:size]), data[size:]
+	if err := s.sendFrame(frameBegin, binary.AppendUvarint([]byte{byte(kind), encoding}, uint64(len(data))), nil); err != nil {
+		return err
 	}
-	return err
+	return s.sendBulk(data)
 }
 
 func (s *Stream) sendFrame(typ frameType, head, data []byte) error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ type overheadCmd struct {
 	Nginx    string         `default:"nginx" placeholder:"FILE" help:"The nginx binary, as deploy/bench/nginx.sh prints it."`
 	Routers  []arena.Router `placeholder:"NAME" help:"Only these of nginx, smg, sglang-router, vllm-router, flotilla and flotilla+secret."`
 	Figures  []string       `placeholder:"NAME" help:"Only these of the figures above."`
-	Rounds   int            `default:"3" help:"How often each figure is measured."`
+	Rounds   int            `default:"3" help:"How often each figure of time is measured. Memory is measured once."`
 	Window   time.Duration  `default:"1s" help:"About how long each measurement of time lasts."`
 	Out      string         `default:"bin/bench-overhead" placeholder:"DIR" help:"Directory for results and logs (${default})."`
 }
@@ -53,21 +54,23 @@ func (c *overheadCmd) Run(ctx context.Context) error {
 	bench := &overhead.Bench{
 		Programs: arena.Programs{Flotilla: c.Flotilla, PeersDir: c.Peers}, Nginx: c.Nginx, Window: c.Window, LogDir: filepath.Join(c.Out, "logs"),
 		OnSample: func(figure overhead.Figure, router arena.Router, sample overhead.Sample) {
-			fmt.Fprintf(os.Stderr, "%-15s %-15s %9.1f %s\n", router, figure.Name, sample.Router, figure.Unit)
+			fmt.Fprintf(os.Stderr, "%-15s %-15s %s\n", router, figure.Name, cmp.Or(sample.Failure, fmt.Sprintf("%9.1f %s", sample.Router, figure.Unit)))
 			results.Add(figure, router, sample)
 		},
 	}
 	if err := os.MkdirAll(bench.LogDir, 0o755); err != nil {
 		return err
 	}
+	due := slices.Clone(figures)
 	for round := range c.Rounds {
 		if round == 0 {
 			results.Forget(figures, routers)
 		}
-		err = errors.Join(err, bench.Round(ctx, figures, routers))
+		err = errors.Join(err, bench.Round(ctx, due, routers))
+		due = slices.DeleteFunc(due, overhead.Figure.Steady)
 	}
 	table := report.Overhead(results)
-	fmt.Printf("\n%s\nThe table, the plot and the samples are in %s.\n", table.Markdown(figures), c.Out)
+	fmt.Printf("\n%s\nThe tables, the plot and the samples are in %s.\n", table.Markdown(figures), c.Out)
 	return errors.Join(err, results.Write(path), table.SavePlot(filepath.Join(c.Out, "overhead.svg")),
 		os.WriteFile(filepath.Join(c.Out, "overhead.md"), []byte(table.Markdown(overhead.Figures())), 0o644))
 }

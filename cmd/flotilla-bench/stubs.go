@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"net"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,9 +21,7 @@ func (c *stubsCmd) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		// Real engines do not step together.
-		phase := stub.Step * time.Duration(i) / time.Duration(len(c.Addrs))
-		engines.Go(func() error { return stub.Serve(ctx, listener, phase) })
+		engines.Go(func() error { return stub.Serve(ctx, listener, float64(i)/float64(len(c.Addrs))) })
 	}
 	return engines.Wait()
 }

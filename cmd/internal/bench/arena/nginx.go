@@ -27,7 +27,7 @@ http {
 		keepalive_requests 1000000;
 	}
 	server {
-		listen %s:%s backlog=4096;
+		listen %s:%s backlog=4096%s;
 		location = /workers { return 200 '{}'; }
 		location / {
 			proxy_pass http://engines;
@@ -39,8 +39,8 @@ http {
 }
 `
 
-// deployNginx leaves its files in place until ctx ends.
-func deployNginx(ctx context.Context, program string, engineURLs []string) (deployment, error) {
+// deployNginx leaves its files in place until ctx ends. Without a keyPair it serves plain HTTP.
+func deployNginx(ctx context.Context, program, keyPair string, engineURLs []string) (deployment, error) {
 	ports, err := freePorts(1)
 	if err != nil {
 		return deployment{}, err
@@ -54,8 +54,12 @@ func deployNginx(ctx context.Context, program string, engineURLs []string) (depl
 	for _, url := range engineURLs {
 		fmt.Fprintf(&servers, "server %s; ", strings.TrimPrefix(url, "http://"))
 	}
+	var secure string
+	if keyPair != "" {
+		secure = fmt.Sprintf(" ssl http2; ssl_protocols TLSv1.3; ssl_certificate %q; ssl_certificate_key %[1]q", keyPair)
+	}
 	config := filepath.Join(dir, "nginx.conf")
 	command := []string{program, "-e", "stderr", "-p", dir, "-c", config}
 	return deployment{commands: [][]string{command}, api: localURL(ports[0]), workerList: localURL(ports[0]) + "/workers"},
-		os.WriteFile(config, fmt.Appendf(nil, nginxConfig, &servers, loopback, ports[0]), 0o600)
+		os.WriteFile(config, fmt.Appendf(nil, nginxConfig, &servers, loopback, ports[0], secure), 0o600)
 }

@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"flotilla/cmd/internal/bench/stub"
 )
 
 const (
 	startTimeout = time.Minute
 	pollInterval = 50 * time.Millisecond
 )
+
+var listClient = &http.Client{Transport: &http.Transport{TLSClientConfig: stub.TrustAny()}}
 
 // awaitWorkers polls a URL until its list has that many workers that take requests.
 // With none wanted, any list will do.
@@ -37,7 +41,7 @@ func countReady(ctx context.Context, listURL string) (int, error) {
 		return 0, err
 	}
 	req.Close = true
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := listClient.Do(req)
 	if err != nil {
 		return 0, err
 	}

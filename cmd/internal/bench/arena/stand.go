@@ -26,12 +26,18 @@ type Stand struct {
 }
 
 // Raise starts a router in front of the engines, on a real clock. nginx is that program's path.
-func (p Programs) Raise(ctx context.Context, stage *Stage, router Router, nginx string, engineURLs []string) (*Stand, error) {
+func (p Programs) Raise(ctx context.Context, stage *Stage, router Router, nginx string, engineURLs []string, withTLS bool) (*Stand, error) {
 	var deployed deployment
+	var keyPair string
 	var err error
+	if withTLS {
+		if keyPair, err = writeKeyPair(ctx); err != nil {
+			return nil, err
+		}
+	}
 	switch router {
 	case Nginx:
-		deployed, err = deployNginx(ctx, nginx, engineURLs)
+		deployed, err = deployNginx(ctx, nginx, keyPair, engineURLs)
 	case Flotilla, FlotillaSecret:
 		deployed, err = p.deploy(flotillaPrefix+"auto", engineURLs, 1)
 	default:
@@ -39,6 +45,9 @@ func (p Programs) Raise(ctx context.Context, stage *Stage, router Router, nginx 
 	}
 	if err != nil {
 		return nil, err
+	}
+	if withTLS {
+		deployed.secure(router, keyPair)
 	}
 	var flags []string
 	ready := len(engineURLs)

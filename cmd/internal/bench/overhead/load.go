@@ -21,13 +21,13 @@ type load struct {
 
 // offer returns how many requests were made, once all are answered. A load with a rate
 // makes all that fall into the duration, however long that takes.
-func (l load) offer(ctx context.Context, url string, duration time.Duration) (int, error) {
+func (l load) offer(ctx context.Context, dial stub.Dialer, duration time.Duration) (int, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	start := time.Now()
 	var turns, answered atomic.Int64
 	for range clients {
 		group.Go(func() error {
-			client, err := stub.Dial(ctx, url)
+			client, err := dial(ctx)
 			if err != nil {
 				return err
 			}
@@ -59,7 +59,7 @@ type crowd struct {
 }
 
 // openStreams returns when each has its first token. The context ends when one fails.
-func openStreams(ctx context.Context, url string, count int, request stub.Request) (context.Context, *crowd) {
+func openStreams(ctx context.Context, dial stub.Dialer, count int, request stub.Request) (context.Context, *crowd) {
 	group, ctx := errgroup.WithContext(ctx)
 	c := &crowd{Group: group}
 	// A burst of connections would overflow a listener's backlog.
@@ -74,7 +74,7 @@ func openStreams(ctx context.Context, url string, count int, request stub.Reques
 	}
 	for i := 0; i < count && take(); i++ {
 		group.Go(func() error {
-			client, err := stub.Dial(ctx, url)
+			client, err := dial(ctx)
 			if err != nil {
 				return err
 			}

@@ -50,44 +50,51 @@ func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsec
 func (t trial) warmUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, figureTimeout)
 	defer cancel()
-	_, err := load{request: stub.Request{PromptSize: small, Tokens: shortAnswer, Pace: stub.Instant}}.offer(ctx, t.URL, t.window)
+	_, err := load{request: stub.Request{PromptSize: small, Tokens: shortAnswer, Pace: stub.Instant}}.offer(ctx, t.dial, t.window)
 	return err
 }
 
 func requestCPU(l load) func(context.Context, trial) (Sample, error) {
 	return func(ctx context.Context, t trial) (Sample, error) {
-		if _, err := l.offer(ctx, t.URL, t.window/5); err != nil {
+		if _, err := l.offer(ctx, t.dial, t.window/5); err != nil {
 			return Sample{}, err
 		}
-		return t.cpuEach(func() (int, error) { return l.offer(ctx, t.URL, t.window) })
+		return t.cpuEach(func() (int, error) { return l.offer(ctx, t.dial, t.window) })
 	}
 }
 
 // chunkCPU measures the middle of long streams.
-func chunkCPU(ctx context.Context, t trial) (Sample, error) {
-	const streams, settle, slack = 256, 200 * time.Millisecond, time.Second
-	window := 2 * t.window
-	request := stub.Request{PromptSize: small, Tokens: int((window + slack) / stub.Step), Streamed: true, Pace: stub.Stepped}
-	_, crowd := openStreams(ctx, t.URL, streams, request)
-	time.Sleep(settle)
-	s, err := t.cpuEach(func() (int, error) {
-		before := crowd.tokens.Load()
-		time.Sleep(window)
-		chunks := int(crowd.tokens.Load() - before)
-		// A router that falls behind merges chunks, which is cheaper.
-		if due := streams * int(window/stub.Step); chunks < due*9/10 {
-			return 0, fmt.Errorf("only %d of %d chunks came in time", chunks, due)
-		}
-		return chunks, nil
-	})
-	return s, errors.Join(crowd.Wait(), err)
+func chunkCPU(streams int, pace stub.Pace) func(context.Context, trial) (Sample, error) {
+	return func(ctx context.Context, t trial) (Sample, error) {
+		const settle = 200 * time.Millisecond
+		window := max(t.window.Round(pace.Period()), pace.Period())
+		ctx, hangUp := context.WithCancel(ctx)
+		defer hangUp()
+		ctx, crowd := openStreams(ctx, t.dial, streams, stub.Request{PromptSize: small, Tokens: int(figureTimeout / pace.Period()), Streamed: true, Pace: pace})
+		time.Sleep(settle)
+		s, err := t.cpuEach(func() (int, error) {
+			before := crowd.tokens.Load()
+			time.Sleep(window)
+			chunks := int(crowd.tokens.Load() - before)
+			// A router that falls behind merges chunks, which is cheaper.
+			if due := streams * int(window/pace.Period()); chunks < due*9/10 {
+				return 0, fmt.Errorf("only %d of %d chunks came in time", chunks, due)
+			}
+			return chunks, nil
+		})
+		failure := context.Cause(ctx)
+		hangUp()
+		_ = crowd.Wait() // they were cut
+		time.Sleep(settle)
+		return s, errors.Join(failure, err)
+	}
 }
 
 // addedLatency compares the time to the end of an answer with that of asking the engine.
 func addedLatency(request stub.Request) func(context.Context, trial) (Sample, error) {
 	return func(ctx context.Context, t trial) (Sample, error) {
-		direct, err1 := timeRequests(ctx, t.engineURL, request, t.window/5)
-		routed, err2 := timeRequests(ctx, t.URL, request, t.window/2)
+		direct, err1 := timeRequests(ctx, stub.HTTP1(t.engineURL), request, t.window/5)
+		routed, err2 := timeRequests(ctx, t.dial, request, t.window/2)
 		if err := errors.Join(err1, err2); err != nil {
 			return Sample{}, err
 		}
@@ -96,8 +103,8 @@ func addedLatency(request stub.Request) func(context.Context, trial) (Sample, er
 }
 
 // timeRequests returns microseconds. The first quarter of the requests only warm up.
-func timeRequests(ctx context.Context, url string, request stub.Request, duration time.Duration) (times []float64, err error) {
-	client, err := stub.Dial(ctx, url)
+func timeRequests(ctx context.Context, dial stub.Dialer, request stub.Request, duration time.Duration) (times []float64, err error) {
+	client, err := dial(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -112,6 +119,8 @@ func timeRequests(ctx context.Context, url string, request stub.Request, duratio
 	return slices.Delete(times, 0, len(times)/4), nil
 }
 
+var errFewFiles = errors.New("the hard limit on open files is too low")
+
 // idleStreamMemory is the growth of resident memory, garbage included. It leaves
 // out the kernel's socket buffers.
 func idleStreamMemory(ctx context.Context, t trial) (Sample, error) {
@@ -122,14 +131,14 @@ func idleStreamMemory(ctx context.Context, t trial) (Sample, error) {
 	}
 	streams := min(wanted, (t.maxFiles-otherFiles)/filesEach)
 	if streams < wanted*9/10 {
-		return Sample{}, fmt.Errorf("the hard limit of %d open files allows only %d streams; raise it with ulimit -Hn", t.maxFiles, streams)
+		return Sample{}, fmt.Errorf("%w: %d allow only %d streams; raise it with ulimit -Hn", errFewFiles, t.maxFiles, streams)
 	}
 	before, err := t.read()
 	if err != nil {
 		return Sample{}, err
 	}
 	ctx, hangUp := context.WithCancel(ctx)
-	ctx, crowd := openStreams(ctx, t.URL, streams, stub.Request{PromptSize: small, Tokens: 1000, Streamed: true, Pace: stub.Held})
+	ctx, crowd := openStreams(ctx, t.dial, streams, stub.Request{PromptSize: small, Tokens: 1000, Streamed: true, Pace: stub.Held})
 	time.Sleep(t.window / 2)
 	after, err := t.read()
 	failure := context.Cause(ctx)
@@ -144,7 +153,7 @@ func idleStreamMemory(ctx context.Context, t trial) (Sample, error) {
 
 func peakMemory(l load, duration time.Duration) func(context.Context, trial) (Sample, error) {
 	return func(ctx context.Context, t trial) (Sample, error) {
-		count, err1 := l.offer(ctx, t.URL, duration)
+		count, err1 := l.offer(ctx, t.dial, duration)
 		after, err2 := t.read()
 		s := t.sample(after, after, func(_, after arena.Usage) float64 { return float64(after.PeakResident) / (1 << 20) })
 		s.Count = count

@@ -12,7 +12,9 @@ import (
 
 // Sample is one measurement, in its figure's unit.
 type Sample struct {
-	Router float64 `json:"router"`
+	// Failure is why a peer gave no figure. The other fields are then empty.
+	Failure string  `json:"failure,omitempty"`
+	Router  float64 `json:"router"`
 	// Workers is the same for all of Flotilla's workers together.
 	Workers *float64 `json:"workers,omitempty"`
 	// Count is the requests, chunks or streams that were measured.

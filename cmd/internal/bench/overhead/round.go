@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"flotilla/cmd/internal/bench/arena"
+	"flotilla/cmd/internal/bench/stub"
 )
 
 const (
@@ -35,10 +36,15 @@ type Bench struct {
 }
 
 // Round measures each figure once for each router. It carries on past a router that fails.
+// A peer that has started and then fails under a load is a result, and no error.
 func (b *Bench) Round(ctx context.Context, figures []Figure, routers []arena.Router) (err error) {
-	shared := slices.DeleteFunc(slices.Clone(figures), func(f Figure) bool { return f.company != afterOthers })
-	for _, router := range routers {
-		err = errors.Join(err, b.live(ctx, []arena.Router{router}, shared))
+	for _, withTLS := range []bool{false, true} {
+		for _, router := range routers {
+			shared := slices.DeleteFunc(slices.Clone(figures), func(f Figure) bool {
+				return f.company != afterOthers || (f.wire != plainHTTP1) != withTLS || !f.Suits(router)
+			})
+			err = errors.Join(err, b.live(ctx, []arena.Router{router}, shared))
+		}
 	}
 	for _, figure := range figures {
 		switch figure.company {
@@ -94,10 +100,11 @@ func (b *Bench) measure(ctx context.Context, router arena.Router, figures []Figu
 		return err
 	}
 	t.engineURL = urls[0]
-	if t.Stand, err = b.Raise(ctx, stage, router, b.Nginx, urls); err != nil {
+	if t.Stand, err = b.Raise(ctx, stage, router, b.Nginx, urls, figures[0].wire != plainHTTP1); err != nil {
 		return err
 	}
 	started()
+	t.dial = stub.HTTP1(t.URL)
 	if figures[0].company == afterOthers {
 		// A new process pays for the first touch of each page, which a lasting one does not.
 		if err := t.warmUp(ctx); err != nil {
@@ -106,9 +113,14 @@ func (b *Bench) measure(ctx context.Context, router arena.Router, figures []Figu
 	}
 	for _, figure := range figures {
 		limited, cancel := context.WithTimeout(ctx, figureTimeout)
+		if t.dial = stub.HTTP1(t.URL); figure.wire == tlsHTTP2 {
+			t.dial = stub.HTTP2(limited, t.URL)
+		}
 		sample, err := figure.measure(limited, t)
 		cancel()
-		if err != nil {
+		if err != nil && router.IsPeer() && ctx.Err() == nil && !errors.Is(err, errFewFiles) {
+			sample = Sample{Failure: err.Error()}
+		} else if err != nil {
 			return fmt.Errorf("%s: %w", figure.Name, errors.Join(err, context.Cause(ctx)))
 		}
 		b.mu.Lock()

@@ -154,7 +154,7 @@ func (f *bigFleet) measureLoad(ctx context.Context) error {
 	var requests int
 	busy, busyFor, err := f.watch(func() (err error) {
 		request := stub.Request{PromptSize: 16 << 10, Tokens: shortAnswer, Streamed: true, Pace: stub.Instant}
-		requests, err = load{request, scaleRate}.offer(ctx, f.router.URL, busyWindow)
+		requests, err = load{request, scaleRate}.offer(ctx, stub.HTTP1(f.router.URL), busyWindow)
 		return err
 	})
 	if err != nil {

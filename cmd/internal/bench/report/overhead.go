@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"flotilla/cmd/internal/bench/arena"
 	"flotilla/cmd/internal/bench/overhead"
@@ -24,13 +23,15 @@ type cost struct {
 	alone  overhead.Spread
 	// workers and together are nil for a router without workers, and hostCPU where it was not read.
 	workers, together, hostCPU *overhead.Spread
-	samples                    int
 }
 
 func (o Overhead) costs(figure overhead.Figure) (costs []cost) {
 	for _, router := range overhead.Routers() {
 		var alone, workers, together, hostCPU []float64
 		for _, s := range o[figure.Name][router] {
+			if s.Failure != "" {
+				continue
+			}
 			if alone = append(alone, s.Router); s.Workers != nil {
 				workers, together = append(workers, *s.Workers), append(together, s.Router+*s.Workers)
 			}
@@ -39,7 +40,7 @@ func (o Overhead) costs(figure overhead.Figure) (costs []cost) {
 			}
 		}
 		if len(alone) > 0 {
-			costs = append(costs, cost{router, *spreadOf(alone), spreadOf(workers), spreadOf(together), spreadOf(hostCPU), len(alone)})
+			costs = append(costs, cost{router, *spreadOf(alone), spreadOf(workers), spreadOf(together), spreadOf(hostCPU)})
 		}
 	}
 	return costs
@@ -63,32 +64,74 @@ func bestPeer(costs []cost) float64 {
 	return best
 }
 
-// Markdown returns a table for each of the figures that has results.
+// Markdown returns the tables of the manual, for those of the figures that have results.
 func (o Overhead) Markdown(figures []overhead.Figure) string {
-	var text strings.Builder
-	text.WriteString(overheadPreamble)
+	others := append([]arena.Router{arena.Nginx}, arena.Peers()...)
+	routers := [][]string{{"Figure", "Flotilla's router"}}
+	for _, router := range others {
+		routers[0] = append(routers[0], string(router))
+	}
+	workers := [][]string{{"Figure", "All four workers", "Router, with `--cluster-secret`", "Workers, with it"}}
+	ratios := [][]string{{"Figure", "Router", "Target", "With its workers", "Target", "Host CPU"}}
 	for _, figure := range figures {
-		costs := o.costs(figure)
-		if len(costs) == 0 {
+		if len(o[figure.Name]) == 0 {
 			continue
 		}
-		best := bestPeer(costs)
-		rows := [][]string{{"Router", "Alone", "Ratio", "Its workers", "Together", "Ratio", "Host CPU", "Runs"}}
-		for _, c := range costs {
-			together, host := unknown, unknown
-			if c.together != nil {
-				together = ratio(c.together.Median / best)
-			}
-			if c.hostCPU != nil {
-				host = percent(&c.hostCPU.Median)
-			}
-			rows = append(rows, []string{
-				string(c.router), spreadCell(&c.alone), ratio(c.alone.Median / best), spreadCell(c.workers), spreadCell(c.together), together, host, fmt.Sprint(c.samples),
-			})
+		costs, title := o.costs(figure), figure.Title+", "+figure.Unit
+		row := []string{title, o.routerCell(figure, arena.Flotilla)}
+		for _, router := range others {
+			row = append(row, o.routerCell(figure, router))
 		}
-		fmt.Fprintf(&text, "\n## %s, in %s\n\n%s", figure.Title, figure.Unit, table(rows))
+		routers = append(routers, row)
+		ours, best := costOf(costs, arena.Flotilla), bestPeer(costs)
+		workers = append(workers, []string{title, spreadCell(ours.workers), o.routerCell(figure, arena.FlotillaSecret), spreadCell(costOf(costs, arena.FlotillaSecret).workers)})
+		if ours.router != "" && !math.IsInf(best, 1) {
+			host := unknown
+			if ours.hostCPU != nil {
+				host = percent(&ours.hostCPU.Median)
+			}
+			ratios = append(ratios, slices.Concat([]string{figure.Title}, ratioCells(&ours.alone, best, figure.Target), ratioCells(ours.together, best, figure.JointTarget), []string{host}))
+		}
 	}
-	return text.String()
+	return fmt.Sprintf("%s\n%s\n## Workers and the cluster secret\n\n%s\n## Ratios to the best peer\n\n%s", overheadPreamble, table(routers), table(workers), table(ratios))
+}
+
+// costOf returns the zero cost for a router that has none.
+func costOf(costs []cost, router arena.Router) cost {
+	if at := slices.IndexFunc(costs, func(c cost) bool { return c.router == router }); at >= 0 {
+		return costs[at]
+	}
+	return cost{}
+}
+
+func (o Overhead) routerCell(figure overhead.Figure, router arena.Router) string {
+	samples := o[figure.Name][router]
+	failed := len(slices.DeleteFunc(slices.Clone(samples), func(s overhead.Sample) bool { return s.Failure == "" }))
+	c := costOf(o.costs(figure), router)
+	switch {
+	case !figure.Suits(router):
+		return "has no TLS"
+	case len(samples) == 0:
+		return unknown
+	case failed == len(samples):
+		return "failed"
+	case failed > 0:
+		return fmt.Sprintf("%s; failed %d of %d", spreadCell(&c.alone), failed, len(samples))
+	}
+	return spreadCell(&c.alone)
+}
+
+// ratioCells returns the ratio and the verdict on it.
+func ratioCells(s *overhead.Spread, best, target float64) []string {
+	switch {
+	case s == nil:
+		return []string{unknown, unknown}
+	case target == 0:
+		return []string{ratio(s.Median / best), unknown}
+	case s.Median/best <= target:
+		return []string{ratio(s.Median / best), fmt.Sprint(target, ", met")}
+	}
+	return []string{ratio(s.Median / best), fmt.Sprint(target, ", not met")}
 }
 
 func spreadCell(s *overhead.Spread) string {
@@ -96,5 +139,8 @@ func spreadCell(s *overhead.Spread) string {
 		return unknown
 	}
 	decimals := slices.IndexFunc([]float64{100, 1, math.Inf(-1)}, func(least float64) bool { return s.Median >= least })
+	if s.Min == s.Max {
+		return fmt.Sprintf("%.*f", decimals, s.Median)
+	}
 	return fmt.Sprintf("%.*f (%.*f-%.*f)", decimals, s.Median, decimals, s.Min, decimals, s.Max)
 }

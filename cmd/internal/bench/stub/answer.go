@@ -31,13 +31,15 @@ func (e *engine) generate(w http.ResponseWriter, r *http.Request, c chat) {
 		return
 	}
 	s := e.begin(w, c)
-	switch c.pace() {
-	case Held:
+	switch pace := c.pace(); {
+	case pace == Held:
 		s.next()
 		<-r.Context().Done()
 		return
-	case Stepped:
-		e.follow(r.Context(), s)
+	case pace.stepped():
+		if s.next() {
+			e.stepperFor(pace).follow(r.Context(), s)
+		}
 	default:
 		for s.next() {
 		}

@@ -1,15 +1,11 @@
 package stub
 
 import (
-	"bufio"
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"strings"
 
 	"flotilla/internal/protocol/sse"
 )
@@ -22,44 +18,24 @@ type Request struct {
 	Pace       Pace
 }
 
-// Client asks for chats on one connection, and checks every token of each answer.
-// It does without http.Transport, whose goroutines cost as much as a router.
+// Client asks for one chat at a time, and checks every token of each answer.
 type Client struct {
 	// OnToken, if set, is told of each token of a stream.
 	OnToken func(position int)
 
-	conn   net.Conn
-	reader *bufio.Reader
-	unhook func() bool
-	want   []byte
+	post  func(before, prompt, after []byte) (*http.Response, error) // takes the pieces of a body
+	close func()
+	want  []byte
 }
 
-// Dial connects to the server at an http URL. Ending ctx closes the client.
-func Dial(ctx context.Context, url string) (*Client, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", strings.TrimPrefix(url, "http://"))
-	if err != nil {
-		return nil, err
-	}
-	return &Client{conn: conn, reader: bufio.NewReader(conn), unhook: context.AfterFunc(ctx, func() { _ = conn.Close() })}, nil
-}
-
-// Close releases the connection.
-func (c *Client) Close() {
-	c.unhook()
-	_ = c.conn.Close()
-}
+// Close releases the client, and cuts its answer.
+func (c *Client) Close() { c.close() }
 
 // Ask returns nil once it has the whole answer, and the right one.
 func (c *Client) Ask(request Request) error {
 	prompt := NewPrompt(request.PromptSize, request.Pace)
-	before := `{"model":"` + Model + `","messages":[{"role":"user","content":"` + prompt.Head
-	after := fmt.Appendf(nil, `"}],"max_tokens":%d,"stream":%t}`, request.Tokens, request.Streamed)
-	start := fmt.Appendf(nil, "POST /v1/chat/completions HTTP/1.1\r\nHost: %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s",
-		c.conn.RemoteAddr(), len(before)+len(prompt.Rest)+len(after), before)
-	if _, err := (&net.Buffers{start, prompt.Rest, after}).WriteTo(c.conn); err != nil {
-		return err
-	}
-	response, err := http.ReadResponse(c.reader, nil)
+	before := []byte(`{"model":"` + Model + `","messages":[{"role":"user","content":"` + prompt.Head)
+	response, err := c.post(before, prompt.Rest, fmt.Appendf(nil, `"}],"max_tokens":%d,"stream":%t}`, request.Tokens, request.Streamed))
 	if err != nil {
 		return err
 	}

@@ -10,19 +10,6 @@ import (
 	"flotilla/cmd/internal/bench/workload"
 )
 
-// Pace says how fast an engine answers. It travels in the prompt, which every
-// router passes on unchanged.
-type Pace byte
-
-// The paces.
-const (
-	Instant Pace = 'i'
-	// Stepped streams get a token at each of the engine's steps.
-	Stepped Pace = 's'
-	// Held streams get one token and then stay open.
-	Held Pace = 'h'
-)
-
 const (
 	// MaxPrompt is the size of the longest prompt, in bytes of JSON.
 	MaxPrompt = 256 << 10

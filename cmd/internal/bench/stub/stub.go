@@ -20,21 +20,20 @@ import (
 const (
 	// Model is the name that the engine serves.
 	Model = "stub-org/Stub-8B-Instruct"
-	// Step is the time between the tokens of a Stepped stream.
-	Step = 20 * time.Millisecond
 
 	maxModelLen = 1 << 17
 	cacheTokens = 1 << 19
 )
 
 type engine struct {
-	stepper
+	phase              float64
+	steppers           sync.Map // from Pace to *stepper
 	running, generated atomic.Int64
 }
 
-// Serve runs an engine until ctx ends. Its first step comes after phase.
-func Serve(ctx context.Context, listener net.Listener, phase time.Duration) error {
-	e := &engine{stepper: stepper{streams: map[*stream]struct{}{}}}
+// Serve runs an engine until ctx ends. Out of phase, it is late by that share of a step.
+func Serve(ctx context.Context, listener net.Listener, phase float64) error {
+	e := &engine{phase: phase}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /health", func(http.ResponseWriter, *http.Request) {})
 	routes.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, []byte(`{"version":"0.32.0"}`)) })
@@ -45,11 +44,8 @@ func Serve(ctx context.Context, listener net.Listener, phase time.Duration) erro
 	routes.HandleFunc("POST /tokenize", withChat(tokenize))
 	routes.HandleFunc("POST /v1/chat/completions", withChat(e.generate))
 
-	var stepping sync.WaitGroup
-	defer stepping.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	stepping.Go(func() { e.run(ctx, phase) })
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: time.Minute}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	if err := server.Serve(listener); ctx.Err() == nil {

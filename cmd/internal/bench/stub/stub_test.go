@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -28,7 +30,7 @@ func startEngine(t *testing.T) string {
 }
 
 func ask(t *testing.T, url string, request Request) error {
-	client, err := Dial(t.Context(), url)
+	client, err := HTTP1(url)(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,10 +43,38 @@ func TestTheEnginesAnswersPass(t *testing.T) {
 	for _, request := range []Request{
 		{PromptSize: MaxPrompt, Tokens: 3, Pace: Instant},
 		{PromptSize: 100, Tokens: 3, Pace: Instant, Streamed: true},
-		{PromptSize: 100, Tokens: 3, Pace: Stepped, Streamed: true},
+		{PromptSize: 100, Tokens: 3, Pace: Stepped(Every20ms, OutOfPhase), Streamed: true},
+		{PromptSize: 100, Tokens: 3, Pace: Stepped(Every5ms, Scattered), Streamed: true},
 	} {
 		if err := ask(t, url, request); err != nil {
 			t.Errorf("%+v: %v", request, err)
+		}
+	}
+}
+
+func TestClientsSpeakTheProtocolThatTheyAreNamedFor(t *testing.T) {
+	engine, err := url.Parse(startEngine(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	spoken := make(chan string, 1)
+	router := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		spoken <- r.Proto
+		httputil.NewSingleHostReverseProxy(engine).ServeHTTP(w, r)
+	}))
+	router.EnableHTTP2 = true
+	router.StartTLS()
+	defer router.Close()
+	for want, dial := range map[string]Dialer{"HTTP/1.1": HTTP1(router.URL), "HTTP/2.0": HTTP2(t.Context(), router.URL)} {
+		client, err := dial(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := client.Ask(Request{PromptSize: 100, Tokens: 3, Pace: Instant}); err != nil {
+			t.Fatalf("%s: %v", want, err)
+		}
+		if client.Close(); <-spoken != want {
+			t.Errorf("the client of %s spoke another protocol", want)
 		}
 	}
 }

@@ -157,8 +157,18 @@ func (l *Listener) serve(stream *Stream) {
 	stream.onEnd = cancel
 	l.handlers.Go(func() {
 		defer stream.Close()
+		growStack(0)
 		l.handler(ctx, stream)
 	})
+}
+
+// growStack gives a new goroutine the 16 KiB that a call to an engine needs. Left to itself, the
+// stack doubles deep inside the call, and each time Go has to adjust every frame on it.
+//
+//go:noinline
+func growStack(at int) byte {
+	var frame [10 << 10]byte
+	return frame[at]
 }
 
 // liveConns forgets the connections that have ended and returns the rest.

@@ -9,9 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -145,17 +143,24 @@ func (e *exchange) awaitEndOfBody() {
 	_, _ = io.Copy(io.Discard, e.response.Body)
 }
 
-// ownHeader matches the headers that are about the connection to the engine, and those
+// isOwnHeader reports the headers that are about the connection to the engine, and those
 // that the router sets for the fleet as a whole.
-var ownHeader = regexp.MustCompile(`^(Connection|Keep-Alive|Transfer-Encoding|Trailer|Upgrade|Content-Length|Date|Server|Vary|Alt-Svc|` +
-	`Set-Cookie|Strict-Transport-Security|Www-Authenticate|X-Request-Id|(Proxy|Access-Control|X-Flotilla)-.*)$`)
+func isOwnHeader(name string) bool {
+	switch name {
+	case "Connection", "Keep-Alive", "Transfer-Encoding", "Trailer", "Upgrade", "Content-Length", "Date", "Server", "Vary", "Alt-Svc",
+		"Set-Cookie", "Strict-Transport-Security", "Www-Authenticate", "X-Request-Id":
+		return true
+	}
+	return strings.HasPrefix(name, "Proxy-") || strings.HasPrefix(name, "Access-Control-") || strings.HasPrefix(name, "X-Flotilla-")
+}
 
 // clientHeaders returns the headers of an engine's reply that its client gets.
 func clientHeaders(header http.Header) (kept []protocol.Header) {
-	for _, name := range slices.Sorted(maps.Keys(header)) {
-		if !ownHeader.MatchString(name) {
-			kept = append(kept, protocol.Header{Name: name, Value: strings.Join(header[name], ", ")})
+	for name, values := range header {
+		if !isOwnHeader(name) {
+			kept = append(kept, protocol.Header{Name: name, Value: strings.Join(values, ", ")})
 		}
 	}
+	slices.SortFunc(kept, func(a, b protocol.Header) int { return strings.Compare(a.Name, b.Name) })
 	return kept
 }

@@ -12,7 +12,7 @@ import (
 func (p *Plan) Merge(replies [][]byte) []byte {
 	var choices []jsonedit.Value
 	var usage jsonedit.Value
-	counted := true
+	counted, detailed := true, true
 	for part, text := range replies {
 		reply, err := jsonedit.Parse(text)
 		if err != nil {
@@ -21,11 +21,16 @@ func (p *Plan) Merge(replies [][]byte) []byte {
 		choices = slices.AppendSeq(choices, reply.Get("choices").Elements())
 		own := reply.Get("usage")
 		counted = counted && own.IsObject()
+		detailed = detailed && own.Get("completion_tokens_details") != jsonedit.Null
 		// The prompt counts once, however many samples share it.
 		if part%p.N > 0 {
 			own = own.With("prompt_tokens", "").With("prompt_tokens_details", "")
 		}
 		usage = addCounts(usage, own)
+	}
+	// A part that was resumed may not know its share, and the sum of the others would pass for the whole.
+	if !detailed {
+		usage = usage.With("completion_tokens_details", jsonedit.Null)
 	}
 	merged, _ := jsonedit.Parse(replies[0]) // it has been parsed once
 	merged.Set("choices", jsonedit.Array(choices...))

@@ -3,6 +3,8 @@
 package split
 
 import (
+	"cmp"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -34,6 +36,10 @@ func New(dialect protocol.Dialect, body *jsonedit.Object, maxSequences int) (*Pl
 	}
 	bestOf, _ := body.Get("best_of").Int()
 	nested, _ := body.Get("sampling_params").Get("n").Int()
+	for options := range body.Get("sampling_params").Elements() { // SGLang takes one for each prompt
+		own, _ := options.Get("n").Int()
+		nested = max(nested, own)
+	}
 	if max(n, bestOf, nested, 1) > maxSequences/max(protocol.CountPrompts(dialect, body), 1) {
 		return nil, apierror.New(http.StatusBadRequest,
 			"`n` times the number of prompts is over the limit of %d sequences in one request, which the router's --max-sequences sets. Send several requests.",
@@ -76,16 +82,32 @@ func (p *Plan) Body(part int) *jsonedit.Object {
 	if len(p.Prompts) > 0 {
 		body.Set("prompt", p.Prompts[part/p.N])
 	}
-	// A seed has 64 bits, and -1 is none.
-	seed, err := strconv.ParseInt(string(body.Get("seed")), 10, 64)
-	if lenient, ok := body.Get("seed").Int(); err != nil && ok && lenient < 1<<53 {
-		seed, err = int64(lenient), nil
-	}
-	if sample := int64(part % p.N); err == nil && seed != -1 && sample > 0 {
-		body.Set("seed", jsonedit.Value(strconv.FormatInt(seed+sample, 10)))
+	if sample := part % p.N; sample > 0 {
+		body.Set("seed", seedOf(body.Get("seed"), sample))
 	}
 	// Engines may refuse two running requests of one id.
 	body.Delete("request_id")
 	body.Delete("rid")
 	return body
+}
+
+// seedOf adds a sample's number to the request's seed, or returns a value that is no seed as it is.
+func seedOf(seed jsonedit.Value, sample int) jsonedit.Value {
+	const none = -1
+	digits := cmp.Or(seed.Text(), string(seed))
+	if large, err := strconv.ParseUint(digits, 10, 64); err == nil && large > math.MaxInt64 {
+		return jsonedit.Value(strconv.FormatUint(large+uint64(sample), 10))
+	}
+	first, err := strconv.ParseInt(digits, 10, 64)
+	if number, ok := seed.Float(); err != nil && ok && number == math.Trunc(number) && math.Abs(number) < 1<<63 {
+		first, err = int64(number), nil
+	}
+	if err != nil || first == none {
+		return seed
+	}
+	next := first + int64(sample)
+	if first < none && next >= none {
+		next++
+	}
+	return jsonedit.Value(strconv.FormatInt(next, 10))
 }

@@ -163,12 +163,12 @@ func TestWhatCannotBeContinuedEndsWithAnError(t *testing.T) {
 func TestAStreamStaysOnItsWeights(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t)
-	old := r.addEngine("old", sim.Config{Instant: true}, "--weights-version", "1", "--drain-timeout", "0s")
+	old := r.addEngine("old", sim.Config{Instant: true}, "--weights-version", "1")
 	old.inject(`{"hold_after_tokens":3}`)
 	s := openStream(t, r.api+completionPath, completion("hi", withUsage))
 	other := r.addEngine("new", sim.Config{Instant: true}, "--weights-version", "2")
 	before := other.stat("received")
-	old.worker.stop()
+	old.worker.kill()
 	expect(t, "ends with an error", s.rest().get("error").Exists(), true)
 	expect(t, "requests on the other weights", other.stat("received"), before)
 }

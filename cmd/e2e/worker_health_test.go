@@ -215,14 +215,14 @@ func TestClientErrorsDoNotMarkAWorkerBad(t *testing.T) {
 	e.expectNeverUnhealthy()
 }
 
-func TestTheEndOfADrainTellsCallsWhy(t *testing.T) {
+func TestAStallEndsADrainAndTellsCallsWhy(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t)
-	e := r.addEngine("a", sim.Config{Instant: true}, "--drain-timeout", "50ms")
+	r := startRouter(t, "--no-worker-timeout", "1s")
+	e := r.addEngine("a", sim.Config{Instant: true}, "--drain-timeout", "50ms", "--stall-timeout", "2s")
 	e.inject(`{"hold_after_tokens":2}`)
 	s := openStream(t, r.api+chatPath, chat("hi", withUsage))
 	e.worker.stop()
-	expectIn(t, s.rest().body, "its drain timeout has passed")
+	expectIn(t, s.rest().body, "the engine has stalled")
 	e.awaitStat("aborted", 1)
 }
 

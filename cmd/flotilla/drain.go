@@ -27,16 +27,25 @@ type workerOrder struct {
 
 // give prints the outcome, such as "is draining", once the worker has the order.
 func (o workerOrder) give(ctx context.Context, order protocol.Command, outcome string, wait bool) error {
-	client := o.client()
-	if err := client.Order(ctx, o.Worker, order); err != nil {
+	taken := func() { fmt.Printf("%s %s.\n", o.Worker, outcome) }
+	if !wait {
+		err := o.client().Order(ctx, o.Worker, order)
+		if err == nil {
+			taken()
+		}
 		return err
 	}
-	fmt.Printf("%s %s.\n", o.Worker, outcome)
-	if !wait {
-		return nil
-	}
-	if err := client.AwaitEmpty(ctx, o.Worker); err != nil {
-		return fmt.Errorf("the order was given, but the wait failed: %w", err)
+	left, err := o.client().OrderAndWait(ctx, o.Worker, order, taken)
+	switch {
+	case err != nil:
+		return err
+	case left.Untraced > 0:
+		return fmt.Errorf("%s died or lost a link before its requests had finished; the routers resume what they can (requests lost: %d, perhaps lost: %d)",
+			o.Worker, left.Lost, left.Untraced)
+	case left.Lost > 0:
+		return fmt.Errorf("%s could not finish every request, and nor could another worker (requests lost: %d)", o.Worker, left.Lost)
+	case left.Running > 0:
+		return fmt.Errorf("%s was uncordoned before its requests had finished", o.Worker)
 	}
 	fmt.Printf("%s has no requests left.\n", o.Worker)
 	return nil
@@ -48,7 +57,7 @@ type drainCmd struct {
 }
 
 func (c *drainCmd) Help() string {
-	return `The worker takes no new work, finishes or hands over what it has, and exits.
+	return `The worker takes no new work, finishes or hands over what it has, and exits. With --wait, the exit code is 1 if a request was lost, or may have been.
 
 Example:
 

@@ -60,6 +60,8 @@ type Status struct {
 	Paused Pause `msg:"paused,omitempty"`
 	// Revision rises with each change to Paused and each time the engine's cache is emptied.
 	Revision int `msg:"revision,omitempty"`
+	// Remainder is set while the worker drains or is cordoned.
+	Remainder *Remainder `msg:"remainder,omitempty"`
 }
 
 // ResumeGap tells an operator of cut streams that an engine cannot continue.
@@ -275,4 +277,7 @@ type End struct {
 	Report *metrics.Report `msg:"report,omitempty"`
 	// Cached lists the blocks that the answer added to the cache, for prefix.Index.Apply.
 	Cached []byte `msg:"cached,omitempty"`
+	// Followed asks the router to keep the stream open until the request has gone on elsewhere,
+	// and to send KindLost if its client gets an error instead.
+	Followed bool `msg:"followed,omitempty"`
 }

@@ -477,8 +477,8 @@ func (z *ControlResult) Msgsize() (s int) {
 func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(9)
-	var zb0001Mask uint16 /* 9 bits */
+	zb0001Len := uint32(10)
+	var zb0001Mask uint16 /* 10 bits */
 	_ = zb0001Mask
 	if z.Headers == nil {
 		zb0001Len--
@@ -507,6 +507,10 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Cached == nil {
 		zb0001Len--
 		zb0001Mask |= 0x100
+	}
+	if z.Followed == false {
+		zb0001Len--
+		zb0001Mask |= 0x200
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -570,6 +574,11 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "cached"
 			o = append(o, 0xa6, 0x63, 0x61, 0x63, 0x68, 0x65, 0x64)
 			o = msgp.AppendBytes(o, z.Cached)
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
+			// string "followed"
+			o = append(o, 0xa8, 0x66, 0x6f, 0x6c, 0x6c, 0x6f, 0x77, 0x65, 0x64)
+			o = msgp.AppendBool(o, z.Followed)
 		}
 	}
 	return
@@ -748,6 +757,12 @@ func (z *End) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			}
 			copy(z.Cached, bts[:zb0006])
 			bts = bts[zb0006:]
+		case "followed":
+			z.Followed, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Followed")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -772,7 +787,7 @@ func (z *End) Msgsize() (s int) {
 	} else {
 		s += z.Report.Msgsize()
 	}
-	s += 7 + msgp.BytesPrefixSize + len(z.Cached)
+	s += 7 + msgp.BytesPrefixSize + len(z.Cached) + 9 + msgp.BoolSize
 	return
 }
 
@@ -2073,8 +2088,8 @@ func (z State) Msgsize() (s int) {
 func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(17)
-	var zb0001Mask uint32 /* 17 bits */
+	zb0001Len := uint32(18)
+	var zb0001Mask uint32 /* 18 bits */
 	_ = zb0001Mask
 	if z.Cordoned == false {
 		zb0001Len--
@@ -2139,6 +2154,10 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Revision == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x10000
+	}
+	if z.Remainder == nil {
+		zb0001Len--
+		zb0001Mask |= 0x20000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -2268,6 +2287,19 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "revision"
 			o = append(o, 0xa8, 0x72, 0x65, 0x76, 0x69, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendInt(o, z.Revision)
+		}
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
+			// string "remainder"
+			o = append(o, 0xa9, 0x72, 0x65, 0x6d, 0x61, 0x69, 0x6e, 0x64, 0x65, 0x72)
+			if z.Remainder == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Remainder.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Remainder")
+					return
+				}
+			}
 		}
 	}
 	return
@@ -2506,6 +2538,23 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Revision")
 				return
 			}
+		case "remainder":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Remainder = nil
+			} else {
+				if z.Remainder == nil {
+					z.Remainder = new(Remainder)
+				}
+				bts, err = z.Remainder.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Remainder")
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -2536,7 +2585,12 @@ func (z *Status) Msgsize() (s int) {
 	for za0004 := range z.ResumeGaps {
 		s += 1 + 8 + msgp.StringPrefixSize + len(z.ResumeGaps[za0004].Streams) + 7 + msgp.StringPrefixSize + len(z.ResumeGaps[za0004].Remedy)
 	}
-	s += 16 + msgp.IntSize + 10 + msgp.StringPrefixSize + len(z.EngineID) + 11 + msgp.StringPrefixSize + len(z.EngineURL) + 7 + msgp.StringPrefixSize + len(string(z.Paused)) + 9 + msgp.IntSize
+	s += 16 + msgp.IntSize + 10 + msgp.StringPrefixSize + len(z.EngineID) + 11 + msgp.StringPrefixSize + len(z.EngineURL) + 7 + msgp.StringPrefixSize + len(string(z.Paused)) + 9 + msgp.IntSize + 10
+	if z.Remainder == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Remainder.Msgsize()
+	}
 	return
 }
 

@@ -37,6 +37,10 @@ const (
 	KindControl  Kind = 13
 	// KindNewWeights is empty: the engine's weights have changed under the call.
 	KindNewWeights Kind = 14
+	// On the watch stream of a draining worker, each Offer is answered by a Relief.
+	KindOffer  Kind = 15
+	KindRelief Kind = 16
+	KindLost   Kind = 17 // empty; see End.Followed
 )
 
 // Message is a structured message: a Status, Load, Cache, Request, Control or

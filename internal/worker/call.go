@@ -23,32 +23,31 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 	ctx, span := spans.Start(ctx, w.config.Tracer, spans.Call{Route: route, Request: request})
 	call := &relay.Call{Request: request, Route: route, Received: time.Now(), Worker: w.name, Router: stream.PeerID(), Cache: w.cache}
 	var end *protocol.End
-	// The entry outlasts the end's sending, so a drain never closes the link before it.
+	// It is on the roster from before its admission until after its end, so a drain misses nothing.
+	held := w.roster.add(stream.PeerID(), request, route)
 	if route.Unlisted && protocol.IsControlRoute(controlRoutesOf(seen), request.Path) {
 		end = protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusForbidden,
 			"%.200s controls the engine, so no client may call it. Call it on the engine's own port.", request.Path))
 	} else if route.Dialect == protocol.DialectStoredResponse && seen.State == protocol.StateReady {
 		// Fetching or cancelling is no new work, so it passes a cordon, a drain and a full engine.
 		call.Adapter = seen.Adapter
-		end = w.run(ctx, stream, call, func() {})
+		end = w.run(ctx, stream, call, held, func() {})
 	} else if entry, err := w.ledger.Admit(stream.PeerID(), request.Work); errors.Is(err, ledger.ErrFull) {
 		end = protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has no room: %v.", err))
 	} else if err != nil {
 		end = relay.Decline("it is draining")
 	} else {
-		defer entry.Release()
 		if end = w.decline(seen, request); end == nil {
 			call.Adapter, call.EngineLimit = w.control.Forgiving(seen.Adapter), seen.Catalog.MaxModelLen
 			if stated := w.config.MaxModelLen; stated > 0 && stated < request.Limit { // only a cut answer comes to such a worker
 				call.EngineLimit = min(call.EngineLimit, stated)
 			}
-			end = w.run(ctx, stream, call, entry.Prefilled)
+			end = w.run(ctx, stream, call, held, entry.Prefilled)
 		}
-	}
-	if end != nil {
-		_ = stream.Send(protocol.KindEnd, end.Encode()) // it fails only if nobody waits for it
+		entry.Release()
 	}
 	spans.Finish(span, spanResult(seen, end))
+	w.roster.remove(held, w.conclude(ctx, stream, held, end))
 }
 
 // decline returns the end of a request that the worker cannot take now, or nil.
@@ -65,7 +64,7 @@ func (w *worker) decline(seen *probe.Engine, request *protocol.Request) *protoco
 }
 
 // run relays the call. It returns nil if the client has left.
-func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call, onPrefilled func()) *protocol.End {
+func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call, held *heldCall, onPrefilled func()) *protocol.End {
 	body, err := receive(stream, protocol.KindBody)
 	if err == nil && call.Request.Resumes {
 		body = bytes.Clone(body) // the next message may reuse its memory
@@ -79,6 +78,10 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 	if end := w.turnBack(call.Route); end != nil {
 		return end
 	}
+	tracked, cut := context.WithCancelCause(tracked)
+	defer cut(nil)
+	w.roster.setRunning(held, &engineCall{body: body, resumer: call.Adapter, cut: cut})
+	defer w.roster.setRunning(held, nil)
 	prefilled := false
 	call.OnOutput = func() {
 		if watch.Output(); !prefilled {
@@ -88,11 +91,14 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 		}
 	}
 	call.Send = func(kind protocol.Kind, message []byte) error {
+		if !held.maySend(kind, message) {
+			return errDrained
+		}
 		watch.Blocked()
 		defer watch.Unblocked()
 		return stream.Send(kind, message)
 	}
-	end := explainCut(tracked, w.runOnWeights(tracked, call, body))
+	end := explainCut(tracked, held, w.runOnWeights(tracked, call, body))
 	switch {
 	case ctx.Err() != nil:
 		return nil // which says nothing about the engine
@@ -107,14 +113,12 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 }
 
 // explainCut replaces the end of a call that the worker itself cut short.
-func explainCut(tracked context.Context, end *protocol.End) *protocol.End {
+func explainCut(tracked context.Context, held *heldCall, end *protocol.End) *protocol.End {
 	cause, outcome := context.Cause(tracked), protocol.OutcomeCrashed
 	switch {
-	case end.Outcome == protocol.OutcomeServed:
-		return end
-	case errors.Is(cause, errDrained):
-		outcome = protocol.OutcomeHandedOver
-	case !errors.Is(cause, probe.ErrStalled):
+	case held.standing.Load() == handedOver: // even if it has finished, since its last events may have been kept back
+		cause, outcome = errDrained, protocol.OutcomeHandedOver
+	case end.Outcome == protocol.OutcomeServed, !errors.Is(cause, probe.ErrStalled):
 		return end
 	}
 	return protocol.EndWith(outcome, apierror.New(http.StatusServiceUnavailable, "The request was cut off: %v.", cause))

@@ -28,6 +28,7 @@ func (w *worker) obey(ctx context.Context, stream *link.Stream, command protocol
 		w.dismissed.Raise()
 	case protocol.CommandCordon, protocol.CommandUncordon:
 		w.cordoned.Store(command == protocol.CommandCordon)
+		w.roster.setCordoned(command == protocol.CommandCordon)
 		w.prober.Announce()
 	default:
 		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest, "This worker does not know the order %.40q.", command))

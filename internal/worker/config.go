@@ -45,7 +45,7 @@ type Config struct {
 	HealthPort int    // 0 for none
 
 	StallTimeout time.Duration // 0 for none
-	DrainTimeout time.Duration // 0 hands running requests over at once
+	DrainTimeout time.Duration // until running requests are handed over, if another worker can take them
 	Tracer       trace.Tracer  // nil for no spans
 	Logger       *slog.Logger  // nil for slog.Default
 }

@@ -25,7 +25,7 @@ import (
 func Init() { launch.KeepIfAsked() }
 
 // Run serves until ctx ends or an engine proves unable to start. It then takes no
-// new work, lets running requests finish for up to DrainTimeout, leaves the fleet,
+// new work, finishes or hands over its running requests, leaves the fleet,
 // and last of all stops the engines that it launched. Their output goes to standard error.
 func Run(ctx context.Context, config Config) error {
 	if err := config.Validate(); err != nil {

@@ -3,6 +3,8 @@ package worker
 import (
 	"bytes"
 	"context"
+	"fmt"
+	"sync"
 	"time"
 
 	"flotilla/internal/protocol"
@@ -40,6 +42,9 @@ func (w *worker) serve(ctx context.Context, stream *link.Stream) {
 // serveWatch keeps a router up to date. Changes that come faster than the router
 // reads them are merged.
 func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
+	w.reporting.RLock()
+	reported := sync.OnceFunc(w.reporting.RUnlock)
+	defer reported()
 	changed := notify.NewSignal()
 	defer w.prober.Watch(changed)()
 	defer w.ledger.Watch(stream.PeerID(), changed)()
@@ -55,7 +60,7 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 		sent[kind] = data
 		return stream.Send(kind, data)
 	}
-	for draining := w.draining; ; {
+	for offers := (<-chan time.Time)(nil); ; {
 		// The status is read first and sent last, so that a router knows the cache and
 		// the load of a worker by the time it is ready.
 		status := w.withControl(w.status())
@@ -67,12 +72,18 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 		if update(protocol.KindLoad, &load) != nil || update(protocol.KindStatus, status) != nil {
 			return
 		}
+		if status.State == protocol.StateDraining && status.Remainder.Running == 0 {
+			reported()
+		}
+		if offers == nil && w.overdue.Load() {
+			offers = time.Tick(offerInterval)
+		}
 		time.Sleep(time.Duration(w.ledger.Watchers()-1) * reportSpacing)
 		select {
 		case <-ctx.Done():
 			return
-		case <-draining:
-			draining = nil
+		case <-offers:
+			w.handOver(stream)
 		case <-changed:
 		}
 	}
@@ -114,7 +125,13 @@ func (w *worker) status() *protocol.Status {
 	select {
 	case <-w.draining:
 		status.State, status.Reason = protocol.StateDraining, ""
+		if count := w.roster.stranded(); count > 0 {
+			status.Reason = fmt.Sprintf("it finishes the requests that no other worker can take over (%d)", count)
+		}
 	default:
+	}
+	if status.Cordoned || status.State == protocol.StateDraining {
+		status.Remainder = new(w.roster.remainder())
 	}
 	return status
 }

@@ -1,13 +1,12 @@
 package worker
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"net/netip"
+	"sync"
 	"sync/atomic"
-	"time"
 
 	"flotilla/internal/cluster"
 	"flotilla/internal/protocol/link"
@@ -24,12 +23,7 @@ const (
 	requestWindow = 1 << 20
 	// maxRequest is a last guard; the router's --max-payload-size is the limit that counts.
 	maxRequest = 2 << 30
-	// farewellWait is how long calls that were cut get to tell their routers why.
-	farewellWait = 2 * time.Second
 )
-
-// errDrained is the cause with which the end of a drain cuts calls.
-var errDrained = errors.New("the worker is shutting down and its drain timeout has passed")
 
 // worker is one member of the fleet. It serves the streams that routers open.
 type worker struct {
@@ -39,8 +33,12 @@ type worker struct {
 	prober   *probe.Prober
 	ledger   *ledger.Ledger
 	cache    *cache.Cache
+	roster   *roster
 	draining chan struct{}
-	cordoned atomic.Bool
+	overdue  atomic.Bool // the drain timeout has passed
+	// reporting is held for reading by each watch, until it has told of the end of a drain.
+	reporting sync.RWMutex
+	cordoned  atomic.Bool
 	// dismissed is the station's, and is raised once toldToDrain is set.
 	dismissed   notify.Signal
 	toldToDrain atomic.Bool
@@ -60,7 +58,7 @@ type worker struct {
 func newWorker(s *station, name string, prober *probe.Prober) *worker {
 	w := &worker{
 		config: s.config, guard: s.guard, name: name, prober: prober, ledger: ledger.New(prober.Hurry), cache: cache.New(),
-		dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
+		roster: newRoster(prober.Announce), dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
 		control: s.control, weights: s.weights, salts: &s.salts, engineID: s.engineID, engineURL: s.client.URL().String(),
 	}
 	prober.ReportLoad(w.ledger.SetEngineLoad)
@@ -93,25 +91,4 @@ func (w *worker) join(address cluster.Address, rank int) (err error) {
 		w.listener.Close()
 	}
 	return err
-}
-
-// leave drains the worker and takes it out of the fleet.
-func (w *worker) leave(reason string) {
-	w.log.Info("draining", "reason", reason)
-	close(w.draining)
-	empty := w.ledger.Close()
-	select {
-	case <-empty:
-	case <-time.After(w.config.DrainTimeout):
-		w.log.Warn("requests are still running at the end of --drain-timeout; handing them over")
-		w.prober.Cut(errDrained)
-		select {
-		case <-empty:
-		case <-time.After(farewellWait):
-		}
-	}
-	if err := w.node.Close(); err != nil {
-		w.log.Warn("cannot stop gossiping", "error", err)
-	}
-	w.listener.Close()
 }

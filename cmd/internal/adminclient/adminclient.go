@@ -10,7 +10,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -20,13 +19,12 @@ import (
 	"flotilla/internal/router/admin"
 )
 
-const pollInterval = 100 * time.Millisecond
+const callTimeout = 15 * time.Second
 
 // Client calls one router.
 type Client struct {
 	base string
 	key  string
-	http *http.Client
 }
 
 // New returns a client for the admin port at a URL, or at host:port. key may be "".
@@ -34,12 +32,12 @@ func New(base, key string) *Client {
 	if !strings.Contains(base, "://") {
 		base = "http://" + base
 	}
-	return &Client{base: strings.TrimRight(base, "/"), key: strings.TrimSpace(key), http: &http.Client{Timeout: 15 * time.Second}}
+	return &Client{base: strings.TrimRight(base, "/"), key: strings.TrimSpace(key)}
 }
 
 // Order gives the named worker an order.
 func (c *Client) Order(ctx context.Context, worker string, order protocol.Command) error {
-	_, err := c.call(ctx, http.MethodPost, "/workers/"+url.PathEscape(worker)+"/"+string(order))
+	_, err := c.call(ctx, http.MethodPost, orderPath(worker, order))
 	return err
 }
 
@@ -63,32 +61,41 @@ func (c *Client) Status(ctx context.Context) (*Status, error) {
 	return status, nil
 }
 
-// AwaitEmpty returns when the named worker takes no work and has none, or has left.
-func (c *Client) AwaitEmpty(ctx context.Context, name string) error {
-	isFinishing := func(w admin.WorkerEntry) bool {
-		return w.Name == name && w.Sequences > 0 && w.State != protocol.StateReady
+// OrderAndWait gives the order to drain or cordon, calls taken once it holds, and returns when the
+// worker is done with its requests. That can take any time.
+func (c *Client) OrderAndWait(ctx context.Context, worker string, order protocol.Command, taken func()) (remainder protocol.Remainder, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	impatience := time.AfterFunc(callTimeout, func() { cancel(context.DeadlineExceeded) })
+	body, err := c.open(ctx, http.MethodPost, orderPath(worker, order)+"?wait=true")
+	if impatience.Stop(); err != nil {
+		return remainder, err
 	}
-	for {
-		body, err := c.call(ctx, http.MethodGet, "/workers")
-		if err != nil {
-			return err
-		}
-		var list admin.WorkerList
-		if err := json.Unmarshal(body, &list); err != nil {
-			return fmt.Errorf("read /workers: %w", err)
-		}
-		if !slices.ContainsFunc(list.Workers, isFinishing) {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pollInterval):
-		}
+	defer func() { _ = body.Close() }()
+	taken()
+	if err := json.NewDecoder(body).Decode(&remainder); err != nil {
+		return remainder, fmt.Errorf("the order was given, but the wait failed: %w", err)
 	}
+	return remainder, nil
+}
+
+func orderPath(worker string, order protocol.Command) string {
+	return "/workers/" + url.PathEscape(worker) + "/" + string(order)
 }
 
 func (c *Client) call(ctx context.Context, method, path string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	body, err := c.open(ctx, method, path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+	return io.ReadAll(body)
+}
+
+// open returns the body of a successful call.
+func (c *Client) open(ctx context.Context, method, path string) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.base+path, nil)
 	if err != nil {
 		return nil, fmt.Errorf("--admin-url: %w", err)
@@ -96,14 +103,14 @@ func (c *Client) call(ctx context.Context, method, path string) ([]byte, error) 
 	if c.key != "" {
 		request.Header.Set("Authorization", "Bearer "+c.key)
 	}
-	response, err := c.http.Do(request)
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("%w; name a router's admin port with --admin-url", err)
 	}
-	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode/100 != 2 {
-		err = errors.New(cmp.Or(gjson.GetBytes(body, "error.message").Str, c.base+" answered "+response.Status+"; is it a router's admin port?"))
+	if response.StatusCode/100 == 2 {
+		return response.Body, nil
 	}
-	return body, err
+	defer func() { _ = response.Body.Close() }()
+	body, _ := io.ReadAll(response.Body) // the status will do without it
+	return nil, errors.New(cmp.Or(gjson.GetBytes(body, "error.message").Str, c.base+" answered "+response.Status+"; is it a router's admin port?"))
 }

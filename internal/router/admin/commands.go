@@ -1,10 +1,12 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"slices"
+	"strconv"
 	"time"
 
 	"flotilla/internal/protocol"
@@ -15,11 +17,16 @@ import (
 const commandTimeout = 5 * time.Second
 
 // command passes an operator's order to the workers of a name. The worker keeps
-// the state, so the order holds for every router.
+// the state, so the order holds for every router. With ?wait=true it goes on to tell what became of their requests.
 func command(config Config, order protocol.Command) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), commandTimeout)
 		defer cancel()
+		wait, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("wait"), "false"))
+		if err != nil || wait && order == protocol.CommandUncordon {
+			writeError(w, apierror.New(http.StatusBadRequest, "`wait` is true or false, and only drain and cordon can wait."))
+			return
+		}
 		name := r.PathValue("name")
 		named := slices.DeleteFunc(slices.Clone(config.Fleet.View().Workers), func(w *fleet.Worker) bool { return w.Name != name })
 		if len(named) == 0 {
@@ -34,7 +41,11 @@ func command(config Config, order protocol.Command) http.HandlerFunc {
 			awaitEffect(ctx, config.Fleet, worker, order)
 			membership{config}.releaseIfDrained(engineID(worker))
 		}
-		w.WriteHeader(http.StatusNoContent)
+		if wait {
+			reportRemainder(r.Context(), w, config.Fleet, named, order)
+		} else {
+			w.WriteHeader(http.StatusNoContent)
+		}
 	}
 }
 

@@ -74,6 +74,7 @@ type peer struct {
 	order      int // a later life has a higher one
 	everLinked bool
 	gossiped   bool // gossip lists it
+	dropped    bool
 	stop       context.CancelFunc
 }
 
@@ -87,6 +88,15 @@ func New(config Config) *Fleet {
 
 // View returns the current view.
 func (f *Fleet) View() *View { return f.view.Load() }
+
+// Latest returns the last that was heard of a worker from some view, even if it is no longer listed.
+// ended says that no more will be heard.
+func (f *Fleet) Latest(worker *Worker) (latest *Worker, ended bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p := worker.peer
+	return new(p.Worker), p.dropped || p.absence.gone
+}
 
 // Run follows the membership until ctx ends, and then closes every link.
 func (f *Fleet) Run(ctx context.Context, membership Membership) {
@@ -127,6 +137,7 @@ func (f *Fleet) discover(ctx context.Context, member cluster.Member, links *sync
 			Name: member.Name, StartID: member.StartID, Addr: member.LinkAddr, reported: f.unreached[member.StartID],
 			Status: protocol.Status{State: protocol.StateStarting}, Account: f.config.Balancer.NewAccount(member.Name),
 		}}
+		p.peer = p
 		ctx, p.stop = context.WithCancel(ctx)
 		f.peers[member.StartID] = p
 		links.Go(func() { f.keepLink(ctx, p) })
@@ -155,6 +166,7 @@ func (f *Fleet) publish(change func()) {
 			f.drop(p)
 		}
 	}
+	markReplaced(f.peers)
 	last := f.View()
 	next := last.Next(listed(f.peers), f.config.Bounds, time.Now())
 	f.config.OnView(next)
@@ -165,6 +177,7 @@ func (f *Fleet) publish(change func()) {
 
 func (f *Fleet) drop(p *peer) {
 	p.stop()
+	p.dropped = true
 	delete(f.peers, p.StartID)
 	if len(f.unreached) >= maxUnreached {
 		clear(f.unreached)

@@ -34,6 +34,8 @@ const (
 func (f *Fleet) keepLink(ctx context.Context, p *peer) {
 	for wait := firstRedial; ; wait = min(2*wait, lastRedial) {
 		conn, err := f.dial(ctx, p)
+		// Only this goroutine writes everLinked. A worker that never linked holds no limit down.
+		turnedAway := err != nil && p.everLinked && isTurnedAway(ctx, p.Addr, err)
 		if err == nil {
 			wait = firstRedial
 			stop := context.AfterFunc(ctx, conn.Close)
@@ -48,6 +50,7 @@ func (f *Fleet) keepLink(ctx context.Context, p *peer) {
 			if p.Conn != nil && p.State != protocol.StateDraining {
 				f.counters.lost.Inc()
 			}
+			p.absence.noteDial(turnedAway, time.Now())
 			// A cordon still holds, and so the worker stays out of the limit.
 			if p.Conn = nil; p.State != protocol.StateDraining && p.State != protocol.StateExcluded {
 				p.State, p.Reason = protocol.StateUnhealthy, err.Error()
@@ -82,7 +85,7 @@ func (f *Fleet) dial(ctx context.Context, p *peer) (*link.Conn, error) {
 		return nil, fmt.Errorf("no link to %s: %w; if the worker is running, check its --advertise-host and that its --link-port is open", addr, err)
 	case conn.PeerID() != p.StartID:
 		conn.Close()
-		return nil, fmt.Errorf("another process now listens on %s", addr)
+		return nil, fmt.Errorf("%w on %s", errOtherProcess, addr)
 	}
 	return conn, nil
 }
@@ -111,8 +114,13 @@ func (f *Fleet) watch(p *peer, conn *link.Conn) error {
 					}
 					p.Conn, p.Status, p.everLinked = conn, status, true
 					p.reported, p.mismatched = false, false
+					p.absence.noteLink()
 				})
 			}
+		case protocol.KindOffer:
+			var relief protocol.Relief
+			relief, err = f.reliefFor(p, data)
+			_ = stream.Send(protocol.KindRelief, protocol.Encode(&relief)) // Receive tells why a send failed
 		case protocol.KindCache:
 			var cache protocol.Cache
 			if err = protocol.Decode(data, &cache); err == nil {

@@ -31,6 +31,8 @@ type Worker struct {
 	// mismatched says that a link has failed for its version or secret since the last that
 	// worked. That has a remedy of its own, so it is logged even of an unhealthy worker.
 	mismatched bool
+	absence    absence
+	peer       *peer // the state that this is a moment of
 }
 
 // KeepsResponses reports whether the responses that its engine has stored can be
@@ -48,9 +50,9 @@ func (w *Worker) BaseModel() string {
 }
 
 // bindsLimit reports whether the worker counts towards the fleet limit. Health
-// plays no part: a flapping engine must not toggle 400s.
+// plays no part: a flapping engine must not toggle 400s. One that is known to have ended does not count.
 func (w *Worker) bindsLimit() bool {
-	return w.MaxModelLen > 0 && w.State != protocol.StateDraining && w.State != protocol.StateExcluded
+	return w.MaxModelLen > 0 && w.State != protocol.StateDraining && w.State != protocol.StateExcluded && !w.absence.gone
 }
 
 // Model is a name that clients can ask for.

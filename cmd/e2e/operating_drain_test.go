@@ -1,0 +1,143 @@
+package e2e
+
+import (
+	"fmt"
+	"syscall"
+	"testing"
+
+	"flotilla/worker/sim"
+)
+
+const heldMidAnswer = `{"hold_after_tokens":3}`
+
+// addHastyEngine adds a worker whose drain timeout has passed as soon as it drains.
+func (r *router) addHastyEngine(name string, config sim.Config, flags ...string) *engine {
+	r.t.Helper()
+	config.Instant = true
+	return r.addEngine(name, config, append(flags, "--drain-timeout", "0s")...)
+}
+
+// awaitLookedForSuccessors returns once a draining worker has offered its calls to this router, and has kept the given number.
+func (r *router) awaitLookedForSuccessors(name string, kept int64) {
+	r.t.Helper()
+	await(r.t, func() error {
+		return differs("the calls that have no successor", r.worker(name).Get("reason").Str,
+			fmt.Sprintf("it finishes the requests that no other worker can take over (%d)", kept))
+	})
+}
+
+func TestADrainWaitsForWhatHasNowhereToGo(t *testing.T) {
+	t.Parallel()
+	streamed := chat("hi", withUsage)
+	for name, c := range map[string]struct {
+		body        string
+		routerFlags []string
+		other       *sim.Config
+		otherFlags  []string
+	}{
+		"the last worker":                    {body: streamed},
+		"a call that is not streamed":        {body: chat("hi")},
+		"the last worker of its model":       {body: streamed, other: &sim.Config{Model: "other"}},
+		"the last worker of its weights":     {body: streamed, other: &sim.Config{}, otherFlags: []string{"--weights-version", "2"}},
+		"the other has a smaller limit":      {body: streamed, other: &sim.Config{MaxModelLen: 512}},
+		"the other has resume gaps":          {body: streamed, other: &sim.Config{DisablePlugin: true}},
+		"the router resumes nothing":         {body: streamed, other: &sim.Config{}, routerFlags: []string{"--no-resume-streams"}},
+		"a stream that cannot be resumed":    {body: chat("hi", withUsage, `"logprobs":true`), other: &sim.Config{}},
+		"a split stream of the last weights": {body: chat("hi", withUsage, `"n":2`), other: &sim.Config{}, otherFlags: []string{"--weights-version", "2"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := startRouter(t, c.routerFlags...)
+			e := r.addHastyEngine("a", sim.Config{})
+			want := answerOf(post(t, e.url+chatPath, c.body))
+			e.inject(heldMidAnswer)
+			answered := later(func() reply { return r.post(chatPath, c.body) })
+			calls := max(1, reply{body: c.body}.get("n").Int())
+			e.awaitStat("running", calls)
+			if c.other != nil {
+				r.addHastyEngine("b", *c.other, c.otherFlags...)
+			}
+			drain := r.flotilla("drain", "a", "--wait")
+			r.awaitLookedForSuccessors("a", calls)
+			expect(t, "--wait is still waiting", drain.running(), true)
+			e.inject("{}")
+			expect(t, "the answer", answerOf((<-answered).ok(t)), want)
+			expect(t, "the exit code of drain", drain.awaitExit(), 0)
+			expect(t, "the worker's exit code", e.worker.awaitExit(), 0)
+		})
+	}
+}
+
+func TestWorkersThatAreStoppedTogetherFinishTheirOwnStreams(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--policy", "round_robin")
+	// The timeout has to outlast the time between the two signals.
+	engines := map[string]*engine{}
+	for _, name := range []string{"a", "b"} {
+		engines[name] = r.addEngine(name, sim.Config{Instant: true}, "--drain-timeout", "2s")
+		engines[name].inject(heldMidAnswer)
+	}
+	streams := []*stream{openStream(t, r.api+chatPath, chat("one", withUsage)), openStream(t, r.api+chatPath, chat("two", withUsage))}
+	for _, e := range engines {
+		e.worker.signal(syscall.SIGTERM)
+	}
+	for name, e := range engines {
+		r.awaitLookedForSuccessors(name, 1)
+		e.inject("{}")
+		expect(t, "exit code", e.worker.awaitExit(), 0)
+	}
+	for _, s := range streams {
+		expect(t, "attempts", s.rest().get("metrics.routing.attempts").Int(), 1)
+	}
+}
+
+func TestADrainFollowsWhoCanTakeOverForEachRouter(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	peer := r.startPeer()
+	e := r.addHastyEngine("a", sim.Config{})
+	peer.awaitState("a", "ready")
+	body := chat("hi", withUsage)
+	want := answerOf(post(t, e.url+chatPath, body))
+	e.inject(heldMidAnswer)
+	s := openStream(t, peer.api+chatPath, body)
+	r.addHastyEngine("leaves", sim.Config{}).worker.stop()
+
+	drain := r.flotilla("drain", "a", "--wait")
+	r.awaitLookedForSuccessors("a", 1)
+	expect(t, "--wait is still waiting", drain.running(), true)
+	r.addHastyEngine("comes", sim.Config{})
+	got := s.rest()
+	expect(t, "the answer", answerOf(got), want)
+	expect(t, "its workers", got.get("metrics.routing.workers").Raw, `["a","comes"]`)
+	expect(t, "the exit code of drain", drain.awaitExit(), 0)
+}
+
+func TestAWaitFailsIfTheWorkerDiesUnderItsRequests(t *testing.T) {
+	t.Parallel()
+	for order, state := range map[string]string{"drain": "draining", "cordon": "excluded"} {
+		t.Run(order, func(t *testing.T) {
+			t.Parallel()
+			r := startRouter(t)
+			e := r.addHastyEngine("a", sim.Config{})
+			e.inject(heldMidAnswer)
+			openStream(t, r.api+chatPath, chat("hi", withUsage))
+			command := r.flotilla(order, "a", "--wait")
+			r.awaitState("a", state)
+			e.worker.kill()
+			expect(t, "exit code", command.awaitExit(), 1)
+			expectIn(t, command.log(), "perhaps lost: 1")
+		})
+	}
+}
+
+func TestAClientThatLeavesIsNoLossToADrain(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	r.addHastyEngine("a", sim.Config{}).inject(heldMidAnswer)
+	s := openStream(t, r.api+chatPath, chat("hi", withUsage))
+	drain := r.flotilla("drain", "a", "--wait")
+	r.awaitLookedForSuccessors("a", 1)
+	s.close()
+	expect(t, "exit code", drain.awaitExit(), 0)
+}

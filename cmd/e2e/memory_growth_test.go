@@ -11,20 +11,36 @@ import (
 	"flotilla/worker/sim"
 )
 
-// logGrowth runs a load at two sizes, each on a new router and worker.
-func logGrowth(t *testing.T, small, large int, load func(t *testing.T, size int) (router, worker cost)) {
+// Ten times the load costs ten times as much if the cost is linear, and a hundred times if it is
+// quadratic. The bound is passed once a quadratic part is a ninth of the smaller load's cost.
+const growth, mostGrowth = 10, 20
+
+// leastCost stands in for a smaller one, which the kernel's ticks and the garbage collector's steps would decide.
+var leastCost = cost{cpuSeconds: 0.05, peakMiB: 4}
+
+// expectLinearGrowth runs a load at two sizes, each on a new router and worker.
+func expectLinearGrowth(t *testing.T, small int, load func(t *testing.T, size int) (router, worker cost)) {
 	var routers, workers [2]cost
-	for i, size := range []int{small, large} {
-		t.Run(fmt.Sprint(size), func(t *testing.T) { routers[i], workers[i] = load(t, size) })
+	for i, size := range []int{small, growth * small} {
+		if !t.Run(fmt.Sprint(size), func(t *testing.T) { routers[i], workers[i] = load(t, size) }) {
+			return
+		}
 	}
 	for name, c := range map[string][2]cost{"router": routers, "worker": workers} {
+		if c[1].cpuSeconds <= 0 || c[1].peakMiB <= 0 {
+			t.Fatalf("the %s's cost was not measured: %+v", name, c)
+		}
+		cpu, memory := c[1].cpuSeconds/max(c[0].cpuSeconds, leastCost.cpuSeconds), c[1].peakMiB/max(c[0].peakMiB, leastCost.peakMiB)
 		t.Logf("%s: CPU %.2f s to %.2f s (%.1f times), added peak memory %.1f MiB to %.1f MiB (%.1f times)", name,
-			c[0].cpuSeconds, c[1].cpuSeconds, c[1].cpuSeconds/c[0].cpuSeconds, c[0].peakMiB, c[1].peakMiB, c[1].peakMiB/c[0].peakMiB)
+			c[0].cpuSeconds, c[1].cpuSeconds, cpu, c[0].peakMiB, c[1].peakMiB, memory)
+		if max(cpu, memory) > mostGrowth {
+			t.Errorf("for %d times the load, the %s may take at most %d times the CPU and the memory", growth, name, mostGrowth)
+		}
 	}
 }
 
 func TestMemoryAndTimeByPromptSize(t *testing.T) {
-	logGrowth(t, 1e6, 10e6, func(t *testing.T, size int) (cost, cost) {
+	expectLinearGrowth(t, 1e6, func(t *testing.T, size int) (cost, cost) {
 		r := startRouter(t)
 		e := r.addEngine("a", sim.Config{Instant: true})
 		e.override(chatPath, answer(200, "application/json", fixedReply))
@@ -41,7 +57,7 @@ func TestMemoryAndTimeByPromptSize(t *testing.T) {
 }
 
 func TestMemoryAndTimeByOpenStreams(t *testing.T) {
-	logGrowth(t, 1000, 10_000, func(t *testing.T, streams int) (cost, cost) {
+	expectLinearGrowth(t, 1000, func(t *testing.T, streams int) (cost, cost) {
 		r := startRouter(t)
 		// A process of its own, since both ends of all connections are too many files for one.
 		port := freePort(t)

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -140,4 +142,77 @@ func TestAClientThatLeavesIsNoLossToADrain(t *testing.T) {
 	r.awaitLookedForSuccessors("a", 1)
 	s.close()
 	expect(t, "exit code", drain.awaitExit(), 0)
+}
+
+func TestAWaitFailsOnlyIfAClientGotAnError(t *testing.T) {
+	t.Parallel()
+	streamed, whole := chat("hi", withUsage), chat("hi")
+	engineDies := func(r *router, e *engine) {
+		r.awaitLookedForSuccessors("a", 1)
+		e.crash()
+	}
+	// The successor holds the call before its first token, and then dies.
+	successorDies := func(r *router, _ *engine) {
+		next := startEngine(r.t, sim.Config{Instant: true})
+		resumes := func() bool { return strings.Contains(next.lastRequest(chatPath).body, "flotilla_output_ids") }
+		next.override(chatPath, func(w http.ResponseWriter, request *http.Request) {
+			if !resumes() {
+				next.simulator.ServeHTTP(w, request)
+				return
+			}
+			<-request.Context().Done()
+		})
+		worker := r.startWorker("b", "--engine-url", next.url)
+		await(r.t, func() error { return differs("the stream has come", resumes(), true) })
+		worker.kill()
+	}
+	for name, c := range map[string]struct {
+		body string
+		then func(*router, *engine)
+		lost bool
+	}{
+		"the last engine dies under a stream":      {streamed, engineDies, true},
+		"the last engine dies under a whole reply": {whole, engineDies, true},
+		"the successor dies as it takes over":      {streamed, successorDies, true},
+		"the engine dies, and another resumes": {streamed, func(r *router, e *engine) {
+			r.addHastyEngine("b", sim.Config{DisablePlugin: true}) // whose gaps rule out a hand-over
+			engineDies(r, e)
+		}, false},
+		"a split request starts again on other weights": {chat("hi", `"n":2`), func(r *router, _ *engine) {
+			r.addHastyEngine("b", sim.Config{}, "--weights-version", "2")
+		}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := startRouter(t)
+			peer := r.startPeer("--no-worker-timeout", map[bool]string{true: "1s", false: "1h"}[c.lost])
+			e := r.addHastyEngine("a", sim.Config{})
+			peer.awaitState("a", "ready")
+			e.inject(heldMidAnswer)
+			answered := later(func() reply { return peer.post(chatPath, c.body) })
+			e.awaitStat("running", max(1, reply{body: c.body}.get("n").Int()))
+			drain := r.flotilla("drain", "a", "--wait")
+			r.awaitState("a", "draining")
+			c.then(r, e)
+			expect(t, "the client's error", (<-answered).get("error").Exists(), c.lost)
+			expect(t, "drain fails", drain.awaitExit() != 0, c.lost)
+			expect(t, "it counts the loss", strings.Contains(drain.log(), "requests lost: 1"), c.lost)
+		})
+	}
+}
+
+func TestADrainDoesNotWaitForTheSuccessorToFinish(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	e := r.addHastyEngine("a", sim.Config{})
+	e.inject(heldMidAnswer)
+	s := openStream(t, r.api+chatPath, chat("hi", withUsage, `"ignore_eos":true,"max_tokens":50`))
+	whole := later(func() reply { return r.post(chatPath, chat("hi", `"ignore_eos":true,"max_tokens":50`)) })
+	e.awaitStat("running", 2)
+	next := r.addHastyEngine("b", sim.Config{})
+	next.inject(`{"hold_after_tokens":20}`)
+	expect(t, "the exit code of drain", r.flotilla("drain", "a", "--wait").awaitExit(), 0)
+	next.awaitStat("running", 2)
+	next.inject("{}")
+	expect(t, "finishes", s.rest().finish()+" "+(<-whole).finish(), "length length")
 }

@@ -45,7 +45,7 @@ func newRig(t *testing.T) *rig {
 	registry, log := prometheus.NewRegistry(), slog.New(slog.DiscardHandler)
 	workers := fleet.New(fleet.Config{
 		StartID: "router", Balancer: balance.New("", rand.New(rand.NewPCG(1, 1))), Registry: registry, Logger: log,
-		OnView: func(*fleet.View) {},
+		OnView: func(*fleet.View) {}, OnLoad: func() {},
 		OnChange: func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()

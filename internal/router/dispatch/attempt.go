@@ -109,7 +109,7 @@ func (p *part) noteFailure(l *leg, reply *protocol.End) retry.End {
 }
 
 // call returns a nil end with its error.
-func (p *part) call(ctx context.Context, l *leg) (*protocol.End, error) {
+func (p *part) call(ctx context.Context, l *leg) (end *protocol.End, err error) {
 	worker := l.lease.Worker
 	var absent *protocol.End
 	if l.checksWorker {
@@ -125,7 +125,16 @@ func (p *part) call(ctx context.Context, l *leg) (*protocol.End, error) {
 		return notLinked(worker, err), nil
 	}
 	// Closing the stream is what cancels the engine's work.
-	defer stream.Close()
+	defer func() {
+		if end != nil && end.Followed {
+			p.followers.add(p, stream)
+		} else {
+			stream.Close()
+		}
+	}()
+	if p.standing == scheduler.Returning && !p.progress.relayed {
+		defer time.AfterFunc(takenUpAfter, func() { p.followers.release(p) }).Stop()
+	}
 	defer context.AfterFunc(ctx, stream.Close)()
 	p.sink.Dispatched(worker.Name)
 
@@ -135,7 +144,7 @@ func (p *part) call(ctx context.Context, l *leg) (*protocol.End, error) {
 	if l.request.Resumes {
 		_ = stream.Send(protocol.KindResume, p.progress.state)
 	}
-	end, err := p.relay(stream, l)
+	end, err = p.relay(stream, l)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}

@@ -133,6 +133,7 @@ func (d *Dispatcher) Run(ctx context.Context, job *Job, sink Sink) (Result, erro
 	} else if result.Flowed.Completion > 0 {
 		result.Usage = new(result.Flowed)
 	}
+	r.followers.finish(err == nil && result.End.Outcome != protocol.OutcomeServed)
 	result.Timed = r.timed.Load()
 	return result, err
 }

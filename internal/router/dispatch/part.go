@@ -60,6 +60,7 @@ func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 	defer p.dropResumeState()
 	end, err := p.attemptUntilEnd(ctx)
 	if err == nil && end.Outcome == protocol.OutcomeServed {
+		p.followers.release(p)
 		return end, nil
 	}
 	p.Collector.ObserveUnfinished(&p.progress.flow, p.engine)

@@ -34,6 +34,7 @@ func (p *part) noteOutput(l *leg) {
 	if l.first.IsZero() {
 		l.first = p.job.Arrival.Add(now)
 		l.lease.Prefilled()
+		p.followers.release(p)
 	}
 	if s.flow.Gaps == nil {
 		p.noteFirstToken(l.engine, now)

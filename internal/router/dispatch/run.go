@@ -19,10 +19,11 @@ import (
 // run is what the parts of one job share.
 type run struct {
 	*Dispatcher
-	job      *Job
-	accused  quarantine.Request
-	admitted time.Time
-	timed    atomic.Bool // a part has had its first token
+	job       *Job
+	accused   quarantine.Request
+	admitted  time.Time
+	timed     atomic.Bool // a part has had its first token
+	followers followers
 
 	mu sync.Mutex // guards fit while parts run
 	// fit is what each part needs. It has weights once the job has several parts or any output.

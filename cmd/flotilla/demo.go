@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"flotilla/cmd/internal/demo"
+	"flotilla/cmd/internal/shell"
 	"flotilla/internal/cluster"
 )
 
@@ -38,6 +39,8 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return fmt.Errorf("find this program: %w", err)
 	}
+	out := shell.NewSpool(os.Stdout, func(lines int) { log.Warn("dropped lines that standard output did not take", "lines", lines) })
+	defer out.Flush()
 	config := demo.Config{
 		Binary:       binary,
 		Engines:      demo.SimulatedEngines(binary),
@@ -48,7 +51,7 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 		Traffic:      c.Traffic,
 		Kill:         c.Kill,
 		KillInterval: c.KillInterval,
-		Out:          os.Stdout,
+		Out:          out,
 		Log:          log,
 	}
 	if _, _, err := cluster.UserSecret(); errors.Is(err, cluster.ErrNoPlace) {

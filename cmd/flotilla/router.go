@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"flotilla/cmd/internal/peerflags"
+	"flotilla/cmd/internal/shell"
 	"flotilla/internal/cluster"
 	"flotilla/internal/metrics"
 	"flotilla/internal/router"
@@ -82,13 +83,13 @@ func (c *routerCmd) Validate() error {
 	return c.validate()
 }
 
-func (c *routerCmd) Run(ctx context.Context, log *slog.Logger) error {
+func (c *routerCmd) Run(ctx context.Context, log *slog.Logger, stderr *shell.Spool) error {
 	config, err := c.config(log)
 	if err != nil {
 		return err
 	}
 	return c.run(ctx, cluster.RoleRouter, log, func(security cluster.Security, tracer trace.Tracer) error {
-		config.Security, config.Tracer = security, tracer
+		config.Security, config.Tracer, config.DroppedLogLines = security, tracer, stderr.Dropped
 		c.attachFlags.apply(&config)
 		return router.Run(ctx, config)
 	})

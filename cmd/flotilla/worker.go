@@ -7,6 +7,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"flotilla/cmd/internal/shell"
 	"flotilla/internal/cluster"
 	"flotilla/internal/worker"
 )
@@ -50,7 +51,12 @@ Examples:
 
 func (c *workerCmd) Validate() error { return c.config(nil).Validate() }
 
-func (c *workerCmd) Run(ctx context.Context, log *slog.Logger) error {
+func (c *workerCmd) Run(ctx context.Context, log *slog.Logger, stderr *shell.Spool) error {
+	restore, err := shell.CaptureStderr(stderr) // where the engines' output goes
+	if err != nil {
+		return err
+	}
+	defer restore()
 	return c.run(ctx, cluster.RoleWorker, log, func(security cluster.Security, tracer trace.Tracer) error {
 		config := c.config(log)
 		config.Security, config.Tracer = security, tracer

@@ -77,6 +77,8 @@ type Config struct {
 
 	Tracer trace.Tracer // nil for no spans
 	Logger *slog.Logger
+	// DroppedLogLines counts what Logger could not deliver. It has no flag.
+	DroppedLogLines func() uint64
 }
 
 // Engine says what a worker inside the router's process is to attach to.
@@ -90,8 +92,8 @@ type Engine struct {
 }
 
 func (c *Config) check() error {
-	if c.Logger == nil || c.RunWorker == nil {
-		return errors.New("a router needs a Logger and RunWorker")
+	if c.Logger == nil || c.DroppedLogLines == nil || c.RunWorker == nil {
+		return errors.New("a router needs a Logger, DroppedLogLines and RunWorker")
 	}
 	if min(c.MaxPayloadSize, c.MaxHeldBytes) < 1 || min(c.MaxHeaderSize, c.MaxSequences, c.MaxAttempts) < 1 {
 		return errors.New("MaxPayloadSize, MaxHeldBytes, MaxHeaderSize, MaxSequences and MaxAttempts must be at least 1")

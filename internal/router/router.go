@@ -44,6 +44,9 @@ func Run(ctx context.Context, config Config) error {
 
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "flotilla_log_lines_dropped_total", Help: "Log lines that were dropped because standard error was blocked or closed.",
+	}, func() float64 { return float64(config.DroppedLogLines()) }))
 	startID := cluster.NewStartID()
 	node, err := join(ctx, config, startID, registry)
 	if err != nil {

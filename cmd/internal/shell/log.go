@@ -18,14 +18,27 @@ var logLevels = map[string]slog.Level{
 	"error": slog.LevelError,
 }
 
-func newLogger(out *os.File, flags *Globals) (log *slog.Logger, isJSON bool) {
-	level := logLevels[flags.LogLevel]
+// logFormat is how the log is written.
+type logFormat struct {
+	level        slog.Level
+	json, colour bool
+}
+
+func logFormatFor(out *os.File, flags *Globals) logFormat {
 	info, err := out.Stat()
 	terminal := err == nil && info.Mode()&os.ModeCharDevice != 0
-	if flags.LogFormat == "json" || flags.LogFormat == "auto" && !terminal {
-		return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: level})), true
+	return logFormat{
+		level:  logLevels[flags.LogLevel],
+		json:   flags.LogFormat == "json" || flags.LogFormat == "auto" && !terminal,
+		colour: terminal && os.Getenv("NO_COLOR") == "",
 	}
-	return newTextLogger(out, level, terminal && os.Getenv("NO_COLOR") == ""), false
+}
+
+func (f logFormat) logger(out io.Writer) *slog.Logger {
+	if f.json {
+		return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: f.level}))
+	}
+	return newTextLogger(out, f.level, f.colour)
 }
 
 func newTextLogger(out io.Writer, level slog.Level, colour bool) *slog.Logger {

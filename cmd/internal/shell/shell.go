@@ -31,7 +31,8 @@ type Globals struct {
 func (g *Globals) globals() *Globals { return g }
 
 // Grammar is a pointer to a kong grammar that embeds Globals. Its commands have
-// the method Run(context.Context, *slog.Logger) error.
+// the method Run(context.Context, *slog.Logger) error, which may also take the *Spool
+// of standard error.
 type Grammar interface{ globals() *Globals }
 
 // Run runs the command that os.Args selects and returns the exit status. The
@@ -48,22 +49,37 @@ func Run(name, description string, grammar Grammar) int {
 		return exitUsage
 	}
 
-	log, isJSON := newLogger(os.Stderr, grammar.globals())
+	format := logFormatFor(os.Stderr, grammar.globals())
+	spool, err := spoolStderr(format)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+		return exitFailure
+	}
+	defer spool.Flush()
+	log := format.logger(spool)
 	slog.SetDefault(log)
 	for _, notice := range notices {
 		log.Warn(notice)
 	}
 	ctx := untilSignal()
 	command.BindTo(ctx, (*context.Context)(nil))
-	switch err := command.Run(log); {
+	switch err := command.Run(log, spool); {
 	case err == nil, ctx.Err() != nil && errors.Is(err, context.Canceled):
 		return 0
-	case isJSON:
+	case isClosedStdout(err):
+		return 128 + int(syscall.SIGPIPE)
+	case format.json:
 		log.Error("exiting", "error", err)
 	default:
-		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+		fmt.Fprintf(spool, "%s: %v\n", name, err)
 	}
 	return exitFailure
+}
+
+// isClosedStdout reports whether a command ended because nobody reads what it prints, as before `| head`.
+func isClosedStdout(err error) bool {
+	failed, isFile := errors.AsType[*os.PathError](err)
+	return isFile && failed.Path == os.Stdout.Name() && errors.Is(err, syscall.EPIPE)
 }
 
 func parse(grammar Grammar, args []string, options ...kong.Option) (*kong.Context, error) {

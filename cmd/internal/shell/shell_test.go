@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 			Globals
 			Wait waitCmd `cmd:""`
 			Fail failCmd `cmd:""`
+			Talk talkCmd `cmd:""`
 		}{}))
 	}
 	os.Exit(m.Run())

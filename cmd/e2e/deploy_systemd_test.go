@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 )
 
 // bootScript makes the first process of new namespaces into systemd, as a container
@@ -77,6 +78,10 @@ func startUnits(machine box) {
 	t := machine.t
 	// It exits with 0 after most complaints.
 	expect(t, "what systemd-analyze says", machine.run("sh", "-c", "systemd-analyze verify flotilla-router.service flotilla-worker@sim.service 2>&1"), "")
+
+	stopTimeout, err := time.ParseDuration(regexp.MustCompile(`(?m)^TimeoutStopSec=(\d+m)in`).FindStringSubmatch(machine.run("systemctl", "cat", "flotilla-router"))[1])
+	succeed(t, err)
+	expectGraceFits(t, stopTimeout, []string{"--drain-timeout=" + yamlAsJSON(t, machine.root+"/etc/flotilla/router.yaml").Get("drain-timeout").Str})
 
 	machine.write("/etc/flotilla/router.env", "FLOTILLA_API_KEY=hush\n", 0o600)
 	machine.write("/etc/flotilla/engines/attached.env", "FLOTILLA_ENGINE_URL=http://127.0.0.1:8000\n", 0o644)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -9,6 +10,10 @@ import (
 	"flotilla/internal/router"
 	"flotilla/internal/worker"
 )
+
+// attachedDrainTimeout is the default of `flotilla worker`. A worker need not wait as long as a
+// router, since it hands its requests over.
+const attachedDrainTimeout = 25 * time.Second
 
 // attachFlags give a router engines that have no worker in front of them.
 type attachFlags struct {
@@ -27,7 +32,7 @@ func (f *attachFlags) apply(config *router.Config) {
 			"--engine-api-key is for the engines alone")
 	}
 	common := worker.Config{
-		MaxModelLen: config.MaxModelLen, StallTimeout: f.StallTimeout, DrainTimeout: config.DrainTimeout,
+		MaxModelLen: config.MaxModelLen, StallTimeout: f.StallTimeout, DrainTimeout: *cmp.Or(config.DrainTimeout, new(attachedDrainTimeout)),
 		ClusterName: config.ClusterName, ClusterHost: config.ClusterHost, AdvertiseHost: config.AdvertiseHost, Security: config.Security,
 		Tracer: config.Tracer, Logger: config.Logger,
 	}

@@ -24,20 +24,22 @@ services:
       context: ../..
       dockerfile: deploy/docker/Dockerfile
       target: flotilla
-    command: [router, --host=0.0.0.0, --admin-host=0.0.0.0, --cluster-host=router, --drain-timeout=60s]
+    command: [router, --host=0.0.0.0, --admin-host=0.0.0.0, --cluster-host=router, --drain-timeout=1h]
     environment:
       FLOTILLA_CLUSTER_SECRET: ${FLOTILLA_CLUSTER_SECRET:?run deploy/docker/secrets.sh first}
       FLOTILLA_API_KEY: ${FLOTILLA_API_KEY:?run deploy/docker/secrets.sh first}
       FLOTILLA_ADMIN_KEY: ${FLOTILLA_ADMIN_KEY:?run deploy/docker/secrets.sh first}
     ports: ["30000:30000", "127.0.0.1:29000:29000"]
-    stop_grace_period: 70s
+    stop_grace_period: 1h10s
+    # Stopping goes in reverse, so the router finishes its answers while it still has workers.
+    depends_on: [gpu0, gpu1]
     restart: unless-stopped
     mem_limit: 1gb
     read_only: true
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
 
-  # For each further GPU, copy one of these and change its three numbers.
+  # For each further GPU, copy one of these, change its three numbers, and add it to the router's depends_on.
   gpu0:
     <<: *worker
     environment: {<<: *worker-environment, FLOTILLA_NAME: gpu0}

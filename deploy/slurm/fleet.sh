@@ -8,12 +8,15 @@
 # has its URL and keys. Where jobs share nodes, give each its own FLOTILLA_PORT,
 # FLOTILLA_ADMIN_PORT and GOSSIP_PORT. ROUTER_HOST chooses among the first node's addresses.
 #
+# The job stops taking requests at --signal, 11 minutes before its time limit, so that long
+# answers can finish. Give a short job a later one, such as --signal B:TERM@120.
+#
 #SBATCH --job-name=flotilla
 #SBATCH --ntasks=8
 #SBATCH --gpus-per-task=1
 #SBATCH --cpus-per-task=8
 #SBATCH --time=4:00:00
-#SBATCH --signal=B:TERM@120
+#SBATCH --signal=B:TERM@660
 set -euo pipefail
 : "${SLURM_JOB_ID:?submit this with sbatch}" "${1:?give the command that starts the engine}"
 
@@ -27,7 +30,7 @@ FLOTILLA_CLUSTER_SECRET=$(openssl rand -hex 32)
 export FLOTILLA_CLUSTER_SECRET FLOTILLA_CLUSTER_NAME=slurm-$SLURM_JOB_ID
 
 FLOTILLA_API_KEY=$api_key FLOTILLA_ADMIN_KEY=$admin_key flotilla router --host "$host" --admin-host "$host" \
-  --cluster-host "$host" --gossip-port "$gossip_port" --drain-timeout 50s &
+  --cluster-host "$host" --gossip-port "$gossip_port" --drain-timeout 10m &
 router=$!
 # The fleet outlives any one task. Left to itself, srun passes on the secret only if sbatch
 # exported everything, and some releases give each task one CPU.

@@ -73,7 +73,7 @@ type Config struct {
 	QueueTimeout          time.Duration
 	NoWorkerTimeout       time.Duration
 	DrainDelay            time.Duration
-	DrainTimeout          time.Duration
+	DrainTimeout          *time.Duration // nil for no bound
 
 	Tracer trace.Tracer // nil for no spans
 	Logger *slog.Logger

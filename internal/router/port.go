@@ -18,6 +18,10 @@ import (
 
 const (
 	headerTimeout = 30 * time.Second
+	// farewellTimeout is how long the errors of requests that --drain-timeout has cut get to go out.
+	farewellTimeout = 2 * time.Second
+	// lastCallsTimeout is for what is left after the engines' routes: operators' calls, and bytes in buffers.
+	lastCallsTimeout = 25 * time.Second
 	// maxUnsent is how much the kernel queues for a client that does not read.
 	// Its own bound is megabytes for each, which count against a container's memory.
 	maxUnsent = 64 << 10
@@ -88,14 +92,22 @@ func (p *port) serve(handler http.Handler, secure *tls.Config) <-chan error {
 }
 
 // drain stops accepting once finish has returned, so that until then probes and
-// late requests get an answer.
-func (p *port) drain(timeout time.Duration, finish func(context.Context)) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
+// late requests get an answer. A nil timeout is none.
+func (p *port) drain(timeout *time.Duration, finish func(context.Context)) {
+	finishing, open := context.Background(), context.Background()
+	if timeout != nil {
+		var stopFinishing, shut context.CancelFunc
+		finishing, stopFinishing = context.WithTimeout(finishing, *timeout)
+		defer stopFinishing()
+		open, shut = context.WithDeadline(open, time.Now().Add(*timeout).Add(farewellTimeout))
+		defer shut()
+	}
 	p.server.SetKeepAlivesEnabled(false)
-	finish(ctx)
-	if p.server.Shutdown(ctx) != nil {
-		p.log.Warn("requests are still running at the end of --drain-timeout; cutting them off")
+	finish(finishing)
+	open, shut := context.WithTimeout(open, lastCallsTimeout)
+	defer shut()
+	if p.server.Shutdown(open) != nil {
+		p.log.Warn("closing connections that are still in use")
 	}
 }
 

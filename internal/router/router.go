@@ -17,7 +17,7 @@ import (
 	"flotilla/internal/router/history"
 )
 
-// Run serves until ctx ends, and then lets running requests finish for up to DrainTimeout.
+// Run serves until ctx ends, and then lets running requests finish while they make progress.
 func Run(ctx context.Context, config Config) error {
 	if err := config.check(); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"reflect"
 	"strings"
 	"syscall"
 
@@ -103,7 +104,7 @@ func parse(grammar Grammar, args []string, options ...kong.Option) (*kong.Contex
 // checkSigns refuses a negative count, size or time, to which no flag gives a meaning.
 func checkSigns(command *kong.Context) error {
 	for _, flag := range command.Flags() {
-		if flag.Target.CanInt() && flag.Target.Int() < 0 {
+		if value := reflect.Indirect(flag.Target); value.CanInt() && value.Int() < 0 {
 			return fmt.Errorf("--%s cannot be negative", flag.Name)
 		}
 	}

@@ -15,9 +15,10 @@ router:
   requireApiKey: true
   # A worker whose limit is under this is excluded, so that it cannot shrink the fleet's. 0 admits all.
   minModelLen: 0
-  # After SIGTERM, new requests are served for the delay and running ones for the timeout. The grace period follows.
+  # After SIGTERM, new requests are served for the delay, and a router exits once the running ones have finished,
+  # at the latest after the timeout. The grace period follows.
   drainDelaySeconds: 5
-  drainTimeoutSeconds: 60
+  drainTimeoutSeconds: 3600
   # Further flags, such as --queue-size=1000.
   args: []
   env: []

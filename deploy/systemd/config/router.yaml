@@ -1,6 +1,9 @@
 # Each flag of `flotilla router --help` is a key here.
 cluster-secret-file: /etc/flotilla/secret
 
+# The most time that running answers get when the router stops. Keep it under the unit's TimeoutStopSec.
+drain-timeout: 1h
+
 # To take workers from other machines:
 #cluster-host: 0.0.0.0
 

@@ -25,7 +25,10 @@ const (
 )
 
 // readBody returns the body, decompressed, with its room taken from the hold.
-func (s *Server) readBody(w http.ResponseWriter, r *http.Request, hold *budget.Hold) ([]byte, *apierror.Error) {
+func (s *Server) readBody(v *visit, hold *budget.Hold) ([]byte, *apierror.Error) {
+	v.uploading.Store(true)
+	defer v.uploading.Store(false)
+	r := v.request
 	if refusal := hold.Grow(budget.PerRequest + headerSize(r)); refusal != nil {
 		return nil, refusal
 	}
@@ -34,9 +37,9 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request, hold *budget.H
 	if encoding := strings.ToLower(r.Header.Get("Content-Encoding")); r.ContentLength > s.MaxPayloadSize {
 		err = &http.MaxBytesError{}
 	} else if encoding == "" || encoding == "identity" {
-		body, err = s.readAll(r.Body, r.ContentLength, hold)
+		body, err = s.readAll(v, r.ContentLength, hold)
 	} else {
-		body, err = s.decompress(http.MaxBytesReader(w, r.Body, s.MaxPayloadSize), encoding, hold)
+		body, err = s.decompress(http.MaxBytesReader(v.client.ResponseWriter, io.NopCloser(v), s.MaxPayloadSize), encoding, hold)
 	}
 	if err == nil {
 		return body, nil

@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,6 +15,7 @@ type client struct {
 	http.ResponseWriter
 	control *http.ResponseController
 	timeout time.Duration // 0 for none
+	moved   atomic.Bool   // the request has made progress since a drain last looked
 }
 
 func newClient(w http.ResponseWriter, timeout time.Duration) *client {
@@ -24,11 +26,20 @@ func (c *client) Write(data []byte) (written int, err error) {
 	defer c.clearDeadline()
 	for more := true; more; more = err == nil && written < len(data) {
 		c.extendDeadline()
+		if written > 0 { // a keep-alive, which is one piece, is no progress
+			c.noteProgress()
+		}
 		var piece int
 		piece, err = c.ResponseWriter.Write(data[written:min(written+maxWrite, len(data))])
 		written += piece
 	}
 	return written, err
+}
+
+func (c *client) noteProgress() {
+	if !c.moved.Load() { // which is cheaper than a store, for each token
+		c.moved.Store(true)
+	}
 }
 
 // writeAndFlush takes one event of a stream.

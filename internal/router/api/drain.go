@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"net/http"
-	"sync"
 	"time"
 
 	"flotilla/internal/protocol/apierror"
@@ -12,77 +11,100 @@ import (
 // probeMemory is how recently a probe must have come for a load balancer to be assumed.
 const probeMemory = time.Minute
 
-// door counts the requests inside, and closes for a drain.
-type door struct {
-	drained  context.Context // ends when Drain returns
-	endDrain context.CancelFunc
+// How long a request may stand still during a drain. The queue's timeouts and the workers' watch for
+// stalls end most of those that wait for the fleet sooner, but they spare a paused engine, and can be off.
+const (
+	clientPatience = time.Minute
+	// streamPatience outlasts a stall and the move to another worker, at their defaults.
+	streamPatience = 10 * time.Minute
+	// answerPatience is long because an answer that is not streamed shows nothing until it is whole.
+	answerPatience = time.Hour
 
-	mu        sync.Mutex
-	inside    int
-	lastProbe time.Time
-	draining  bool          // readiness fails
-	empty     chan struct{} // set once no more are let in; signalled when the last has left
-}
+	progressInterval = time.Second
+)
 
-var errShuttingDown = apierror.New(http.StatusServiceUnavailable, "This router is shutting down. Try again.").Because(apierror.ReasonShuttingDown)
+var (
+	errStoodStill = apierror.New(http.StatusServiceUnavailable,
+		"This router is shutting down, and the request has stopped making progress. Try again.").Because(apierror.ReasonShuttingDown)
+	errDrainTimeout = apierror.New(http.StatusServiceUnavailable,
+		"This router is shutting down, and the request did not finish within its --drain-timeout. Try again.").Because(apierror.ReasonShuttingDown)
+)
 
-// enter counts a request in, even one that it refuses.
-func (d *door) enter() *apierror.Error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.inside++; d.empty != nil {
-		return errShuttingDown
-	}
-	return nil
-}
-
-func (d *door) leave() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.inside--
-	d.signalEmpty()
-}
-
-func (d *door) signalEmpty() {
-	if d.inside == 0 {
-		select {
-		case d.empty <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// probed notes a health probe, and reports whether the router is draining.
-func (d *door) probed(byBalancer bool) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if byBalancer {
-		d.lastProbe = time.Now()
-	}
-	return d.draining
-}
-
-// Drain fails the readiness probes, and returns when the running requests have
-// finished or ctx has ended. If something has been polling /readiness, new
-// requests are still served for delay, until it has noticed.
-func (d *door) Drain(ctx context.Context, delay time.Duration) {
-	defer d.endDrain()
-	d.mu.Lock()
-	if d.draining = true; time.Since(d.lastProbe) > probeMemory {
+// Drain fails the readiness probes, and returns when the running requests have ended. It cuts
+// those that stand still, and when ctx ends it cuts the rest, without waiting for their errors to
+// go out. If something has been polling /readiness, new requests are still served for delay,
+// until it has noticed.
+func (s *Server) Drain(ctx context.Context, delay time.Duration) {
+	defer s.endDrain()
+	s.mu.Lock()
+	if s.draining = true; time.Since(s.lastProbe) > probeMemory {
 		delay = 0
 	}
-	d.mu.Unlock()
+	s.mu.Unlock()
 	select {
 	case <-ctx.Done():
 	case <-time.After(delay):
 	}
 	empty := make(chan struct{}, 1)
+	s.mu.Lock()
+	s.empty = empty
+	s.signalEmpty()
+	s.mu.Unlock()
+	for tick := time.Tick(progressInterval); ; {
+		select {
+		case <-empty:
+			return
+		case now := <-tick:
+			if count := s.cutStill(now); count > 0 {
+				s.Logger.Warn("cutting off requests that make no progress", "requests", count)
+			}
+		case <-ctx.Done():
+			if count := s.cutEach(func(v *visit) bool { v.cut(errDrainTimeout); return true }); count > 0 {
+				s.Logger.Warn("requests are still running at the end of --drain-timeout; cutting them off", "requests", count)
+			}
+			return
+		}
+	}
+}
+
+// cutEach returns how many were cut. It holds the lock, which keeps their handlers from returning.
+func (d *door) cutEach(cut func(*visit) bool) (count int) {
 	d.mu.Lock()
-	d.empty = empty
-	d.signalEmpty()
-	d.mu.Unlock()
-	select {
-	case <-ctx.Done():
-	case <-empty:
+	defer d.mu.Unlock()
+	for _, v := range d.visits {
+		if cut(v) {
+			count++
+		}
+	}
+	return count
+}
+
+func (d *door) cutStill(now time.Time) (count int) {
+	return d.cutEach(func(v *visit) bool { return v.cutIfStill(now) })
+}
+
+func (v *visit) cutIfStill(now time.Time) bool {
+	// Read first, since progress is noted before a wait for the client begins.
+	writing, patience := v.writers.Load() > 0, answerPatience
+	if writing || v.uploading.Load() {
+		patience = clientPatience
+	} else if v.streaming.Load() {
+		patience = streamPatience
+	}
+	if v.client.moved.Swap(false) || v.lastMoved.IsZero() {
+		v.lastMoved = now
+	}
+	if now.Sub(v.lastMoved) < patience {
+		return false
+	}
+	if v.cut(errStoodStill); writing {
+		_ = v.client.control.SetWriteDeadline(time.Now()) // which breaks the connection, or the stream on HTTP/2
+	}
+	return true
+}
+
+func (v *visit) cut(cause *apierror.Error) {
+	if v.cancel(cause); v.uploading.Load() {
+		_ = v.client.control.SetReadDeadline(time.Now()) // it fails only if reads do too
 	}
 }

@@ -1,10 +1,13 @@
 package api
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net/http"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/protocol/spans"
 	"flotilla/internal/router/access"
@@ -13,37 +16,51 @@ import (
 
 // relay serves a request to an engine route. key is nil if the API is open.
 func (s *Server) relay(w *client, r *http.Request, job *dispatch.Job, key *access.Key) {
-	ctx, span := spans.Start(r.Context(), s.Tracer, spans.Call{Route: job.Route, Request: &job.Request, ClientHeader: r.Header})
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	v := &visit{client: w, request: r, cancel: cancel}
+	ctx, span := spans.Start(ctx, s.Tracer, spans.Call{Route: job.Route, Request: &job.Request, ClientHeader: r.Header})
 	reply := &reply{w: w, voice: voiceOf(r, job.Request.ID, job)}
 	job.Hold = s.Budget.Open(min(r.ContentLength, s.MaxPayloadSize))
 	if key != nil {
 		job.Tenant, job.Request.Owner = key.Tenant(), key.Name
 	}
-	refusal := s.enter()
+	refusal := s.enter(v)
 	if refusal == nil {
-		job.Body, refusal = s.readBody(w.ResponseWriter, r, job.Hold)
+		job.Body, refusal = s.readBody(v, job.Hold)
 	}
 	if refusal != nil {
+		refusal = cmp.Or(cutByDrain(ctx), refusal)
 		job.Hold.Release()
-		s.leave()
+		s.leave(v)
 		end := protocol.EndWith(protocol.OutcomeRefused, refusal)
 		s.account(ctx, span, job, dispatch.Result{End: end})
 		s.answerBriefly(w, r, func() { reply.finish(end) })
 		return
 	}
-	defer s.leave()
+	defer s.leave(v)
 	defer job.Hold.Release()
 
-	result := s.run(ctx, r, job, key, reply)
+	result := s.run(ctx, v, job, key, reply)
 	// A client that has its answer finds it counted.
 	s.account(ctx, span, job, result)
-	if result.End != nil {
-		reply.finish(result.End)
+	if result.End == nil {
+		// It may still be reading, and to write nothing would be to answer 200.
+		w.Header().Set("Connection", "close")
+		result.End = protocol.EndWith(protocol.OutcomeRefused, errHungUp)
 	}
+	reply.finish(result.End)
+}
+
+// cutByDrain returns the error with which a drain has ended the request of ctx, or nil.
+func cutByDrain(ctx context.Context) *apierror.Error {
+	cause, _ := errors.AsType[*apierror.Error](context.Cause(ctx))
+	return cause
 }
 
 // run returns a result without an End if the client has left.
-func (s *Server) run(ctx context.Context, r *http.Request, job *dispatch.Job, key *access.Key, reply *reply) dispatch.Result {
+func (s *Server) run(ctx context.Context, v *visit, job *dispatch.Job, key *access.Key, reply *reply) dispatch.Result {
+	r := v.request
 	if refusal := s.admit(r, job, key); refusal != nil {
 		return dispatch.Result{End: protocol.EndWith(protocol.OutcomeRefused, refusal)}
 	}
@@ -53,10 +70,15 @@ func (s *Server) run(ctx context.Context, r *http.Request, job *dispatch.Job, ke
 			reply.startKeepAlive(s.KeepAliveInterval, dialect.Generates() || dialect == protocol.DialectAudio)
 		}
 	}
-	result, left := s.Dispatcher.Run(ctx, job, reply)
+	result, left := s.Dispatcher.Run(ctx, job, watchedReply{reply, v})
+	v.client.noteProgress()
+	v.writers.Add(1) // all that is left is the client's to take
 	reply.stopKeepAlive()
 	if left != nil {
 		result.End = nil
+		if cause := cutByDrain(ctx); cause != nil {
+			result.End = protocol.EndWith(protocol.OutcomeFailed, cause)
+		}
 	} else if dialect := job.Route.Dialect; result.Measured && (dialect.Chunked() || dialect == protocol.DialectResponses) {
 		result.End.Body = withMetrics(result.End.Body, result.Stats.JSON(s.Shown))
 	}

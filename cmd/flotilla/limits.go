@@ -7,25 +7,17 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
-
 	"flotilla/internal/router"
 )
 
-const (
-	// heapShare is the part of a container's memory that Go gets. The rest is for
-	// ZeroMQ and the kernel's socket buffers.
-	heapShare = 0.75
-
-	defaultHeldBytes = 2 << 30
-)
+const defaultHeldBytes = 2 << 30
 
 // limitFlags bound what a client can cost a router.
 type limitFlags struct {
 	MaxPayloadSize byteCount     `default:"128MiB" placeholder:"BYTES" help:"Largest request body, also after decompression."`
 	MaxHeaderSize  byteCount     `default:"32KiB" placeholder:"BYTES" help:"Most bytes of a request's URL and headers."`
 	MaxSequences   int           `default:"16384" help:"Most prompts times n in one request."`
-	MaxHeldBytes   byteCount     `placeholder:"BYTES" help:"Most memory that all requests and replies hold together; waiting requests may take half. Default: 2 GiB, or 3/8 of a container's limit if that is less."`
+	MaxHeldBytes   byteCount     `placeholder:"BYTES" help:"Most memory that all requests and replies hold together; waiting requests may take half. Default: the least of 2 GiB, 3/8 of a container's limit, and 1/4 of what ulimit -v or -d leaves free."`
 	ReadTimeout    time.Duration `default:"5m" help:"How long a client may take to send a request."`
 	WriteTimeout   time.Duration `default:"5m" help:"How long a client may leave its answer unread; 0 is for ever."`
 }
@@ -46,13 +38,17 @@ func (f *limitFlags) validate() error {
 	return nil
 }
 
-// apply also fits the garbage collector to the container, unless GOMEMLIMIT is set.
-func (f *limitFlags) apply(config *router.Config, log *slog.Logger) {
-	if _, err := memlimit.Set(memlimit.WithRatio(heapShare), memlimit.WithProvider(memlimit.FromCgroup)); err != nil {
-		log.Debug("found no memory limit", "error", err)
-	}
+// apply also fits the garbage collector to the memory that there is.
+func (f *limitFlags) apply(config *router.Config, hostsWorkers bool, log *slog.Logger) {
+	fitContainer(log)
+	free := freeAddressSpace()
 	// The other half is for garbage, and for buffers that are not counted.
-	config.MaxHeldBytes = cmp.Or(int64(f.MaxHeldBytes), min(defaultHeldBytes, debug.SetMemoryLimit(-1)/2))
+	held := min(defaultHeldBytes, debug.SetMemoryLimit(-1)/2, free/4)
+	if hostsWorkers { // which have copies of their own
+		held = min(held, free/8)
+	}
+	fitAddressSpace(free)
+	config.MaxHeldBytes = cmp.Or(int64(f.MaxHeldBytes), held)
 	config.MaxPayloadSize, config.MaxHeaderSize, config.MaxSequences = int64(f.MaxPayloadSize), int(f.MaxHeaderSize), f.MaxSequences
 	config.ReadTimeout, config.WriteTimeout = f.ReadTimeout, f.WriteTimeout
 }

@@ -116,7 +116,7 @@ func (c *routerCmd) config(log *slog.Logger) (router.Config, error) {
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},
 		ForceIncludeUsage: c.EnableForceIncludeUsage, Buckets: buckets, Logger: log,
 	}
-	c.limitFlags.apply(&config, log)
+	c.limitFlags.apply(&config, len(c.WorkerURLs) > 0, log)
 	err = c.accessFlags.apply(&config)
 	return config, err
 }

@@ -57,6 +57,7 @@ func (c *workerCmd) Run(ctx context.Context, log *slog.Logger, stderr *shell.Spo
 		return err
 	}
 	defer restore()
+	fitAddressSpace(freeAddressSpace())
 	return c.run(ctx, cluster.RoleWorker, log, func(security cluster.Security, tracer trace.Tracer) error {
 		config := c.config(log)
 		config.Security, config.Tracer = security, tracer

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"compress/gzip"
 	"compress/zlib"
 	"errors"
@@ -18,6 +19,9 @@ import (
 const (
 	// firstBuffer is the most memory that a body gets before any of it has come.
 	firstBuffer = 8 << 10
+	// maxPiece is the largest buffer for a body of unknown length, until it is whole. Buffers that went
+	// on doubling would each need addresses of their own, for a body that may well be refused.
+	maxPiece = 1 << 20
 	// flateMemory and zstdMemory are about what the decoders take.
 	flateMemory = 64 << 10
 	zstdWindow  = 8 << 20 // the most that HTTP allows (RFC 9659)
@@ -100,37 +104,42 @@ func (s *Server) readAll(source io.Reader, length int64, hold *budget.Hold) ([]b
 	if length >= 0 {
 		most = int(length) + 1
 	}
-	var body []byte
-	for {
-		if len(body) == cap(body) {
-			size := nextSize(len(body), most, length >= 0)
-			if refusal := hold.Grow(size - len(body)); refusal != nil {
+	var pieces [][]byte // that came before buffer
+	var buffer []byte
+	for total := 0; ; {
+		if len(buffer) == cap(buffer) {
+			more := nextSize(total, most) - total
+			if length < 0 {
+				more = min(max(total, firstBuffer), maxPiece, most-total)
+			}
+			if refusal := hold.Grow(more); refusal != nil {
 				return nil, refusal
 			}
-			body = append(make([]byte, 0, size), body...)
+			if length < 0 && total >= maxPiece {
+				pieces, buffer = append(pieces, buffer), nil
+			}
+			buffer = append(make([]byte, 0, len(buffer)+more), buffer...)
 		}
-		read, err := source.Read(body[len(body):cap(body)])
-		switch body = body[:len(body)+read]; {
-		case len(body) == most:
+		read, err := source.Read(buffer[len(buffer):cap(buffer)])
+		switch buffer, total = buffer[:len(buffer)+read], total+read; {
+		case total == most:
 			return nil, &http.MaxBytesError{}
-		case err == io.EOF: // a wrapped EOF is a body that was cut short
-			return body, nil
+		case err == io.EOF && pieces == nil: // a wrapped EOF is a body that was cut short
+			return buffer, nil
+		case err == io.EOF:
+			return bytes.Join(append(pieces, buffer), nil), nil
 		case err != nil:
 			return nil, err
 		}
 	}
 }
 
-// nextSize returns the size of the buffer that follows a full one. Sizes are fractions
-// of the last, so that the copy into it is small: a quarter if it is certain to be needed.
-func nextSize(full, last int, certain bool) int {
-	step := 2
-	if certain {
-		step = 4
-	}
+// nextSize returns the size of the buffer that follows a full one, on the way to a known size.
+// Each is a quarter of the next, so that the copy into the last is small.
+func nextSize(full, last int) int {
 	size := last
-	for size > firstBuffer && size/step > full {
-		size /= step
+	for size > firstBuffer && size/4 > full {
+		size /= 4
 	}
 	return size
 }

@@ -83,7 +83,7 @@ func (p *port) serve(handler http.Handler, secure *tls.Config) <-chan error {
 	ended := make(chan error, 1)
 	go func() {
 		if secure != nil {
-			ended <- p.server.ServeTLS(p.listener, "", "")
+			ended <- p.server.ServeTLS(api.Sealing(p.listener), "", "")
 		} else {
 			ended <- p.server.Serve(p.listener)
 		}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -16,6 +17,10 @@ type client struct {
 	control *http.ResponseController
 	timeout time.Duration // 0 for none
 	moved   atomic.Bool   // the request has made progress since a drain last looked
+
+	deadline *time.Timer // runs during a write; nil before the first
+	mu       sync.Mutex  // guards over
+	over     bool        // the client is cut off, or the handler has returned and control may not be used
 }
 
 func newClient(w http.ResponseWriter, timeout time.Duration) *client {
@@ -55,20 +60,34 @@ func (c *client) writeAndFlush(data []byte) error {
 // finish bounds what the server writes after the handler. On an HTTP/2 stream that has
 // ended, a deadline would keep the stream and its connection in memory until it is due.
 func (c *client) finish(r *http.Request) {
-	if r.ProtoMajor == 1 || r.Context().Err() == nil {
-		c.extendDeadline()
-	}
-}
-
-func (c *client) extendDeadline() {
-	if c.timeout > 0 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.timeout > 0 && !c.over && (r.ProtoMajor == 1 || r.Context().Err() == nil) {
 		_ = c.control.SetWriteDeadline(time.Now().Add(c.timeout)) // it fails only if writes do too
 	}
+	c.over = true
 }
 
-// clearDeadline is for HTTP/2, which ends a stream at its deadline even between writes.
+// extendDeadline uses a timer of our own, since HTTP/2 passes each change of a deadline to another goroutine.
+func (c *client) extendDeadline() {
+	if c.deadline != nil {
+		c.deadline.Reset(c.timeout)
+	} else if c.timeout > 0 {
+		c.deadline = time.AfterFunc(c.timeout, c.cutOff)
+	}
+}
+
 func (c *client) clearDeadline() {
-	if c.timeout > 0 {
-		_ = c.control.SetWriteDeadline(time.Time{})
+	if c.deadline != nil {
+		c.deadline.Stop()
+	}
+}
+
+func (c *client) cutOff() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.over {
+		c.over = true
+		_ = c.control.SetWriteDeadline(time.Unix(1, 0))
 	}
 }

@@ -56,11 +56,11 @@ func (r *reply) TryEvent(data []byte) bool {
 	if len(data) == 0 || len(data) > maxShortcut || !r.mu.TryLock() {
 		return false
 	}
-	if r.shortcut == nil || !r.flushed {
+	if r.shortcut == nil || !r.flushed || !r.shortcut.prepare(data) {
 		r.mu.Unlock()
 		return false
 	}
-	if r.written = true; r.shortcut.start(data) {
+	if r.written = true; r.shortcut.start() {
 		r.mu.Unlock()
 		return true
 	}

@@ -30,9 +30,22 @@ func serveReply(tb testing.TB, timeout time.Duration, write func(*reply, *http.R
 	return server
 }
 
+// withAndWithoutTLS gives a test the way to start its server.
+func withAndWithoutTLS(t *testing.T, test func(t *testing.T, start func(*httptest.Server))) {
+	t.Run("plain", func(t *testing.T) { test(t, (*httptest.Server).Start) })
+	t.Run("TLS", func(t *testing.T) { test(t, startSealed) })
+}
+
+func startSealed(server *httptest.Server) {
+	server.Listener = Sealing(server.Listener)
+	server.StartTLS()
+}
+
 func numbered(n int) []byte { return fmt.Appendf(nil, "%-3000d", n) }
 
-func TestAStreamKeepsItsOrderWhenTheSocketFills(t *testing.T) {
+func TestAStreamKeepsItsOrderWhenTheSocketFills(t *testing.T) { withAndWithoutTLS(t, fillTheSocket) }
+
+func fillTheSocket(t *testing.T, start func(*httptest.Server)) {
 	full := make(chan int, 1)
 	server := serveReply(t, 0, func(r *reply, _ *http.Request) {
 		n := 0
@@ -45,7 +58,7 @@ func TestAStreamKeepsItsOrderWhenTheSocketFills(t *testing.T) {
 		}
 		_ = r.Event(nil, false)
 	})
-	server.Start()
+	start(server)
 	// The second answer comes on the connection of the first.
 	for range 2 {
 		response, err := server.Client().Get(server.URL)
@@ -63,7 +76,9 @@ func TestAStreamKeepsItsOrderWhenTheSocketFills(t *testing.T) {
 	}
 }
 
-func TestAClientThatLeavesAShortcutUnreadIsCutOff(t *testing.T) {
+func TestAClientThatLeavesAShortcutUnreadIsCutOff(t *testing.T) { withAndWithoutTLS(t, leaveUnread) }
+
+func leaveUnread(t *testing.T, start func(*httptest.Server)) {
 	cut := make(chan struct{})
 	server := serveReply(t, time.Second, func(r *reply, request *http.Request) {
 		// The socket may find a little more room after it was full.
@@ -74,7 +89,7 @@ func TestAClientThatLeavesAShortcutUnreadIsCutOff(t *testing.T) {
 		}
 		close(cut)
 	})
-	server.Start()
+	start(server)
 	response, err := server.Client().Get(server.URL)
 	if err != nil {
 		t.Fatal(err)
@@ -86,16 +101,50 @@ func TestAClientThatLeavesAShortcutUnreadIsCutOff(t *testing.T) {
 	}
 }
 
-func TestOnlyAChunkedReplyOverPlainTCPHasAShortcut(t *testing.T) {
+// TLS makes a record of its own here, as it does to change keys, while a chunk is half written.
+func TestTLSsOwnRecordsNeitherWaitForAShortcutNorOvertakeIt(t *testing.T) {
+	full := make(chan int, 1)
+	server := serveReply(t, 0, func(r *reply, _ *http.Request) {
+		n := 0
+		for ; r.TryEvent(numbered(n)); n++ {
+		}
+		if _, err := r.shortcut.secure.Write([]byte("5\r\nlast;\r\n")); err != nil {
+			t.Error(err)
+		}
+		full <- n
+	})
+	startSealed(server)
+	response, err := server.Client().Get(server.URL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	want := append(numbered(<-full-1), "last;data: [DONE]\n\n"...)
+	if got, err := io.ReadAll(response.Body); err != nil || !bytes.HasSuffix(got, want) {
+		t.Errorf("%d bytes came, with another end: %v", len(got), err)
+	}
+}
+
+func TestHangUpsCanBeWatchedUnderASealer(t *testing.T) {
+	server := serveReply(t, 0, func(_ *reply, request *http.Request) {
+		if descriptorOf(socketOf(request)) < 0 {
+			t.Error("the socket is hidden")
+		}
+	})
+	startSealed(server)
+	drain(t, server)
+}
+
+func TestOnlyAChunkedReplyOverAKnownSocketHasAShortcut(t *testing.T) {
 	server := serveReply(t, 0, func(r *reply, request *http.Request) {
 		if r.shortcut == nil {
 			t.Error("HTTP/1.1 has none")
 		}
 		for name, change := range map[string]func(*http.Request){
-			"HTTP/1.0": func(r *http.Request) { r.ProtoMinor = 0 },
-			"HTTP/2":   func(r *http.Request) { r.ProtoMajor, r.ProtoMinor = 2, 0 },
-			"HEAD":     func(r *http.Request) { r.Method = http.MethodHead },
-			"TLS":      func(r *http.Request) { *r = *r.WithContext(WithConn(r.Context(), &tls.Conn{})) },
+			"HTTP/1.0":  func(r *http.Request) { r.ProtoMinor = 0 },
+			"HTTP/2":    func(r *http.Request) { r.ProtoMajor, r.ProtoMinor = 2, 0 },
+			"HEAD":      func(r *http.Request) { r.Method = http.MethodHead },
+			"other TLS": func(r *http.Request) { *r = *r.WithContext(WithConn(r.Context(), &tls.Conn{})) },
 		} {
 			other := request.Clone(request.Context())
 			if change(other); newShortcut(other, 0) != nil {

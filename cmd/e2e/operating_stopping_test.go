@@ -53,6 +53,17 @@ func TestWhatOutlastsARoutersDrainTimeoutGetsAnError(t *testing.T) {
 	}
 }
 
+func TestARoutersDrainTimeoutAlsoBoundsTheWorkersInsideIt(t *testing.T) {
+	t.Parallel()
+	e := startEngine(t, sim.Config{Instant: true})
+	host := startRouter(t, "--worker-urls", e.url, "--drain-timeout", "100ms")
+	peer := host.startPeer("--no-worker-timeout", "100ms")
+	peer.awaitServing(1)
+	streamed, _ := holdAnswers(t, peer, e)
+	host.stop()
+	expect(t, "the stream ends in an error", streamed.rest().get("error").Exists(), true)
+}
+
 func TestASecondSignalStopsARouterAtOnceAndNothingSeemsFinished(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t)

@@ -12,7 +12,7 @@ import (
 )
 
 // attachedDrainTimeout is the default of `flotilla worker`. A worker need not wait as long as a
-// router, since it hands its requests over.
+// router, since it then hands its requests over, or finishes them.
 const attachedDrainTimeout = 25 * time.Second
 
 // attachFlags give a router engines that have no worker in front of them.

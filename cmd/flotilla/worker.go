@@ -21,7 +21,7 @@ type workerCmd struct {
 	Model          []string      `placeholder:"NAME" help:"Serve only this model of Ollama, MLX or another server that loads any on demand. Repeatable. Default: all that it lists."`
 	MaxModelLen    tokenCount    `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
 	WeightsVersion string        `placeholder:"TEXT" help:"Version of the weights. No answer moves between workers of different versions, and those of one version need not measure exactly alike."`
-	DrainTimeout   time.Duration `default:"25s" help:"How long running requests get to finish after SIGTERM."`
+	DrainTimeout   time.Duration `default:"25s" help:"How long running requests get to finish after SIGTERM before they are handed over. Those that no other worker can take are finished here."`
 
 	GPUs          []string      `group:"Launching" name:"gpus" placeholder:"ID" help:"Run an engine and a worker on each of these GPUs, or each group of them."`
 	GPUsPerEngine uint16        `group:"Launching" name:"gpus-per-engine" placeholder:"N" help:"Size of a group of --gpus. Default: 1."`

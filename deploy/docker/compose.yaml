@@ -9,7 +9,8 @@ x-worker: &worker
     args:
       ENGINE_IMAGE: ${ENGINE_IMAGE:-vllm/vllm-openai:v0.32.0}
   command: [--join=router, --drain-timeout=60s, --stop-timeout=10s, --, vllm, serve, "${MODEL:-Qwen/Qwen3-8B}"]
-  stop_grace_period: 80s
+  # Long, because a worker finishes the answers that no other can take over.
+  stop_grace_period: 1h
   restart: unless-stopped
   shm_size: 8gb
   volumes: [cache:/cache]

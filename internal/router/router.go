@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -70,7 +71,7 @@ func Run(ctx context.Context, config Config) error {
 	})
 	defer func() {
 		apiPort.close() // cuts off what outlasted the drain, which the workers would wait for again
-		attached.Close()
+		awaitWorkers(attached, config.DrainTimeout)
 	}()
 
 	adminConfig := admin.Config{
@@ -106,6 +107,24 @@ func Run(ctx context.Context, config Config) error {
 		apiPort.drain(config.DrainTimeout, func(ctx context.Context) { handler.Drain(ctx, config.DrainDelay) })
 	}
 	return err
+}
+
+// awaitWorkers drains the workers of this process, which may still be serving other routers.
+// They would finish any request that has nowhere to go, so a timeout has to be kept here.
+func awaitWorkers(attached *attach.Pool, timeout *time.Duration) {
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		attached.Close()
+	}()
+	var overdue <-chan time.Time
+	if timeout != nil {
+		overdue = time.After(time.Until(time.Now().Add(*timeout).Add(farewellTimeout))) // which cannot overflow
+	}
+	select {
+	case <-closed:
+	case <-overdue:
+	}
 }
 
 func join(ctx context.Context, config Config, startID string, registry prometheus.Registerer) (*cluster.Node, error) {

@@ -64,8 +64,10 @@ workerDefaults:
   resources: {}
   # An engine that is not serving after this long, downloads included, is started again.
   startTimeoutSeconds: 1800
-  # Running requests get the drain and are then handed over; the engine then gets the stop. The grace period follows.
+  # Running requests get the drain and are then handed over. Those that no other worker can take get until
+  # the finish. The engine then gets the stop. The grace period follows.
   drainTimeoutSeconds: 60
+  finishTimeoutSeconds: 3600
   stopTimeoutSeconds: 10
   # Of the disruption budget; null makes none.
   maxUnavailable: 1

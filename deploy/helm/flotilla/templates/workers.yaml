@@ -25,7 +25,7 @@ spec:
       annotations: {{ toJson $pool.podAnnotations }}
     spec:
       {{- include "flotilla.podSettings" (list $ $pool) | nindent 6 }}
-      terminationGracePeriodSeconds: {{ add $pool.drainTimeoutSeconds $pool.stopTimeoutSeconds 10 }}
+      terminationGracePeriodSeconds: {{ add (max $pool.drainTimeoutSeconds $pool.finishTimeoutSeconds) $pool.stopTimeoutSeconds 10 }}
       securityContext: {{ toJson $pool.podSecurityContext }}
       initContainers:
         # The binary is static, so it runs in any engine's image.

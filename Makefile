@@ -19,10 +19,10 @@ LLAMACPP := deploy/test-engines/llamacpp.sh
 export CGO_ENABLED := 1
 
 .PHONY: help build install static package test fuzz test-memory test-deploy test-package test-clients
-.PHONY: chaos test-netns test-browser recovery-times lint demo test-llamacpp test-vllm test-sglang test-ollama bench-routing bench-overhead bench-scale generate clean libzmq
+.PHONY: chaos test-netns test-browser recovery-times scheduling-times lint demo test-llamacpp test-vllm test-sglang test-ollama bench-routing bench-overhead bench-scale generate clean libzmq
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: libzmq ## Build bin/flotilla and bin/flotilla-bench
 	set -- $$(deploy/package/version.sh) && go build -ldflags "-X main.version=$$1 -X main.commit=$$2" -o bin/ ./cmd/flotilla ./cmd/flotilla-bench
@@ -77,6 +77,9 @@ test-browser: libzmq ## Test the status page in headless Chromium; SCREENSHOTS=D
 
 recovery-times: libzmq ## Measure how soon failed workers are out and a restarted router is back
 	go test -tags times -count=1 -timeout 15m -v -run RecoveryTimes ./cmd/e2e
+
+scheduling-times: libzmq ## Measure what lists, backlogs and a slow worker cost other requests (Linux)
+	go test -tags times -count=1 -timeout 15m -v -run SchedulingTimes ./cmd/e2e
 
 lint: libzmq ## Check all Go, shell and Python code
 	deploy/lint.sh $(ENGINE_TAGS),$(FLEET_TAGS)

@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"cmp"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,6 +26,8 @@ var patience = 2 * time.Minute
 
 var binary string
 
+var otherBinary = flag.String("binary", "", "a flotilla to run in place of this tree's, such as an earlier one to compare with")
+
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "flotilla-e2e")
 	if err != nil {
@@ -43,6 +46,8 @@ func TestMain(m *testing.M) {
 	if output, err := exec.Command("go", append(build, "flotilla/cmd/flotilla")...).CombinedOutput(); err != nil {
 		fmt.Fprintf(os.Stderr, "build: %v\n%s", err, output)
 	} else {
+		flag.Parse()
+		binary = cmp.Or(*otherBinary, binary)
 		code = m.Run()
 	}
 	_ = os.RemoveAll(dir)

@@ -19,6 +19,8 @@ type cli struct {
 	Drain    drainCmd    `cmd:"" help:"Let a worker finish its requests and exit."`
 	Cordon   cordonCmd   `cmd:"" help:"Take a worker out of the fleet, with its engine left running."`
 	Uncordon uncordonCmd `cmd:"" help:"Put a cordoned worker back."`
+	Bans     bansCmd     `cmd:"" help:"Show the requests that a router refuses or suspects for killing engines."`
+	Unban    unbanCmd    `cmd:"" help:"Let a banned request run again."`
 	Plugin   pluginCmd   `cmd:"" help:"Write the plugin with which a vLLM that you start yourself resumes any stream."`
 	Demo     demoCmd     `cmd:"" help:"Try a fleet of simulated engines on this machine."`
 	Sim      simCmd      `cmd:"" help:"Run a simulated vLLM."`

@@ -75,7 +75,7 @@ func Run(ctx context.Context, config Config) error {
 	}()
 
 	adminConfig := admin.Config{
-		Fleet: dispatcher.Fleet, Gatherer: registry, Status: newStatus(config, past, apiPort.addr(), node.Addr()),
+		Fleet: dispatcher.Fleet, Quarantine: dispatcher.Quarantine, Gatherer: registry, Status: newStatus(config, past, apiPort.addr(), node.Addr()),
 		Keys: credentials.adminKeys, Profiling: config.Profiling, Attached: attached, MaxPayloadSize: config.MaxPayloadSize,
 	}
 	origins := api.NewOrigins(config.AllowedOrigins)

@@ -17,6 +17,7 @@ import (
 	"flotilla/internal/router/access"
 	"flotilla/internal/router/attach"
 	"flotilla/internal/router/fleet"
+	"flotilla/internal/router/quarantine"
 )
 
 // Config holds the admin port's settings.
@@ -28,6 +29,7 @@ type Config struct {
 	Keys      access.Keys
 	Profiling bool
 
+	Quarantine     *quarantine.Quarantine
 	Attached       *attach.Pool
 	MaxPayloadSize int64
 }
@@ -36,6 +38,7 @@ type Config struct {
 func New(config Config, loopback bool) http.Handler {
 	guarded := http.NewServeMux()
 	routeStatus(guarded, config)
+	routeBans(guarded, config.Quarantine)
 	for pattern, handler := range peerRoutes(config) {
 		guarded.Handle(pattern, handler)
 	}

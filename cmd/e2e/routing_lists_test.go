@@ -119,28 +119,30 @@ func TestAListFillsTheFleet(t *testing.T) {
 
 func TestAListKeepsItsAnswersWhileTheFleetIsEmpty(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t, "--no-worker-timeout", "1ms", "--max-concurrent-requests", "8")
-	first := r.addEngine("first", sim.Config{Instant: true})
-	calls := first.meter(completionPath)
-	list := later(func() reply { return r.post(completionPath, promptList(150, 2)) })
-	calls.letThrough(60)
-	calls.awaitHeld(8)
-	first.worker.signal(syscall.SIGTERM)
-	r.awaitState("first", "draining")
-	calls.open()
-	r.awaitState("first", "")
-	r.post(chatPath, chat("has nothing to lose")).refused(t, 503, "--no-worker-timeout")
-	r.awaitWaiting(150 - 68)
+	const prompts, atOnce = 150, 8
+	for _, beforeTheDrain := range []int64{0, 60} {
+		r := startRouter(t, "--no-worker-timeout", "1ms", "--max-concurrent-requests", fmt.Sprint(atOnce))
+		first := r.addEngine("first", sim.Config{Instant: true})
+		calls := first.meter(completionPath)
+		list := later(func() reply { return r.post(completionPath, promptList(prompts, 2)) })
+		calls.letThrough(beforeTheDrain)
+		calls.awaitHeld(atOnce)
+		first.worker.signal(syscall.SIGTERM)
+		r.awaitState("first", "draining")
+		calls.open()
+		r.awaitState("first", "")
+		r.post(chatPath, chat("has nothing to lose")).refused(t, 503, "--no-worker-timeout")
+		left := prompts - beforeTheDrain - atOnce
+		r.awaitWaiting(float64(left))
 
-	second := startEngine(t, sim.Config{Instant: true})
-	rest := second.meter(completionPath)
-	rest.open()
-	r.attach("second", second.url)
-	got := (<-list).ok(t)
-	await(t, func() error {
-		return differs("prompts that were left for the second worker", rest.served.Load(), 150-68)
-	})
-	expect(t, "the answers", outline(got, 150), outline(post(t, second.url+completionPath, promptList(150, 2)), 150))
+		second := startEngine(t, sim.Config{Instant: true})
+		rest := second.meter(completionPath)
+		rest.open()
+		r.attach("second", second.url)
+		got := (<-list).ok(t)
+		await(t, func() error { return differs("prompts that were left for the second worker", rest.served.Load(), left) })
+		expect(t, "the answers", outline(got, prompts), outline(post(t, second.url+completionPath, promptList(prompts, 2)), prompts))
+	}
 }
 
 func TestAListOutlivesOneErrorOfEachWorker(t *testing.T) {

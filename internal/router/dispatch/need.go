@@ -20,7 +20,9 @@ func (p *part) findWorkers(ctx context.Context) ([]*leg, retry.End) {
 		}
 		need := p.need(standing)
 		lease, leaveHuddle, err := p.acquire(ctx, need)
-		if errors.Is(err, scheduler.ErrBusy) && p.hasTimeLeft() {
+		// Other parts may have been running, or have finished, during the wait.
+		mayWaitOn := errors.Is(err, scheduler.ErrBusy) || errors.Is(err, scheduler.ErrNoWorker) && p.holdsAnswers() && p.history.Advice().Patient
+		if mayWaitOn && p.hasTimeLeft() {
 			p.standing = max(p.standing, scheduler.Continuing)
 			continue
 		} else if err != nil {
@@ -44,8 +46,8 @@ func (p *part) need(standing quarantine.Standing) scheduler.Need {
 	need := scheduler.Need{Ticket: p.ticket(), Fit: p.fit, Demand: p.demand, Waited: p.waited}
 	p.mu.Unlock()
 	need.Standing, need.Since = p.standing, p.since
-	if p.siblings != nil && p.siblings.haveAnswers() { // which would all be lost
-		need.NoWorkerWait, p.history.MaxWait = p.Scheduler.QueueTimeout, p.Scheduler.QueueTimeout
+	if p.holdsAnswers() {
+		need.NoWorkerWait, p.history.MaxWait = max(p.NoWorkerWait, retry.CoolOff), p.Scheduler.QueueTimeout
 	}
 
 	advice := p.history.Advice()
@@ -63,6 +65,10 @@ func (p *part) need(standing quarantine.Standing) scheduler.Need {
 	}
 	return need
 }
+
+// holdsAnswers reports whether the work of other parts would be lost with this one. It then asks for
+// a worker again and again, for as long as it would wait for room.
+func (p *part) holdsAnswers() bool { return p.siblings != nil && p.siblings.haveAnswers() }
 
 // acquire returns a lease, and what to call once it has been released.
 func (p *part) acquire(ctx context.Context, need scheduler.Need) (*scheduler.Lease, func(), error) {

@@ -66,7 +66,7 @@ func (r *run) findModel(ctx context.Context) *protocol.End {
 		sought := scheduler.Sought{Model: strings.Clone(field.Text()), Expected: slices.Contains(r.ExpectedModels, field.Text())}
 		for waited := false; model == nil && (!waited || refusal == nil || sought.Expected); waited = true {
 			if err := r.Scheduler.Await(ctx, r.ticket(), sought); err != nil {
-				return r.notFound(err, sought)
+				return turnedAway(err)
 			}
 			model, refusal = r.Fleet.View().Resolve(field)
 		}
@@ -88,14 +88,6 @@ func (r *run) findModel(ctx context.Context) *protocol.End {
 	r.job.Model, r.fit.Model = model.ID, model.ID
 	r.fit.Limit, r.fit.Length, r.fit.Provisional = model.Limit, model.Limit, len(model.Ready) == 0
 	return nil
-}
-
-// notFound is the end of a job whose wait for its model failed.
-func (r *run) notFound(err error, sought scheduler.Sought) *protocol.End {
-	if _, refusal := r.Fleet.View().Resolve(r.job.Fields.Get("model")); refusal != nil && !sought.Expected {
-		return protocol.EndWith(protocol.OutcomeRefused, refusal)
-	}
-	return turnedAway(err)
 }
 
 // serveWhole runs a job as one part.

@@ -37,10 +37,11 @@ func (s *siblings) end(served bool) {
 	}
 }
 
+// haveAnswers reports whether some part is served, or on its way to that.
 func (s *siblings) haveAnswers() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !s.served.IsZero()
+	return s.running > 0 || !s.served.IsZero()
 }
 
 // latest returns the last moment at which a part had a worker or was served, or since if that is later.

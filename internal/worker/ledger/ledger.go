@@ -73,13 +73,12 @@ type Ledger struct {
 	suspects int
 
 	closed bool
-	empty  chan struct{}
 }
 
 // New returns an empty ledger. It calls hurry, which must not block, when an early
 // reading of the engine's load may let in more.
 func New(hurry func()) *Ledger {
-	return &Ledger{hurry: hurry, byRouter: map[string]counts{}, watchers: map[notify.Signal]string{}, empty: make(chan struct{})}
+	return &Ledger{hurry: hurry, byRouter: map[string]counts{}, watchers: map[notify.Signal]string{}}
 }
 
 // Entry is one request in the ledger.
@@ -180,9 +179,6 @@ func (e *Entry) rebook(now counts) {
 	}
 	l.told = limit
 	l.hurryIfCrowded()
-	if l.closed && l.total.sequences == 0 {
-		close(l.empty)
-	}
 }
 
 // hurryIfCrowded asks for a reading if the limit holds requests back from an engine that may take more.
@@ -251,13 +247,9 @@ func (l *Ledger) Watchers() int {
 	return len(l.watchers)
 }
 
-// Close admits no more. The channel is closed when the last request is released.
-func (l *Ledger) Close() <-chan struct{} {
+// Close admits no more.
+func (l *Ledger) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.closed && l.total.sequences == 0 {
-		close(l.empty)
-	}
 	l.closed = true
-	return l.empty
 }

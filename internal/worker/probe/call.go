@@ -1,7 +1,6 @@
 package probe
 
 import (
-	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -41,8 +40,8 @@ func (p *Prober) Track(ctx context.Context, dialect protocol.Dialect, body []byt
 	defer p.mu.Unlock()
 	call.silence = p.clock.inherited
 	p.calls[call] = struct{}{}
-	if p.cut != nil || p.stall != nil {
-		call.cancel(cmp.Or(p.cut, ErrStalled))
+	if p.stall != nil {
+		call.cancel(ErrStalled)
 	}
 	return ctx, call
 }
@@ -53,16 +52,6 @@ func roams(traits engine.Traits, dialect protocol.Dialect, body []byte) bool {
 	}
 	request, err := jsonedit.Parse(body)
 	return !traits.FollowsRank[dialect] || err == nil && engine.FirstOn(request, traits.RoamsWith...) != ""
-}
-
-// Cut ends every call, present and future.
-func (p *Prober) Cut(cause error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.cut = cause
-	for call := range p.calls {
-		call.cancel(cause)
-	}
 }
 
 // HoldsCalls reports whether any rank has a tracked call.

@@ -46,7 +46,6 @@ type Prober struct {
 	calls    map[*Call]struct{}
 	clock    stallClock
 	stall    error // why the rank is out, until it has recovered
-	cut      error // why every call ends, for good
 }
 
 func newProber(monitor *Monitor, log *slog.Logger) *Prober {

@@ -115,7 +115,7 @@ func timeBesideWaiters(t *testing.T) {
 }
 
 func countASlowWorkersShare(t *testing.T) {
-	for _, stream := range []string{withUsage, `"stream":false`} {
+	for _, stream := range []string{`"stream":true`, `"stream":false`} {
 		r := startRouter(t)
 		for i := range 3 {
 			r.addEngine(fmt.Sprint("w", i), sim.Config{MaxNumSeqs: 128})
@@ -129,7 +129,7 @@ func countASlowWorkersShare(t *testing.T) {
 					r.post(chatPath, chat(fmt.Sprint(when, i, words(50)), stream, `"max_tokens":64,"ignore_eos":true`)).ok(t)
 				})
 			})
-			t.Logf("%s, speeds %s: it got %d of 600, where its share by speed is 10; all took %v", stream[:14], when, slow.stat("received")-before, took)
+			t.Logf("%s, speeds %s: it got %d of 600, where its share by speed is 10; all took %v", stream, when, slow.stat("received")-before, took)
 		}
 	}
 }

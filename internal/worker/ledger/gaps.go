@@ -6,16 +6,24 @@ import (
 	"flotilla/internal/worker/engine"
 )
 
+// longestDoubt is how long sequences that have not each had a token are not taken for running. By
+// then the routers have seen how this engine compares with the others, before it gets more.
+const longestDoubt = time.Second
+
 // gapMeter tells how long a sequence takes for a token, from the engine's count of tokens
 // between two readings. That shows a slow engine long before it has finished an answer.
 type gapMeter struct {
 	gap time.Duration // 0 while it is unknown
+	// doubtful says that the sequences are new, and have not each had a token.
+	doubtful bool
 
-	output *float64 // the engine's count at the last reading
-	// inFlight is the time of all sequences from then until countedTo, and most is the most of them at once.
+	// output is the engine's count at the last reading that showed a whole step. inFlight is the
+	// time of all sequences from then until countedTo, and most is the most of them at once.
+	output    *float64
 	inFlight  time.Duration
 	most      int
 	countedTo time.Time
+	ended     bool // a call has since the last reading
 }
 
 // advance is called before each change of the sequences in flight.
@@ -38,7 +46,12 @@ func (m *gapMeter) read(load *engine.Load, sequences int, now time.Time) {
 			stepping = float64(running) / float64(running+load.Waiting)
 		}
 		// Sequences without a token yet are taken to get one now.
-		next.gap = time.Duration(stepping * float64(m.inFlight) / max(*next.output-*m.output, stepping*float64(m.most)))
+		tokens, oneEach := *next.output-*m.output, stepping*float64(m.most)
+		next.gap = time.Duration(stepping * float64(m.inFlight) / max(tokens, oneEach))
+		// A call that ends is progress too, on an engine that generates nothing.
+		if tokens >= 0 && tokens < oneEach && !m.ended {
+			next.output, next.inFlight, next.most, next.doubtful = m.output, m.inFlight, m.most, next.gap < longestDoubt
+		}
 	}
 	*m = next
 }

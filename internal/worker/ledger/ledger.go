@@ -124,6 +124,9 @@ func (l *Ledger) limit() int {
 	if l.engine != nil {
 		known.gauged = true
 		known.running, known.queues = max(l.total.streaming, l.engine.Running), l.engine.Waiting > 0
+		if l.gaps.doubtful && !known.queues {
+			known.running = l.total.streaming
+		}
 	}
 	return known.limit()
 }
@@ -152,6 +155,7 @@ func (e *Entry) Release() {
 	}
 	e.ledger.mu.Lock()
 	defer e.ledger.mu.Unlock()
+	e.ledger.gaps.ended = true
 	if e.ledger.begun += e.booked.unseen; e.suspect {
 		e.suspect, e.ledger.suspects = false, e.ledger.suspects-1
 	}

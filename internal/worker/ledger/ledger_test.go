@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,6 +22,7 @@ type backlog struct {
 	work    protocol.Work
 	batch   int
 	entries []*Entry
+	output  float64
 }
 
 // settle sends what the limit allows, for as long as first tokens raise it.
@@ -39,7 +41,8 @@ func (b *backlog) settle(t *testing.T) {
 
 func (b *backlog) gauge() *engine.Load {
 	running := min(len(b.entries), b.batch)
-	return reading(running, len(b.entries)-running, 0)
+	b.output += float64(running)
+	return reading(running, len(b.entries)-running, b.output)
 }
 
 func TestTheLimitFillsTheBatchAndThenKeepsTheQueueShort(t *testing.T) {
@@ -125,6 +128,23 @@ func TestABurstIsLetInAsFastAsEarlyReadingsShowItRunning(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASlowEngineShowsItsSlownessBeforeItGetsMore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &backlog{Ledger: New(func() {}), work: whole}
+		b.SetEngineLoad(reading(0, 0, 0))
+		var seen string
+		for tokens := range 4 {
+			b.settle(t)
+			time.Sleep(250 * time.Millisecond)
+			b.SetEngineLoad(reading(len(b.entries), 0, float64(tokens)))
+			seen += fmt.Sprint(b.LoadFor("r").TokenGap, " ", b.LoadFor("r").Limit, "; ")
+		}
+		if want := "250ms 32; 500ms 32; 750ms 32; 1s 96; "; seen != want {
+			t.Errorf("gaps and limits: %s, want %s", seen, want)
+		}
+	})
 }
 
 func TestTheGapBetweenTokensIsKnownBeforeAnyAnswerIsFinished(t *testing.T) {

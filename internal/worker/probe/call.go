@@ -26,8 +26,7 @@ type Call struct {
 	silence  time.Duration // guarded by prober.mu
 }
 
-// Track follows a call until its Done. The context ends with the cause ErrStalled
-// on a stall, or with the cause given to Cut.
+// Track follows a call until its Done. The context ends with the cause ErrStalled on a stall.
 func (p *Prober) Track(ctx context.Context, dialect protocol.Dialect, body []byte, streamed bool) (context.Context, *Call) {
 	call := &Call{prober: p, parent: ctx, streamed: streamed}
 	if adapter := p.Engine().Adapter; adapter != nil {

@@ -87,3 +87,18 @@ func TestLargeBodiesCannotCrashAFleetUnderAUlimit(t *testing.T) {
 		})
 	}
 }
+
+func TestAWorkerUnderAUlimitTakesLargeBodiesInTurn(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t, "--max-payload-size", "1GiB")
+	startLimited(t, "-v 2097152", "worker", "--join", r.gossip, "--cluster-name", r.cluster, "--name", "a", "--engine-url", engineOfLargeBodies(t).url)
+	r.awaitState("a", "ready")
+	body := paddedChat(100)
+	var clients sync.WaitGroup
+	for range 6 {
+		clients.Go(func() { expect(t, "status", r.post(chatPath, body).status, http.StatusOK) })
+	}
+	clients.Wait()
+	expectIn(t, r.post(chatPath, paddedChat(210)).body, "too large for the worker's memory limit")
+	r.post(chatPath, chat("hi")).ok(t)
+}

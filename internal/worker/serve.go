@@ -35,6 +35,7 @@ func (w *worker) serve(ctx context.Context, stream *link.Stream) {
 			w.log.Warn("dropped a malformed request", "error", err)
 			return
 		}
+		defer boundBodies(stream)()
 		w.serveCall(ctx, stream, &request)
 	}
 }

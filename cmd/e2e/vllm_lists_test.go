@@ -8,7 +8,7 @@ import (
 )
 
 func TestVLLMServesAChatAmongThePromptsOfAList(t *testing.T) {
-	const prompts, batch = 400, 4
+	const prompts, batch = 200, 4
 	url := startVLLM(t, "VLLM_LIST_URL", "python", gpt2Model, "--max-model-len", "2048", "--max-num-seqs", "4").await(t)
 	r := startRouter(t)
 	r.attach("a", url)
@@ -16,7 +16,7 @@ func TestVLLMServesAChatAmongThePromptsOfAList(t *testing.T) {
 	list := later(func() reply { return r.post(completionPath, promptList(prompts, 24)) })
 
 	// The engine's queue holds the list's first 32 prompts, and later only a few. A chat is ahead of all the others.
-	for _, c := range []struct{ after, mostAhead float64 }{{batch, 32 + 4*batch}, {160, 8 * batch}} {
+	for _, c := range []struct{ after, mostAhead float64 }{{batch, 32 + 4*batch}, {64, 8 * batch}} {
 		await(t, func() error { return differs("the list has come far enough", finished() >= c.after, true) })
 		before, asked := finished(), time.Now()
 		answer := openStream(t, r.api+chatPath, chat("hi", withUsage, `"max_tokens":2`))

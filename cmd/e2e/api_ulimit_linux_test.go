@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -30,11 +31,19 @@ func startLimited(t *testing.T, limit string, args ...string) *process {
 	return startProgram(t, "sh", append([]string{"-c", "ulimit " + limit + ` && exec "$@"`, "sh", program}, args...)...)
 }
 
-// engineOfLargeBodies answers any chat without parsing it.
-func engineOfLargeBodies(t *testing.T) *engine {
+// engineOfLargeBodies returns the URL of an engine that answers a large chat without keeping or parsing it.
+func engineOfLargeBodies(t *testing.T) string {
 	e := startEngine(t, sim.Config{Instant: true})
-	e.override(chatPath, answer(200, "application/json", `{"choices":[{"index":0,"message":{"content":"ok"},"finish_reason":"stop"}],"usage":{"prompt_tokens":9,"completion_tokens":1}}`))
-	return e
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength < 1<<20 {
+			e.simulator.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+		answer(200, "application/json", `{"choices":[{"index":0,"message":{"content":"ok"},"finish_reason":"stop"}],"usage":{"prompt_tokens":9,"completion_tokens":1}}`)(w, r)
+	}))
+	t.Cleanup(front.Close)
+	return front.URL
 }
 
 func paddedChat(mebibytes int) string {
@@ -62,7 +71,7 @@ func TestLargeBodiesCannotCrashAFleetUnderAUlimit(t *testing.T) {
 		t.Run(limit, func(t *testing.T) {
 			cluster := rand.Text()
 			r := awaitRouter(startLimited(t, limit, "router", "--port", "0", "--admin-port", "0", "--gossip-port", "0", "--cluster-name", cluster), cluster)
-			startLimited(t, limit, "worker", "--join", r.gossip, "--cluster-name", cluster, "--name", "a", "--engine-url", engineOfLargeBodies(t).url)
+			startLimited(t, limit, "worker", "--join", r.gossip, "--cluster-name", cluster, "--name", "a", "--engine-url", engineOfLargeBodies(t))
 			r.awaitState("a", "ready")
 			url := r.api + chatPath
 			expect(t, "a chunked body's status", postChunked(t, url, strings.NewReader(tooLarge), ""), http.StatusRequestEntityTooLarge)
@@ -90,8 +99,10 @@ func TestLargeBodiesCannotCrashAFleetUnderAUlimit(t *testing.T) {
 
 func TestAWorkerUnderAUlimitTakesLargeBodiesInTurn(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t, "--max-payload-size", "1GiB")
-	startLimited(t, "-v 2097152", "worker", "--join", r.gossip, "--cluster-name", r.cluster, "--name", "a", "--engine-url", engineOfLargeBodies(t).url)
+	// Under the race detector the router would take a minute over these bodies.
+	cluster := rand.Text()
+	r := awaitRouter(startLimited(t, "-c 0", "router", "--port", "0", "--admin-port", "0", "--gossip-port", "0", "--cluster-name", cluster, "--max-payload-size", "1GiB"), cluster)
+	startLimited(t, "-v 2097152", "worker", "--join", r.gossip, "--cluster-name", r.cluster, "--name", "a", "--engine-url", engineOfLargeBodies(t))
 	r.awaitState("a", "ready")
 	body := paddedChat(100)
 	var clients sync.WaitGroup

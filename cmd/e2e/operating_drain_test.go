@@ -216,3 +216,18 @@ func TestADrainDoesNotWaitForTheSuccessorToFinish(t *testing.T) {
 	next.inject("{}")
 	expect(t, "finishes", s.rest().finish()+" "+(<-whole).finish(), "length length")
 }
+
+func TestResumingTheFleetReachesAWorkerThatDrainsWhilePaused(t *testing.T) {
+	t.Parallel()
+	r := startRouter(t)
+	e := r.addHastyEngine("a", sim.Config{})
+	e.inject(heldMidAnswer)
+	answer := openStream(t, r.api+chatPath, chat("hi", withUsage))
+	post(t, r.admin+"/control/pause?mode=keep", "").ok(t)
+	e.worker.signal(syscall.SIGTERM)
+	r.awaitLookedForSuccessors("a", 1)
+	expect(t, "resumed", post(t, r.admin+"/control/resume", "").ok(t).get("results.#.workers").Raw, `[["a"]]`)
+	e.inject(`{}`)
+	expect(t, "finished", answer.rest().finish() != "", true)
+	expect(t, "exit code", e.worker.awaitExit(), 0)
+}

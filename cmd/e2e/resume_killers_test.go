@@ -139,19 +139,19 @@ func TestAListIsNotBannedForTheWorkersThatDieDuringIt(t *testing.T) {
 	r := startRouter(t, "--max-attempts", "2", "--max-concurrent-requests", "1")
 	e := startEngine(t, sim.Config{Instant: true})
 	calls := e.meter(completionPath)
-	answered := later(func() reply { return r.post(completionPath, promptList(100, 2)) })
+	answered := later(func() reply { return r.post(completionPath, promptList(200, 2)) })
 	for life := range 3 {
 		worker := r.attach(fmt.Sprint("w", life), e.url)
 		await(t, func() error {
 			calls.letThrough(1)
-			return differs("suspects", get(t, r.admin+"/bans").get("bans.#").Int(), 0)
+			return differs("the sequence that was cut is served", calls.cutAreServed(), true)
 		})
+		calls.letThrough(2)
 		calls.awaitHeld(1)
 		worker.kill()
 		calls.awaitHeld(0)
-		await(t, func() error { return differs("suspects", get(t, r.admin+"/bans").get("bans.#").Int(), 1) })
 	}
 	r.attach("last", e.url)
 	calls.open()
-	expect(t, "choices", (<-answered).ok(t).get("choices.#").Int(), 100)
+	expect(t, "choices", (<-answered).ok(t).get("choices.#").Int(), 200)
 }

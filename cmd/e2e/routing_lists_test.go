@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -27,6 +28,7 @@ type turnstile struct {
 	t            *testing.T
 	passes       chan struct{}
 	held, served atomic.Int64
+	cut          sync.Map // the ids of the calls that were cut and have not come again
 }
 
 // overrideForClients leaves the calls that the worker makes for itself to the simulator.
@@ -46,8 +48,10 @@ func (e *engine) meter(path string) *turnstile {
 		s.held.Add(1)
 		select {
 		case <-request.Context().Done():
+			s.cut.Store(request.Header.Get("X-Request-Id"), true)
 			s.held.Add(-1)
 		case <-s.passes:
+			s.cut.Delete(request.Header.Get("X-Request-Id"))
 			s.held.Add(-1)
 			e.simulator.ServeHTTP(w, request)
 			s.served.Add(1)
@@ -73,6 +77,13 @@ func (s *turnstile) letThrough(calls int64) {
 func (s *turnstile) awaitHeld(calls int64) {
 	s.t.Helper()
 	await(s.t, func() error { return differs("held", s.held.Load(), calls) })
+}
+
+func (s *turnstile) cutAreServed() bool {
+	for range s.cut.Range {
+		return false
+	}
+	return true
 }
 
 func (s *turnstile) open() { close(s.passes) }

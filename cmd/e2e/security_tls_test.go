@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -9,6 +10,7 @@ import (
 	"encoding/pem"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -112,4 +114,29 @@ func TestOnlyAllowedOriginsGetCORSHeaders(t *testing.T) {
 		}
 	}
 	expect(t, "headers", preflight(r, "https://chat.example").header.Get("Access-Control-Allow-Headers"), "authorization,x-stainless-os")
+}
+
+func TestACancelledRequestLeavesItsHTTP2ConnectionOpen(t *testing.T) {
+	t.Parallel()
+	certificate, key, client := newCertificate(t)
+	r := startRouter(t, "--ssl-certfile", writeFile(t, filepath.Join(t.TempDir(), "cert"), certificate), "--ssl-keyfile", writeFile(t, filepath.Join(t.TempDir(), "key"), key))
+	e := r.addEngine("a", sim.Config{Instant: true})
+	e.inject(`{"hold":true}`)
+	connections := map[string]bool{}
+	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { connections[info.Conn.LocalAddr().String()] = true }}
+	for range 3 {
+		ctx, cancel := context.WithCancel(httptrace.WithClientTrace(t.Context(), trace))
+		request := newPost(t, strings.Replace(r.api, "http:", "https:", 1)+chatPath, []byte(chat("hi"))).WithContext(ctx)
+		ended := later(func() reply {
+			if response, err := client.Do(request); err == nil {
+				_ = response.Body.Close()
+			}
+			return reply{}
+		})
+		e.awaitStat("running", 1)
+		cancel()
+		<-ended
+		e.awaitStat("running", 0)
+	}
+	expect(t, "connections", len(connections), 1)
 }

@@ -17,7 +17,7 @@ type bansCmd struct {
 }
 
 func (*bansCmd) Help() string {
-	return `A request that kills engines is banned for five minutes. A suspect still runs, apart from other suspects. Each router has its own list.
+	return `A request that kills engines is banned for five minutes. A suspect still runs, apart from others that have met a crash. Each router has its own list.
 
 Example:
 

@@ -38,7 +38,7 @@ func boundBodies(stream *link.Stream) (release func()) {
 			return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusRequestEntityTooLarge,
 				"The request is too large for the worker's memory limit of %d bytes, which comes of its ulimit or GOMEMLIMIT.", limit))
 		case bodies.held > own && bodies.held+bytes > limit/3:
-			return protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has no memory left for this request."))
+			return protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has no memory left for this request.").Because(apierror.ReasonMemoryFull))
 		}
 		bodies.held, own = bodies.held+bytes, own+bytes
 		return nil

@@ -58,19 +58,20 @@ func (w *worker) handOver(watch *link.Stream) {
 	}
 }
 
-// conclude sends a call's end, which is nil if its stream has ended first. Of a call that is cut
-// short while the worker takes no work, it then waits to hear whether the client has suffered.
+// conclude sends a call's end, which is nil if its stream has ended first. While the worker
+// takes no work, it then waits to hear that the end has arrived, and whether a cut has cost the client its answer.
 func (w *worker) conclude(ctx context.Context, stream *link.Stream, held *heldCall, end *protocol.End) fate {
 	if end == nil {
 		return fateOfEnded(context.Cause(ctx))
 	}
+	follows := w.roster.follows(held)
 	switch end.Outcome {
 	case protocol.OutcomeHandedOver, protocol.OutcomeCrashed, protocol.OutcomeFailed:
-		end.Followed = w.roster.follows(held)
+		end.Followed = follows
 	default:
 	}
 	err := stream.Send(protocol.KindEnd, end.Encode())
-	if err == nil && end.Followed {
+	if err == nil && follows {
 		if _, err = receive(stream, protocol.KindLost); err == nil {
 			return lost
 		}

@@ -56,7 +56,7 @@ func control(config Config) http.HandlerFunc {
 			refusal = checkOrder(order, options, body)
 		}
 		if refusal == nil {
-			engines, refusal = chooseEngines(config.Fleet.View(), names, models)
+			engines, refusal = chooseEngines(config.Fleet.View(), order.Action, names, models)
 		}
 		if refusal != nil {
 			writeError(w, refusal)
@@ -81,8 +81,9 @@ func checkOrder(order *protocol.Control, options url.Values, body []byte) *apier
 	return nil
 }
 
-// chooseEngines takes nil for any name or model. It leaves out the workers that drain, unless they are named.
-func chooseEngines(view *fleet.View, names, models []string) ([]engine, *apierror.Error) {
+// chooseEngines takes nil for any name or model. It leaves out the workers that drain, unless they are
+// named, or a pause that the call ends keeps them from finishing.
+func chooseEngines(view *fleet.View, action protocol.Action, names, models []string) ([]engine, *apierror.Error) {
 	for _, name := range names {
 		if !slices.ContainsFunc(view.Workers, func(w *fleet.Worker) bool { return w.Name == name }) {
 			return nil, noWorkerNamed(name)
@@ -90,7 +91,8 @@ func chooseEngines(view *fleet.View, names, models []string) ([]engine, *apierro
 	}
 	engines := enginesOf(view, func(w *fleet.Worker) bool {
 		serves := models == nil || slices.ContainsFunc(w.Models, func(m protocol.Model) bool { return slices.Contains(models, m.ID) })
-		return serves && (names == nil && stays(w) || slices.Contains(names, w.Name))
+		needsCall := stays(w) || action == protocol.ActionResume && w.Paused == protocol.Paused
+		return serves && (names == nil && needsCall || slices.Contains(names, w.Name))
 	})
 	if len(engines) == 0 {
 		return nil, apierror.New(http.StatusNotFound, "There is no worker to take this call. GET /workers lists them.")

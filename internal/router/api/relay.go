@@ -46,7 +46,9 @@ func (s *Server) relay(w *client, r *http.Request, job *dispatch.Job, key *acces
 	s.account(ctx, span, job, result)
 	if result.End == nil {
 		// It may still be reading, and to write nothing would be to answer 200.
-		w.Header().Set("Connection", "close")
+		if r.ProtoMajor == 1 { // on HTTP/2 this would end the connection's other streams too
+			w.Header().Set("Connection", "close")
+		}
 		result.End = protocol.EndWith(protocol.OutcomeRefused, errHungUp)
 	}
 	reply.finish(result.End)

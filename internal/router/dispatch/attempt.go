@@ -29,6 +29,8 @@ type leg struct {
 	dispatched time.Time
 	first      time.Time // of its first output; zero until then
 	reweighted bool      // the engine's weights changed while it ran
+	// untie is set once the router can no longer resume the stream; see fleet.Tie.
+	untie func()
 }
 
 func (p *part) newLeg(lease *scheduler.Lease, released func()) *leg {
@@ -65,15 +67,17 @@ func (p *part) attempt(ctx context.Context, legs []*leg) (end retry.End, err err
 }
 
 func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
-	worker, suspect := l.lease.Worker, l.request.Work.Suspect != ""
 	l.dispatched = time.Now()
 	p.Collector.Direct(&p.progress.flow, l.engine)
 	reply, err := p.call(ctx, l)
-	if err == nil && reply.Outcome == protocol.OutcomeCrashed {
-		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: worker.Name, Dispatched: l.dispatched, Apart: suspect})
+	if l.untie != nil {
+		l.untie()
 	}
-	if err == nil && reply.Outcome == protocol.OutcomeFull && suspect {
-		l.release(nil) // it may be full for suspects alone
+	if err == nil && reply.Outcome == protocol.OutcomeCrashed {
+		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: l.lease.Worker.Name, Dispatched: l.dispatched, Apart: l.lease.Apart()})
+	}
+	if err == nil && l.leavesRoomForOthers(reply) {
+		l.release(nil)
 	} else {
 		l.release(reply)
 	}
@@ -85,6 +89,12 @@ func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
 		return retry.End{Reply: reply}, nil
 	}
 	return p.noteFailure(l, reply), nil
+}
+
+// leavesRoomForOthers reports whether a worker is full only for the likes of this call: for
+// large bodies, or for suspects while it runs another router's.
+func (l *leg) leavesRoomForOthers(reply *protocol.End) bool {
+	return reply.Outcome == protocol.OutcomeFull && (l.lease.Fit.Suspect || reply.Reason == string(apierror.ReasonMemoryFull))
 }
 
 // noteFailure keeps what the next attempt needs of a leg that was not served.
@@ -103,7 +113,7 @@ func (p *part) noteFailure(l *leg, reply *protocol.End) retry.End {
 	}
 	worker := l.lease.Worker
 	return retry.End{
-		Reply: reply, StartID: worker.StartID, Kind: scheduler.KindOf(worker, l.request.Limit), Suspect: l.request.Work.Suspect != "",
+		Reply: reply, StartID: worker.StartID, Kind: scheduler.KindOf(worker, l.request.Limit), RoomForOthers: l.leavesRoomForOthers(reply),
 		Relayed: p.progress.relayed, Resumable: len(p.progress.state) > 0, Reweighted: l.reweighted, Overdue: !p.hasTimeLeft(),
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/router/quarantine"
@@ -30,7 +31,7 @@ func (p *part) findWorkers(ctx context.Context) ([]*leg, retry.End) {
 		}
 		l := p.newLeg(lease, leaveHuddle)
 		// The same body may have brought an engine down for another part or client meanwhile.
-		if now := p.Quarantine.Standing(&p.accused); now <= max(standing, quarantine.Witness) {
+		if now := p.Quarantine.Standing(&p.accused); now <= standing {
 			l.checksWorker = p.history.Failures > 0 || now != quarantine.Clear
 			p.placed()
 			return []*leg{l}, retry.End{}
@@ -43,7 +44,7 @@ func (p *part) findWorkers(ctx context.Context) ([]*leg, retry.End) {
 func (p *part) need(standing quarantine.Standing) scheduler.Need {
 	p.mu.Lock()
 	p.fit = p.fit.Under(p.Fleet.View())
-	need := scheduler.Need{Ticket: p.ticket(), Fit: p.fit, Demand: p.demand, Waited: p.waited}
+	need := scheduler.Need{Ticket: p.ticket(), Fit: p.fit, Demand: p.demand, Waited: p.waited + time.Since(p.asked)}
 	p.mu.Unlock()
 	need.Standing, need.Since = p.standing, p.since
 	if p.holdsAnswers() {
@@ -60,8 +61,8 @@ func (p *part) need(standing quarantine.Standing) scheduler.Need {
 	if flow := &p.progress.flow; p.progress.relayed {
 		need.Length = min(need.Limit, cmp.Or(flow.PromptTokens, p.demand.Tokens())+flow.OutputTokens+1)
 	}
-	if standing == quarantine.Suspect {
-		need.Suspect = p.accused.Digest()
+	if standing != quarantine.Clear {
+		need.Accused, need.Suspect = p.accused.Digest(), standing == quarantine.Suspect
 	}
 	return need
 }
@@ -72,7 +73,7 @@ func (p *part) holdsAnswers() bool { return p.siblings != nil && p.siblings.have
 
 // acquire returns a lease, and what to call once it has been released.
 func (p *part) acquire(ctx context.Context, need scheduler.Need) (*scheduler.Lease, func(), error) {
-	if p.siblings != nil && (p.history.Crashes > 0 || need.Suspect != "") {
+	if p.siblings != nil && (p.history.Crashes > 0 || need.Suspect) {
 		return p.siblings.huddle.join(ctx, p.Dispatcher, need)
 	}
 	lease, err := p.Scheduler.Acquire(ctx, need)

@@ -32,8 +32,9 @@ type part struct {
 	standing scheduler.Standing
 	// since is what the timeouts of its wait run from. A call that reaches an engine starts them anew.
 	since time.Time
-	// waited is the time that it took to get its workers so far.
+	// waited is the time that it took to get its workers so far, and asked when it began to want the next.
 	waited   time.Duration
+	asked    time.Time
 	progress progress
 	// enginesEvent is the end in which an engine failed the stream in its own words, until another goes on with it.
 	enginesEvent *protocol.End
@@ -47,7 +48,7 @@ func (r *run) demandOf(fields *jsonedit.Object) balance.Demand {
 }
 
 func (r *run) newPart(body []byte, demand balance.Demand, sink Sink) *part {
-	p := &part{run: r, request: r.job.Request, body: body, demand: demand, sink: sink, placed: func() {}, accepted: func() {}, since: r.admitted}
+	p := &part{run: r, request: r.job.Request, body: body, demand: demand, sink: sink, placed: func() {}, accepted: func() {}, since: r.admitted, asked: r.admitted}
 	p.history = retry.History{MaxFailures: r.MaxAttempts, MaxWait: r.NoWorkerWait}
 	p.request.Model = r.job.Model
 	p.request.Resumable = r.ResumeStreams && r.job.mayResume()
@@ -72,13 +73,13 @@ func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 }
 
 func (p *part) attemptUntilEnd(ctx context.Context) (*protocol.End, error) {
-	for asked := p.since; ; {
+	for {
 		legs, end := p.findWorkers(ctx)
 		err := ctx.Err()
 		if len(legs) > 0 {
-			p.waited += time.Since(asked)
+			p.waited += time.Since(p.asked)
 			end, err = p.attempt(ctx, legs)
-			asked = time.Now()
+			p.asked = time.Now()
 		}
 		if err != nil {
 			return nil, err

@@ -8,6 +8,7 @@ import (
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
+	"flotilla/internal/router/budget"
 	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/scheduler"
 )
@@ -22,6 +23,21 @@ func TestAServedPartLeavesNoGapsToCountAgain(t *testing.T) {
 		p.record(&leg{lease: &scheduler.Lease{Worker: &fleet.Worker{}}}, &protocol.End{Outcome: outcome, Report: &metrics.Report{}})
 		if left := p.progress.flow.Gaps != nil; left != wantLeft {
 			t.Errorf("%s: gaps are left: %t", outcome, left)
+		}
+	}
+}
+
+func TestAStreamWithoutRoomForItsResumeStateTiesItsWorker(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	d := New(Config{Fleet: fleet.New(fleet.Config{Registry: registry}), Registry: registry})
+	p := &part{run: &run{Dispatcher: d, job: &Job{Hold: budget.New(1 << 20).Open(0)}}, progress: progress{resumable: true}}
+	l := &leg{lease: &scheduler.Lease{Worker: &fleet.Worker{}}}
+	for _, step := range []struct {
+		delta int
+		tied  bool
+	}{{100, false}, {1 << 20, true}} {
+		if p.noteEvent(l, protocol.Event{Delta: make([]byte, step.delta)}); (l.untie != nil) != step.tied || p.progress.resumable == step.tied {
+			t.Errorf("after %d bytes more: tied %t, resumable %t", step.delta, l.untie != nil, p.progress.resumable)
 		}
 	}
 }

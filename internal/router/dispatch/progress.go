@@ -57,7 +57,7 @@ func (p *part) noteFirstToken(engine metrics.Engine, after time.Duration) {
 }
 
 // noteEvent adds to the progress. A stream whose resume state has no room goes on without one.
-func (p *part) noteEvent(event protocol.Event) {
+func (p *part) noteEvent(l *leg, event protocol.Event) {
 	s := &p.progress
 	s.relayed = s.relayed || len(event.Data) > 0
 	s.flow.Reach(event.PromptTokens, event.OutputTokens)
@@ -69,6 +69,7 @@ func (p *part) noteEvent(event protocol.Event) {
 		if size > room || !p.job.Hold.GrowSpare(room-cap(s.state)) {
 			p.series.unresumable.Inc()
 			p.dropResumeState()
+			l.untie = p.Fleet.Tie(l.lease.Worker)
 			return
 		}
 		s.state = append(make([]byte, 0, room), s.state...)

@@ -33,7 +33,7 @@ func (p *part) relay(stream *link.Stream, l *leg) (*protocol.End, error) {
 				return false
 			}
 			p.noteOutput(l)
-			p.noteEvent(event)
+			p.noteEvent(l, event)
 			p.job.Position.Advance(&event.Progress)
 			return true
 		}
@@ -74,7 +74,7 @@ func (p *part) relay(stream *link.Stream, l *leg) (*protocol.End, error) {
 			fallthrough
 		case protocol.KindEvent:
 			event, err = protocol.DecodeEvent(message)
-			if p.noteEvent(event); len(event.Data) > 0 {
+			if p.noteEvent(l, event); len(event.Data) > 0 {
 				p.enginesEvent = nil
 			}
 		}

@@ -56,6 +56,7 @@ type Membership interface {
 type Fleet struct {
 	config   Config
 	counters counters
+	ties     ties
 	view     atomic.Pointer[View]
 	stale    chan struct{} // signals that a peer has changed since view was made
 
@@ -81,6 +82,7 @@ type peer struct {
 // New returns an empty fleet.
 func New(config Config) *Fleet {
 	f := &Fleet{config: config, counters: newCounters(config.Registry), peers: map[string]*peer{}, unreached: map[string]bool{}, stale: make(chan struct{}, 1)}
+	f.ties.counts = map[string]int{}
 	f.view.Store(&View{Routes: protocol.Routes()})
 	config.Registry.MustRegister(gauges{f})
 	return f

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"flotilla/internal/protocol"
 	"flotilla/internal/router/balance"
 )
@@ -48,5 +50,28 @@ func TestWhoCanTakeOverFromADrainingWorker(t *testing.T) {
 		if resumes := view.successor(leaving, &offer) != nil; restarts != c.restarts || resumes != c.resumes {
 			t.Errorf("%s: restarts %v and resumes %v, want %v and %v", name, restarts, resumes, c.restarts, c.resumes)
 		}
+	}
+}
+
+func TestABegunStreamHasNoSuccessorWhileItsWorkerIsTied(t *testing.T) {
+	f, balancer := New(Config{Registry: prometheus.NewRegistry()}), balance.New("", rand.New(rand.NewPCG(1, 1)))
+	chat := protocol.Routes()[0]
+	var workers []*Worker
+	for _, name := range []string{"a", "b"} {
+		w := worker(name, ready, 1000, "m")
+		w.StartID, w.Routes, w.Account = name, []protocol.Route{chat}, balancer.NewAccount(name)
+		workers = append(workers, w)
+	}
+	f.view.Store(new(View).Next(workers, Bounds{}, time.Now()))
+	leaving := &peer{Worker: *workers[0]}
+	leaving.peer = leaving
+	successor := func(begun bool) string {
+		relief, _ := f.reliefFor(leaving, protocol.Encode(&protocol.Offer{Model: "m", Route: chat, Begun: begun}))
+		return relief.Successor + ";"
+	}
+	untie := f.Tie(workers[0])
+	got := successor(true) + successor(false)
+	if untie(); got+successor(true) != ";b;b;" {
+		t.Errorf("tied, not begun, and untied: %s", got+successor(true))
 	}
 }

@@ -1,8 +1,8 @@
 // Package quarantine keeps a request that kills engines from taking the fleet down.
 //
 // It counts crashes by body, so the sequences of a request and a client's own retries share one
-// count. Most bodies on a crashing engine are bystanders. So one with several crashes first
-// becomes a suspect, which runs apart from other suspects, and only a crash there bans it.
+// count. Most bodies on a crashing engine are bystanders. So only a crash apart from all other
+// accused bodies bans one, and a body with several crashes is a suspect, which is kept apart.
 package quarantine
 
 import (
@@ -20,10 +20,10 @@ import (
 const (
 	// Memory is how long after its last crash a body is remembered, and so how long a ban lasts.
 	Memory = 5 * time.Minute
-	// crashesToSuspect is high because suspects take turns: the streams of a small
-	// fleet that loses two workers in a row must still go on together.
-	crashesToSuspect = 3
-	maxRecords       = 1 << 14
+	// A body is a suspect one crash short of its budget, within these bounds. Suspects take
+	// turns, and the streams that an ordinary crash or two have cut must go on together.
+	fewestToSuspect, mostToSuspect = 2, 3
+	maxRecords                     = 1 << 14
 )
 
 // Standing is what is held against a body.
@@ -34,7 +34,7 @@ const (
 	Clear Standing = iota
 	// Witness was there when an engine went down.
 	Witness
-	// Suspect must run with no other suspect on its engine.
+	// Suspect must run with no other accused body on its engine.
 	Suspect
 	// Banned must not run.
 	Banned
@@ -62,7 +62,7 @@ func (r *Request) Digest() string {
 type Crash struct {
 	Model, Worker string
 	Dispatched    time.Time
-	// Apart says that the call ran as a suspect.
+	// Apart says that no other accused body was on the engine during the call.
 	Apart bool
 }
 
@@ -169,7 +169,7 @@ func (q *Quarantine) standingOf(record *Record) Standing {
 		return Clear
 	case record.Banned:
 		return Banned
-	case len(record.Workers) >= min(crashesToSuspect, q.budget-1):
+	case len(record.Workers) >= max(fewestToSuspect, min(q.budget-1, mostToSuspect)):
 		return Suspect
 	}
 	return Witness

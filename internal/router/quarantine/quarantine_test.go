@@ -31,8 +31,8 @@ func expect(t *testing.T, q *Quarantine, when, body string, want Standing) {
 	}
 }
 
-func TestOnlyACrashApartFromOtherSuspectsBans(t *testing.T) {
-	for budget, toSuspect := range map[int]int{1: 1, 2: 1, 4: 3, 10: 3} {
+func TestOnlyACrashApartFromOtherAccusedBodiesBans(t *testing.T) {
+	for budget, toSuspect := range map[int]int{1: 2, 2: 2, 3: 2, 4: 3, 10: 3} {
 		inBubble(t, budget, func(t *testing.T, q *Quarantine) {
 			for crashes := range 12 {
 				want := min(Standing(crashes), Witness)

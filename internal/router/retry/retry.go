@@ -95,8 +95,8 @@ type End struct {
 	Relayed, Resumable bool
 	// Reweighted says that the engine's weights changed during the attempt.
 	Reweighted bool
-	// Suspect says that the call was to have no other suspect beside it.
-	Suspect bool
+	// RoomForOthers says that a worker that is full may be so for this call alone.
+	RoomForOthers bool
 	// Overdue says that the call has waited for an engine for as long as it may.
 	Overdue bool
 }
@@ -128,9 +128,10 @@ func Next(h History, end End) Decision {
 	switch outcome := end.Reply.Outcome; {
 	case outcome == protocol.OutcomeServed, outcome == protocol.OutcomeRefused:
 		return Decision{Reply: end.Reply}
-	case !ReachedEngine(outcome) && end.Overdue && (h.last != nil || end.Suspect):
+	case !ReachedEngine(outcome) && end.Overdue && (h.last != nil || end.RoomForOthers):
 		return Decision{Reply: h.explain(end.Reply)}
-	case outcome == protocol.OutcomeFull && end.Suspect: // only the worker knows of another router's suspect
+	case outcome == protocol.OutcomeFull && end.RoomForOthers:
+		h.cooled = union(h.cooled, []string{end.StartID})
 		return Decision{Verdict: Wait, History: h}
 	case outcome == protocol.OutcomeFull: // the balancer now knows that it is
 		return Decision{Verdict: Again, History: h}
@@ -183,7 +184,7 @@ func (h History) with(end End) History {
 func (h History) afterNoWorker(end End) Decision {
 	switch {
 	case end.Source != Queue && len(h.cooling) > 0 && h.waited < h.MaxWait:
-		h.cooled = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.cooled, h.cooling))))
+		h.cooled = union(h.cooled, h.cooling)
 		h.cooling, h.waited = nil, h.waited+CoolOff
 		return Decision{Verdict: Wait, History: h}
 	case end.Source == OtherWeights && (!h.conclusive || h.last.Outcome == protocol.OutcomeUnsafe):
@@ -204,6 +205,10 @@ func (h History) explain(unreached *protocol.End) *protocol.End {
 
 // adding does not write to the array of list, which an earlier History shares.
 func adding(list []string, item string) []string { return append(slices.Clip(list), item) }
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}
 
 // NotContinued is the end of a cut stream that must not go on. The reason completes "because".
 func NotContinued(reason string) *protocol.End {

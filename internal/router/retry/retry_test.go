@@ -33,7 +33,7 @@ func endOf(text string) End {
 	}
 	return End{
 		Reply: reply, StartID: words[0], Kind: words[0][:1], Relayed: has("relayed"), Resumable: !has("final"),
-		Reweighted: has("reweighted"), Suspect: has("suspect"), Overdue: has("overdue"),
+		Reweighted: has("reweighted"), RoomForOthers: has("suspect"), Overdue: has("overdue"),
 	}
 }
 
@@ -112,7 +112,7 @@ func TestScenarios(t *testing.T) {
 			other-weights -> wait, rather not [a]
 			other-weights -> stop: other-weights`,
 		"a suspect waits for another router's": `
-			a full suspect -> wait
+			a full suspect -> wait, rather not [a]
 			a full suspect overdue -> stop: a full suspect overdue`,
 	} {
 		history := History{MaxFailures: 3, MaxWait: 2 * CoolOff, Split: strings.HasPrefix(name, "split:")}

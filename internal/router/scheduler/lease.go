@@ -1,9 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
-	"slices"
-
 	"flotilla/internal/protocol"
 	"flotilla/internal/router/balance"
 	"flotilla/internal/router/fleet"
@@ -17,44 +14,25 @@ type Lease struct {
 
 	scheduler *Scheduler
 	booking   *balance.Booking
+	trial     *trial // nil unless the body is accused
+	meetings  int    // those of the trial before it
 }
 
-// trial is a suspect that runs on an engine.
-type trial struct {
-	suspect string
-	leases  int
-}
-
-// engineOf is the same for the ranks of an engine, which go down together.
-func engineOf(worker *fleet.Worker) string { return cmp.Or(worker.EngineID, worker.StartID) }
-
-// candidates returns the line's workers, but for those whose engine is trying another suspect.
-func (s *Scheduler) candidates(l *line) ([]*fleet.Worker, []*balance.Account) {
-	if l.key.suspect == "" {
-		return l.workers, l.accounts
-	}
-	workers := slices.DeleteFunc(slices.Clone(l.workers), func(worker *fleet.Worker) bool {
-		running := s.trials[engineOf(worker)]
-		return running != nil && running.suspect != l.key.suspect
-	})
-	return workers, accountsOf(workers)
-}
-
-func (s *Scheduler) newLease(worker *fleet.Worker, booking *balance.Booking, w *waiter) *Lease {
+func (s *Scheduler) newLease(worker *fleet.Worker, booking *balance.Booking, fit Fit) *Lease {
 	s.leases.Add(1)
-	if engine := engineOf(worker); w.Suspect != "" {
-		if s.trials[engine] == nil {
-			s.trials[engine] = &trial{suspect: w.Suspect}
-		}
-		s.trials[engine].leases++
+	lease := &Lease{Worker: worker, Fit: fit, scheduler: s, booking: booking}
+	if fit.Accused != "" {
+		s.beginTrial(lease)
 	}
-	return &Lease{Worker: worker, Fit: w.Fit, scheduler: s, booking: booking}
+	return lease
 }
 
 // Work is the lease in the worker's terms.
 func (l *Lease) Work() protocol.Work {
 	work := l.booking.Work
-	work.Suspect = l.Fit.Suspect
+	if l.Fit.Suspect {
+		work.Suspect = l.Fit.Accused
+	}
 	return work
 }
 
@@ -64,15 +42,9 @@ func (l *Lease) Prefilled() { l.booking.Prefilled() }
 // Release must be called once, with the call's end, or nil if that says nothing of the
 // worker. It does not wait for the waiters to be woken.
 func (l *Lease) Release(end *protocol.End) {
-	s := l.scheduler
 	l.booking.Release(end)
-	s.leases.Add(-1)
-	if engine := engineOf(l.Worker); l.Fit.Suspect != "" {
-		s.mu.Lock()
-		if s.trials[engine].leases--; s.trials[engine].leases == 0 {
-			delete(s.trials, engine)
-		}
-		s.mu.Unlock()
+	if l.scheduler.leases.Add(-1); l.trial != nil {
+		l.scheduler.endTrial(l)
 	}
-	s.WakeForRoom()
+	l.scheduler.WakeForRoom()
 }

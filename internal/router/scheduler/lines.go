@@ -40,6 +40,7 @@ type lineKey struct {
 	measured            bool
 	picksAdapter        bool
 	barred, disfavoured string
+	accused             bool
 	suspect             string
 
 	needsRoom bool
@@ -56,9 +57,12 @@ func (s *Scheduler) keyOf(w *waiter, f *Fit) lineKey {
 	}
 	key := lineKey{
 		model: f.Model, holder: f.Holder, route: f.Route, limit: f.Limit, provisional: f.Provisional, picksAdapter: f.PicksAdapter,
-		barred: f.Barred.key(), disfavoured: f.Disfavoured.key(), suspect: f.Suspect, needsRoom: w.Demand.Prompt != nil, held: w.held,
+		barred: f.Barred.key(), disfavoured: f.Disfavoured.key(), accused: f.Accused != "", needsRoom: w.Demand.Prompt != nil, held: w.held,
 	}
 	key.lengthClass, _ = slices.BinarySearch(s.limits, f.Length)
+	if f.Suspect {
+		key.suspect = f.Accused
+	}
 	if f.Weights != nil {
 		key.stamp, key.measured = f.Weights.Stamp, f.Weights.Measured != nil
 	}
@@ -143,8 +147,7 @@ func (s *Scheduler) follow(now time.Time) {
 		delete(s.lines, key)
 	}
 	slices.SortFunc(moving, func(a, b *waiter) int { return cmp.Compare(a.number, b.number) })
-	// Last first, so that none takes the turn of one before it.
-	for _, w := range slices.Backward(moving) {
+	for _, w := range moving {
 		s.unplace(w)
 	}
 	for _, w := range moving {

@@ -43,7 +43,8 @@ func (w *world) anyNeed(n *Need) {
 	n.Length = 1 + w.random.IntN(1024)
 	n.Limit, n.Bytes = oneOf(w.random, n.Length, 4096), w.random.IntN(100)
 	n.Priority, n.Standing = oneOf(w.random, 0, 0, 0, -1, 1), oneOf(w.random, Newcomer, Newcomer, Continuing, Returning)
-	n.NoWorkerWait, n.Suspect = oneOf(w.random, 0, time.Second, time.Hour), oneOf(w.random, "", "", "", "x", "y")
+	n.NoWorkerWait, n.Accused = oneOf(w.random, 0, time.Second, time.Hour), oneOf(w.random, "", "", "", "", "v", "w", "X", "Y")
+	n.Suspect = n.Accused == "X" || n.Accused == "Y"
 	n.Barred.StartIDs = oneOf(w.random, nil, nil, []string{fmt.Sprint("w", w.random.IntN(w.joined+1))})
 	n.Disfavoured.StartIDs = oneOf(w.random, nil, nil, []string{fmt.Sprint("w", w.random.IntN(w.joined+1))})
 }
@@ -92,17 +93,20 @@ func isWorse(a, b *fleet.Worker, n Need) bool {
 
 func (w *world) check() {
 	running, waiting := w.calls(isRunning), w.calls(isWaiting)
-	load, suspects := map[string]int{}, map[string]string{}
+	load := map[string]int{}
+	clashes := func(worker *fleet.Worker, n Need) bool {
+		return slices.ContainsFunc(running, func(c *call) bool {
+			bothAccused := n.Accused != "" && c.need.Accused != "" && n.Accused != c.need.Accused
+			return bothAccused && (n.Suspect || c.need.Suspect) && engineOf(c.lease.Worker) == engineOf(worker)
+		})
+	}
 	for _, c := range running {
-		worker, engine := c.lease.Worker, engineOf(c.lease.Worker)
+		worker := c.lease.Worker
 		if load[worker.Name]++; load[worker.Name] > modelRoom || !mayServe(worker, c.need) || worker.Paused != "" {
 			w.t.Fatalf("%s has %d calls, one of them %+v", worker.Name, load[worker.Name], c.need)
 		}
-		if c.need.Suspect != "" {
-			if suspects[engine] != "" && suspects[engine] != c.need.Suspect {
-				w.t.Fatalf("two suspects run on %s", engine)
-			}
-			suspects[engine] = c.need.Suspect
+		if clashes(worker, c.need) {
+			w.t.Fatalf("a suspect has company on %s", worker.Name)
 		}
 	}
 	for _, worker := range w.everHad {
@@ -121,8 +125,7 @@ func (w *world) check() {
 		}
 		for _, worker := range w.workers {
 			hasBetter := slices.ContainsFunc(w.workers, func(other fleet.Worker) bool { return mayServe(&other, c.need) && isWorse(&worker, &other, c.need) })
-			running := suspects[engineOf(&worker)]
-			isFree := load[worker.Name] < modelRoom && worker.Paused == "" && (c.need.Suspect == "" || running == "" || running == c.need.Suspect)
+			isFree := load[worker.Name] < modelRoom && worker.Paused == "" && !clashes(&worker, c.need)
 			if isFree && mayServe(&worker, c.need) && !hasBetter && w.leases.Load() < modelMaxLeases {
 				w.t.Fatalf("%s idles beside %+v", worker.Name, c.need)
 			}

@@ -17,7 +17,7 @@ type Need struct {
 	Ticket
 	Fit
 	Demand balance.Demand
-	// Waited is the time that earlier attempts spent on getting their workers.
+	// Waited is how long the request has waited for workers before this.
 	Waited time.Duration
 }
 
@@ -75,8 +75,10 @@ type Fit struct {
 	PicksAdapter bool
 	// Barred workers never serve, and Disfavoured ones only if no other is ready.
 	Barred, Disfavoured Workers
-	// Suspect names a body that may kill engines. An engine runs one such body at a time.
-	Suspect string
+	// Accused names a body under which engines have gone down. If it is a Suspect, it shares
+	// its engine with no other such body.
+	Accused string
+	Suspect bool
 }
 
 // Workers is a set of workers.

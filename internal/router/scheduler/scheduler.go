@@ -124,10 +124,8 @@ func (s *Scheduler) serve(now time.Time) {
 			break
 		}
 		w, passed := s.turns.next(open, now)
-		if l := w.line; !s.offer(w, now) {
+		if l := w.line; !s.offer(w, passed, now) {
 			open = slices.DeleteFunc(open, func(other *line) bool { return other == l })
-		} else if w.lease != nil {
-			s.turns.noteServed(w, passed)
 		}
 	}
 	clear(open)
@@ -149,8 +147,8 @@ func (s *Scheduler) hasRoom(l *line) bool {
 	return len(accounts) > 0 && (!l.key.needsRoom || s.Balancer.HasRoom(accounts))
 }
 
-// offer lets a waiter choose, and reports whether those behind it in its line should too.
-func (s *Scheduler) offer(w *waiter, now time.Time) (goOn bool) {
+// offer takes the results of turns.next and lets the waiter choose. It reports whether those behind it in its line should too.
+func (s *Scheduler) offer(w *waiter, passed *level, now time.Time) (goOn bool) {
 	workers, accounts := s.candidates(w.line)
 	if len(workers) == 0 {
 		return false
@@ -164,7 +162,8 @@ func (s *Scheduler) offer(w *waiter, now time.Time) (goOn bool) {
 	s.OnPick(time.Since(start))
 	switch {
 	case booking != nil:
-		w.lease = s.newLease(workers[chosen], booking, w)
+		w.lease = s.newLease(workers[chosen], booking, w.Fit)
+		s.turns.noteServed(w, passed)
 		s.end(w, nil)
 	case chosen == balance.NoneNow || accounts[chosen] == w.held:
 		return false

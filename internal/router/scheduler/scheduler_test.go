@@ -134,18 +134,28 @@ func TestAMuchSlowerWorkerGetsOnlyWhatWouldWaitLonger(t *testing.T) {
 	}
 }
 
-func TestAnEngineRunsOneSuspectAtATime(t *testing.T) {
+func TestASuspectSharesItsEngineWithNoOtherAccusedBody(t *testing.T) {
 	inBubble(t, byDefault, func(t *testing.T, r *rig) {
 		for _, name := range []string{"rank0", "rank1"} {
 			r.join(name, 8, func(w *fleet.Worker) { w.EngineID = "engine" })
 		}
-		suspect := func(name string) func(*Need) { return func(n *Need) { n.Suspect = name } }
-		r.ask("x", suspect("x"))
+		witness := func(name string) func(*Need) { return func(n *Need) { n.Accused = name } }
+		suspect := func(name string) func(*Need) { return func(n *Need) { n.Accused, n.Suspect = name, true } }
+		first := r.ask("v", witness("v"))
+		expect(t, "a lone witness is apart", first.lease.Apart(), true)
+		second := r.ask("w", witness("w"))
+		tried := r.ask("x", suspect("x"))
+		r.release(second)
+		expect(t, "and no longer once it has met another", first.lease.Apart(), false)
+		expect(t, "a suspect, while a witness runs", tried.outcome(), "waiting")
+		r.release(first)
+		expect(t, "a witness, while a suspect runs", r.ask("w", witness("w"), priority(1)).outcome(), "waiting")
 		other := r.ask("y", suspect("y"))
 		expect(t, "another sequence of the same body", r.ask("x", suspect("x")).lease.Work().Suspect, "x")
 		expect(t, "a request under no suspicion runs", r.ask("a").lease != nil, true)
 		expect(t, "another suspect", other.outcome(), "waiting")
-		expect(t, "once the first has ended", r.finish(2), "y")
+		expect(t, "the first is apart", tried.lease.Apart(), true)
+		expect(t, "once it has ended", r.finish(2), "y")
 	})
 }
 

@@ -14,57 +14,61 @@ const (
 	maxPriority = 10
 	// agingStep is the wait that is worth one level of priority.
 	agingStep = 5 * time.Second
-	// maxOvertakes is how many more urgent calls may pass a waiter that has made up their lead.
+	// maxOvertakes is how many more urgent calls may pass a level that has made up their lead.
 	maxOvertakes = 3
 	// answerCost is what a call costs its tenant beside its prompt, in tokens.
 	answerCost = 256
 )
 
 // turns orders the waiters by start-time fair queueing. Each tenant has a virtual time, which
-// its calls advance by their tokens, and the call with the earliest goes first.
+// its calls advance by their tokens when they are served, and the earliest goes first.
 //
-// A tenant's newcomers stand in lanes, and only the first of a lane is given a turn. So a backlog
-// runs up no debt in advance, which an urgent call of that tenant would carry to everyone's clock.
+// A line has a level for each priority, and a level has a lane for each tenant. A turn belongs to the
+// lane, not to its waiters. So a backlog runs up no debt in advance, which an urgent call of that
+// tenant would carry to everyone's clock.
 type turns struct {
 	clock   int // the latest turn that has been served
 	given   uint64
 	tenants map[string]*tenant
-	// newcomers is the room that all lanes take up.
+	// newcomers is the room that all of them take up.
 	newcomers room
 }
 
 type room struct{ requests, bytes int }
 
 func (r *room) add(w *waiter, times int) {
-	r.requests, r.bytes = r.requests+times, r.bytes+times*w.Bytes
+	if w.Standing == Newcomer {
+		r.requests, r.bytes = r.requests+times, r.bytes+times*w.Bytes
+	}
 }
 
 type tenant struct {
 	next      int // the turn of its next call, unless the clock is later
 	newcomers room
-	lanes     map[laneKey]*list.List
+	lanes     map[laneKey]*lane
 }
 
 type laneKey struct {
-	line     *line
-	priority int
+	level    *level
+	standing Standing
 }
 
-// turn is a waiter's place in the order. Of equal times, the one given first goes first.
-type turn struct {
-	time   int
-	number uint64
+// lane is one tenant's waiters of one level and standing, in order of arrival. It is never empty.
+type lane struct {
+	laneKey
+	owner   *tenant
+	waiters list.List
+	// Of lanes with equal turns, the one that was given its own first goes first.
+	turn    int
+	number  uint64
+	inLevel int
 }
 
-func (t *turn) compare(other *turn) int {
-	return cmp.Or(cmp.Compare(t.time, other.time), cmp.Compare(t.number, other.number))
-}
+func (l *lane) first() *waiter { return l.waiters.Front().Value.(*waiter) }
+func (l *lane) last() *waiter  { return l.waiters.Back().Value.(*waiter) }
 
-func (t *turns) tenantOf(w *waiter) *tenant {
-	if t.tenants[w.Tenant] == nil {
-		t.tenants[w.Tenant] = &tenant{lanes: map[laneKey]*list.List{}}
-	}
-	return t.tenants[w.Tenant]
+func (l *lane) compare(other *lane) int {
+	return cmp.Or(cmp.Compare(l.turn, other.turn), cmp.Compare(l.number, other.number))
 }
 
 func (t *turns) forgetIdleTenants() {
@@ -73,90 +77,92 @@ func (t *turns) forgetIdleTenants() {
 
 // add takes a waiter that has its line.
 func (t *turns) add(w *waiter) {
-	if w.Standing != Newcomer {
-		t.enlist(w)
-		return
-	}
-	owner, key := t.tenantOf(w), laneKey{w.line, w.Priority}
-	if owner.lanes[key] == nil {
-		owner.lanes[key] = list.New()
-	}
-	w.inLane = owner.lanes[key].PushBack(w)
-	owner.newcomers.add(w, 1)
-	t.newcomers.add(w, 1)
-	if w.turn != nil || w.inLane.Prev() == nil {
-		t.enlist(w)
-	}
-}
-
-// enlist enters a waiter in its line's order. One that has moved from another line keeps its turn.
-func (t *turns) enlist(w *waiter) {
-	if w.turn == nil {
-		t.given++
-		if w.turn = (&turn{time: math.MinInt, number: t.given}); w.Standing != Returning {
-			owner := t.tenantOf(w)
-			w.turn.time = max(t.clock, owner.next)
-			owner.next = w.turn.time + w.Demand.Tokens() + answerCost
-		}
+	if t.tenants[w.Tenant] == nil {
+		t.tenants[w.Tenant] = &tenant{lanes: map[laneKey]*lane{}}
 	}
 	if w.line.levels[w.Priority] == nil {
-		w.line.levels[w.Priority] = &level{}
+		w.line.levels[w.Priority] = &level{priority: w.Priority, since: w.arrived}
 	}
-	heap.Push(w.line.levels[w.Priority], w)
+	owner, key := t.tenants[w.Tenant], laneKey{w.line.levels[w.Priority], w.Standing}
+	if began := w.arrived.Add(-w.Waited); began.Before(key.level.since) {
+		key.level.since = began
+	}
+	owner.newcomers.add(w, 1)
+	t.newcomers.add(w, 1)
+	if w.lane = owner.lanes[key]; w.lane == nil {
+		w.lane = &lane{laneKey: key, owner: owner}
+		owner.lanes[key] = w.lane
+		t.giveTurn(w.lane)
+		heap.Push(key.level, w.lane)
+	} else if w.number < w.lane.last().number { // it comes from another line
+		later := w.lane.waiters.Front()
+		for later.Value.(*waiter).number < w.number {
+			later = later.Next()
+		}
+		w.inLane = w.lane.waiters.InsertBefore(w, later)
+		return
+	}
+	w.inLane = w.lane.waiters.PushBack(w)
+}
+
+func (t *turns) giveTurn(l *lane) {
+	t.given++
+	if l.turn, l.number = max(t.clock, l.owner.next), t.given; l.standing == Returning {
+		l.turn = math.MinInt
+	}
 }
 
 func (t *turns) remove(w *waiter) {
-	if w.turn != nil {
-		order := w.line.levels[w.Priority]
-		if heap.Remove(order, w.inLevel); order.Len() == 0 {
-			delete(w.line.levels, w.Priority)
-		}
-	}
-	if w.Standing != Newcomer {
+	l := w.lane
+	l.owner.newcomers.add(w, -1)
+	t.newcomers.add(w, -1)
+	if l.waiters.Remove(w.inLane); l.waiters.Len() > 0 {
 		return
 	}
-	owner, key := t.tenantOf(w), laneKey{w.line, w.Priority}
-	lane := owner.lanes[key]
-	lane.Remove(w.inLane)
-	owner.newcomers.add(w, -1)
-	t.newcomers.add(w, -1)
-	if lane.Len() == 0 {
-		delete(owner.lanes, key)
-	} else if first := lane.Front().Value.(*waiter); first.turn == nil {
-		t.enlist(first)
+	delete(l.owner.lanes, l.laneKey)
+	if heap.Remove(l.level, l.inLevel); l.level.Len() == 0 {
+		delete(w.line.levels, w.Priority)
 	}
 }
 
-// next returns whose turn it is in some lines, none of which is empty: the most urgent
-// waiter's, or that of one which has aged and been overtaken enough. If a waiter that has aged
-// is passed over, it is returned too. Ageing so gets a share of the places, and never all.
-func (t *turns) next(lines []*line, now time.Time) (first, passed *waiter) {
-	for _, l := range lines {
-		for _, order := range l.levels {
-			if w := (*order)[0]; first == nil || cmp.Or(cmp.Compare(w.Priority, first.Priority), w.turn.compare(first.turn)) < 0 {
-				first = w
+// next returns whose turn it is in some lines, none of which is empty: that of the most urgent
+// level, or of one which has aged and been overtaken enough. If a level that has aged is
+// passed over, it is returned too. Ageing so gets a share of the places, and never all.
+func (t *turns) next(lines []*line, now time.Time) (w *waiter, passed *level) {
+	var best *level
+	for _, line := range lines {
+		for _, l := range line.levels {
+			if best == nil || cmp.Or(cmp.Compare(l.priority, best.priority), l.lanes[0].compare(best.lanes[0])) < 0 {
+				best = l
 			}
 		}
 	}
-	for _, l := range lines {
-		for priority, order := range l.levels {
-			w, lead := (*order)[0], time.Duration(priority-first.Priority)*agingStep
-			if lead > 0 && now.Sub(w.Since) >= lead && (passed == nil || w.number < passed.number) {
-				passed = w
+	for _, line := range lines {
+		for _, l := range line.levels {
+			lead := time.Duration(l.priority-best.priority) * agingStep
+			if lead > 0 && now.Sub(l.since) >= lead && (passed == nil || l.lanes[0].compare(passed.lanes[0]) < 0) {
+				passed = l
 			}
 		}
 	}
 	if passed != nil && passed.overtakes >= maxOvertakes {
-		return passed, nil
+		best, passed = passed, nil
 	}
-	return first, passed
+	return best.lanes[0].first(), passed
 }
 
-// noteServed takes the results of next, once the first has its worker.
-func (t *turns) noteServed(first, passed *waiter) {
-	if t.clock = max(t.clock, first.turn.time); passed != nil {
+// noteServed takes the results of next, when the waiter has its worker and is about to be removed.
+func (t *turns) noteServed(w *waiter, passed *level) {
+	l := w.lane
+	if l.level.overtakes = 0; passed != nil {
 		passed.overtakes++
 	}
+	if l.standing != Returning {
+		t.clock = max(t.clock, l.turn)
+		l.owner.next = max(l.owner.next, l.turn) + w.Demand.Tokens() + answerCost
+	}
+	t.giveTurn(l)
+	heap.Fix(l.level, l.inLevel)
 }
 
 // surplus returns the newcomer to turn away, or nil if all fit. It belongs to the tenant that takes up
@@ -165,42 +171,47 @@ func (t *turns) surplus(limit room) (last *waiter) {
 	if t.newcomers.requests <= limit.requests && t.newcomers.bytes <= limit.bytes {
 		return nil
 	}
-	mostShare, mostLength := 0, 0
+	mostShare := 0
 	for _, owner := range t.tenants {
 		share := owner.newcomers.requests
 		if t.newcomers.bytes > limit.bytes {
 			share = owner.newcomers.bytes
 		}
-		for _, lane := range owner.lanes {
-			w := lane.Back().Value.(*waiter)
-			if last == nil || cmp.Or(cmp.Compare(share, mostShare), cmp.Compare(w.Priority, last.Priority),
-				cmp.Compare(lane.Len(), mostLength), cmp.Compare(w.number, last.number)) > 0 {
-				last, mostShare, mostLength = w, share, lane.Len()
+		for _, l := range owner.lanes {
+			if w := l.last(); l.standing == Newcomer && (last == nil || cmp.Or(cmp.Compare(share, mostShare), cmp.Compare(w.Priority, last.Priority),
+				cmp.Compare(l.waiters.Len(), last.lane.waiters.Len()), cmp.Compare(w.number, last.number)) > 0) {
+				last, mostShare = w, share
 			}
 		}
 	}
 	return last
 }
 
-// level is a heap of the waiters of one line and priority that have a turn.
-type level []*waiter
+// level is the lanes of one line and priority, as a heap. It is never empty.
+type level struct {
+	lanes    []*lane
+	priority int
+	// since is when the longest wait began of any that have been in it.
+	since     time.Time
+	overtakes int
+}
 
-func (l *level) Len() int           { return len(*l) }
-func (l *level) Less(i, j int) bool { return (*l)[i].turn.compare((*l)[j].turn) < 0 }
+func (l *level) Len() int           { return len(l.lanes) }
+func (l *level) Less(i, j int) bool { return l.lanes[i].compare(l.lanes[j]) < 0 }
 
 func (l *level) Swap(i, j int) {
-	(*l)[i], (*l)[j] = (*l)[j], (*l)[i]
-	(*l)[i].inLevel, (*l)[j].inLevel = i, j
+	l.lanes[i], l.lanes[j] = l.lanes[j], l.lanes[i]
+	l.lanes[i].inLevel, l.lanes[j].inLevel = i, j
 }
 
 func (l *level) Push(added any) {
-	w := added.(*waiter)
-	w.inLevel, *l = len(*l), append(*l, w)
+	next := added.(*lane)
+	next.inLevel, l.lanes = len(l.lanes), append(l.lanes, next)
 }
 
 func (l *level) Pop() any {
-	last := len(*l) - 1
-	w := (*l)[last]
-	(*l)[last], *l = nil, (*l)[:last]
-	return w
+	last := len(l.lanes) - 1
+	removed := l.lanes[last]
+	l.lanes[last], l.lanes = nil, l.lanes[:last]
+	return removed
 }

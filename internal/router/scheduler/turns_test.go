@@ -43,17 +43,53 @@ func TestTenantsTakeTurnsByTokens(t *testing.T) {
 }
 
 func TestAnUrgentRequestLeavesTheTurnsOfOthersAsTheyWere(t *testing.T) {
-	for _, servedBeforeB := range []bool{true, false} {
+	for name, backlog := range map[string]Standing{"single requests": Newcomer, "lists": Continuing} {
+		for _, servedBeforeB := range []bool{true, false} {
+			behindOneSlot(t, byDefault, func(t *testing.T, r *rig) {
+				r.ask(strings.Repeat("a", 100), standing(backlog))
+				r.pass(time.Minute)
+				r.ask("A", priority(-1))
+				var served string
+				if servedBeforeB {
+					served = r.finish(1)
+				}
+				r.ask("b")
+				expect(t, name, served+r.finish(4-len(served)), "Aaba")
+			})
+		}
+	}
+}
+
+func TestWhatATenantIsServedElsewhereLeavesTheTurnsOfOthersAsTheyWere(t *testing.T) {
+	inBubble(t, byDefault, func(t *testing.T, r *rig) {
+		long := prompt(strings.Repeat("word", 20_000))
+		r.join("warm", 1)
+		r.ask("x", long).lease.Prefilled()
+		r.join("cold", 1)
+		r.join("idle", 100, serving("other", protocol.Weights{}))
+		r.ask(strings.Repeat("a", 50), long)
+		expect(t, "a call that does not hold out for the warm worker", r.ask("a").outcome(), "cold")
+		r.ask(strings.Repeat("a", 50), model("other"))
+		r.ask("b")
+		expect(t, "served", r.finish(2), "ab")
+	})
+}
+
+// A list asks anew for each sequence, so its waiter is always young.
+func TestAListNeitherLosesNorBlocksTheShareOfThoseThatHaveAged(t *testing.T) {
+	for backlog, want := range map[int]string{0: "0 10", 100: "5 5"} {
 		behindOneSlot(t, byDefault, func(t *testing.T, r *rig) {
-			r.ask(strings.Repeat("a", 100))
-			r.pass(time.Minute)
-			r.ask("A", priority(-1))
-			var served string
-			if servedBeforeB {
-				served = r.finish(1)
+			r.ask(strings.Repeat("a", backlog))
+			r.ask(strings.Repeat("u", 100), priority(-1))
+			r.pass(agingStep)
+			sequence := func(n *Need) { n.Standing, n.Waited = Continuing, agingStep }
+			served, waiting := "", r.ask("l", sequence)
+			for range 40 {
+				if served += r.finish(1); waiting.outcome() != "waiting" {
+					waiting = r.ask("l", sequence)
+				}
 			}
-			r.ask("b")
-			expect(t, "served", served+r.finish(4-len(served)), "Aaba")
+			expect(t, "places of the backlog and the list", fmt.Sprint(strings.Count(served, "a"), strings.Count(served, "l")), want)
 		})
 	}
 }

@@ -15,11 +15,9 @@ type waiter struct {
 	number  uint64  // in order of arrival
 	arrived time.Time
 
-	line      *line // nil once the wait has ended
-	inLane    *list.Element
-	turn      *turn // nil while it stands behind others in its lane
-	inLevel   int
-	overtakes int
+	line   *line // nil once the wait has ended
+	lane   *lane
+	inLane *list.Element
 
 	// hadWorkers is what its line last said, and lackingSince when that turned false.
 	hadWorkers   bool

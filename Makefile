@@ -122,7 +122,7 @@ test-clients: libzmq ## Run vllm bench serve and Python's openai through a route
 bench-routing: build ## Compare routers over simulated engines (under an hour); TRACE=FILE adds a Mooncake trace
 	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
 
-bench-overhead: build ## Compare the routers' CPU, latency and memory (15 minutes; Linux)
+bench-overhead: build ## Compare the routers' CPU, latency and memory (12 minutes; Linux)
 	peers=$$(deploy/bench/peers.sh) && nginx=$$(deploy/bench/nginx.sh) && exec bin/flotilla-bench overhead --peers "$$peers" --nginx "$$nginx" $(BENCH_FLAGS)
 
 bench-scale: build ## Measure a router among 50 and 500 workers (7 minutes; Linux)

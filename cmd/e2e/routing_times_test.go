@@ -121,7 +121,6 @@ func countASlowWorkersShare(t *testing.T) {
 			r.addEngine(fmt.Sprint("w", i), sim.Config{MaxNumSeqs: 128})
 		}
 		slow := r.addEngine("slow", sim.Config{MaxNumSeqs: 128, Speed: 0.05})
-		time.Sleep(2 * time.Second) // until each worker has read its engine's load
 		for _, when := range []string{"unknown", "known"} {
 			before := slow.stat("received")
 			took := timed(func() {

@@ -61,7 +61,7 @@ func newWorker(s *station, name string, prober *probe.Prober) *worker {
 		roster: newRoster(prober.Announce), dismissed: s.dismissed, draining: make(chan struct{}), log: s.config.Logger.With("worker", name),
 		control: s.control, weights: s.weights, salts: &s.salts, engineID: s.engineID, engineURL: s.client.URL().String(),
 	}
-	prober.ReportLoad(w.ledger.SetEngineLoad)
+	prober.ReportLoad(w.ledger.SetEngineLoad, w.ledger.ForgetEngineLoad)
 	return w
 }
 

@@ -47,6 +47,8 @@ type Ledger struct {
 	watchers map[notify.Signal]string // to the router that each reports to
 
 	engine *protocol.EngineLoad
+	// asked says that the engine has been asked for its load since it came up.
+	asked bool
 	// growing says that the engine ran more at the last reading than at the one before.
 	growing bool
 	gaps    gapMeter
@@ -121,7 +123,9 @@ func (l *Ledger) Admit(router string, work protocol.Work) (*Entry, error) {
 func (l *Ledger) limit() int {
 	// Without a gauge, nothing shows that a call which is not streamed is waiting.
 	known := evidence{slots: l.slots, running: l.total.streaming + l.total.unseen, queues: l.overdue, pace: l.pace}
-	if l.engine != nil {
+	if !l.asked { // or a worker that joins beside a backlog would take all of it
+		known.gauged, known.running = true, l.total.streaming
+	} else if l.engine != nil {
 		known.gauged = true
 		known.running, known.queues = max(l.total.streaming, l.engine.Running), l.engine.Waiting > 0
 		if l.gaps.doubtful && !known.queues {
@@ -187,7 +191,8 @@ func (e *Entry) rebook(now counts) {
 
 // hurryIfCrowded asks for a reading if the limit holds requests back from an engine that may take more.
 func (l *Ledger) hurryIfCrowded() {
-	if l.engine != nil && l.slots == 0 && l.total.sequences+l.foreign >= l.told && (l.engine.Waiting == 0 || l.growing) {
+	mayTakeMore := !l.asked || l.engine != nil && (l.engine.Waiting == 0 || l.growing)
+	if mayTakeMore && l.slots == 0 && l.total.sequences+l.foreign >= l.told {
 		l.hurried = true
 		l.hurry()
 	}
@@ -195,9 +200,15 @@ func (l *Ledger) hurryIfCrowded() {
 
 // SetEngineLoad records a reading of the engine's load, or nil for none. The
 // engine's gauges lag, so only what exceeds our recent peak is taken as foreign.
-func (l *Ledger) SetEngineLoad(load *engine.Load) {
+func (l *Ledger) SetEngineLoad(load *engine.Load) { l.setEngineLoad(load, true) }
+
+// ForgetEngineLoad records that the engine is down.
+func (l *Ledger) ForgetEngineLoad() { l.setEngineLoad(nil, false) }
+
+func (l *Ledger) setEngineLoad(load *engine.Load, asked bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.asked = asked
 	now, before := time.Now(), l.engine
 	l.gaps.read(load, l.total.sequences+l.foreign, now)
 	l.engine, l.foreign = nil, 0

@@ -130,6 +130,24 @@ func TestABurstIsLetInAsFastAsEarlyReadingsShowItRunning(t *testing.T) {
 	}
 }
 
+func TestAnEngineThatHasJustComeUpDoesNotTakeAWholeBacklog(t *testing.T) {
+	for _, restarted := range []bool{false, true} {
+		asked := false
+		l := New(func() { asked = true })
+		if restarted {
+			l.SetEngineLoad(reading(500, 0, 0))
+			l.ForgetEngineLoad()
+		}
+		for sent := 0; sent < min(l.LoadFor("r").Limit, 1000); sent++ {
+			entry, _ := l.Admit("r", whole)
+			t.Cleanup(entry.Release)
+		}
+		if limit := l.LoadFor("r").Limit; limit != gaugedWindow || !asked {
+			t.Errorf("restarted %t: the limit is %d, and a reading was asked for: %t", restarted, limit, asked)
+		}
+	}
+}
+
 func TestASlowEngineShowsItsSlownessBeforeItGetsMore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := &backlog{Ledger: New(func() {}), work: whole}

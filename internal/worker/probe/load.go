@@ -67,7 +67,11 @@ func (p *Prober) observe(load *engine.Load, now time.Time) (stalled bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.hurried.Store(false)
-	p.onLoad(load)
+	if load == nil && p.shared.State != protocol.StateReady {
+		p.onDown()
+	} else {
+		p.onLoad(load)
+	}
 
 	counted := p.clock.countersMoved(load)
 	if counted {

@@ -42,6 +42,7 @@ type Prober struct {
 	mu       sync.Mutex // guards the rest; taken after the monitor's
 	watchers map[notify.Signal]struct{}
 	onLoad   func(*engine.Load)
+	onDown   func()
 	shared   Engine // as the monitor sees it, without this rank's stall
 	calls    map[*Call]struct{}
 	clock    stallClock
@@ -50,7 +51,7 @@ type Prober struct {
 
 func newProber(monitor *Monitor, log *slog.Logger) *Prober {
 	p := &Prober{
-		monitor: monitor, log: log, onLoad: func(*engine.Load) {},
+		monitor: monitor, log: log, onLoad: func(*engine.Load) {}, onDown: func() {},
 		watchers: map[notify.Signal]struct{}{}, calls: map[*Call]struct{}{},
 	}
 	p.current.Store(&Engine{State: protocol.StateStarting})
@@ -85,11 +86,12 @@ func (p *Prober) Suspect() {
 	p.monitor.wake.Raise()
 }
 
-// ReportLoad gives each reading of the load to onLoad, and nil when there is none.
-func (p *Prober) ReportLoad(onLoad func(*engine.Load)) {
+// ReportLoad gives each reading of the load to onLoad, and nil when the engine tells none.
+// It calls onDown when the last reading no longer holds.
+func (p *Prober) ReportLoad(onLoad func(*engine.Load), onDown func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.onLoad = onLoad
+	p.onLoad, p.onDown = onLoad, onDown
 }
 
 // Watch raises signal whenever Engine has changed, until stop is called.
@@ -110,7 +112,7 @@ func (p *Prober) show(shared Engine, newLife bool) {
 	defer p.mu.Unlock()
 	if p.shared = shared; newLife {
 		p.stall, p.clock, p.pace = nil, stallClock{}, idle
-		p.onLoad(nil)
+		p.onDown()
 	}
 	p.publish()
 }

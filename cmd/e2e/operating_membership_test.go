@@ -52,7 +52,7 @@ func TestARestartedWorkerIsListedOnce(t *testing.T) {
 	r := startRouter(t)
 	e := r.addEngine("a", sim.Config{Instant: true})
 	e.worker.kill()
-	r.awaitState("a", "unhealthy")
+	r.awaitLog("worker is unhealthy")
 	worker := r.attach("a", e.url)
 	expect(t, "workers", get(t, r.admin+"/workers").get("workers.#").Int(), 1)
 	r.post(chatPath, chat("hi")).ok(t)

@@ -18,7 +18,7 @@ func TestALinkThatWasAlreadySilentCostsNoAttempt(t *testing.T) {
 	time.Sleep(time.Second) // into the silence, and well before its end
 	answered := make(chan reply, 1)
 	go func() { answered <- r.post(chatPath, chat("hi")) }()
-	r.awaitLog("worker is unhealthy")
+	await(t, func() error { return differs("ready while frozen", r.worker("a").Get("state").Str == "ready", false) })
 	e.worker.signal(syscall.SIGCONT)
 	(<-answered).ok(t)
 }

@@ -11,12 +11,11 @@ import (
 type cli struct {
 	shell.Globals
 
-	Run       runCmd       `cmd:"" help:"Replay a workload against a server."`
-	Search    searchCmd    `cmd:"" help:"Find the highest request rate at which a server keeps a latency target."`
-	Routing   routingCmd   `cmd:"" help:"Compare routers over simulated engines."`
-	Calibrate calibrateCmd `cmd:"" help:"Find and store the rates that the best peer sustains over simulated engines."`
-	Overhead  overheadCmd  `cmd:"" help:"Compare what routers cost in CPU, latency and memory."`
-	Scale     scaleCmd     `cmd:"" help:"Measure a router in a fleet of many workers."`
+	Run      runCmd      `cmd:"" help:"Replay a workload against a server."`
+	Search   searchCmd   `cmd:"" help:"Find the highest request rate at which a server keeps a latency target."`
+	Routing  routingCmd  `cmd:"" help:"Compare routers over simulated engines."`
+	Overhead overheadCmd `cmd:"" help:"Compare what routers cost in CPU, latency and memory."`
+	Scale    scaleCmd    `cmd:"" help:"Measure a router in a fleet of many workers."`
 
 	Workers workersCmd `cmd:"" hidden:""`
 	Stubs   stubsCmd   `cmd:"" hidden:""`

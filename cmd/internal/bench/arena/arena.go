@@ -3,7 +3,6 @@ package arena
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -16,18 +15,6 @@ import (
 // router that has hung from holding up the rest.
 const requestTimeout = 20 * time.Minute
 
-// Trial is one run's conditions.
-type Trial struct {
-	Fleet    Fleet    `json:"fleet"`
-	Scenario Scenario `json:"workload"`
-	Router   Router   `json:"router"`
-	Seed     uint64   `json:"seed"`
-	// Rate is in requests a second, at full size.
-	Rate float64 `json:"rate"`
-}
-
-func (t Trial) String() string { return fmt.Sprintf("%s.%s.%d", t.Scenario.Name, t.Router, t.Seed) }
-
 // Arena runs trials. Each has ports of its own, so several may run at once.
 type Arena struct {
 	Programs
@@ -35,17 +22,16 @@ type Arena struct {
 	Trace workload.Trace
 	// LogDir gets a file for each trial, with what its processes printed.
 	LogDir string
-	// Progress is as in replay.Options.
-	Progress io.Writer
 }
 
 // Run starts a fleet and a router, plays the workload, and stops them all.
-func (a Arena) Run(ctx context.Context, t Trial) (replay.Result, error) {
+// It calls arrived, if not nil, once the last session has started.
+func (a Arena) Run(ctx context.Context, t Trial, arrived func()) (replay.Result, error) {
 	makePlan := a.Trace.EvenPlan
 	if t.Scenario.Source != TraceSource {
 		makePlan = workload.Shapes()[t.Scenario.Source].Plan
 	}
-	plan, err := makePlan(workload.Options{Requests: t.Scenario.Requests, Rate: t.Rate, Seed: t.Seed, Scale: t.Scenario.Scale})
+	plan, err := makePlan(workload.Options{Requests: t.Scenario.Requests, Rate: t.Rate(), Seed: t.Seed, Scale: t.Scenario.Scale})
 	if err != nil {
 		return replay.Result{}, fmt.Errorf("%s: %w", t, err)
 	}
@@ -57,14 +43,14 @@ func (a Arena) Run(ctx context.Context, t Trial) (replay.Result, error) {
 		return replay.Result{}, err
 	}
 	defer log.Close()
-	result, err := a.play(ctx, t, plan, log)
+	result, err := a.play(ctx, t, t.Load.withBurst(plan), log, arrived)
 	if err != nil {
 		return replay.Result{}, fmt.Errorf("%s: %w; see %s", t, err, log.Name())
 	}
 	return result, nil
 }
 
-func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.File) (replay.Result, error) {
+func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.File, arrived func()) (replay.Result, error) {
 	engines, err := startEngines(t.Fleet, t.Scenario)
 	if err != nil {
 		return replay.Result{}, err
@@ -86,7 +72,7 @@ func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.Fi
 		// sglang-router has that stall, and the faster clock would magnify it.
 		FreshConnections: true,
 	}
-	result, err := replay.Run(ctx, server, plan, replay.Options{WarmUp: t.Scenario.WarmUp, CutOff: true, Progress: a.Progress})
+	result, err := replay.Run(ctx, server, plan, replay.Options{WarmUp: t.Scenario.WarmUp, CutOff: true, Arrived: arrived})
 	if err != nil {
 		return replay.Result{}, context.Cause(ctx)
 	}

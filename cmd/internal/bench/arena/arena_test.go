@@ -1,10 +1,9 @@
 package arena
 
 import (
+	"errors"
 	"math"
-	"os"
-	"path/filepath"
-	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,7 +25,7 @@ func mustReadSuite(t *testing.T, path string) Suite {
 
 func firstTrial(t *testing.T) Trial {
 	suite := mustReadSuite(t, suitePath)
-	return Trial{Fleet: suite.Fleet, Scenario: suite.Scenarios[0], Router: smg, Seed: 1, Rate: 6.1}
+	return Trial{Fleet: suite.Fleet, Scenario: suite.Scenarios[0], Router: smg, Seed: 1, Load: Load{Steady: 0.85}}
 }
 
 func TestScalingKeepsEachPartOfARequestsCost(t *testing.T) {
@@ -49,28 +48,9 @@ func TestScalingKeepsEachPartOfARequestsCost(t *testing.T) {
 	}
 }
 
-func TestStoringARateChangesNothingElse(t *testing.T) {
-	content, err := os.ReadFile(suitePath)
-	if err != nil {
-		t.Fatal(err)
-	}
-	path := filepath.Join(t.TempDir(), "suite.yaml")
-	if err := os.WriteFile(path, content, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	want := mustReadSuite(t, path)
-	want.Scenarios[1].SustainedRate = 123.25
-	if err := StoreSustainedRate(path, want.Scenarios[1].Name, 123.25); err != nil {
-		t.Fatal(err)
-	}
-	if got := mustReadSuite(t, path); !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v, want %+v", got, want)
-	}
-}
-
 func TestARecordCountsOnlyForItsOwnConditions(t *testing.T) {
 	store, trial := Store(t.TempDir()), firstTrial(t)
-	if err := store.Save(trial, replay.Result{Measured: 7}); err != nil {
+	if _, err := store.Save(trial, replay.Result{Measured: 7}); err != nil {
 		t.Fatal(err)
 	}
 	if record, ok := store.Load(trial); !ok || record.Result.Measured != 7 || !record.Simulated {
@@ -83,28 +63,81 @@ func TestARecordCountsOnlyForItsOwnConditions(t *testing.T) {
 			t.Errorf("asked for a clock %g times as fast: got %+v, %t", factor, record.Trial, ok)
 		}
 	}
-	trial.Rate++
+	trial.Scenario.SustainedRate++
 	if _, ok := store.Load(trial); ok {
 		t.Error("a record at another rate was taken")
 	}
 }
 
-func TestTheSustainedRateIsTheBestPeers(t *testing.T) {
-	trial := firstTrial(t)
-	trial.Scenario.Target = replay.Target{EndToEndMean: 10 * time.Second}
-	limits := map[Router]float64{smg: 8, sglangRouter: 20, vllmRouter: 12}
-	rate, err := SustainedRate(trial, Peers(), 0.05, func(t Trial) (replay.Result, error) {
-		return replay.Result{Measured: 1, EndToEnd: replay.Latency{Mean: 10 * t.Rate / limits[t.Router] / t.Scenario.Scale.Speedup}}, nil
-	})
-	if err != nil || rate > 20 || rate < 19 {
-		t.Errorf("got %g, %v; want just under 20", rate, err)
+func TestForgettingCoversEveryLoadOfOneRouterAndSeed(t *testing.T) {
+	store, trial := Store(t.TempDir()), firstTrial(t)
+	burst, sound, otherSeed, otherRouter := trial, trial, trial, trial
+	burst.Load.Burst, sound.Load.Steady, otherSeed.Seed, otherRouter.Router = 2, 1, 11, vllmRouter
+	stays := map[Trial]bool{trial: false, burst: false, sound: true, otherSeed: true, otherRouter: true}
+	for saved := range stays {
+		if _, err := store.Save(saved, replay.Result{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := store.Forget(trial, func(r Record) bool { return r.Trial.Load != sound.Load }); err != nil {
+		t.Fatal(err)
+	}
+	for saved, want := range stays {
+		if _, got := store.Load(saved); got != want {
+			t.Errorf("%s stayed: %t, want %t", saved, got, want)
+		}
+	}
+}
+
+func TestCapacityLiesBetweenAKeptRunAndAMissedOne(t *testing.T) {
+	suite, entrant := mustReadSuite(t, suitePath), firstTrial(t)
+	entrant.Scenario.SustainedRate, entrant.Scenario.Target = 10, replay.Target{EndToEndMean: 10 * time.Second, FirstTokenP99: time.Hour}
+	for _, c := range []struct {
+		limit, failsAbove, want float64
+		runs                    int
+		err                     error
+	}{
+		{limit: 10.7, failsAbove: 99, want: 10.7, runs: 2},
+		{limit: 9, failsAbove: 99, want: 9, runs: 2},
+		{limit: 12.2, failsAbove: 99, want: 12.2, runs: 3},
+		{limit: 20, failsAbove: 12, want: 11.5, runs: 3},
+		{limit: 1, failsAbove: 99, runs: 6, err: ErrOffScale},
+		{limit: 50, failsAbove: 99, runs: 8, err: ErrOffScale},
+	} {
+		var runs int
+		got, err := FindCapacity(func(load Load) (Record, error) {
+			runs++
+			trial := suite.At(entrant, load)
+			result := replay.Result{Measured: 1, EndToEnd: replay.Latency{Mean: 10 * math.Exp(trial.Rate()-c.limit) / trial.Scenario.Scale.Speedup}}
+			if trial.Rate() > c.failsAbove {
+				result.Errors = 1
+			}
+			return Record{Trial: trial, Result: result}, nil
+		})
+		if !errors.Is(err, c.err) || math.Abs(got.Rate-c.want) > 1e-6 || runs != c.runs {
+			t.Errorf("%+v: got %g in %d runs, and %v", c, got.Rate, runs, err)
+		}
+	}
+}
+
+func TestABurstRaisesTheRateForAStretch(t *testing.T) {
+	var plan workload.Plan
+	for i := range time.Duration(9) {
+		plan.Sessions = append(plan.Sessions, workload.Session{Start: 4 * i})
+	}
+	var starts []time.Duration
+	for _, session := range (Load{Steady: 0.5, Burst: 2}).withBurst(plan).Sessions {
+		starts = append(starts, session.Start)
+	}
+	if want := []time.Duration{0, 4, 8, 12, 16, 17, 18, 22, 26}; !slices.Equal(starts, want) {
+		t.Errorf("got %v, want %v", starts, want)
 	}
 }
 
 func TestARouterThatDiesEndsItsRun(t *testing.T) {
 	trial := firstTrial(t)
 	trial.Scenario.Source, trial.Router = "chat", "flotilla-auto"
-	_, err := Arena{Programs: Programs{Flotilla: "false"}, LogDir: t.TempDir()}.Run(t.Context(), trial)
+	_, err := Arena{Programs: Programs{Flotilla: "false"}, LogDir: t.TempDir()}.Run(t.Context(), trial, nil)
 	if err == nil || !strings.Contains(err.Error(), "false router ended (exit status 1)") {
 		t.Errorf("got %v", err)
 	}

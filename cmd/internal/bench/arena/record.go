@@ -2,8 +2,11 @@ package arena
 
 import (
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"flotilla/cmd/internal/bench/replay"
 )
@@ -26,25 +29,47 @@ func (s Store) path(t Trial) string { return filepath.Join(string(s), t.String()
 // as an earlier rate, or that was cut short, does not count. One on a slower clock does:
 // it is the same system, with less of the host in its figures.
 func (s Store) Load(t Trial) (Record, bool) {
-	var record Record
-	content, err := os.ReadFile(s.path(t))
-	if err != nil || json.Unmarshal(content, &record) != nil {
-		return Record{}, false
-	}
-	// These matter only through the rate, and are not stored.
-	record.Trial.Scenario.Target, record.Trial.Scenario.SustainedRate = t.Scenario.Target, t.Scenario.SustainedRate
+	record, ok := readRecord(s.path(t))
+	// The target judges a run and does not shape it, so it is not stored.
+	record.Trial.Scenario.Target = t.Scenario.Target
 	t.Scenario.Scale.Speedup = min(t.Scenario.Scale.Speedup, record.Trial.Scenario.Scale.Speedup)
-	return record, record.Trial == t
+	return record, ok && record.Trial == t
+}
+
+func readRecord(path string) (record Record, ok bool) {
+	content, err := os.ReadFile(path)
+	ok = err == nil && json.Unmarshal(content, &record) == nil
+	return record, ok
 }
 
 // Save replaces the trial's record.
-func (s Store) Save(t Trial, result replay.Result) error {
-	content, err := json.MarshalIndent(Record{Simulated: true, Trial: t, Result: result, Flags: result.Flags()}, "", "  ")
+func (s Store) Save(t Trial, result replay.Result) (Record, error) {
+	record := Record{Simulated: true, Trial: t, Result: result, Flags: result.Flags()}
+	content, err := json.MarshalIndent(record, "", "  ")
 	if err != nil {
-		return err
+		return record, err
 	}
 	if err := os.MkdirAll(string(s), 0o755); err != nil {
-		return err
+		return record, err
 	}
-	return os.WriteFile(s.path(t), append(content, '\n'), 0o644)
+	return record, os.WriteFile(s.path(t), append(content, '\n'), 0o644)
+}
+
+// Forget removes the records of the trial's scenario, router and seed that are stale.
+// It covers every load, so that no capacity is drawn between an old run and a new one.
+func (s Store) Forget(t Trial, stale func(Record) bool) error {
+	files, err := os.ReadDir(string(s))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, file := range files {
+		if !strings.HasPrefix(file.Name(), t.series()) {
+			continue
+		}
+		path := filepath.Join(string(s), file.Name())
+		if record, ok := readRecord(path); ok && stale(record) {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	return err
 }

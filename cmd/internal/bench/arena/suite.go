@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"strconv"
 
 	"go.yaml.in/yaml/v3"
 
@@ -37,7 +35,7 @@ type Scenario struct {
 	Scale            workload.Scale `json:"scale" yaml:"scale"`
 	Target           replay.Target  `json:"-" yaml:"target"`
 	// SustainedRate is the most requests a second at which any peer keeps Target.
-	SustainedRate float64 `json:"-" yaml:"sustained_rate"`
+	SustainedRate float64 `json:"sustained_rate" yaml:"sustained_rate"`
 }
 
 // ReadSuite reads and checks a suite's file.
@@ -69,6 +67,8 @@ func (s Suite) validate() error {
 			return fmt.Errorf("%s: unknown source %q", c.Name, c.Source)
 		case c.Requests < 1 || min(c.Scale.Shrink, c.Scale.Speedup, c.SustainedRate) <= 0:
 			return fmt.Errorf("%s: requests, shrink, speedup and sustained_rate must be positive", c.Name)
+		case max(c.Target.FirstTokenP99, c.Target.EndToEndMean) <= 0:
+			return fmt.Errorf("%s: target needs first_token_p99, end_to_end_mean or both", c.Name)
 		case c.WarmUp < 0 || c.WarmUp >= 1:
 			return fmt.Errorf("%s: warm_up is a share, under 1", c.Name)
 		}
@@ -76,17 +76,12 @@ func (s Suite) validate() error {
 	return nil
 }
 
-// StoreSustainedRate edits one number in a suite's file, and keeps its layout.
-func StoreSustainedRate(path, scenario string, rate float64) error {
-	content, err := os.ReadFile(path)
-	if err != nil {
-		return err
+// At gives a trial its load. A scenario's clock is set for the suite's load, and at another steady
+// load it runs faster or slower to match, so that every run takes as long and asks as much of the host.
+func (s Suite) At(t Trial, load Load) Trial {
+	t.Load = load
+	if load.Burst == 0 {
+		t.Scenario.Scale.Speedup *= s.Load / load.Steady
 	}
-	pattern := regexp.MustCompile(`(?sm)- name: ` + regexp.QuoteMeta(scenario) + `$.*?sustained_rate: ([\d.]+)`)
-	match := pattern.FindSubmatchIndex(content)
-	if match == nil || bytes.Count(content[match[0]:match[1]], []byte("- name:")) > 1 {
-		return fmt.Errorf("%s: found no sustained_rate under \"- name: %s\"", path, scenario)
-	}
-	edited := string(content[:match[2]]) + strconv.FormatFloat(rate, 'f', 2, 64) + string(content[match[3]:])
-	return os.WriteFile(path, []byte(edited), 0o644)
+	return t
 }

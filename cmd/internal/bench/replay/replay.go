@@ -24,6 +24,8 @@ type Options struct {
 	Progress io.Writer
 	// FirstFailure, if not nil, is told at once of the first request that fails.
 	FirstFailure func(error)
+	// Arrived, if not nil, is called once the last session has started.
+	Arrived func()
 }
 
 // sample is what became of one request. Its durations count from due.
@@ -65,6 +67,9 @@ func Run(ctx context.Context, server Server, plan workload.Plan, o Options) (Res
 	}
 	// The quiet wait for the last answers would dilute the figure.
 	hostCPU := hostBusy()
+	if o.Arrived != nil {
+		o.Arrived()
+	}
 	sessions.Wait()
 	if err := ctx.Err(); err != nil {
 		return Result{}, err

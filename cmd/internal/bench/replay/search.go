@@ -16,9 +16,20 @@ type Target struct {
 }
 
 // KeptBy also requires that no request failed.
-func (t Target) KeptBy(r Result) bool {
-	within := func(seconds float64, bound time.Duration) bool { return bound == 0 || seconds <= bound.Seconds() }
-	return r.Measured > 0 && r.Errors == 0 && within(r.FirstToken.P99, t.FirstTokenP99) && within(r.EndToEnd.Mean, t.EndToEndMean)
+func (t Target) KeptBy(r Result) bool { return t.Strain(r) <= 1 }
+
+// Strain is the largest ratio of a figure to its bound. It is infinite if a request failed.
+func (t Target) Strain(r Result) float64 {
+	if r.Measured == 0 || r.Errors > 0 {
+		return math.Inf(1)
+	}
+	ratio := func(seconds float64, bound time.Duration) float64 {
+		if bound == 0 {
+			return 0
+		}
+		return seconds / bound.Seconds()
+	}
+	return max(ratio(r.FirstToken.P99, t.FirstTokenP99), ratio(r.EndToEnd.Mean, t.EndToEndMean))
 }
 
 // HighestRate returns a rate that was kept, within the factor 1 + precision of

@@ -144,3 +144,10 @@ func spreadCell(s *overhead.Spread) string {
 	}
 	return fmt.Sprintf("%.*f (%.*f-%.*f)", decimals, s.Median, decimals, s.Min, decimals, s.Max)
 }
+
+func ratio(r float64) string {
+	if r == 0 {
+		return unknown
+	}
+	return fmt.Sprintf("%.2f", r)
+}

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
@@ -8,50 +9,90 @@ import (
 	"flotilla/cmd/internal/bench/replay"
 )
 
-// contest is one scenario's standings.
-type contest struct {
-	trial     arena.Trial // any of its trials
-	standings []standing
+// figure is something that routers are compared by, at full size.
+type figure struct {
+	name string
+	of   func(replay.Result) float64
 }
 
-// standing is a router's figures at full size, each the mean over the seeds.
-type standing struct {
-	router arena.Router
-	seeds  []uint64
-	// speedup is the least that any of its runs had.
-	speedup float64
-	replay.Result
-	// endToEnd and firstToken are its mean and its p99 over those of the peer
-	// that is best at each, on the same seeds. They are 0 if no peer ran those.
-	endToEnd, firstToken float64
+var figures = []figure{
+	{"Mean end-to-end time", func(r replay.Result) float64 { return r.EndToEnd.Mean }},
+	{"p99 first-token time", func(r replay.Result) float64 { return r.FirstToken.P99 }},
+	{"p99 end-to-end time", func(r replay.Result) float64 { return r.EndToEnd.P99 }},
 }
 
-// contests groups records, in the order that scenarios and routers first appear.
-func contests(records []arena.Record) []contest {
-	var all []contest
-	for _, scenario := range groupBy(records, func(r arena.Record) string { return r.Trial.Scenario.Name }) {
-		c := contest{trial: scenario[0].Trial}
-		routers := groupBy(scenario, func(r arena.Record) arena.Router { return r.Trial.Router })
-		for _, own := range routers {
-			s := average(own)
-			bestEndToEnd, bestFirstToken := math.Inf(1), math.Inf(1)
-			for _, other := range routers {
-				same := slices.DeleteFunc(slices.Clone(other), func(r arena.Record) bool { return !slices.Contains(s.seeds, r.Trial.Seed) })
-				if peer := average(same); peer.router.IsPeer() && len(same) == len(own) && peer.Measured > 0 {
-					bestEndToEnd, bestFirstToken = min(bestEndToEnd, peer.EndToEnd.Mean), min(bestFirstToken, peer.FirstToken.P99)
-				}
-			}
-			s.endToEnd, s.firstToken = s.EndToEnd.Mean/bestEndToEnd, s.FirstToken.P99/bestFirstToken
-			c.standings = append(c.standings, s)
-		}
-		all = append(all, c)
+// scores hold one figure of one contest, by router and seed.
+type scores map[arena.Router]map[uint64]float64
+
+func (s scores) add(t arena.Trial, value float64) {
+	if s[t.Router] == nil {
+		s[t.Router] = map[uint64]float64{}
 	}
-	return all
+	s[t.Router][t.Seed] = value
 }
 
-// average leaves a router with no latencies if any of its runs measured nothing.
-func average(records []arena.Record) standing {
-	s := standing{speedup: math.Inf(1)}
+// scores leaves out a run that measured nothing.
+func (f figure) scores(contest []arena.Record) scores {
+	s := scores{}
+	for _, record := range contest {
+		if record.Result.Measured > 0 {
+			s.add(record.Trial, f.of(record.Trial.FullSize(record.Result)))
+		}
+	}
+	return s
+}
+
+// spread is a figure over all seeds, and the least and most that one seed gave. It is zero if unknown.
+type spread struct{ overall, least, most float64 }
+
+func (s spread) String() string {
+	switch {
+	case s == spread{}:
+		return unknown
+	case s.least == s.most:
+		return fmt.Sprintf("%.2f", s.overall)
+	}
+	return fmt.Sprintf("%.2f (%.2f to %.2f)", s.overall, s.least, s.most)
+}
+
+// over divides a router's scores by a base for each seed.
+func (s scores) over(router arena.Router, base func(seed uint64) float64) spread {
+	var own, bases float64
+	var ratios []float64
+	for seed, value := range s[router] {
+		own, bases, ratios = own+value, bases+base(seed), append(ratios, value/base(seed))
+	}
+	if len(ratios) == 0 {
+		return spread{}
+	}
+	return spread{own / bases, slices.Min(ratios), slices.Max(ratios)}
+}
+
+func lower(a, b float64) bool  { return a < b }
+func higher(a, b float64) bool { return a > b }
+
+// toBestPeer compares a router with the peer whose mean is best, of those that ran all its seeds.
+func (s scores) toBestPeer(router arena.Router, better func(a, b float64) bool) spread {
+	var worst spread // the ratio to the best peer is the least flattering
+	for peer, theirs := range s {
+		ranAll := peer.IsPeer()
+		for seed := range s[router] {
+			ranAll = ranAll && theirs[seed] > 0
+		}
+		if !ranAll {
+			continue
+		}
+		if ratio := s.over(router, func(seed uint64) float64 { return theirs[seed] }); worst == (spread{}) || better(worst.overall, ratio.overall) {
+			worst = ratio
+		}
+	}
+	return worst
+}
+
+// average returns the mean of some runs at full size, with the most host CPU and the slowest
+// clock that any had. It has no latencies if any of them measured nothing.
+func average(records []arena.Record) (mean replay.Result, speedup float64) {
+	speedup = math.Inf(1)
 	n := float64(len(records))
 	add := func(sum *replay.Latency, l replay.Latency) {
 		sum.Mean, sum.P50, sum.P99 = sum.Mean+l.Mean/n, sum.P50+l.P50/n, sum.P99+l.P99/n
@@ -59,34 +100,34 @@ func average(records []arena.Record) standing {
 	var hits float64
 	for _, record := range records {
 		r := record.Trial.FullSize(record.Result)
-		s.router, s.seeds = record.Trial.Router, append(s.seeds, record.Trial.Seed)
-		s.speedup = min(s.speedup, record.Trial.Scenario.Scale.Speedup)
-		s.Measured += r.Measured
-		s.Errors += r.Errors
-		add(&s.FirstToken, r.FirstToken)
-		add(&s.EndToEnd, r.EndToEnd)
+		speedup = min(speedup, record.Trial.Scenario.Scale.Speedup)
+		mean.Measured += r.Measured
+		mean.Errors += r.Errors
+		add(&mean.FirstToken, r.FirstToken)
+		add(&mean.EndToEnd, r.EndToEnd)
 		if r.CacheHits != nil {
 			hits += *r.CacheHits / n
-			s.CacheHits = &hits
+			mean.CacheHits = &hits
 		}
-		if r.HostCPU != nil && (s.HostCPU == nil || *r.HostCPU > *s.HostCPU) {
-			s.HostCPU = r.HostCPU
+		if r.HostCPU != nil && (mean.HostCPU == nil || *r.HostCPU > *mean.HostCPU) {
+			mean.HostCPU = r.HostCPU
 		}
 	}
 	if slices.ContainsFunc(records, func(r arena.Record) bool { return r.Result.Measured == 0 }) {
-		s.Measured, s.FirstToken, s.EndToEnd = 0, replay.Latency{}, replay.Latency{}
+		mean.Measured = 0
 	}
-	return s
+	return mean, speedup
 }
 
-func groupBy[K comparable](records []arena.Record, key func(arena.Record) K) [][]arena.Record {
-	var groups [][]arena.Record
+// groupBy keeps the order in which keys first appear.
+func groupBy[T any, K comparable](items []T, key func(T) K) [][]T {
+	var groups [][]T
 	index := map[K]int{}
-	for _, record := range records {
-		if _, seen := index[key(record)]; !seen {
-			index[key(record)], groups = len(groups), append(groups, nil)
+	for _, item := range items {
+		if _, seen := index[key(item)]; !seen {
+			index[key(item)], groups = len(groups), append(groups, nil)
 		}
-		groups[index[key(record)]] = append(groups[index[key(record)]], record)
+		groups[index[key(item)]] = append(groups[index[key(item)]], item)
 	}
 	return groups
 }

@@ -19,6 +19,9 @@ const (
 	specNone, specSummary, specDetailed = "none", "summary", "detailed"
 )
 
+// driftPeriod is how long Config.Drift takes to forget its value.
+const driftPeriod = 10 * time.Second
+
 // Config describes a simulated server. Zero values give the defaults stated.
 type Config struct {
 	// Model is what /v1/models gives as root: "flotilla-sim".
@@ -72,9 +75,21 @@ type Config struct {
 	PrefillRate float64
 	// ContextTokenTime is a step's cost for each token it attends to: 40 ns.
 	ContextTokenTime time.Duration
-	// Speed divides all three costs: 1.
+	// SequenceTime is a step's cost for each sequence, on top of its tokens: none.
+	SequenceTime time.Duration
+	// PrefillSquareNanos, times b² - a², is the further cost in nanoseconds of
+	// prefilling the tokens from position a to b: none.
+	PrefillSquareNanos float64
+	// RequestTime delays each request before it is scheduled, and holds up no other: none.
+	RequestTime time.Duration
+	// Jitter and Drift are standard deviations, as shares of a step's time, up to 1: none.
+	// Jitter is new in each step. Drift wanders over about ten seconds.
+	Jitter, Drift float64
+	// NoiseSeed fixes both.
+	NoiseSeed uint64
+	// Speed divides all these times: 1.
 	Speed float64
-	// Instant makes steps cost nothing.
+	// Instant makes them all nothing.
 	Instant bool
 }
 
@@ -108,8 +123,11 @@ func (c Config) validate() error {
 		return errors.New("a served model name is empty")
 	case min(c.MaxModelLen, c.DefaultMaxTokens, c.DataParallelSize, c.MaxNumSeqs, c.MaxNumBatchedTokens, c.NumSpeculativeTokens) < 0:
 		return errors.New("lengths and counts cannot be negative")
-	case min(c.StepTime, c.ContextTokenTime) < 0, min(c.PrefillRate, c.Speed) < 0, math.IsNaN(c.PrefillRate + c.Speed):
+	case min(c.StepTime, c.ContextTokenTime, c.SequenceTime, c.RequestTime) < 0,
+		min(c.PrefillRate, c.PrefillSquareNanos, c.Speed) < 0, math.IsNaN(c.PrefillRate + c.PrefillSquareNanos + c.Speed):
 		return errors.New("times and speeds must be positive")
+	case min(c.Jitter, c.Drift) < 0, max(c.Jitter, c.Drift) > 1, math.IsNaN(c.Jitter + c.Drift):
+		return errors.New("jitter and drift are shares of a step's time, from 0 to 1")
 	case c.KVCacheTokens < c.MaxModelLen:
 		return fmt.Errorf("a KV cache of %d tokens cannot hold one request of the maximum length, %d", c.KVCacheTokens, c.MaxModelLen)
 	}
@@ -128,6 +146,13 @@ func (c Config) frontend() *api.Frontend {
 	return f
 }
 
+func (c Config) scaled(d time.Duration) time.Duration {
+	if c.Instant {
+		return 0
+	}
+	return time.Duration(float64(d) / c.Speed)
+}
+
 func (c Config) engine() *engine.Engine {
 	var cost engine.Cost
 	if !c.Instant {
@@ -135,6 +160,9 @@ func (c Config) engine() *engine.Engine {
 			Step:         c.StepTime.Seconds() / c.Speed,
 			Token:        1 / c.PrefillRate / c.Speed,
 			ContextToken: c.ContextTokenTime.Seconds() / c.Speed,
+			Sequence:     c.SequenceTime.Seconds() / c.Speed,
+			Square:       c.PrefillSquareNanos / 1e9 / c.Speed,
+			Noise:        engine.Noise{Jitter: c.Jitter, Drift: c.Drift, Period: c.scaled(driftPeriod), Seed: c.NoiseSeed},
 		}
 	}
 	return engine.New(engine.Limits{

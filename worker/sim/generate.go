@@ -68,6 +68,7 @@ type generation struct {
 	server   *Server
 	call     *api.Call
 	rank     *engine.Engine
+	delay    time.Duration // before the rank gets it
 	faults   faults
 	replaced <-chan struct{} // closes when the server's faults next change
 }
@@ -94,6 +95,7 @@ func (s *Server) accept(route api.Route, w http.ResponseWriter, r *http.Request)
 		g.rank = s.aside
 		return g, nil
 	}
+	g.delay = s.config.scaled(s.config.RequestTime)
 	if g.faults, g.replaced = s.faults.take(); g.faults.Status != 0 {
 		return nil, s.injected(g.faults.Status)
 	}
@@ -127,6 +129,15 @@ func (s *Server) pickRank(header string) (*engine.Engine, *api.Error) {
 
 // run feeds reply until the request ends, and leaves nothing of it in the engine.
 func (g *generation) run(ctx context.Context, reply reply) outcome {
+	if g.delay > 0 {
+		select {
+		case <-time.After(g.delay):
+		case <-ctx.Done():
+			return clientLeft
+		case <-g.server.closed:
+			return engineDied
+		}
+	}
 	strikesAt := g.faults.strikesAt()
 	job := g.rank.Submit(g.call.Requests, strikesAt)
 	defer job.Abort()

@@ -54,6 +54,7 @@ func New(config Config) (*Server, error) {
 	s := &Server{config: config, frontend: config.frontend(), closed: ctx.Done(), stop: stop}
 	for range config.DataParallelSize {
 		rank := config.engine()
+		config.NoiseSeed++
 		s.ranks = append(s.ranks, rank)
 		s.engines.Go(func() { rank.Run(ctx) })
 	}

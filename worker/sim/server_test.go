@@ -105,7 +105,7 @@ func TestCloseLooksLikeADeadEngineCore(t *testing.T) {
 
 func TestImpossibleConfigIsRefused(t *testing.T) {
 	for _, config := range []Config{
-		{Frontend: "go"}, {SpecMetrics: "all"}, {MaxNumSeqs: -1}, {Speed: -1}, {KVCacheTokens: 4095}, {ServedModelNames: []string{""}},
+		{Frontend: "go"}, {SpecMetrics: "all"}, {MaxNumSeqs: -1}, {Speed: -1}, {RequestTime: -1}, {Drift: 6}, {KVCacheTokens: 4095}, {ServedModelNames: []string{""}},
 	} {
 		if server, err := New(config); err == nil {
 			server.Close()

@@ -16,23 +16,6 @@ type Limits struct {
 	Drafts           int // speculative tokens per step
 }
 
-// Cost gives a step's duration, in seconds:
-//
-//	Step + Token * tokens computed + ContextToken * tokens attended to
-//
-// The zero Cost never sleeps.
-type Cost struct {
-	Step, Token, ContextToken float64
-}
-
-func (c Cost) of(batch []work) time.Duration {
-	seconds := c.Step
-	for _, w := range batch {
-		seconds += c.Token*float64(w.tokens) + c.ContextToken*float64(w.seq.computed)
-	}
-	return time.Duration(seconds * float64(time.Second))
-}
-
 // maxCatchUp is how much lateness later steps make up for. Timers overshoot,
 // and without this short steps would run slower than their cost says.
 const maxCatchUp = 5 * time.Millisecond
@@ -82,13 +65,15 @@ func (e *Engine) Run(ctx context.Context) {
 	defer timer.Stop()
 	var batch []work
 	var late time.Duration
+	var steps uint64
+	var firstStep time.Time
 	for ctx.Err() == nil {
 		e.mu.Lock()
 		now := time.Now()
 		e.sched.complete(batch, now)
 		clear(batch)
 		batch = e.sched.plan(batch[:0], now)
-		cost := e.cost.of(batch)
+		seconds := e.cost.of(batch)
 		e.mu.Unlock()
 
 		switch {
@@ -98,8 +83,12 @@ func (e *Engine) Run(ctx context.Context) {
 			case <-e.changed:
 			case <-ctx.Done():
 			}
-		case cost > 0:
-			end := now.Add(cost - late)
+		case seconds > 0:
+			if steps++; steps == 1 {
+				firstStep = now
+			}
+			seconds *= e.cost.Noise.factor(steps, now.Sub(firstStep))
+			end := now.Add(time.Duration(seconds*float64(time.Second)) - late)
 			timer.Reset(time.Until(end))
 			select {
 			case <-timer.C:

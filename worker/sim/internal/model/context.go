@@ -43,6 +43,7 @@ type Context struct {
 	own      int
 	partial  [utf8.UTFMax]byte // the start of an unfinished character
 	nPartial int
+	cue      cue
 }
 
 // NewContext reads a prompt.
@@ -66,12 +67,19 @@ func NewContext(prompt []Token, sampling Sampling) Context {
 
 // Next generates a token. It is EOS only if mayEnd.
 func (c *Context) Next(mayEnd bool) Token {
-	if mayEnd && c.own == minAnswer && c.last == '.' {
+	if mayEnd && c.isComplete() {
 		return EOS
 	}
 	t := c.predict()
 	c.Take(t)
 	return t
+}
+
+func (c *Context) isComplete() bool {
+	if c.cue.length > 0 {
+		return !c.cue.allows(1)
+	}
+	return c.own == minAnswer && c.last == '.'
 }
 
 // Take goes on as if Next had generated t.
@@ -131,7 +139,7 @@ func (c *Context) predict() Token {
 		return '.'
 	case c.sentence >= minSentence && roll%16 == 2:
 		return ','
-	case c.sentence >= minSentence && c.wantsGlyph(c.hash):
+	case c.sentence >= minSentence && c.wantsGlyph(c.hash) && c.cue.allowsGlyph():
 		return ' '
 	}
 	return word
@@ -151,6 +159,7 @@ func (c *Context) continueGlyph(pick int) Token {
 
 func (c *Context) remember(t Token) {
 	c.previous, c.hash, c.last = c.hash, Chain(c.hash, t), t
+	c.cue.remember(t)
 	if c.sentence++; t == '.' || t == '\n' {
 		c.sentence = 0
 	}

@@ -23,13 +23,14 @@ type loadFlags struct {
 	Reuse   bool          `default:"true" negatable:"" help:"Reuse connections."`
 	Out     string        `default:"bench-results" placeholder:"DIR" help:"Directory for results.json, results.md and results.svg (${default})."`
 
-	Workload string  `group:"Workload" default:"chat" enum:"chat,shared-prefixes,hot-prefix,no-sharing,long-outputs,groups" help:"Workload to generate: ${enum}."`
+	Workload string  `group:"Workload" default:"chat" enum:"chat,shared-prefixes,hot-prefix,no-sharing,long-outputs,groups,short-prompts,code-completions" help:"Workload to generate: ${enum}."`
 	Trace    string  `group:"Workload" placeholder:"FILE" help:"Replay this trace in Mooncake's format instead. It may be compressed with gzip."`
 	Requests int     `group:"Workload" default:"1000" help:"Requests in a run."`
 	Seed     uint64  `group:"Workload" default:"1" help:"Seed of the lengths and arrivals, or the window of the trace. Every run has new words, so as not to find its prompts cached."`
 	WarmUp   float64 `group:"Workload" default:"0.2" help:"Share of the time of arrivals that is left out of the figures."`
 	Shrink   float64 `group:"Workload" default:"1" help:"Divide all lengths by this, for small engines."`
 	CutOff   bool    `group:"Workload" help:"Drop the turns that come due after the last chat has started, when the load tails off."`
+	EndBy    string  `group:"Workload" default:"max-tokens" enum:"max-tokens,cue" help:"What ends an answer at the workload's length. max-tokens works with any engine, but tells a router the length. cue is a word in the prompt, which only flotilla sim obeys."`
 
 	Prefixes     *int           `group:"Changes to a generated workload, before --shrink" placeholder:"N" help:"Number of shared prefixes."`
 	PrefixTokens *int           `group:"Changes to a generated workload, before --shrink" placeholder:"N" help:"Length of each."`
@@ -79,8 +80,8 @@ type sweeper struct {
 
 func (f *loadFlags) sweeper(ctx context.Context) (_ *sweeper, err error) {
 	s := &sweeper{flags: f, source: f.shape()}
-	s.server = replay.Server{URL: f.URL, Model: f.Model, APIKey: f.APIKey, Timeout: f.Timeout, FreshConnections: !f.Reuse}
-	s.URL, s.Workload = f.URL, f.Workload
+	s.server = replay.Server{URL: f.URL, Model: f.Model, APIKey: f.APIKey, Timeout: f.Timeout, FreshConnections: !f.Reuse, ExactMaxTokens: f.EndBy == "max-tokens"}
+	s.URL, s.Workload, s.ExactMaxTokens = f.URL, f.Workload, s.server.ExactMaxTokens
 	if f.Trace != "" {
 		s.Workload = filepath.Base(f.Trace)
 		if s.source, err = workload.ReadTrace(f.Trace); err != nil {

@@ -1,18 +1,25 @@
 # The routing benchmark. Lengths, times and rates are those of the full-size
 # system; each workload's scale fits it to a small host.
 
-# Plausible for a model of 8 billion parameters on a large GPU; not measured from one.
+# Llama-3.1-8B-Instruct-FP8 on H200s under vLLM, with its default limits there. The times are
+# fitted to NVIDIA's measurements, as docs/simulator.md tells.
 fleet:
   engines: 8
-  step_time: 10ms
-  prefill_rate: 20000
-  context_token_time: 40ns
-  kv_cache_tokens: 524288
+  step_time: 6.1ms
+  prefill_rate: 65800 # 15.2 µs a token
+  context_token_time: 29ns
+  sequence_time: 4.8us # with its token, 20 µs a sequence
+  prefill_square_ns: 0.42
+  request_time: 10.4ms # with a step, 16.5 ms a prefill
+  jitter: 0.06
+  drift: 0.06
+  kv_cache_tokens: 945029
   max_model_len: 131072
-  max_num_batched_tokens: 2048
+  max_num_batched_tokens: 8192
+  max_num_seqs: 1024
 
 # Runs offer this share of sustained_rate, which is the most requests a second
-# at which any peer keeps the target. "flotilla-bench calibrate" rewrites it.
+# at which any peer keeps the target. The routing benchmark's capacity part measures it.
 load: 0.85
 
 # A target's mean is about five times a request's time on an idle fleet. A trace's
@@ -22,56 +29,70 @@ workloads:
     source: trace
     requests: 1400
     warm_up: 0.3
-    scale: {shrink: 16, speedup: 12}
-    target: {first_token_p99: 20s, end_to_end_mean: 20s}
-    sustained_rate: 9.51
+    scale: {shrink: 16, speedup: 8}
+    target: {first_token_p99: 15s, end_to_end_mean: 13s}
+    sustained_rate: 14.50
   - name: trace-unequal
     source: trace
     half_speed_engines: 4
     requests: 1200
     warm_up: 0.3
-    scale: {shrink: 16, speedup: 16}
-    target: {first_token_p99: 30s, end_to_end_mean: 30s}
-    sustained_rate: 7.00
+    scale: {shrink: 16, speedup: 11}
+    target: {first_token_p99: 20s, end_to_end_mean: 20s}
+    sustained_rate: 10.50
   - name: chat
     source: chat
-    requests: 1700
-    warm_up: 0.35
-    scale: {shrink: 16, speedup: 12}
-    target: {first_token_p99: 10s, end_to_end_mean: 15s}
-    sustained_rate: 14.70
+    requests: 2200
+    warm_up: 0.45
+    scale: {shrink: 16, speedup: 9}
+    target: {first_token_p99: 5s, end_to_end_mean: 10s}
+    sustained_rate: 20.00
   - name: shared-prefixes
     source: shared-prefixes
-    requests: 1200
+    requests: 1300
     warm_up: 0.4
-    scale: {shrink: 16, speedup: 13}
-    target: {first_token_p99: 10s, end_to_end_mean: 15s}
-    sustained_rate: 12.00
+    scale: {shrink: 16, speedup: 10}
+    target: {first_token_p99: 5s, end_to_end_mean: 10s}
+    sustained_rate: 13.00
   - name: hot-prefix
     source: hot-prefix
-    requests: 1200
+    requests: 1500
     warm_up: 0.3
-    scale: {shrink: 16, speedup: 8}
-    target: {first_token_p99: 10s, end_to_end_mean: 15s}
-    sustained_rate: 19.05
+    scale: {shrink: 16, speedup: 4}
+    target: {first_token_p99: 3s, end_to_end_mean: 9s}
+    sustained_rate: 33.00
   - name: no-sharing
     source: no-sharing
-    requests: 1100
+    requests: 1400
     warm_up: 0.25
-    scale: {shrink: 16, speedup: 13}
-    target: {first_token_p99: 10s, end_to_end_mean: 15s}
-    sustained_rate: 12.86
+    scale: {shrink: 16, speedup: 4.5}
+    target: {first_token_p99: 3s, end_to_end_mean: 9s}
+    sustained_rate: 29.00
   - name: long-outputs
     source: long-outputs
-    requests: 1000
-    warm_up: 0.35
-    scale: {shrink: 96, speedup: 32}
-    target: {first_token_p99: 20s, end_to_end_mean: 100s}
-    sustained_rate: 5.30
+    requests: 1400
+    warm_up: 0.4
+    scale: {shrink: 96, speedup: 18}
+    target: {first_token_p99: 15s, end_to_end_mean: 70s}
+    sustained_rate: 8.50
   - name: groups
     source: groups
-    requests: 1280
-    warm_up: 0.25
-    scale: {shrink: 32, speedup: 12}
-    target: {first_token_p99: 10s, end_to_end_mean: 30s}
-    sustained_rate: 18.29
+    requests: 1600
+    warm_up: 0.3
+    scale: {shrink: 32, speedup: 8}
+    target: {first_token_p99: 5s, end_to_end_mean: 20s}
+    sustained_rate: 22.00
+  - name: short-prompts
+    source: short-prompts
+    requests: 2400
+    warm_up: 0.45
+    scale: {shrink: 16, speedup: 1}
+    target: {first_token_p99: 2s, end_to_end_mean: 7s}
+    sustained_rate: 185.00
+  - name: code-completions
+    source: code-completions
+    requests: 1400
+    warm_up: 0.2
+    scale: {shrink: 4, speedup: 1}
+    target: {first_token_p99: 1s, end_to_end_mean: 1s}
+    sustained_rate: 130.00

@@ -51,7 +51,7 @@ func (a Arena) Run(ctx context.Context, t Trial, arrived func()) (replay.Result,
 }
 
 func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.File, arrived func()) (replay.Result, error) {
-	engines, err := startEngines(t.Fleet, t.Scenario)
+	engines, err := startEngines(t.Fleet, t.Scenario, t.Seed)
 	if err != nil {
 		return replay.Result{}, err
 	}
@@ -76,5 +76,6 @@ func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.Fi
 	if err != nil {
 		return replay.Result{}, context.Cause(ctx)
 	}
+	result.Preemptions = engines.preemptions()
 	return result, nil
 }

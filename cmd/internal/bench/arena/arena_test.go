@@ -42,7 +42,7 @@ func TestScalingKeepsEachPartOfARequestsCost(t *testing.T) {
 	}
 	full, small := parts(workload.Scale{Shrink: 1, Speedup: 1}), parts(workload.Scale{Shrink: 32, Speedup: 10})
 	for i := range full {
-		if math.Abs(small[i]/full[i]-1) > 1e-6 {
+		if math.Abs(small[i]/full[i]-1) > 1e-4 { // the cache is rounded to whole tokens
 			t.Errorf("part %d is %g when scaled, and %g at full size", i, small[i], full[i])
 		}
 	}

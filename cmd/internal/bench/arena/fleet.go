@@ -2,10 +2,14 @@ package arena
 
 import (
 	"errors"
+	"math"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"flotilla/cmd/internal/bench/workload"
 	"flotilla/worker/sim"
@@ -19,24 +23,37 @@ type Fleet struct {
 	StepTime            time.Duration `json:"step_time_ns" yaml:"step_time"`
 	PrefillRate         float64       `json:"prefill_rate" yaml:"prefill_rate"`
 	ContextTokenTime    time.Duration `json:"context_token_time_ns" yaml:"context_token_time"`
+	SequenceTime        time.Duration `json:"sequence_time_ns" yaml:"sequence_time"`
+	PrefillSquareNanos  float64       `json:"prefill_square_ns" yaml:"prefill_square_ns"`
+	RequestTime         time.Duration `json:"request_time_ns" yaml:"request_time"`
+	Jitter              float64       `json:"jitter" yaml:"jitter"`
+	Drift               float64       `json:"drift" yaml:"drift"`
 	KVCacheTokens       int           `json:"kv_cache_tokens" yaml:"kv_cache_tokens"`
 	MaxModelLen         int           `json:"max_model_len" yaml:"max_model_len"`
 	MaxNumBatchedTokens int           `json:"max_num_batched_tokens" yaml:"max_num_batched_tokens"`
+	MaxNumSeqs          int           `json:"max_num_seqs" yaml:"max_num_seqs"`
 }
 
 // engine scales one engine. A token stands for Shrink tokens and a step for
 // Shrink steps, so a request's prefill, its decode and its share of the cache
 // all stay what they are at full size. The token budget of a step is multiplied
-// by the one and divided by the other.
+// by the one and divided by the other. Jitter averages out over the steps that
+// one stands for.
 func (f Fleet) engine(scale workload.Scale) sim.Config {
 	return sim.Config{
 		Model:               model,
 		MaxModelLen:         scale.Tokens(f.MaxModelLen),
 		KVCacheTokens:       scale.Tokens(f.KVCacheTokens),
 		MaxNumBatchedTokens: f.MaxNumBatchedTokens,
+		MaxNumSeqs:          f.MaxNumSeqs,
 		StepTime:            time.Duration(float64(f.StepTime) * scale.Shrink),
 		PrefillRate:         f.PrefillRate / scale.Shrink,
 		ContextTokenTime:    time.Duration(float64(f.ContextTokenTime) * scale.Shrink * scale.Shrink),
+		SequenceTime:        time.Duration(float64(f.SequenceTime) * scale.Shrink),
+		PrefillSquareNanos:  f.PrefillSquareNanos * scale.Shrink * scale.Shrink,
+		RequestTime:         f.RequestTime,
+		Jitter:              f.Jitter / math.Sqrt(scale.Shrink),
+		Drift:               f.Drift,
 		Speed:               scale.Speedup,
 	}
 }
@@ -44,15 +61,17 @@ func (f Fleet) engine(scale workload.Scale) sim.Config {
 // engines are simulators with empty caches. They run in this process, which
 // costs the host less than one process each; routers see only their HTTP API.
 type engines struct {
-	urls    []string
-	closers []func()
-	serving sync.WaitGroup
+	urls       []string
+	simulators []*sim.Server
+	closers    []func()
+	serving    sync.WaitGroup
 }
 
-func startEngines(fleet Fleet, scenario Scenario) (*engines, error) {
+func startEngines(fleet Fleet, scenario Scenario, seed uint64) (*engines, error) {
 	e := &engines{}
 	for i := range fleet.Engines {
 		config := fleet.engine(scenario.Scale)
+		config.NoiseSeed = seed*uint64(fleet.Engines) + uint64(i)
 		// Slow engines are spread along the list, in which routers break ties.
 		if (i+1)*scenario.HalfSpeedEngines/fleet.Engines > i*scenario.HalfSpeedEngines/fleet.Engines {
 			config.Speed /= 2
@@ -77,8 +96,27 @@ func (e *engines) add(config sim.Config) error {
 	server := &http.Server{Handler: engine, ReadHeaderTimeout: time.Minute}
 	e.serving.Go(func() { _ = server.Serve(listener) }) // a failure shows as failed requests
 	e.urls = append(e.urls, "http://"+listener.Addr().String())
+	e.simulators = append(e.simulators, engine)
 	e.closers = append(e.closers, func() { _ = server.Close() }, engine.Close)
 	return nil
+}
+
+// preemptions adds up the simulators' counts. It is nil if there are no simulators.
+func (e *engines) preemptions() *int {
+	if len(e.simulators) == 0 {
+		return nil
+	}
+	var sum int
+	for _, simulator := range e.simulators {
+		sum += preemptionsOf(simulator)
+	}
+	return &sum
+}
+
+func preemptionsOf(simulator *sim.Server) int {
+	reply := httptest.NewRecorder()
+	simulator.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/sim/stats", nil))
+	return int(gjson.GetBytes(reply.Body.Bytes(), "preemptions").Int())
 }
 
 func (e *engines) stop() {

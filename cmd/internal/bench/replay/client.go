@@ -13,6 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"flotilla/cmd/internal/bench/workload"
 	"flotilla/internal/protocol/sse"
 )
 
@@ -34,6 +35,9 @@ type Server struct {
 	// server that leaves Nagle's algorithm on holds its first token for the 40 ms
 	// of a delayed ACK.
 	FreshConnections bool
+	// ExactMaxTokens ends each answer by max_tokens and ignore_eos, which tells a router
+	// its length, and is the only way with a real engine. Otherwise a workload.Cue ends it.
+	ExactMaxTokens bool
 }
 
 type message struct {
@@ -46,8 +50,8 @@ type request struct {
 	Model         string    `json:"model"`
 	Prompt        string    `json:"prompt,omitempty"`
 	Messages      []message `json:"messages,omitempty"`
-	MaxTokens     int       `json:"max_tokens"`
-	IgnoreEOS     bool      `json:"ignore_eos"`
+	MaxTokens     int       `json:"max_tokens,omitempty"`
+	IgnoreEOS     bool      `json:"ignore_eos,omitempty"`
 	Stream        bool      `json:"stream"`
 	StreamOptions struct {
 		IncludeUsage bool `json:"include_usage"`
@@ -63,10 +67,12 @@ type answer struct {
 type client struct {
 	Server
 	http *http.Client
+	// outputBound is the max_tokens of a cued completion, which would get 16 tokens without one.
+	outputBound int
 }
 
 func newClient(server Server) client {
-	return client{server, &http.Client{Timeout: server.Timeout, Transport: &http.Transport{
+	return client{Server: server, http: &http.Client{Timeout: server.Timeout, Transport: &http.Transport{
 		MaxIdleConnsPerHost: maxIdleConns,
 		IdleConnTimeout:     4 * time.Second, // vLLM closes after 5, which would race with a reuse
 		DisableCompression:  true,
@@ -115,8 +121,25 @@ func (c client) open(ctx context.Context, method, path string, body []byte) (io.
 	return resp.Body, nil
 }
 
+// spell writes a turn's prompt. A chat keeps its cues in its history, so that its prefix stays the same.
+func (c client) spell(turn workload.Turn, salt uint64) string {
+	if c.ExactMaxTokens {
+		return turn.Prompt.Spell(salt)
+	}
+	return turn.Prompt.Spell(salt) + workload.Cue(turn.OutputTokens)
+}
+
+// generate takes a request whose MaxTokens is the answer's length, and sends that only if it must.
 func (c client) generate(ctx context.Context, req request) (answer, error) {
-	req.Model, req.IgnoreEOS, req.Stream, req.StreamOptions.IncludeUsage = c.Model, true, true, true
+	req.Model, req.Stream, req.StreamOptions.IncludeUsage = c.Model, true, true
+	switch {
+	case c.ExactMaxTokens:
+		req.IgnoreEOS = true
+	case req.Messages != nil:
+		req.MaxTokens = 0
+	default:
+		req.MaxTokens = c.outputBound
+	}
 	path, textField := "/v1/completions", "text"
 	if req.Messages != nil {
 		path, textField = "/v1/chat/completions", "delta.content"

@@ -52,6 +52,7 @@ type player struct {
 // part of the result; the only error is that of ctx.
 func Run(ctx context.Context, server Server, plan workload.Plan, o Options) (Result, error) {
 	p := &player{client: newClient(server), plan: plan, options: o, start: time.Now()}
+	p.client.outputBound = plan.OutputBound()
 	defer p.client.http.CloseIdleConnections()
 	if o.Progress != nil {
 		defer p.progress.show(o.Progress, plan.Requests())()
@@ -90,7 +91,7 @@ func (p *player) waitUntil(ctx context.Context, due time.Duration) bool {
 func (p *player) play(ctx context.Context, session workload.Session) {
 	if !p.plan.Chat {
 		turn := session.Turns[0]
-		p.send(ctx, session.Start, request{Prompt: session.Prefix.Spell(p.plan.Salt) + turn.Prompt.Spell(p.plan.Salt), MaxTokens: turn.OutputTokens})
+		p.send(ctx, session.Start, request{Prompt: session.Prefix.Spell(p.plan.Salt) + p.client.spell(turn, p.plan.Salt), MaxTokens: turn.OutputTokens})
 		return
 	}
 	var messages []message
@@ -102,7 +103,7 @@ func (p *player) play(ctx context.Context, session workload.Session) {
 		if due += turn.Think; p.options.CutOff && due > p.plan.Span() || !p.waitUntil(ctx, due) {
 			return
 		}
-		messages = append(messages, message{"user", turn.Prompt.Spell(p.plan.Salt)})
+		messages = append(messages, message{"user", p.client.spell(turn, p.plan.Salt)})
 		text, s := p.send(ctx, due, request{Messages: messages, MaxTokens: turn.OutputTokens})
 		if s.err != nil {
 			return

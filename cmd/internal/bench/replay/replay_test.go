@@ -40,7 +40,7 @@ func TestAWordIsATokenAndARefusalIsAnError(t *testing.T) {
 		{Turns: []workload.Turn{turn(1, 3000, 100)}},
 		{Turns: []workload.Turn{turn(2, 5000, 1)}},
 	}}, Options{})
-	if r.Measured != 1 || r.PromptTokens != 3000 || r.OutputTokens != 100 || r.Errors != 1 || !strings.Contains(r.FirstError, "400") {
+	if r.Measured != 1 || r.PromptTokens != 3000+1 || r.OutputTokens != 100 || r.Errors != 1 || !strings.Contains(r.FirstError, "400") {
 		t.Errorf("got %+v", r)
 	}
 }

@@ -24,6 +24,10 @@ type Result struct {
 	Errors     int    `json:"errors"`
 	FirstError string `json:"first_error,omitempty"`
 	Short      int    `json:"short_answers"`
+	// Long counts the answers that ran past their cue.
+	Long int `json:"long_answers"`
+	// Preemptions is the engines' count over the whole run, or nil if unknown.
+	Preemptions *int `json:"preemptions,omitempty"`
 
 	FirstToken Latency `json:"first_token_seconds"`
 	EndToEnd   Latency `json:"end_to_end_seconds"`
@@ -68,6 +72,9 @@ func (r Result) Flags() []string {
 	if r.Short > 0 {
 		flags = append(flags, fmt.Sprintf("%d short answers", r.Short))
 	}
+	if r.Long > 0 {
+		flags = append(flags, fmt.Sprintf("%d long answers", r.Long))
+	}
 	return flags
 }
 
@@ -85,6 +92,9 @@ func summarize(samples []sample, warmUp time.Duration, hostCPU *float64) Result 
 		}
 		if s.output > 0 && s.output < s.requested {
 			r.Short++
+		}
+		if s.output > s.requested {
+			r.Long++
 		}
 		if s.due < warmUp {
 			continue

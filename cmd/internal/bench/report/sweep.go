@@ -22,7 +22,9 @@ type Sweep struct {
 	URL      string `json:"url"`
 	Model    string `json:"model"`
 	Workload string `json:"workload"`
-	Runs     []Run  `json:"runs"`
+	// ExactMaxTokens is as in replay.Server.
+	ExactMaxTokens bool  `json:"exact_max_tokens"`
+	Runs           []Run `json:"runs"`
 	// Target and HighestRate are those of a search.
 	Target      replay.Target `json:"target,omitzero"`
 	HighestRate float64       `json:"highest_rate,omitzero"`
@@ -50,6 +52,9 @@ func (s Sweep) Markdown() string {
 		if flags := run.Flags(); len(flags) > 0 {
 			fmt.Fprintf(&notes, "\nFlagged at %s requests/s: %s.\n", rate, strings.Join(flags, ", "))
 		}
+	}
+	if s.ExactMaxTokens {
+		notes.WriteString("\nEach request's max_tokens was its answer's length, which real clients do not know and a router can use.\n")
 	}
 	if s.HighestRate > 0 {
 		fmt.Fprintf(&notes, "\nThe highest rate that keeps the target is %.2f requests/s.\n", s.HighestRate)

@@ -8,8 +8,8 @@ import (
 )
 
 // Shape describes a generated workload at full size. PromptTokens,
-// OutputTokens, Turns and Think are means: each draw lies within half of its
-// mean on either side.
+// OutputTokens, Turns and Think are means. Unless the shape has lengths of its
+// own, each draw lies within half of its mean on either side.
 type Shape struct {
 	// Each session starts with one of Prefixes texts, all equally likely.
 	Prefixes     int `json:"prefixes,omitzero"`
@@ -22,21 +22,31 @@ type Shape struct {
 	Think time.Duration `json:"think_ns,omitzero"`
 	// Samples, if not 0, sends each prompt that many times at once.
 	Samples int `json:"samples,omitzero"`
+	// Clump, if not 0, is the mean number of sessions that arrive close together.
+	Clump int `json:"clump,omitzero"`
+
+	lengths lengths
 }
 
-// Shapes returns the generated workloads by name.
+// clumpGap is the mean time between the arrivals of a clump, as a share of that between all.
+const clumpGap = 0.25
+
+// Shapes returns the generated workloads by name. The shared prefixes add up to the
+// caches of the benchmark's fleet, and the chats under way to about three quarters of them.
 func Shapes() map[string]Shape {
 	return map[string]Shape{
-		"chat":            {Prefixes: 4, PrefixTokens: 2048, PromptTokens: 6144, OutputTokens: 256, Turns: 4, Think: 6 * time.Second},
-		"shared-prefixes": {Prefixes: 256, PrefixTokens: 16384, PromptTokens: 2048, OutputTokens: 256},
-		"hot-prefix":      {Prefixes: 1, PrefixTokens: 8192, PromptTokens: 4096, OutputTokens: 256},
-		"no-sharing":      {PromptTokens: 8192, OutputTokens: 256},
-		"long-outputs":    {PromptTokens: 8192, OutputTokens: 2048},
-		"groups":          {PromptTokens: 16384, OutputTokens: 512, Samples: 16},
+		"chat":             {Prefixes: 4, PrefixTokens: 2048, PromptTokens: 6144, OutputTokens: 256, Turns: 4, Think: 18 * time.Second},
+		"shared-prefixes":  {Prefixes: 256, PrefixTokens: 29440, PromptTokens: 2048, OutputTokens: 256},
+		"hot-prefix":       {Prefixes: 1, PrefixTokens: 8192, PromptTokens: 4096, OutputTokens: 256},
+		"no-sharing":       {PromptTokens: 8192, OutputTokens: 256},
+		"long-outputs":     {PromptTokens: 8192, OutputTokens: 2048},
+		"groups":           {PromptTokens: 16384, OutputTokens: 512, Samples: 16},
+		"short-prompts":    {PromptTokens: shortPrompt, OutputTokens: shortOutput, lengths: shortChats},
+		"code-completions": {PromptTokens: codePrompt, OutputTokens: codeOutput, Clump: 32, lengths: codeCompletions},
 	}
 }
 
-// Plan draws sessions that arrive as a Poisson process. The process is
+// Plan draws sessions that arrive as a Poisson process, or in clumps. The process is
 // conditioned on its count, so that every seed offers the same mean rate.
 func (s Shape) Plan(o Options) (Plan, error) {
 	if o.Rate <= 0 || o.Requests <= 0 {
@@ -53,7 +63,7 @@ func (s Shape) Plan(o Options) (Plan, error) {
 	var clock float64
 	var requests int
 	for requests < o.Requests {
-		clock += random.ExpFloat64()
+		clock += s.gap(random)
 		for _, session := range s.arrival(random, prefixes, o.Scale) {
 			plan.Sessions, arrivals = append(plan.Sessions, session), append(arrivals, clock)
 			requests += len(session.Turns)
@@ -65,25 +75,43 @@ func (s Shape) Plan(o Options) (Plan, error) {
 	return plan, nil
 }
 
+// gap draws the time between two arrivals, with a mean of 1.
+func (s Shape) gap(random *rand.Rand) float64 {
+	switch {
+	case s.Clump == 0:
+		return random.ExpFloat64()
+	case random.IntN(s.Clump) > 0:
+		return random.ExpFloat64() * clumpGap
+	}
+	return random.ExpFloat64() * (clumpGap + (1-clumpGap)*float64(s.Clump))
+}
+
 // arrival draws the sessions that start at one moment.
 func (s Shape) arrival(random *rand.Rand, prefixes []Text, scale Scale) []Session {
-	around := func(mean float64) float64 { return mean * (0.5 + random.Float64()) }
-	tokens := func(mean int) int { return scale.Tokens(int(math.Ceil(around(float64(mean))))) }
+	draw := s.lengths
+	if draw == nil {
+		draw = nearTheMean
+	}
+	tokens := func(mean int, multiple float64) int {
+		return scale.Tokens(max(1, int(math.Round(float64(mean)*multiple))))
+	}
 
 	var first Session
 	if len(prefixes) > 0 {
 		first.Prefix = prefixes[random.IntN(len(prefixes))]
 	}
-	for i := range max(1, int(math.Round(around(float64(s.Turns))))) {
-		turn := Turn{Prompt: Text{{ID: random.Uint64(), Tokens: tokens(s.PromptTokens)}}, OutputTokens: tokens(s.OutputTokens)}
+	for i := range max(1, int(math.Round(around(random)*float64(s.Turns)))) {
+		prompt, output := draw(random)
+		turn := Turn{Prompt: Text{{ID: random.Uint64(), Tokens: tokens(s.PromptTokens, prompt)}}, OutputTokens: tokens(s.OutputTokens, output)}
 		if i > 0 {
-			turn.Think = scale.duration(around(s.Think.Seconds()))
+			turn.Think = scale.duration(around(random) * s.Think.Seconds())
 		}
 		first.Turns = append(first.Turns, turn)
 	}
 	sessions := []Session{first}
 	for len(sessions) < s.Samples {
-		sample := Turn{Prompt: first.Turns[0].Prompt, OutputTokens: tokens(s.OutputTokens)}
+		_, output := draw(random)
+		sample := Turn{Prompt: first.Turns[0].Prompt, OutputTokens: tokens(s.OutputTokens, output)}
 		sessions = append(sessions, Session{Prefix: first.Prefix, Turns: []Turn{sample}})
 	}
 	return sessions

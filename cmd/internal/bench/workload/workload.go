@@ -42,6 +42,18 @@ func (p Plan) Requests() int {
 	return n
 }
 
+// OutputBound is a max_tokens for all of the plan's requests, which tells nothing of
+// any one answer: twice the longest.
+func (p Plan) OutputBound() int {
+	var longest int
+	for _, s := range p.Sessions {
+		for _, turn := range s.Turns {
+			longest = max(longest, turn.OutputTokens)
+		}
+	}
+	return 2 * longest
+}
+
 // Span is when the last session starts.
 func (p Plan) Span() time.Duration {
 	if len(p.Sessions) == 0 {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"math"
+	"runtime"
 	"slices"
 )
 
@@ -19,14 +20,21 @@ const (
 // Source names who used a block. Zero is nobody in particular.
 type Source uint32
 
+// place is that of a node in its index, or 0 for none.
+type place uint16
+
+const placeBits = 16
+
 type node struct {
 	hash         uint64
 	used         uint64 // the index's clock at its last use
-	newer, older int32
+	newer, older place
 	tokens       uint32
 	source       Source
 	// expected counts the calls that are to compute the block. It is 0 once one is known to have.
 	expected uint32
+	// The ring of the block's holders, while the index is listed.
+	nextHolder, lastHolder holding
 }
 
 // Index imitates an engine's prefix cache: it keeps the most recently used blocks
@@ -40,12 +48,15 @@ type Index struct {
 	places           table
 	// nodes[0] closes the ring: its older is the newest block, and its newer the oldest.
 	nodes []node
-	free  []int32
+	free  []place
+	// holders is nil unless it lists the index, under number.
+	holders *Holders
+	number  holding
 }
 
 // NewIndex returns an empty index for a cache of so many tokens, or 0 if that is unknown.
 func NewIndex(capacity int) *Index {
-	return &Index{capacity: cmp.Or(max(capacity, 0), defaultCapacity), places: table{slots: make([]uint64, 2)}, nodes: make([]node, 1)}
+	return &Index{capacity: cmp.Or(max(capacity, 0), defaultCapacity), places: newTable(placeBits), nodes: make([]node, 1)}
 }
 
 // Capacity returns the tokens that Trim leaves.
@@ -53,6 +64,7 @@ func (x *Index) Capacity() int { return x.capacity }
 
 // Use makes a chain's blocks the newest. The index may then be over its capacity until Trim.
 func (x *Index) Use(blocks []uint64, tokensPerByte float64, source Source) {
+	x.prefetch(blocks)
 	for i, hash := range slices.Backward(blocks) {
 		x.use(hash, blockTokens(i, tokensPerByte), source)
 	}
@@ -82,6 +94,11 @@ func appendEntry(entries []byte, hash uint64, tokens uint32) []byte {
 
 // Apply uses the blocks that Entries or Since has listed.
 func (x *Index) Apply(entries []byte, source Source) {
+	var sum uint64
+	for rest := entries; len(rest) >= entrySize; rest = rest[entrySize:] {
+		sum += x.peek(binary.LittleEndian.Uint64(rest))
+	}
+	runtime.KeepAlive(sum)
 	for ; len(entries) >= entrySize; entries = entries[entrySize:] {
 		x.use(binary.LittleEndian.Uint64(entries), max(binary.LittleEndian.Uint32(entries[8:]), 1), source)
 	}
@@ -91,7 +108,7 @@ func (x *Index) Apply(entries []byte, source Source) {
 // returned cursor, or all blocks for a cursor of 0. A block is listed once however
 // often it was used, so a reader that lags costs nothing.
 func (x *Index) Since(cursor uint64, except Source) (entries []byte, next uint64) {
-	first := int32(0)
+	first := place(0)
 	for at := x.nodes[0].older; at != 0 && x.nodes[at].used > cursor; at = x.nodes[at].older {
 		first = at
 	}
@@ -105,10 +122,10 @@ func (x *Index) Since(cursor uint64, except Source) (entries []byte, next uint64
 
 // Expect is Use for a call that has yet to compute the blocks, and may be withdrawn.
 func (x *Index) Expect(blocks []uint64, tokensPerByte float64) {
+	x.prefetch(blocks)
 	for i, hash := range slices.Backward(blocks) {
-		before, held := x.use(hash, blockTokens(i, tokensPerByte), 0)
-		if !held || before.expected > 0 {
-			x.nodes[x.nodes[0].older].expected = before.expected + 1
+		if n, held := x.touch(hash, blockTokens(i, tokensPerByte), 0); !held || n.expected > 0 {
+			n.expected++
 		}
 	}
 }
@@ -116,9 +133,9 @@ func (x *Index) Expect(blocks []uint64, tokensPerByte float64) {
 // Withdraw undoes Expect. It keeps the blocks that another call has computed or is still to.
 func (x *Index) Withdraw(blocks []uint64) {
 	for _, hash := range blocks {
-		if place := x.places.get(hash); place != 0 && x.nodes[place].expected > 0 {
-			if x.nodes[place].expected--; x.nodes[place].expected == 0 {
-				x.drop(place)
+		if at := x.placeOf(hash); at != 0 && x.nodes[at].expected > 0 {
+			if x.nodes[at].expected--; x.nodes[at].expected == 0 {
+				x.drop(at)
 			}
 		}
 	}
@@ -126,48 +143,81 @@ func (x *Index) Withdraw(blocks []uint64) {
 
 // Trim evicts what does not fit.
 func (x *Index) Trim() {
+	var sum uint64
+	for at, over := x.nodes[0].newer, x.tokens-x.capacity; over > 0; at = x.nodes[at].newer {
+		sum, over = sum+x.peek(x.nodes[at].hash), over-int(x.nodes[at].tokens)
+	}
+	runtime.KeepAlive(sum)
 	for x.tokens > x.capacity {
 		x.drop(x.nodes[0].newer)
 	}
 }
 
-// use makes a block the newest, and returns what was held of it.
-func (x *Index) use(hash uint64, tokens uint32, source Source) (before node, held bool) {
-	place := x.places.get(hash)
-	if held = place != 0; held {
-		before = x.nodes[place]
-		x.unlink(place)
-	} else {
-		place = x.allocate()
-		x.places.add(hash, place)
+func (x *Index) placeOf(hash uint64) place { return place(x.places.get(hash)) }
+
+// peek is that of each table that a change of the block concerns.
+func (x *Index) peek(hash uint64) uint64 {
+	if x.holders == nil {
+		return x.places.peek(hash)
 	}
-	x.clock, x.tokens = x.clock+uint64(tokens), x.tokens+int(tokens)
-	newest := x.nodes[0].older
-	x.nodes[place] = node{hash: hash, used: x.clock, older: newest, tokens: tokens, source: source}
-	x.nodes[newest].newer, x.nodes[0].older = place, place
-	return before, held
+	return x.places.peek(hash) + x.holders.part(hash).peek(hash)
 }
 
-func (x *Index) allocate() (place int32) {
+func (x *Index) prefetch(blocks []uint64) {
+	var sum uint64
+	for _, hash := range blocks {
+		sum += x.peek(hash)
+	}
+	runtime.KeepAlive(sum)
+}
+
+// use makes a block the newest, and one that has been computed.
+func (x *Index) use(hash uint64, tokens uint32, source Source) {
+	n, _ := x.touch(hash, tokens, source)
+	n.expected = 0
+}
+
+// touch makes a block the newest, and reports whether it was held.
+func (x *Index) touch(hash uint64, tokens uint32, source Source) (n *node, held bool) {
+	at := x.placeOf(hash)
+	if held = at != 0; held {
+		x.unlink(at)
+	} else {
+		at = x.allocate()
+		x.nodes[at] = node{hash: hash}
+		if x.places.put(hash, uint32(at)); x.holders != nil {
+			x.holders.link(x, at)
+		}
+	}
+	x.clock, x.tokens = x.clock+uint64(tokens), x.tokens+int(tokens)
+	n, newest := &x.nodes[at], x.nodes[0].older
+	n.used, n.newer, n.older, n.tokens, n.source = x.clock, 0, newest, tokens, source
+	x.nodes[newest].newer, x.nodes[0].older = at, at
+	return n, held
+}
+
+func (x *Index) allocate() (at place) {
 	if x.places.used == maxBlocks {
 		x.drop(x.nodes[0].newer)
 	}
 	if last := len(x.free) - 1; last >= 0 {
-		place, x.free = x.free[last], x.free[:last]
-		return place
+		at, x.free = x.free[last], x.free[:last]
+		return at
 	}
 	x.nodes = append(x.nodes, node{})
-	return int32(len(x.nodes) - 1)
+	return place(len(x.nodes) - 1)
 }
 
-func (x *Index) unlink(place int32) {
-	n := x.nodes[place]
+func (x *Index) unlink(at place) {
+	n := &x.nodes[at]
 	x.nodes[n.newer].older, x.nodes[n.older].newer = n.older, n.newer
 	x.tokens -= int(n.tokens)
 }
 
-func (x *Index) drop(place int32) {
-	x.unlink(place)
-	x.places.remove(x.nodes[place].hash)
-	x.free = append(x.free, place)
+func (x *Index) drop(at place) {
+	if x.unlink(at); x.holders != nil {
+		x.holders.unlink(x, at)
+	}
+	x.places.remove(x.nodes[at].hash)
+	x.free = append(x.free, at)
 }

@@ -18,18 +18,18 @@ func (x *Index) Match(blocks []uint64) Match { return x.matchAt(x.lastHeld(block
 
 // MatchAll appends the Match of each index to matches.
 //
-// In a large fleet its time goes to cache misses, which overlap only in a loop that
+// Its time goes to cache misses, which overlap only in a loop that
 // does not branch on what it reads. So it takes a batch of indexes through one step
-// at a time, and expects each to hold what the last did: nothing, or a common start.
+// at a time, and expects each to hold what its last does: nothing, or a common start.
 func MatchAll(matches []Match, indexes []*Index, blocks []uint64) []Match {
 	// A batch's pages still fit the processor's address cache at its last step.
 	const batch = 32
 	var held [batch]int
-	var places [batch]int32
+	var places [batch]place
 	for guess := 0; len(indexes) > 0; {
 		some := indexes[:min(batch, len(indexes))]
 		indexes = indexes[len(some):]
-		guess, _ = some[0].lastHeld(blocks, guess)
+		guess, _ = some[len(some)-1].lastHeld(blocks, guess)
 		for _, hash := range blocks[max(guess-1, 0):min(guess+1, len(blocks))] {
 			prefetch(some, hash)
 		}
@@ -46,30 +46,30 @@ func MatchAll(matches []Match, indexes []*Index, blocks []uint64) []Match {
 func prefetch(indexes []*Index, hash uint64) {
 	var sum uint64
 	for _, x := range indexes {
-		sum += x.places.slots[x.places.home(keyOf(hash))]
+		sum += x.places.peek(hash)
 	}
 	runtime.KeepAlive(sum)
 }
 
 // lastHeld returns how many of the blocks are held, and the place of the last of
 // them or 0. It is quickest if guess is that number.
-func (x *Index) lastHeld(blocks []uint64, guess int) (held int, place int32) {
-	lacks := func(i int) bool { return x.places.get(blocks[i]) == 0 }
+func (x *Index) lastHeld(blocks []uint64, guess int) (held int, at place) {
+	lacks := func(i int) bool { return x.placeOf(blocks[i]) == 0 }
 	if held = guess; held < len(blocks) && !lacks(held) {
 		held += 1 + sort.Search(len(blocks)-held-1, func(i int) bool { return lacks(guess + 1 + i) })
 	}
 	for held > 0 {
-		if place = x.places.get(blocks[held-1]); place != 0 {
+		if at = x.placeOf(blocks[held-1]); at != 0 {
 			break
 		}
 		held = sort.Search(held-1, lacks)
 	}
-	return held, place
+	return held, at
 }
 
-func (x *Index) matchAt(held int, place int32) Match {
+func (x *Index) matchAt(held int, at place) Match {
 	if held == 0 {
 		return Match{}
 	}
-	return Match{Blocks: held, Age: float64(x.clock-x.nodes[place].used) / float64(x.capacity)}
+	return Match{Blocks: held, Age: float64(x.clock-x.nodes[at].used) / float64(x.capacity)}
 }

@@ -26,6 +26,12 @@ type Account struct {
 	name     uint64 // a hash, which is the same on every router
 	lastPick uint64
 
+	// seat is its number in the roster. While it has one, norms is that of a pool that it is in,
+	// and alarm is when the roster is to look at it again.
+	seat  int
+	norms *norms
+	alarm time.Time
+
 	requests  int           // ours, in flight
 	booked    Load          // ours
 	reported  protocol.Load // everyone else's
@@ -41,20 +47,24 @@ type Account struct {
 	output  ratio // tokens for each answer
 }
 
+const noSeat = -1
+
 // NewAccount returns the account of an idle worker.
 func (b *Balancer) NewAccount(name string) *Account {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.accounts++
-	return &Account{balancer: b, id: b.accounts, name: xxhash.Sum64String(name), index: prefix.NewIndex(0)}
+	return &Account{balancer: b, id: b.accounts, seat: noSeat, name: xxhash.Sum64String(name), index: prefix.NewIndex(0)}
 }
 
 // Report records what the worker says of the load that others cause.
 func (a *Account) Report(load protocol.Load) {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
-	a.meter.advance(a.total(), time.Now(), max(a.reported.QueuedTokens-load.QueuedTokens, 0))
+	now := a.balancer.Now()
+	a.meter.advance(a.total(), now, max(a.reported.QueuedTokens-load.QueuedTokens, 0))
 	a.reported, a.fullUntil = load, time.Time{}
+	a.post(now)
 }
 
 // Learn records what the worker says of its cache.
@@ -67,7 +77,7 @@ func (a *Account) Learn(cache protocol.Cache) {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
 	if snapshot != nil {
-		a.index = snapshot
+		a.replaceIndex(snapshot)
 	} else {
 		a.index.Apply(cache.Entries, 0)
 	}
@@ -79,6 +89,14 @@ func (a *Account) Forgive() {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
 	a.trust = trust{}
+	a.post(a.balancer.Now())
+}
+
+// HasRoom reports whether the worker could take another prompt.
+func (a *Account) HasRoom() bool {
+	a.balancer.mu.Lock()
+	defer a.balancer.mu.Unlock()
+	return !a.full(a.balancer.Now())
 }
 
 // Statement is an account at one moment.
@@ -94,7 +112,7 @@ type Statement struct {
 func (a *Account) Statement() Statement {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
-	return Statement{Requests: a.requests, Total: a.total(), Engine: a.reported.Engine, Resting: a.trust.resting(time.Now())}
+	return Statement{Requests: a.requests, Total: a.total(), Engine: a.reported.Engine, Resting: a.trust.resting(a.balancer.Now())}
 }
 
 func (a *Account) total() Load {

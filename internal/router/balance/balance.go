@@ -3,9 +3,7 @@
 package balance
 
 import (
-	"math"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,17 +13,21 @@ import (
 // Balancer picks and books in one step, so that a burst spreads out instead of
 // all seeing the same idle worker.
 type Balancer struct {
+	// Now tells the time. It may be replaced before the first use.
+	Now    func() time.Time
 	policy Policy
 
-	// mu guards these fields and every Account, Booking and Family.
+	// mu guards these fields and every Account, Booking, Family and Pool.
 	mu       sync.Mutex
 	random   *rand.Rand
 	accounts uint64 // counts those ever made
 	picks    uint64
 	sessions sessions
 	// fleet is fitted to all workers' timings, and is what each one's own fit starts from.
-	fleet fit
-	// Scratch for Book: the options, and for each its candidate, that one's index and what it holds.
+	fleet     fit
+	roster    roster
+	shortlist shortlist
+	// Scratch for Book: the options, and for each its place in the pool, that one's index and what it holds.
 	options []option
 	behind  []int
 	indexes []*prefix.Index
@@ -34,7 +36,11 @@ type Balancer struct {
 
 // New returns a balancer that breaks ties with random.
 func New(policy Policy, random *rand.Rand) *Balancer {
-	return &Balancer{policy: policy, random: random, fleet: fit{speed: assumedSpeed}}
+	b := &Balancer{Now: time.Now, policy: policy, random: random, fleet: fit{speed: assumedSpeed}, roster: roster{byID: map[uint64]*Account{}}}
+	if b.shortlist = (shortlist{roster: &b.roster, random: random}); policy.rule() != nil {
+		b.roster.holders = prefix.NewHolders()
+	}
+	return b
 }
 
 // Demand is what a request asks of a worker.
@@ -72,42 +78,40 @@ func (d Demand) blocks() []uint64 {
 	return d.Prompt.Blocks
 }
 
+// key is what consistent hashing goes by, or 0.
+func (d Demand) key() uint64 {
+	if d.Session == 0 && d.Prompt != nil {
+		return d.Prompt.Sum()
+	}
+	return d.Session
+}
+
 // Family remembers where the samples of one prompt have gone. They stay together
 // unless spreading is cheaper than computing the prompt again.
 type Family struct {
 	// first has the booking of the first sample on each worker.
 	first map[*Account]*Booking
+	// workers has those that have had an entry in first, in order.
+	workers []*Account
 }
 
-// NoneNow is what Book returns in place of a candidate's index if none has room, or only
+// NoneNow is what Book returns in place of a worker's index if none has room, or only
 // such as are so slow that it is better to wait for the others.
 const NoneNow = -1
 
-// HasRoom reports whether one of the candidates could take another prompt.
-func (b *Balancer) HasRoom(candidates []*Account) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	now := time.Now()
-	allResting := areResting(candidates, now)
-	return slices.ContainsFunc(candidates, func(a *Account) bool { return !a.full(now) && (allResting || !a.trust.resting(now)) })
-}
-
-func areResting(accounts []*Account, now time.Time) bool {
-	return !slices.ContainsFunc(accounts, func(a *Account) bool { return !a.trust.resting(now) })
-}
-
-// Book chooses among the candidates, of which there is at least one, for a request
+// Book chooses among the pool's workers, of which there is at least one, for a request
 // that has waited so long, and books it there. The booking must be released exactly
 // once. It is nil if the request has to wait: for any worker if chosen is NoneNow, and
 // otherwise for that one, which is full but has its prefix.
-func (b *Balancer) Book(candidates []*Account, demand Demand, waited time.Duration) (chosen int, booking *Booking) {
+func (b *Balancer) Book(pool *Pool, demand Demand, waited time.Duration) (chosen int, booking *Booking) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := time.Now()
-	if !b.listOptions(candidates, demand, now) {
+	now := b.Now()
+	norms, room := b.listCandidates(pool, demand, now)
+	if !room {
 		return NoneNow, nil
 	}
-	r := b.describe(candidates, demand, now)
+	r := b.describe(pool, &norms, demand, now)
 	r.waited = waited
 	best := b.policy.choose(b.options, r, b.random.IntN)
 	if best == NoneNow {
@@ -116,7 +120,7 @@ func (b *Balancer) Book(candidates []*Account, demand Demand, waited time.Durati
 	if chosen = b.behind[best]; b.options[best].full {
 		return chosen, nil
 	}
-	account := candidates[chosen]
+	account := pool.accounts[chosen]
 	b.picks++
 	account.lastPick = b.picks
 	if demand.Session != 0 {
@@ -125,67 +129,69 @@ func (b *Balancer) Book(candidates []*Account, demand Demand, waited time.Durati
 	return chosen, account.book(demand, r, b.options[best], now)
 }
 
-// listOptions leaves out resting workers unless all are, and reports whether any of the rest has room.
-func (b *Balancer) listOptions(candidates []*Account, demand Demand, now time.Time) (room bool) {
-	allResting := areResting(candidates, now)
-	b.options, b.behind, b.indexes = b.options[:0], b.behind[:0], b.indexes[:0]
-	for i, a := range candidates {
+// listCandidates sets behind to the workers that are to be scored. It leaves out resting
+// workers unless all are, and reports whether any of the rest has room.
+func (b *Balancer) listCandidates(pool *Pool, demand Demand, now time.Time) (_ norms, room bool) {
+	b.behind = b.behind[:0]
+	if pool.members != nil {
+		if pool.advance(now); !b.shortlist.begin(pool, demand.Prompt != nil, now) {
+			return norms{}, false
+		}
+		b.shortlist.fill(pool, b.policy, demand, b.sessions.get(demand.Session))
+		for _, seat := range b.shortlist.listed {
+			b.behind = append(b.behind, int(pool.places[seat]))
+		}
+		return *pool.norms, true
+	}
+	var listed tally
+	allResting := areResting(pool.accounts, now)
+	for i, a := range pool.accounts {
 		if allResting || !a.trust.resting(now) {
-			full := demand.Prompt != nil && a.full(now)
-			b.options = append(b.options, option{Load: a.total(), full: full, name: a.name, lastPick: a.lastPick})
-			b.behind, b.indexes, room = append(b.behind, i), append(b.indexes, a.index), room || !full
+			listed.add(a, now)
+			b.behind, room = append(b.behind, i), room || demand.Prompt == nil || !a.full(now)
 		}
 	}
-	return room
+	return listed.norms(), room
 }
 
-// describe completes the options for a request, and returns it in their terms.
-// What belongs to the model and its traffic, not to a worker, is pooled over the
-// candidates, so that its noise favours none of them.
-func (b *Balancer) describe(candidates []*Account, demand Demand, now time.Time) request {
-	var density, output ratio
-	var fitted speedPool
-	quickest := time.Duration(math.MaxInt64)
-	for n, i := range b.behind {
-		a := candidates[i]
-		density, output = density.plus(a.density), output.plus(a.output)
-		if a.reported.TokenGap > 0 {
-			quickest = min(quickest, a.reported.TokenGap)
-		}
-		if a.fit.usable(now) {
-			fitted.add(&a.fit)
-			b.options[n].speed = a.fit.speed
-		}
+// option returns the worker as any request sees it.
+func (a *Account) option(n *norms, now time.Time) option {
+	o := option{Load: a.total(), speed: n.typical, name: a.name, lastPick: a.lastPick}
+	if a.fit.usable(now) {
+		o.speed = a.fit.speed
+	} else if times := float64(a.reported.TokenGap) / float64(n.quickest); times >= muchSlower {
+		// A slow worker is slow to finish the calls that a fit needs. Its own word comes
+		// sooner, but is too coarse for small differences.
+		o.speed = n.typical.slower(times)
 	}
-	r := request{prompt: demand.tokens(density.or(assumedTokensPerByte)), key: demand.Session}
+	o.prefilling = a.intake.update(a.meter, o.Load, n.memory, now) * o.speed.token / n.memory
+	if n.fitted {
+		o.QueuedTokens -= a.progress(o.speed, now)
+	}
+	return o
+}
+
+// describe makes the candidates' options for a request, and returns it in their terms.
+func (b *Balancer) describe(pool *Pool, norms *norms, demand Demand, now time.Time) request {
+	r := request{prompt: demand.tokens(norms.density), key: demand.key()}
 	if demand.Generates {
-		if r.output = output.or(assumedOutput); demand.MaxTokens > 0 {
+		if r.output = norms.output; demand.MaxTokens > 0 {
 			r.output = min(r.output, float64(demand.MaxTokens))
 		}
 	}
-	if r.key == 0 && demand.Prompt != nil {
-		r.key = demand.Prompt.Sum()
+	b.options, b.indexes = b.options[:0], b.indexes[:0]
+	for _, i := range b.behind {
+		b.indexes = append(b.indexes, pool.accounts[i].index)
 	}
-
-	typical, home := fitted.mean(), b.sessions.get(demand.Session)
-	memory := intakeMemory * max(output.or(assumedOutput), 1) * typical.step
 	b.matches = prefix.MatchAll(b.matches[:0], b.indexes, demand.blocks())
+	home := b.sessions.get(demand.Session)
 	for n, i := range b.behind {
-		a, o := candidates[i], &b.options[n]
-		if o.home = a.id == home; o.speed == (speed{}) {
-			// A slow worker is slow to finish the calls that a fit needs. Its own word comes
-			// sooner, but is too coarse for small differences.
-			o.speed = typical
-			if times := float64(a.reported.TokenGap) / float64(quickest); times >= muchSlower {
-				o.speed = typical.slower(times)
-			}
-		}
+		a := pool.accounts[i]
+		b.options = append(b.options, a.option(norms, now))
+		o := &b.options[n]
+		o.home, o.full = a.id == home, demand.Prompt != nil && a.full(now)
 		if held := b.matches[n]; held.Blocks > 0 {
 			o.cached = int(float64(r.prompt) * share(held.Blocks, demand.Prompt) * a.recall.at(held.Age))
-		}
-		o.prefilling = a.intake.update(a.meter, o.Load, memory, now) * o.speed.token / memory
-		if fitted.count > 0 {
-			o.QueuedTokens -= a.progress(o.speed, now)
 		}
 		if demand.Family != nil {
 			// The prompt is computed here anyway, and waiting for that is no worse than

@@ -43,7 +43,7 @@ func served(usage metrics.Usage, timing metrics.Timing) *protocol.End {
 func serve(a *Account, s speed, name any, prompt, output int, source metrics.Source) {
 	demand := stream(text(name, prompt))
 	demand.Streamed = source != ""
-	_, booking := a.balancer.Book([]*Account{a}, demand, 0)
+	_, booking := a.balancer.Book(a.balancer.NewPool([]*Account{a}), demand, 0)
 	step := s.step + s.context*float64(prompt)
 	prefill, decode := seconds(step+float64(prompt)*s.token), seconds(float64(output-1)*step)
 	var timing metrics.Timing
@@ -70,7 +70,7 @@ func warm(accounts []*Account, speeds ...speed) {
 func burst(b *Balancer, accounts []*Account, count int, prompt func(i int) string) []int {
 	picks := make([]int, len(accounts))
 	for i := range count {
-		chosen, _ := b.Book(accounts, stream(prompt(i)), 0)
+		chosen, _ := b.Book(b.NewPool(accounts), stream(prompt(i)), 0)
 		accounts[chosen].Report(protocol.Load{})
 		picks[chosen]++
 	}
@@ -106,7 +106,7 @@ func TestTiesAreSpread(t *testing.T) {
 		b, accounts := newFleet(policy, 4)
 		picks := make([]int, 4)
 		for i := range 4000 {
-			chosen, booking := b.Book(accounts, stream(fmt.Sprint(i)), 0)
+			chosen, booking := b.Book(b.NewPool(accounts), stream(fmt.Sprint(i)), 0)
 			picks[chosen]++
 			booking.Release(nil)
 		}
@@ -139,7 +139,7 @@ func TestChatsThatShareASystemPromptSpreadAndStay(t *testing.T) {
 					}
 					c.text += text(fmt.Sprint(i, "-", turn), 300)
 					var chosen int
-					chosen, c.booking = b.Book(accounts, stream(c.text), 0)
+					chosen, c.booking = b.Book(b.NewPool(accounts), stream(c.text), 0)
 					if turn == 0 {
 						c.home = chosen
 						homes[chosen]++
@@ -198,7 +198,7 @@ func TestAWorkerThatWasSlowGetsAnotherChance(t *testing.T) {
 		warm(accounts, gpu, gpu.slower(3))
 		picks := make([]int, 2)
 		for i := range 300 {
-			chosen, booking := b.Book(accounts, stream("hi"), 0)
+			chosen, booking := b.Book(b.NewPool(accounts), stream("hi"), 0)
 			booking.Release(nil)
 			serve(accounts[chosen], gpu, i, 1000, 100, metrics.SourceEngine)
 			picks[chosen]++
@@ -233,7 +233,7 @@ func TestRecentPrefillsCountAgainstAWorkerUntilTheyFade(t *testing.T) {
 			serve(accounts[0], gpu, i, 20000, 10, metrics.SourceEngine)
 		}
 		for _, want := range []int{1, 0} {
-			chosen, booking := b.Book(accounts, stream("hi"), 0)
+			chosen, booking := b.Book(b.NewPool(accounts), stream("hi"), 0)
 			if booking.Release(nil); chosen != want {
 				t.Errorf("chose %d, want %d", chosen, want)
 			}
@@ -250,7 +250,7 @@ func TestGroupsOfSamplesStayWithTheirPromptBeforeAnyFit(t *testing.T) {
 	for group := range 8 {
 		used := map[int]bool{}
 		for range 16 {
-			chosen, _ := b.Book(accounts, stream(text(group, 16000)), 0)
+			chosen, _ := b.Book(b.NewPool(accounts), stream(text(group, 16000)), 0)
 			used[chosen] = true
 		}
 		if len(used) != 1 {
@@ -263,7 +263,7 @@ func TestUsageCorrectsTheEstimates(t *testing.T) {
 	b, accounts := newFleet(Auto, 1)
 	// The engine's tokens have two bytes, and it caches nothing.
 	book := func() protocol.Work {
-		_, booking := b.Book(accounts, stream(text("a", 2048)), 0)
+		_, booking := b.Book(b.NewPool(accounts), stream(text("a", 2048)), 0)
 		booking.Release(served(metrics.Usage{Prompt: 4096, Completion: 1, Cached: new(0)}, metrics.Timing{}))
 		return booking.Work
 	}
@@ -285,10 +285,10 @@ func TestAPromptThatWasNotComputedLeavesTheIndexAsItWas(t *testing.T) {
 	for _, end := range []*protocol.End{nil, {Outcome: protocol.OutcomeRefused}, {Outcome: protocol.OutcomeFull}} {
 		b, accounts := newFleet(Auto, 1)
 		accounts[0].Learn(protocol.Cache{Capacity: 1000})
-		_, booking := b.Book(accounts, stream(text("a", 640)), 0)
+		_, booking := b.Book(b.NewPool(accounts), stream(text("a", 640)), 0)
 		booking.Release(&protocol.End{Outcome: protocol.OutcomeServed})
 		longer := stream(text("a", 640) + text("b", 5000))
-		_, booking = b.Book(accounts, longer, 0)
+		_, booking = b.Book(b.NewPool(accounts), longer, 0)
 		booking.Release(end)
 		if got := accounts[0].index.Match(longer.blocks()).Blocks; got != 20 {
 			t.Errorf("after %+v it has %d blocks", end, got)
@@ -300,7 +300,7 @@ func TestAFullWorkerTakesNothingUntilItHasRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, accounts := newFleet(Auto, 1)
 		expect := func(when string, demand Demand, want int) *Booking {
-			chosen, booking := b.Book(accounts, demand, 0)
+			chosen, booking := b.Book(b.NewPool(accounts), demand, 0)
 			if chosen != want {
 				t.Fatalf("%s: got %d, want %d", when, chosen, want)
 			}
@@ -340,7 +340,7 @@ func TestAPromptWithoutAStreamLeavesTheQueueAtItsPredictedPrefill(t *testing.T) 
 		warm(accounts, gpu)
 		demand := stream(text("a", 60000))
 		demand.Streamed = false
-		_, booking := b.Book(accounts, demand, 0)
+		_, booking := b.Book(b.NewPool(accounts), demand, 0)
 		for _, step := range []struct {
 			after time.Duration
 			want  Load
@@ -364,7 +364,7 @@ func TestSamplesStayTogetherUnlessSpreadingIsCheaper(t *testing.T) {
 		demand, used := stream(text("a", promptTokens)), map[int]bool{}
 		demand.Family, demand.MaxTokens = &Family{}, 50
 		for range 16 {
-			chosen, _ := b.Book(accounts, demand, 0)
+			chosen, _ := b.Book(b.NewPool(accounts), demand, 0)
 			used[chosen] = true
 		}
 		if len(used) != workers {
@@ -376,11 +376,11 @@ func TestSamplesStayTogetherUnlessSpreadingIsCheaper(t *testing.T) {
 func TestAFailingWorkerIsRestedAndReturnsUnaided(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, accounts := newFleet(Auto, 2)
-		b.Book(accounts[1:], Demand{Sequences: 5, Streamed: true}, 0)
+		b.Book(b.NewPool(accounts[1:]), Demand{Sequences: 5, Streamed: true}, 0)
 		// sendFor sends 100 requests a second, and counts those that the idle worker gets.
 		sendFor := func(duration time.Duration, outcome protocol.Outcome) (count int) {
 			for end := time.Now().Add(duration); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
-				chosen, booking := b.Book(accounts, Demand{Sequences: 1, Streamed: true}, 0)
+				chosen, booking := b.Book(b.NewPool(accounts), Demand{Sequences: 1, Streamed: true}, 0)
 				if chosen == 0 {
 					count++
 					booking.Release(&protocol.End{Outcome: outcome})
@@ -409,7 +409,7 @@ func TestAWithdrawnPromptStaysWhileAnotherCallHasBookedIt(t *testing.T) {
 			b, accounts := newFleet(Auto, 1)
 			var bookings [2]*Booking
 			for i := range bookings {
-				_, bookings[i] = b.Book(accounts, stream(text("shared", 640)+text(i, 640)), 0)
+				_, bookings[i] = b.Book(b.NewPool(accounts), stream(text("shared", 640)+text(i, 640)), 0)
 			}
 			held := func() int { return accounts[0].index.Match(bookings[first].demand.blocks()).Blocks }
 			if bookings[first].Release(nil); held() != 20 {
@@ -429,7 +429,7 @@ func TestOnlyAMuchSlowerWorkerIsLeftFreeWhileTheQuickOneIsFull(t *testing.T) {
 			warm(accounts[1:], gpu.slower(times))
 			warm(accounts[:1], gpu)
 			accounts[0].Report(protocol.Load{Requests: 32, Limit: 32})
-			if chosen, _ := b.Book(accounts, stream("hi"), 0); chosen != want {
+			if chosen, _ := b.Book(b.NewPool(accounts), stream("hi"), 0); chosen != want {
 				t.Errorf("%v times slower: chose %d, want %d", times, chosen, want)
 			}
 		})

@@ -39,6 +39,7 @@ func (a *Account) book(demand Demand, r request, o option, now time.Time) *Booki
 	a.booked.Sequences += demand.Sequences
 	a.booked.QueuedTokens += b.queued
 	a.booked.ContextTokens += r.prompt
+	a.post(now)
 
 	// The rest of a burst must see the prompt here already. Nothing is evicted for
 	// it yet, because the engine may refuse it.
@@ -50,7 +51,7 @@ func (a *Account) book(demand Demand, r request, o option, now time.Time) *Booki
 		if family.first == nil {
 			family.first = map[*Account]*Booking{}
 		}
-		family.first[a] = b
+		family.first[a], family.workers = b, append(family.workers, a)
 	}
 	if !demand.Streamed {
 		b.Work.Prefill = max(seconds(float64(b.ahead+b.queued)*o.speed.token), time.Millisecond)
@@ -69,9 +70,11 @@ func (b *Booking) Prefilled() {
 	if b.released {
 		return
 	}
-	a.meter.advance(a.total(), time.Now(), b.queued)
+	now := a.balancer.Now()
+	a.meter.advance(a.total(), now, b.queued)
 	a.booked.QueuedTokens -= b.queued
 	b.queued, b.prefilled = 0, a.meter
+	a.post(now)
 	a.index.Trim()
 }
 
@@ -81,9 +84,10 @@ func (b *Booking) Release(end *protocol.End) {
 	if b.timer != nil {
 		b.timer.Stop()
 	}
-	a, now := b.account, time.Now()
+	a := b.account
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
+	now := a.balancer.Now()
 	a.meter.advance(a.total(), now, 0)
 	a.requests--
 	a.booked.Sequences -= b.Work.Sequences
@@ -103,6 +107,7 @@ func (b *Booking) Release(end *protocol.End) {
 	case b.prefilled.at.IsZero(), end != nil && !b.demand.Streamed:
 		b.withdraw()
 	}
+	a.post(now)
 	b.index.Trim()
 	b.index = nil // a Family may keep the booking
 }

@@ -48,10 +48,18 @@ func (p Policy) choose(options []option, r request, random func(int) int) int {
 		}
 		return least(options, random, anyOne, func(a, b *option) int { return cmp.Compare(rendezvous(r.key, a.name), rendezvous(r.key, b.name)) })
 	}
-	if p == LeastPrefill {
-		return byProduct.cheapest(options, r, random)
+	return p.rule().cheapest(options, r, random)
+}
+
+// rule returns nil for a policy that has no cost, and ignores caches.
+func (p Policy) rule() *rule {
+	switch p {
+	case LeastLoad, PowerOfTwo, RoundRobin, Random, ConsistentHash:
+		return nil
+	case LeastPrefill:
+		return &byProduct
 	}
-	return byTime.cheapest(options, r, random)
+	return &byTime
 }
 
 // least returns the index of the first in order among the eligible options with

@@ -63,7 +63,7 @@ func TestRoundRobinTakesTurns(t *testing.T) {
 	b, accounts := newFleet(RoundRobin, 3)
 	var picks []int
 	for range 9 {
-		chosen, _ := b.Book(accounts, stream(text("a", 1000)), 0)
+		chosen, _ := b.Book(b.NewPool(accounts), stream(text("a", 1000)), 0)
 		picks = append(picks, chosen)
 	}
 	if !slices.Equal(picks, slices.Repeat(picks[:3], 3)) || !slices.Equal(slices.Sorted(slices.Values(picks[:3])), []int{0, 1, 2}) {
@@ -77,8 +77,8 @@ func TestConsistentHashMovesOnlyTheSessionsOfAWorkerThatLeft(t *testing.T) {
 	for session := range uint64(200) {
 		one, other := stream("a"), stream(fmt.Sprint(session))
 		one.Session, other.Session = session+1, session+1
-		before, _ := first.Book(all, one, 0)
-		if after, _ := second.Book(fewer, other, 0); before != 4 && after != before {
+		before, _ := first.Book(first.NewPool(all), one, 0)
+		if after, _ := second.Book(second.NewPool(fewer), other, 0); before != 4 && after != before {
 			t.Errorf("session %d moved from %d to %d", session, before, after)
 		}
 	}

@@ -15,7 +15,7 @@ func TestTwoLivesOfOneNameShareItsSeries(t *testing.T) {
 	balancer, registry := balance.New("", rand.New(rand.NewPCG(1, 1))), prometheus.NewRegistry()
 	life := func(state protocol.State, running int) *Worker {
 		account := balancer.NewAccount("a")
-		balancer.Book([]*balance.Account{account}, balance.Demand{}, 0)
+		balancer.Book(balancer.NewPool([]*balance.Account{account}), balance.Demand{}, 0)
 		account.Report(protocol.Load{Engine: &protocol.EngineLoad{Running: running}})
 		return &Worker{Name: "a", Status: protocol.Status{State: state}, Conn: &link.Conn{}, Account: account}
 	}

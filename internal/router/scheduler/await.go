@@ -60,8 +60,8 @@ func (d *discovery) follow(view *fleet.View, now time.Time) bool {
 		time.AfterFunc(shortestDiscovery, d.wake)
 		time.AfterFunc(longestDiscovery, d.wake)
 	}
-	starting := slices.ContainsFunc(view.Workers, func(w *fleet.Worker) bool { return w.State == protocol.StateStarting })
+	starting := func(w *fleet.Worker) bool { return w.State == protocol.StateStarting }
 	passed := now.Sub(d.first)
-	d.over = passed >= longestDiscovery || passed >= shortestDiscovery && !starting
+	d.over = passed >= longestDiscovery || passed >= shortestDiscovery && !slices.ContainsFunc(view.Workers, starting)
 	return d.over
 }

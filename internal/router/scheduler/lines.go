@@ -11,22 +11,35 @@ import (
 	"flotilla/internal/router/fleet"
 )
 
-// maxKeptLines bounds the empty lines that are kept to spare the next call a survey of the fleet.
+// maxKeptLines bounds the empty lines, and the offerings, that are kept to spare the next call a survey of the fleet.
 const maxKeptLines = 1024
 
 // line is the waiters that the same workers could serve.
 type line struct {
 	key lineKey
 	fit Fit // of any of them
-	// hasWorkers says that some ready worker fits, be it full or paused.
-	hasWorkers bool
-	hopeless   bool
-	// workers may be given a call now, if they have room. accounts has theirs.
-	workers  []*fleet.Worker
-	accounts []*balance.Account
+	offering
+	// apart is those that an accused body may have, as of so many changes of the trials. It is nil until needed.
+	apart   *candidates
+	apartAt uint64
 
 	waiters map[*waiter]struct{}
 	levels  map[int]*level // by priority
+}
+
+// offering is what a view has for a line.
+type offering struct {
+	// hasWorkers says that some ready worker fits, be it full or paused.
+	hasWorkers bool
+	hopeless   bool
+	// candidates may be given a call now, if they have room.
+	candidates
+}
+
+// candidates is some workers, and the pool of their accounts in the same order.
+type candidates struct {
+	workers []*fleet.Worker
+	pool    *balance.Pool
 }
 
 // lineKey is a Fit in comparable form, and all else that decides whether a worker can take a call.
@@ -71,12 +84,17 @@ func (s *Scheduler) keyOf(w *waiter, f *Fit) lineKey {
 
 // place puts a waiter in its line, or ends its wait if there is nothing to wait for.
 func (s *Scheduler) place(w *waiter, now time.Time) {
-	w.Fit = w.Under(s.view)
 	key := s.keyOf(w, &w.Fit)
 	l := s.lines[key]
+	// A line's fit is one that the view leaves as it is, and finding that out may take a look at every worker.
+	if l == nil || w.Provisional {
+		w.Fit = w.Under(s.view)
+		key = s.keyOf(w, &w.Fit)
+		l = s.lines[key]
+	}
 	if l == nil {
 		l = &line{key: key, fit: w.Fit, waiters: map[*waiter]struct{}{}, levels: map[int]*level{}}
-		l.survey(s.view)
+		s.survey(l)
 		s.lines[key] = l
 	}
 	w.line, l.waiters[w] = l, struct{}{}
@@ -102,20 +120,30 @@ func (s *Scheduler) unplace(w *waiter) {
 	if delete(l.waiters, w); len(l.waiters) > 0 {
 		return
 	}
-	if delete(s.live, l); l.key.seeks || len(s.lines) > maxKeptLines {
+	if delete(s.live, l); l.key.seeks || l.key.held != nil || len(s.lines) > maxKeptLines {
 		delete(s.lines, l.key)
 	}
 }
 
-func (l *line) survey(view *fleet.View) {
+func (s *Scheduler) survey(l *line) {
 	if l.key.seeks {
 		return
 	}
-	found := l.fit.prospects(view)
+	// Each full worker may have a line that holds out for it, and they share one survey.
+	key := l.key
+	key.held, l.apart = nil, nil
+	var known bool
+	if l.offering, known = s.offerings[key]; known {
+		return
+	}
+	found := l.fit.prospects(s.view)
 	l.hasWorkers, l.hopeless = len(found.candidates) > 0, found.hopeless
 	// A paused worker is as good as full, but its cache is not worth waiting for.
 	l.workers = slices.DeleteFunc(found.candidates, func(w *fleet.Worker) bool { return w.Paused != "" && l.fit.Route.RunsModel() })
-	l.accounts = accountsOf(l.workers)
+	if l.pool = s.Balancer.NewPool(accountsOf(l.workers)); len(s.offerings) >= maxKeptLines {
+		clear(s.offerings)
+	}
+	s.offerings[key] = l.offering
 }
 
 func accountsOf(workers []*fleet.Worker) []*balance.Account {
@@ -137,6 +165,8 @@ func (s *Scheduler) follow(now time.Time) {
 	sameLimits := slices.Equal(limits, s.limits)
 	s.view, s.limits = view, limits
 	s.turns.forgetIdleTenants()
+	clear(s.offerings)
+	s.Balancer.Retain(accountsOf(view.Workers))
 
 	var moving []*waiter
 	for key, l := range s.lines {
@@ -166,7 +196,7 @@ func (s *Scheduler) resurvey(l *line) bool {
 	if fit.Limit != l.fit.Limit || fit.Provisional != l.fit.Provisional || fit.Weights != nil && (fit.Weights.Measured != nil) != l.key.measured {
 		return false
 	}
-	if l.survey(s.view); len(l.workers) > 0 {
+	if s.survey(l); len(l.workers) > 0 {
 		s.live[l] = struct{}{}
 	} else {
 		delete(s.live, l)

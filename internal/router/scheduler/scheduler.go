@@ -63,18 +63,21 @@ type Scheduler struct {
 	limits    []int // of view
 	discovery discovery
 	lines     map[lineKey]*line
-	live      map[*line]struct{} // those with both waiters and workers
-	open      []*line            // scratch for serve
+	offerings map[lineKey]offering // of view
+	live      map[*line]struct{}   // those with both waiters and workers
+	open      []*line              // scratch for serve
 	turns     turns
 	arrivals  uint64
 	trials    map[string]*trial // by engine
-	poll      *time.Timer
+	// trialChanges counts the leases that have entered or left a trial.
+	trialChanges uint64
+	poll         *time.Timer
 }
 
 // New returns a scheduler with no waiters.
 func New(config Config) *Scheduler {
 	s := &Scheduler{
-		Config: config, lines: map[lineKey]*line{}, live: map[*line]struct{}{},
+		Config: config, lines: map[lineKey]*line{}, offerings: map[lineKey]offering{}, live: map[*line]struct{}{},
 		turns: turns{tenants: map[string]*tenant{}}, trials: map[string]*trial{},
 	}
 	s.poll, s.discovery.wake = time.AfterFunc(math.MaxInt64, s.Wake), s.Wake
@@ -140,17 +143,17 @@ func (s *Scheduler) hasRoom(l *line) bool {
 	if len(l.waiters) == 0 {
 		return false
 	}
-	_, accounts := s.candidates(l)
 	if l.key.held != nil {
-		accounts = []*balance.Account{l.key.held}
+		return !l.key.needsRoom || l.key.held.HasRoom()
 	}
-	return len(accounts) > 0 && (!l.key.needsRoom || s.Balancer.HasRoom(accounts))
+	found := s.candidates(l)
+	return len(found.workers) > 0 && (!l.key.needsRoom || s.Balancer.HasRoom(found.pool))
 }
 
 // offer takes the results of turns.next and lets the waiter choose. It reports whether those behind it in its line should too.
 func (s *Scheduler) offer(w *waiter, passed *level, now time.Time) (goOn bool) {
-	workers, accounts := s.candidates(w.line)
-	if len(workers) == 0 {
+	found := s.candidates(w.line)
+	if len(found.workers) == 0 {
 		return false
 	}
 	waited := w.Waited + now.Sub(w.arrived)
@@ -158,18 +161,18 @@ func (s *Scheduler) offer(w *waiter, passed *level, now time.Time) (goOn bool) {
 		waited = math.MaxInt64 // any worker is better than an error
 	}
 	start := time.Now()
-	chosen, booking := s.Balancer.Book(accounts, w.Demand, waited)
+	chosen, booking := s.Balancer.Book(found.pool, w.Demand, waited)
 	s.OnPick(time.Since(start))
 	switch {
 	case booking != nil:
-		w.lease = s.newLease(workers[chosen], booking, w.Fit)
+		w.lease = s.newLease(found.workers[chosen], booking, w.Fit)
 		s.turns.noteServed(w, passed)
 		s.end(w, nil)
-	case chosen == balance.NoneNow || accounts[chosen] == w.held:
+	case chosen == balance.NoneNow || found.workers[chosen].Account == w.held:
 		return false
 	default:
 		s.unplace(w)
-		w.held, w.looksAgain = accounts[chosen], now.Add(max(shortestHold, waited/holdsPerWait))
+		w.held, w.looksAgain = found.workers[chosen].Account, now.Add(max(shortestHold, waited/holdsPerWait))
 		if s.place(w, now); w.line != nil {
 			s.setAlarm(w, now)
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"flotilla/internal/router/balance"
 	"flotilla/internal/router/fleet"
 )
 
@@ -20,9 +19,12 @@ type trial struct {
 func engineOf(worker *fleet.Worker) string { return cmp.Or(worker.EngineID, worker.StartID) }
 
 // candidates returns the line's workers, but for those on whose engine a suspect would meet another accused body.
-func (s *Scheduler) candidates(l *line) ([]*fleet.Worker, []*balance.Account) {
+func (s *Scheduler) candidates(l *line) candidates {
 	if l.fit.Accused == "" {
-		return l.workers, l.accounts
+		return l.candidates
+	}
+	if l.apart != nil && l.apartAt == s.trialChanges {
+		return *l.apart
 	}
 	workers := slices.DeleteFunc(slices.Clone(l.workers), func(worker *fleet.Worker) bool {
 		running := s.trials[engineOf(worker)]
@@ -31,11 +33,13 @@ func (s *Scheduler) candidates(l *line) ([]*fleet.Worker, []*balance.Account) {
 		}
 		return len(running.leases) > 1 || running.leases[l.fit.Accused] == 0
 	})
-	return workers, accountsOf(workers)
+	l.apart, l.apartAt = &candidates{workers, s.Balancer.NewPool(accountsOf(workers))}, s.trialChanges
+	return *l.apart
 }
 
 // beginTrial runs under the lock.
 func (s *Scheduler) beginTrial(l *Lease) {
+	s.trialChanges++
 	engine := engineOf(l.Worker)
 	if s.trials[engine] == nil {
 		s.trials[engine] = &trial{leases: map[string]int{}}
@@ -53,7 +57,7 @@ func (s *Scheduler) beginTrial(l *Lease) {
 func (s *Scheduler) endTrial(l *Lease) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if l.Fit.Suspect {
+	if s.trialChanges++; l.Fit.Suspect {
 		l.trial.suspects--
 	}
 	if l.trial.leases[l.Fit.Accused]--; l.trial.leases[l.Fit.Accused] == 0 {

@@ -13,13 +13,14 @@ ENGINE ?= $(if $(value MODEL),llamacpp,sim)
 DEMO_FLAGS ?=
 TRACE ?=
 BENCH_FLAGS ?=
+DYNAMO_WORKLOADS ?= $(if $(TRACE),trace,chat)
 LLAMACPP := deploy/test-engines/llamacpp.sh
 
 # libzmq is reached through cgo, which Go turns off when it finds no C compiler.
 export CGO_ENABLED := 1
 
 .PHONY: help build install static package test fuzz test-memory test-deploy test-package test-clients
-.PHONY: chaos test-netns test-browser recovery-times scheduling-times lint demo test-llamacpp test-vllm test-sglang test-ollama bench-routing bench-overhead bench-scale generate clean libzmq
+.PHONY: chaos test-netns test-browser recovery-times scheduling-times lint demo test-llamacpp test-vllm test-sglang test-ollama bench-routing bench-dynamo bench-overhead bench-scale generate clean libzmq
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -121,6 +122,10 @@ test-clients: libzmq ## Run vllm bench serve and Python's openai through a route
 
 bench-routing: build ## Compare routers over simulated engines (under an hour); TRACE=FILE adds a Mooncake trace
 	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
+
+bench-dynamo: build ## Compare with Dynamo's KV router on its mock engines (Linux); TRACE=FILE replays a Mooncake trace
+	peers=$$(deploy/bench/dynamo.sh) && exec bin/flotilla-bench routing --peers "$$peers" --suite deploy/bench/dynamo.yaml --out bin/bench-dynamo \
+		--parts usual --workloads $(DYNAMO_WORKLOADS) $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
 
 bench-overhead: build ## Compare the routers' CPU, latency and memory (12 minutes; Linux)
 	peers=$$(deploy/bench/peers.sh) && nginx=$$(deploy/bench/nginx.sh) && exec bin/flotilla-bench overhead --peers "$$peers" --nginx "$$nginx" $(BENCH_FLAGS)

@@ -27,7 +27,7 @@ type routingCmd struct {
 	Stress    []string       `group:"What to run" placeholder:"NAME" help:"The workloads for levels, burst and capacity. Default: the first that runs."`
 	Levels    []float64      `group:"What to run" default:"0.5,0.85,1" help:"The loads of levels, as shares of the sustained rate (${default})."`
 	Burst     float64        `group:"What to run" default:"1.75" help:"The load of a burst, which interrupts a load of 0.5 for a quarter of the requests (${default})."`
-	Routers   []arena.Router `group:"What to run" placeholder:"NAME" help:"Run only these: smg, sglang-router, vllm-router or flotilla-POLICY. Default: the three peers, and the policies round_robin, least_prefill and auto."`
+	Routers   []arena.Router `group:"What to run" placeholder:"NAME" help:"Run only these: smg, sglang-router, vllm-router, dynamo or flotilla-POLICY. Default: the first three and the policies round_robin, least_prefill and auto; on Dynamo's engines, dynamo and auto."`
 	Seeds     []uint64       `group:"What to run" default:"1,2,3" help:"Seeds to run (${default})."`
 	Redo      string         `group:"What to run" default:"none" enum:"none,flagged,all" help:"Which results of the chosen workloads, routers and seeds to delete first, at every load: ${enum}."`
 
@@ -42,6 +42,8 @@ func (c *routingCmd) Help() string {
 	return `Each run gets a fresh fleet and leaves a JSON file, so the parts share their runs and an interrupted comparison resumes where it stopped. A result is kept until its workload, fleet or rate changes: after a change to Flotilla, use --redo. "--redo flagged --slowdown 2" replaces the runs that the host was too busy for. The report covers the chosen workloads and seeds, with every router and part that has results for them.
 
 A router's capacity is the highest rate at which it keeps the workload's latency target. The best peer's is the figure for sustained_rate in the suite.
+
+With deploy/bench/dynamo.yaml as the suite, the engines are Dynamo's mock ones, which deploy/bench/dynamo.sh installs. Dynamo listens on every interface, so the command then moves into a network namespace of its own, or refuses to run.
 
 Example:
 
@@ -65,6 +67,9 @@ func (c *routingCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if suite.Mockers.Used() && !arena.IsRerun() {
+		return arena.RerunIsolated(ctx)
+	}
 	if suite.Scenarios, err = c.choose(suite.Scenarios); err != nil {
 		return err
 	}
@@ -74,9 +79,9 @@ func (c *routingCmd) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	chosen, shown := c.Routers, arena.Routers()
+	chosen, shown := c.Routers, suite.Routers()
 	for _, router := range chosen {
-		if err := router.Validate(); err != nil {
+		if err := suite.Admit(router); err != nil {
 			return err
 		}
 		if !slices.Contains(shown, router) {
@@ -135,7 +140,7 @@ func (c *routingCmd) entrants(suite arena.Suite, routers []arena.Router) []arena
 	for _, seed := range c.Seeds {
 		for _, scenario := range suite.Scenarios {
 			for _, router := range routers {
-				trials = append(trials, arena.Trial{Fleet: suite.Fleet, Scenario: scenario, Router: router, Seed: seed})
+				trials = append(trials, suite.Entrant(scenario, router, seed))
 			}
 		}
 	}

@@ -51,7 +51,11 @@ func (r *runs) findOrMake(ctx context.Context, entrant arena.Trial, load arena.L
 
 	t, start := r.suite.At(entrant, load), time.Now()
 	t.Scenario.Scale.Speedup /= r.slowdown
-	result, err := r.arena.Run(ctx, t, release)
+	arrived := release
+	if t.Mockers.Used() {
+		arrived = nil // starting the next run's mockers takes the whole host, and would delay the last answers
+	}
+	result, err := r.arena.Run(ctx, t, arrived)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return arena.Record{}, err

@@ -51,31 +51,47 @@ func (a Arena) Run(ctx context.Context, t Trial, arrived func()) (replay.Result,
 }
 
 func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.File, arrived func()) (replay.Result, error) {
-	engines, err := startEngines(t.Fleet, t.Scenario, t.Seed)
-	if err != nil {
-		return replay.Result{}, err
-	}
-	defer engines.stop()
-	deployed, err := a.deploy(t.Router, engines.urls, t.Scenario.Scale.Speedup)
-	if err != nil {
-		return replay.Result{}, err
-	}
-
 	ctx, stage := NewStage(ctx, log)
 	defer stage.Close()
-	if _, err := stage.bringUp(ctx, deployed, len(engines.urls)); err != nil {
+	url, simulators, err := a.raise(ctx, stage, t)
+	if err != nil {
 		return replay.Result{}, err
 	}
-
 	server := replay.Server{
-		URL: deployed.api, Model: model, Timeout: time.Duration(float64(requestTimeout) / t.Scenario.Scale.Speedup),
+		URL: url, Model: model, Timeout: time.Duration(float64(requestTimeout) / t.Scenario.Scale.Speedup),
 		// sglang-router has that stall, and the faster clock would magnify it.
 		FreshConnections: true,
+		// No shim can stand between Dynamo's router and its engines, so it alone is told the answers' lengths.
+		ExactMaxTokens: t.Router == Dynamo,
 	}
 	result, err := replay.Run(ctx, server, plan, replay.Options{WarmUp: t.Scenario.WarmUp, CutOff: true, Arrived: arrived})
 	if err != nil {
 		return replay.Result{}, context.Cause(ctx)
 	}
-	result.Preemptions = engines.preemptions()
+	result.Preemptions = simulators.preemptions()
 	return result, nil
+}
+
+// raise starts the trial's engines and router, and returns the router's URL once it is ready.
+func (a Arena) raise(ctx context.Context, stage *Stage, t Trial) (url string, e *engines, err error) {
+	e = &engines{}
+	switch {
+	case t.Router == Dynamo:
+		url, err = a.raiseDynamo(ctx, stage, t)
+		return url, e, err
+	case t.Mockers.Used():
+		e.urls, err = a.startMockers(ctx, stage, t)
+	default:
+		e, err = startEngines(t.Fleet, t.Scenario, t.Seed)
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	stage.afterClose(e.stop)
+	deployed, err := a.deploy(t.Router, e.urls, t.Scenario.Scale.Speedup)
+	if err != nil {
+		return "", nil, err
+	}
+	_, err = stage.bringUp(ctx, deployed, len(e.urls))
+	return deployed.api, e, err
 }

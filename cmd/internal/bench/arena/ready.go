@@ -20,17 +20,27 @@ var listClient = &http.Client{Transport: &http.Transport{TLSClientConfig: stub.T
 // awaitWorkers polls a URL until its list has that many workers that take requests.
 // With none wanted, any list will do.
 func awaitWorkers(ctx context.Context, listURL string, want int) error {
+	return poll(ctx, func(ctx context.Context) error {
+		if ready, err := countReady(ctx, listURL); err != nil || ready < want {
+			return fmt.Errorf("%d of %d workers were ready", ready, want)
+		}
+		return nil
+	})
+}
+
+// poll repeats a check of something that is starting, until it passes.
+func poll(ctx context.Context, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		ready, err := countReady(ctx, listURL)
-		if err == nil && ready >= want {
+		err := check(ctx)
+		if err == nil {
 			return nil
 		}
 		select {
 		case <-time.After(pollInterval):
 		case <-ctx.Done():
-			return fmt.Errorf("%d of %d workers were ready: %w", ready, want, context.Cause(ctx))
+			return fmt.Errorf("%w: %w", err, context.Cause(ctx))
 		}
 	}
 }
@@ -51,6 +61,9 @@ func countReady(ctx context.Context, listURL string) (int, error) {
 			State   string `json:"state"`      // Flotilla's
 			Healthy bool   `json:"is_healthy"` // the peers'
 		} `json:"workers"`
+		Instances []struct {
+			Endpoint string `json:"endpoint"`
+		} `json:"instances"` // Dynamo's
 	}
 	if err := json.NewDecoder(resp.Body).Decode(&list); err != nil {
 		return 0, err
@@ -58,6 +71,11 @@ func countReady(ctx context.Context, listURL string) (int, error) {
 	var ready int
 	for _, w := range list.Workers {
 		if w.State == "ready" || w.Healthy {
+			ready++
+		}
+	}
+	for _, instance := range list.Instances {
+		if instance.Endpoint == "generate" {
 			ready++
 		}
 	}

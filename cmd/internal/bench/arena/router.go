@@ -24,21 +24,27 @@ const (
 	flotillaPrefix = "flotilla-"
 )
 
-// Peers are the routers that Flotilla is measured against.
+// Peers are the routers that Flotilla is measured against on any engines.
 func Peers() []Router { return []Router{smg, sglangRouter, vllmRouter} }
 
-// Routers are the usual contestants. Any other policy of Flotilla's is one too.
-func Routers() []Router {
+// Routers are the suite's usual contestants. Any other that it admits is one too.
+func (s Suite) Routers() []Router {
+	if s.Mockers.Used() {
+		return []Router{Dynamo, flotillaPrefix + "auto"}
+	}
 	return append(Peers(), flotillaPrefix+"round_robin", flotillaPrefix+"least_prefill", flotillaPrefix+"auto")
 }
 
 // IsPeer reports whether the router is another project's.
-func (r Router) IsPeer() bool { return slices.Contains(Peers(), r) }
+func (r Router) IsPeer() bool { return r == Dynamo || slices.Contains(Peers(), r) }
 
-// Validate refuses a name that stands for no router.
-func (r Router) Validate() error {
-	if !r.IsPeer() && !strings.HasPrefix(string(r), flotillaPrefix) {
-		return fmt.Errorf("router %q is none of %v, nor %sPOLICY", r, Peers(), flotillaPrefix)
+// Admit refuses a name that stands for no router that can run on the suite's engines.
+func (s Suite) Admit(r Router) error {
+	switch {
+	case r == Dynamo && !s.Mockers.Used():
+		return fmt.Errorf("router %s runs only on its own mock engines: use make bench-dynamo", r)
+	case !r.IsPeer() && !strings.HasPrefix(string(r), flotillaPrefix):
+		return fmt.Errorf("router %q is none of %v, nor %sPOLICY", r, append(Peers(), Dynamo), flotillaPrefix)
 	}
 	return nil
 }

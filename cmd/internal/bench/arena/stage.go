@@ -19,6 +19,7 @@ type Stage struct {
 	end     context.CancelCauseFunc
 	log     *os.File
 	running sync.WaitGroup
+	closers []func()
 }
 
 // NewStage returns an empty stage whose processes print to log. The context ends
@@ -32,11 +33,19 @@ func NewStage(ctx context.Context, log *os.File) (context.Context, *Stage) {
 func (s *Stage) Close() {
 	s.end(nil)
 	s.running.Wait()
+	for _, closer := range s.closers {
+		closer()
+	}
 }
 
+// afterClose has Close call closer once the processes have ended.
+func (s *Stage) afterClose(closer func()) { s.closers = append(s.closers, closer) }
+
 // Start runs a command in a process group of its own.
-func (s *Stage) Start(command ...string) (Group, error) {
-	process, err := child.Start(command, s.log, "RUST_LOG=warn", "NO_COLOR=1")
+func (s *Stage) Start(command ...string) (Group, error) { return s.startWith(nil, command) }
+
+func (s *Stage) startWith(env, command []string) (Group, error) {
+	process, err := child.Start(command, s.log, append(env, "RUST_LOG=warn", "NO_COLOR=1")...)
 	if err != nil {
 		return 0, err
 	}

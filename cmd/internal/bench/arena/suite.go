@@ -18,7 +18,8 @@ const TraceSource = "trace"
 
 // Suite is the benchmark's definition. All in it is at full size.
 type Suite struct {
-	Fleet Fleet `yaml:"fleet"`
+	Fleet   Fleet   `yaml:"fleet"`
+	Mockers Mockers `yaml:"dynamo_mockers"`
 	// Load is the share of a scenario's sustained rate that its runs offer.
 	Load      float64    `yaml:"load"`
 	Scenarios []Scenario `yaml:"workloads"`
@@ -60,6 +61,9 @@ func (s Suite) validate() error {
 	if s.Load <= 0 || s.Fleet.Engines < 1 {
 		return errors.New("load and fleet.engines must be positive")
 	}
+	if f := s.Fleet; s.Mockers != (Mockers{}) && (!s.Mockers.Used() || min(f.KVCacheTokens, f.MaxModelLen, f.MaxNumBatchedTokens, f.MaxNumSeqs) < 1) {
+		return errors.New("dynamo_mockers needs a positive speed, and the fleet's kv_cache_tokens, max_model_len, max_num_batched_tokens and max_num_seqs")
+	}
 	for _, c := range s.Scenarios {
 		_, generated := workload.Shapes()[c.Source]
 		switch {
@@ -74,6 +78,11 @@ func (s Suite) validate() error {
 		}
 	}
 	return nil
+}
+
+// Entrant returns a trial that still lacks a load.
+func (s Suite) Entrant(scenario Scenario, router Router, seed uint64) Trial {
+	return Trial{Fleet: s.Fleet, Mockers: s.Mockers, Scenario: scenario, Router: router, Seed: seed}
 }
 
 // At gives a trial its load. A scenario's clock is set for the suite's load, and at another steady

@@ -14,6 +14,7 @@ const burstFrom, burstTo = 0.5, 0.75
 // Trial is one run's conditions.
 type Trial struct {
 	Fleet    Fleet    `json:"fleet"`
+	Mockers  Mockers  `json:"dynamo_mockers,omitzero"`
 	Scenario Scenario `json:"workload"`
 	Router   Router   `json:"router"`
 	Seed     uint64   `json:"seed"`

@@ -74,9 +74,12 @@ func latencySection(contest []arena.Record) string {
 		mean, speedup := average(own)
 		rows = append(rows, slices.Concat(row, latencyCells(mean), []string{fmt.Sprint(len(own)), fmt.Sprintf("%.3gx", speedup), percent(mean.HostCPU)}))
 	}
-	t := contest[0].Trial
-	return fmt.Sprintf("\n## %s (simulated)\n\n%d engines, %d of them at half speed; %.2f requests/s; lengths divided by %g.\n\n%s",
-		contestOf(contest[0]), t.Fleet.Engines, t.Scenario.HalfSpeedEngines, t.Rate(), t.Scenario.Scale.Shrink, table(rows))
+	t, engines := contest[0].Trial, "engines"
+	if t.Mockers.Used() {
+		engines = "of Dynamo's mock engines"
+	}
+	return fmt.Sprintf("\n## %s (simulated)\n\n%d %s, %d of them at half speed; %.2f requests/s; lengths divided by %g.\n\n%s",
+		contestOf(contest[0]), t.Fleet.Engines, engines, t.Scenario.HalfSpeedEngines, t.Rate(), t.Scenario.Scale.Shrink, table(rows))
 }
 
 func capacitySection(contest []arena.Capacity) string {

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -14,37 +15,54 @@ import (
 // page, so that its last counts are scraped and a restart resets nothing.
 const departedSeriesLife = 5 * time.Minute
 
+// mostWithOwnHistograms is the largest fleet whose workers have their own histograms on the default
+// page. Those take 30 KiB for each worker, and all its other series 2.
+const mostWithOwnHistograms = 40
+
+// allEngines is the engine label of a model's histograms.
+const allEngines = "all"
+
 // Engine names one worker's series.
 type Engine struct {
 	Model  string
 	Worker string
 }
 
-// series holds one worker's counts.
-type series struct {
+// distributions are the histograms of one worker, or of all that have served a model.
+type distributions struct {
 	histograms [histogramCount]histogram
-	counters   [counterCount]uint64
-	finished   [len(finishReasons)]uint64
-	flowed     flowed // beside counters
-	positions  []int
 	limit      int
-	departed   time.Time // zero while the worker is in the fleet
 }
 
-// Collector exports vLLM's request-level families, counted from the requests
-// that this router served.
+// series holds one worker's counts.
+type series struct {
+	distributions
+	// model counts the same observations, and keeps them when the worker has gone.
+	model     *distributions
+	counters  [counterCount]uint64
+	finished  [len(finishReasons)]uint64
+	flowed    flowed // beside counters
+	positions []int
+	departed  time.Time // zero while the worker is in the fleet
+}
+
+// Collector exports vLLM's request-level families, counted from the requests that this
+// router served. It collects the counters, and a Page adds the histograms.
 type Collector struct {
 	buckets Buckets
 
 	mu     sync.Mutex
 	series map[Engine]*series
+	models map[string]*distributions // for as long as one of series has the model
+	// large is never unset: series that came and went with the fleet's size would be counted twice by a rate.
+	large bool
 	// expiredOutput is what flowed to series that are gone.
 	expiredOutput uint64
 }
 
 // NewCollector returns a collector without series.
 func NewCollector(buckets Buckets) *Collector {
-	return &Collector{buckets: buckets, series: map[Engine]*series{}}
+	return &Collector{buckets: buckets, series: map[Engine]*series{}, models: map[string]*distributions{}}
 }
 
 // Fleet is who has series.
@@ -55,9 +73,10 @@ type Fleet struct {
 }
 
 // Track must be called on every change, and now and then so that departed series expire.
-func (c *Collector) Track(fleet Fleet) { c.track(fleet, time.Now()) }
+// It returns true once, when the default page turns to the histograms of models.
+func (c *Collector) Track(fleet Fleet) (outgrown bool) { return c.track(fleet, time.Now()) }
 
-func (c *Collector) track(fleet Fleet, now time.Time) {
+func (c *Collector) track(fleet Fleet, now time.Time) (outgrown bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, s := range c.series {
@@ -67,54 +86,59 @@ func (c *Collector) track(fleet Fleet, now time.Time) {
 	}
 	for _, engine := range fleet.Engines {
 		if c.series[engine] == nil {
-			c.series[engine] = &series{}
+			c.models[engine.Model] = cmp.Or(c.models[engine.Model], &distributions{})
+			c.series[engine] = &series{model: c.models[engine.Model]}
 		}
 		c.series[engine].departed = time.Time{}
 	}
+	clear(c.models)
 	maps.DeleteFunc(c.series, func(engine Engine, s *series) bool {
 		if limit, known := fleet.Limits[engine.Model]; known {
-			s.limit = limit
+			s.limit, s.model.limit = limit, limit
 		}
 		expired := !s.departed.IsZero() && now.Sub(s.departed) > departedSeriesLife
 		if expired {
 			c.expiredOutput += s.flowed.output.Load()
+		} else {
+			c.models[engine.Model] = s.model
 		}
 		return expired
 	})
+	outgrown = !c.large && len(fleet.Engines) > mostWithOwnHistograms
+	c.large = c.large || outgrown
+	return outgrown
 }
 
 // Describe implements prometheus.Collector.
 func (c *Collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, family := range histograms {
-		descs <- family.desc
-	}
 	for _, desc := range append(counters[:], successDesc, positionDesc) {
 		descs <- desc
 	}
 }
 
-// Collect implements prometheus.Collector. Every request needs the lock, so it is held
-// for one worker's series at a time.
+// Collect implements prometheus.Collector.
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
+	c.collectWorkers(out, observer.showCounters)
+}
+
+// collectWorkers holds the lock for one worker's series at a time, since every request needs it.
+func (c *Collector) collectWorkers(out chan<- prometheus.Metric, show func(observer, Engine) []prometheus.Metric) {
 	c.mu.Lock()
 	engines := slices.Collect(maps.Keys(c.series))
 	c.mu.Unlock()
 	for _, engine := range engines {
 		var metrics []prometheus.Metric
-		c.update(engine, func(o observer) { metrics = o.snapshot(engine) })
+		c.update(engine, func(o observer) { metrics = show(o, engine) })
 		for _, metric := range metrics {
 			out <- metric
 		}
 	}
 }
 
-func (o observer) snapshot(engine Engine) (metrics []prometheus.Metric) {
+func (o observer) showCounters(engine Engine) (metrics []prometheus.Metric) {
 	counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
 		labels = append([]string{engine.Model, engine.Worker}, labels...)
 		metrics = append(metrics, prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...))
-	}
-	for id, family := range histograms {
-		metrics = append(metrics, o.histograms[id].metric(family.desc, o.buckets.shown(family.buckets, o.limit), engine.Model, engine.Worker))
 	}
 	counts := o.counters
 	counts[promptTotal] += o.flowed.prompt.Load()

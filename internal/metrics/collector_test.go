@@ -16,7 +16,7 @@ func pageOf(collector *Collector, accept string) string {
 	registry.MustRegister(collector)
 	request, response := httptest.NewRequest(http.MethodGet, "/metrics", nil), httptest.NewRecorder()
 	request.Header.Set("Accept", accept)
-	Page(registry).ServeHTTP(response, request)
+	Page(registry, collector).ServeHTTP(response, request)
 	return response.Body.String()
 }
 
@@ -100,7 +100,7 @@ func (u unread) Write(page []byte) (int, error) {
 func TestScrapersThatDoNotReadHoldABoundedNumberOfPages(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		registry, read := prometheus.NewRegistry(), make(chan struct{})
-		page, request := Page(registry), httptest.NewRequest(http.MethodGet, "/metrics", nil)
+		page, request := Page(registry, NewCollector(Buckets{})), httptest.NewRequest(http.MethodGet, "/metrics", nil)
 		for range maxScrapes {
 			go page.ServeHTTP(unread{httptest.NewRecorder(), read}, request)
 		}

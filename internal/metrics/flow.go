@@ -48,7 +48,7 @@ func (c *Collector) ObserveFirstToken(flow *Flow, engine Engine, after time.Dura
 // ObserveUnfinished counts what is left of a flow that was cancelled or has failed.
 func (c *Collector) ObserveUnfinished(flow *Flow, engine Engine) {
 	if flow.Gaps != nil {
-		c.update(engine, func(o observer) { o.histograms[tokenGap].add(flow.Gaps.counts) })
+		c.update(engine, func(o observer) { o.addGaps(flow.Gaps) })
 	}
 }
 

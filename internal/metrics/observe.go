@@ -25,7 +25,14 @@ type observer struct {
 }
 
 func (o observer) observe(id histogramID, value float64, times int) {
-	o.histograms[id].observe(o.buckets.counted(histograms[id].buckets), value, times)
+	bounds := o.buckets.counted(histograms[id].buckets)
+	o.histograms[id].observe(bounds, value, times)
+	o.model.histograms[id].observe(bounds, value, times)
+}
+
+func (o observer) addGaps(gaps *Gaps) {
+	o.histograms[tokenGap].add(gaps.counts)
+	o.model.histograms[tokenGap].add(gaps.counts)
 }
 
 func (o observer) count(id histogramID, value int) { o.observe(id, float64(value), 1) }
@@ -132,7 +139,7 @@ func (o observer) observeSpeculation(s *Speculation) {
 func (o observer) observeTiming(call Call, gaps *Gaps) {
 	report, timing := call.Report, call.Report.Timing
 	if gaps != nil {
-		o.histograms[tokenGap].add(gaps.counts)
+		o.addGaps(gaps)
 	}
 	if timing.Queue != nil {
 		o.time(queueTime, new(call.Waited+*timing.Queue))

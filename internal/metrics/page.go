@@ -17,16 +17,21 @@ const (
 	scrapeTimeout = time.Minute
 )
 
-// Page serves the metrics as OpenMetrics or as Prometheus text, with `le`
-// spelled as Python's client spells it in both. Prometheus 2 keeps le="1" and
-// le="1.0" apart, so the router's series would not add up with an engine's.
-func Page(gatherer prometheus.Gatherer) http.Handler {
+// Page serves what gatherer has, and collector's histograms, as OpenMetrics or as Prometheus text,
+// with `le` spelled as Python's client spells it in both. Prometheus 2 keeps le="1" and le="1.0"
+// apart, so the router's series would not add up with an engine's.
+func Page(gatherer prometheus.Gatherer, collector *Collector) http.Handler {
 	return bounded(gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		format := expfmt.NegotiateAccept(r.Header, expfmt.DefaultOpenMetricsAcceptedFormats()...)
 		if format.FormatType() != expfmt.TypeOpenMetrics {
 			format = expfmt.NewFormat(expfmt.TypeTextPlain)
 		}
-		page, err := render(gatherer, format)
+		chosen, err := collector.histogramsBy(r.URL.Query().Get("histograms"))
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		page, err := render(format, gatherer, chosen)
 		if err != nil {
 			http.Error(w, "gather metrics: "+err.Error(), http.StatusInternalServerError)
 			return
@@ -50,16 +55,18 @@ func bounded(page http.Handler) http.Handler {
 	})
 }
 
-func render(gatherer prometheus.Gatherer, format expfmt.Format) ([]byte, error) {
-	families, err := gatherer.Gather()
-	if err != nil {
-		return nil, err
-	}
+func render(format expfmt.Format, gatherers ...prometheus.Gatherer) ([]byte, error) {
 	var page bytes.Buffer
 	encoder := expfmt.NewEncoder(&page, format)
-	for _, family := range families {
-		if err := encoder.Encode(family); err != nil {
+	for _, gatherer := range gatherers {
+		families, err := gatherer.Gather()
+		if err != nil {
 			return nil, err
+		}
+		for _, family := range families {
+			if err := encoder.Encode(family); err != nil {
+				return nil, err
+			}
 		}
 	}
 	if closer, ok := encoder.(expfmt.Closer); ok {

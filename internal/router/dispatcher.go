@@ -38,7 +38,9 @@ func newDispatcher(config Config, startID string, past *history.Recorder, regist
 		Compression: fleet.Compression(config.LinkCompression), Balancer: balancer, Registry: registry, Logger: config.Logger,
 		LinkKeys: config.Security.LinkKeys(),
 		OnView: func(view *fleet.View) {
-			trackSeries(collector, view)
+			if trackSeries(collector, view) {
+				config.Logger.Warn("the fleet has grown large, so /metrics now has histograms for each model; /metrics?histograms=worker has those of each worker")
+			}
 			past.Follow(view)
 		},
 		OnChange: leases.Wake, OnLoad: leases.WakeForRoom,
@@ -52,7 +54,7 @@ func newDispatcher(config Config, startID string, past *history.Recorder, regist
 }
 
 // trackSeries gives each worker its series, bounded by its model's limit.
-func trackSeries(collector *metrics.Collector, view *fleet.View) {
+func trackSeries(collector *metrics.Collector, view *fleet.View) (outgrown bool) {
 	var engines []metrics.Engine
 	for _, worker := range view.Workers {
 		if model := worker.BaseModel(); model != "" {
@@ -63,5 +65,5 @@ func trackSeries(collector *metrics.Collector, view *fleet.View) {
 	for _, model := range view.Models {
 		limits[model.ID] = model.Limit
 	}
-	collector.Track(metrics.Fleet{Engines: engines, Limits: limits})
+	return collector.Track(metrics.Fleet{Engines: engines, Limits: limits})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"flotilla/internal/cluster"
+	"flotilla/internal/metrics"
 	"flotilla/internal/router/admin"
 	"flotilla/internal/router/api"
 	"flotilla/internal/router/attach"
@@ -75,8 +76,9 @@ func Run(ctx context.Context, config Config) error {
 	}()
 
 	adminConfig := admin.Config{
-		Fleet: dispatcher.Fleet, Quarantine: dispatcher.Quarantine, Gatherer: registry, Status: newStatus(config, past, apiPort.addr(), node.Addr()),
-		Keys: credentials.adminKeys, Profiling: config.Profiling, Attached: attached, MaxPayloadSize: config.MaxPayloadSize,
+		Fleet: dispatcher.Fleet, Quarantine: dispatcher.Quarantine, Status: newStatus(config, past, apiPort.addr(), node.Addr()),
+		Metrics: metrics.Page(registry, dispatcher.Collector),
+		Keys:    credentials.adminKeys, Profiling: config.Profiling, Attached: attached, MaxPayloadSize: config.MaxPayloadSize,
 	}
 	origins := api.NewOrigins(config.AllowedOrigins)
 	handler := api.New(api.Config{

@@ -9,9 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
-
-	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/router/access"
@@ -22,9 +19,10 @@ import (
 
 // Config holds the admin port's settings.
 type Config struct {
-	Fleet    *fleet.Fleet
-	Gatherer prometheus.Gatherer
-	Status   Status
+	Fleet *fleet.Fleet
+	// Metrics serves /metrics.
+	Metrics http.Handler
+	Status  Status
 	// Keys open every route. Without any, those but /metrics are open only on loopback.
 	Keys      access.Keys
 	Profiling bool
@@ -57,7 +55,7 @@ func New(config Config, loopback bool) http.Handler {
 		})
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", metrics.Page(config.Gatherer))
+	mux.Handle("GET /metrics", config.Metrics)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		refusal := guard{config.Keys, loopback}.check(w, r)
 		if refusal == nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"flotilla/internal/cluster"
+	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/link"
 	"flotilla/internal/router/access"
@@ -57,7 +58,7 @@ func newRig(t *testing.T) *rig {
 		return nil
 	}})
 	keys, _ := access.Unnamed(adminKey)
-	r.config = Config{Fleet: workers, Gatherer: registry, Keys: keys, Attached: pool, MaxPayloadSize: 100, Status: Status{History: history.New(), ResumeStreams: true}}
+	r.config = Config{Fleet: workers, Metrics: metrics.Page(registry, metrics.NewCollector(metrics.Buckets{})), Keys: keys, Attached: pool, MaxPayloadSize: 100, Status: Status{History: history.New(), ResumeStreams: true}}
 	server := httptest.NewServer(New(r.config, true))
 	r.url = server.URL
 	var following sync.WaitGroup

@@ -69,7 +69,7 @@ type Server struct {
 
 // New returns the handler.
 func New(config Config) *Server {
-	s := &Server{Config: config, metricsPage: metrics.Page(config.Registry), tallies: newTallies(config)}
+	s := &Server{Config: config, metricsPage: metrics.Page(config.Registry, config.Dispatcher.Collector), tallies: newTallies(config)}
 	s.drained, s.endDrain = context.WithCancel(context.Background())
 	return s
 }

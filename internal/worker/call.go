@@ -86,8 +86,8 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 	call.OnOutput = func() {
 		if watch.Output(); !prefilled {
 			prefilled = true
+			call.Prefilled() // first, so that a report of the ledger's change has the prompt too
 			onPrefilled()
-			call.Prefilled()
 		}
 	}
 	call.Send = func(kind protocol.Kind, message []byte) error {

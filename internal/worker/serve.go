@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"sync"
@@ -9,12 +8,11 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/link"
-	"flotilla/internal/worker/notify"
 	"flotilla/internal/worker/probe"
 )
 
-// reportSpacing is about the least time between a worker's reports, to all routers
-// together. Without it they would number its requests times the routers.
+// reportSpacing is about the least time between the reports that a worker sends at once, to all
+// routers together. A full worker's would otherwise number its requests times the routers.
 const reportSpacing = time.Millisecond
 
 // serve handles a stream according to its first message.
@@ -46,31 +44,15 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 	w.reporting.RLock()
 	reported := sync.OnceFunc(w.reporting.RUnlock)
 	defer reported()
-	changed := notify.NewSignal()
-	defer w.prober.Watch(changed)()
-	defer w.ledger.Watch(stream.PeerID(), changed)()
+	r := newReporter(stream, w.ledger, w.cache)
+	defer r.close()
+	defer w.prober.Watch(r.wake)()
 	defer w.salts.follow(stream.PeerID())()
-	feed := w.cache.Feed(stream.PeerID(), changed)
-	defer feed.Close()
-	sent := map[protocol.Kind][]byte{}
-	update := func(kind protocol.Kind, message protocol.Message) error {
-		data := protocol.Encode(message)
-		if bytes.Equal(data, sent[kind]) {
-			return nil
-		}
-		sent[kind] = data
-		return stream.Send(kind, data)
-	}
 	for offers := (<-chan time.Time)(nil); ; {
-		// The status is read first and sent last, so that a router knows the cache and
-		// the load of a worker by the time it is ready.
+		// The status is read first, so that the cache and the load which go with it are no older.
 		status := w.withControl(w.status())
 		w.followEngine()
-		if news := feed.Next(); news != nil && stream.Send(protocol.KindCache, protocol.Encode(news)) != nil {
-			return
-		}
-		load := w.ledger.LoadFor(stream.PeerID())
-		if update(protocol.KindLoad, &load) != nil || update(protocol.KindStatus, status) != nil {
+		if r.report(status) != nil {
 			return
 		}
 		if status.State == protocol.StateDraining && status.Remainder.Running == 0 {
@@ -85,7 +67,7 @@ func (w *worker) serveWatch(ctx context.Context, stream *link.Stream) {
 			return
 		case <-offers:
 			w.handOver(stream)
-		case <-changed:
+		case <-r.wake:
 		}
 	}
 }

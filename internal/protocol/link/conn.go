@@ -86,6 +86,7 @@ type Conn struct {
 	batches [][]byte // frames to send
 	spare   []byte
 	bulk    bulk
+	rider   *Stream // the one with a BeforeBatch, or nil
 	// peerProofs are the latest that the peer sent, for guard.
 	peerProofs []byte
 }
@@ -157,6 +158,12 @@ func (c *Conn) sayHello() {
 // flush hands the queued batches to send, which must copy them.
 func (c *Conn) flush(send func(peer string, batch []byte) error) error {
 	c.mu.Lock()
+	if c.rider != nil {
+		add := c.rider.beforeBatch
+		c.mu.Unlock()
+		add()
+		c.mu.Lock()
+	}
 	batches := c.batches
 	c.batches = nil
 	c.mu.Unlock()

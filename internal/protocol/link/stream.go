@@ -37,6 +37,7 @@ type Stream struct {
 	waiting        bool   // the reader is, for a new message
 	lastDrain      uint64 // in which a frame last came
 	onEnd          context.CancelCauseFunc
+	beforeBatch    func()
 
 	// Owned by the reader.
 	taken  []byte // the frames last taken from inbox
@@ -55,6 +56,9 @@ func (c *Conn) addStream(id uint64) *Stream {
 func (s *Stream) end(cause error) {
 	s.err = cause
 	delete(s.conn.streams, s.id)
+	if s.conn.rider == s {
+		s.conn.rider = nil
+	}
 	s.changed.Broadcast()
 	if s.onEnd != nil {
 		s.onEnd(cause)
@@ -99,9 +103,36 @@ func (s *Stream) sendFrame(typ frameType, head, data []byte) error {
 	if s.err != nil {
 		return s.err
 	}
+	s.spend(typ, head, data)
+	return nil
+}
+
+// spend queues a frame against the stream's credit. The caller holds conn.mu.
+func (s *Stream) spend(typ frameType, head, data []byte) {
 	s.credit -= len(head) + len(data) + frameCost
 	s.conn.queue(typ, s.id, head, data)
-	return nil
+}
+
+// TrySend is Send for a message that fits one frame and need not wait. It reports whether that was so.
+func (s *Stream) TrySend(kind protocol.Kind, data []byte) bool {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if len(data) > maxFragment || s.credit <= 0 || s.err != nil {
+		return false
+	}
+	s.spend(frameMessage, []byte{byte(kind)}, data)
+	return true
+}
+
+// BeforeBatch has add called whenever the connection is about to send, which is at least once a
+// heartbeat, until the stream ends or another asks for the same. What add gives to TrySend joins
+// that batch, and so costs the peer no wake-up. It holds up all connections of the socket, so it must not block.
+func (s *Stream) BeforeBatch(add func()) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	if s.err == nil {
+		s.conn.rider, s.beforeBatch = s, add
+	}
 }
 
 // Receive waits for the next message, whose data is valid until the next call.

@@ -9,7 +9,6 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/worker/engine"
-	"flotilla/internal/worker/notify"
 )
 
 // foreignTokens stands for the prompt of a request that did not pass through the worker.
@@ -44,7 +43,8 @@ type Ledger struct {
 	mu       sync.Mutex
 	total    counts
 	byRouter map[string]counts
-	watchers map[notify.Signal]string // to the router that each reports to
+	watches  map[*Watch]struct{}
+	changes  uint64 // counts the rebookings
 
 	engine *protocol.EngineLoad
 	// asked says that the engine has been asked for its load since it came up.
@@ -68,7 +68,7 @@ type Ledger struct {
 	// overdue says that more were so at the one before than have begun since.
 	silent  int
 	overdue bool
-	told    int // the limit at which the watchers were last raised
+	told    int // the limit as the watches last saw it
 
 	// suspects counts the requests in flight of the one body under suspicion that may run.
 	suspect  string
@@ -80,7 +80,7 @@ type Ledger struct {
 // New returns an empty ledger. It calls hurry, which must not block, when an early
 // reading of the engine's load may let in more.
 func New(hurry func()) *Ledger {
-	return &Ledger{hurry: hurry, byRouter: map[string]counts{}, watchers: map[notify.Signal]string{}}
+	return &Ledger{hurry: hurry, byRouter: map[string]counts{}, watches: map[*Watch]struct{}{}}
 }
 
 // Entry is one request in the ledger.
@@ -89,6 +89,8 @@ type Entry struct {
 	router string
 	booked counts // guarded by ledger.mu
 	timer  *time.Timer
+	// prefilledAt is by ledger.changes.
+	prefilledAt uint64
 	// suspect says that it counts among ledger.suspects.
 	suspect bool
 }
@@ -149,6 +151,7 @@ func (e *Entry) Prefilled() {
 	now := e.booked
 	now.queuedTokens, now.streaming = 0, now.sequences-now.unseen
 	e.ledger.begun += now.streaming - e.booked.streaming
+	e.prefilledAt = e.ledger.changes + 1
 	e.rebook(now)
 }
 
@@ -177,13 +180,12 @@ func (e *Entry) rebook(now counts) {
 	if l.byRouter[e.router] = l.byRouter[e.router].plus(change, 1); l.byRouter[e.router] == (counts{}) {
 		delete(l.byRouter, e.router)
 	}
-	e.booked = now
+	before := e.booked
+	e.booked, l.changes = now, l.changes+1
 	l.peak = max(l.peak, l.total.sequences)
 	limit := l.limit()
-	for signal, router := range l.watchers {
-		if router != e.router || limit != l.told {
-			signal.Raise()
-		}
+	for watch := range l.watches {
+		watch.noteRebooking(e, before, limit != l.told)
 	}
 	l.told = limit
 	l.hurryIfCrowded()
@@ -224,15 +226,15 @@ func (l *Ledger) setEngineLoad(load *engine.Load, asked bool) {
 	}
 	l.told, l.hurried = l.limit(), false
 	l.hurryIfCrowded()
-	for signal := range l.watchers {
-		signal.Raise()
+	for watch := range l.watches {
+		watch.stale.Store(true)
+		watch.judge(false)
+		watch.wake.Raise()
 	}
 }
 
-// LoadFor returns the load that others than this router cause.
-func (l *Ledger) LoadFor(router string) protocol.Load {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// loadFor returns the load that others than this router cause. The caller holds mu.
+func (l *Ledger) loadFor(router string) protocol.Load {
 	others := l.total.plus(l.byRouter[router], -1)
 	if l.engine != nil {
 		others.queuedTokens += min(l.foreign, l.engine.Waiting) * foreignTokens
@@ -241,25 +243,6 @@ func (l *Ledger) LoadFor(router string) protocol.Load {
 		Requests: others.sequences + l.foreign, QueuedTokens: others.queuedTokens, ContextTokens: others.contextTokens + l.foreign*foreignTokens,
 		Limit: l.limit(), TokenGap: l.gaps.gap, Engine: l.engine,
 	}
-}
-
-// Watch raises signal whenever LoadFor(router) may have changed, until stop is called.
-func (l *Ledger) Watch(router string, signal notify.Signal) (stop func()) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.watchers[signal] = router
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		delete(l.watchers, signal)
-	}
-}
-
-// Watchers returns how many routers follow the ledger.
-func (l *Ledger) Watchers() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.watchers)
 }
 
 // Close admits no more.

@@ -27,7 +27,7 @@ type backlog struct {
 
 // settle sends what the limit allows, for as long as first tokens raise it.
 func (b *backlog) settle(t *testing.T) {
-	for len(b.entries) < b.LoadFor("r").Limit {
+	for len(b.entries) < b.loadFor("r").Limit {
 		entry, err := b.Admit("r", b.work)
 		if err != nil {
 			t.Fatalf("refused within its own limit: %v", err)
@@ -57,7 +57,7 @@ func TestTheLimitFillsTheBatchAndThenKeepsTheQueueShort(t *testing.T) {
 				b.settle(t)
 				b.SetEngineLoad(map[bool]*engine.Load{true: b.gauge()}[c.gauge])
 			}
-			if limit := b.LoadFor("r").Limit; len(b.entries) <= batch || limit <= batch || limit > batch+max(shortQueue, batch/4) {
+			if limit := b.loadFor("r").Limit; len(b.entries) <= batch || limit <= batch || limit > batch+max(shortQueue, batch/4) {
 				t.Errorf("%s, batch of %d: %d were sent, and the limit is %d", name, batch, len(b.entries), limit)
 			}
 		}
@@ -94,7 +94,7 @@ func TestAdmissionCountsEveryRouter(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if got, want := l.LoadFor("a"), (protocol.Load{Requests: 4, QueuedTokens: 40, ContextTokens: 120, Limit: 6}); got != want {
+	if got, want := l.loadFor("a"), (protocol.Load{Requests: 4, QueuedTokens: 40, ContextTokens: 120, Limit: 6}); got != want {
 		t.Errorf("load is %+v, want %+v", got, want)
 	}
 	if _, err := l.Admit("c", streamed); !errors.Is(err, ErrFull) {
@@ -138,11 +138,11 @@ func TestAnEngineThatHasJustComeUpDoesNotTakeAWholeBacklog(t *testing.T) {
 			l.SetEngineLoad(reading(500, 0, 0))
 			l.ForgetEngineLoad()
 		}
-		for sent := 0; sent < min(l.LoadFor("r").Limit, 1000); sent++ {
+		for sent := 0; sent < min(l.loadFor("r").Limit, 1000); sent++ {
 			entry, _ := l.Admit("r", whole)
 			t.Cleanup(entry.Release)
 		}
-		if limit := l.LoadFor("r").Limit; limit != gaugedWindow || !asked {
+		if limit := l.loadFor("r").Limit; limit != gaugedWindow || !asked {
 			t.Errorf("restarted %t: the limit is %d, and a reading was asked for: %t", restarted, limit, asked)
 		}
 	}
@@ -157,7 +157,7 @@ func TestASlowEngineShowsItsSlownessBeforeItGetsMore(t *testing.T) {
 			b.settle(t)
 			time.Sleep(250 * time.Millisecond)
 			b.SetEngineLoad(reading(len(b.entries), 0, float64(tokens)))
-			seen += fmt.Sprint(b.LoadFor("r").TokenGap, " ", b.LoadFor("r").Limit, "; ")
+			seen += fmt.Sprint(b.loadFor("r").TokenGap, " ", b.loadFor("r").Limit, "; ")
 		}
 		if want := "250ms 32; 500ms 32; 750ms 32; 1s 96; "; seen != want {
 			t.Errorf("gaps and limits: %s, want %s", seen, want)
@@ -184,8 +184,8 @@ func TestTheGapBetweenTokensIsKnownBeforeAnyAnswerIsFinished(t *testing.T) {
 				defer entry.Release()
 			}
 			time.Sleep(100 * time.Millisecond)
-			if l.SetEngineLoad(c.after); l.LoadFor("r").TokenGap != c.want {
-				t.Errorf("%s: %v, want %v", name, l.LoadFor("r").TokenGap, c.want)
+			if l.SetEngineLoad(c.after); l.loadFor("r").TokenGap != c.want {
+				t.Errorf("%s: %v, want %v", name, l.loadFor("r").TokenGap, c.want)
 			}
 		})
 	}

@@ -25,19 +25,21 @@ func RestAfterWave(started int) time.Duration { return time.Duration(started) * 
 const (
 	// gossipSettles, for each worker, is how long the last to start go on repeating what they have learnt.
 	gossipSettles = 60 * time.Millisecond
-	// deathSettles is the same for the end of a router, in all.
-	deathSettles = 10 * time.Second
-	// routerSettles is the same for its start.
+	// deathSettles, for each worker, is how much longer than routerSettles they do so after the end of a router.
+	deathSettles = 14 * time.Millisecond
+	// routerSettles is how long they do so after its start, in all.
 	routerSettles = 3 * time.Second
-	idleWindow    = 3 * time.Second
-	busyWindow    = 6 * time.Second
+	idleWindow    = 2 * time.Second
+	busyWindow    = 3 * time.Second
+	// heartbeat is that of a link.
+	heartbeat = 250 * time.Millisecond
 	// scaleRate leaves two cores some room beside 500 idle workers.
 	scaleRate = 100
-	// mostWithBystander is the largest fleet whose links to two routers fit two cores.
-	mostWithBystander = 300
 )
 
-// Scale is what a router costs in a fleet of some size.
+var scaleRequest = stub.Request{PromptSize: 16 << 10, Tokens: shortAnswer, Streamed: true, Pace: stub.Instant}
+
+// Scale is what a lone router costs in a fleet of some size.
 type Scale struct {
 	Workers int `json:"workers"`
 	// Discovery is from the start of the router until it has all the workers ready.
@@ -49,55 +51,71 @@ type Scale struct {
 	// Resident is in bytes, once the requests have been served.
 	Resident int64         `json:"resident"`
 	Pick     time.Duration `json:"pick_ns"`
-	// RequestCPU is beyond the idle CPU. BystanderCPU is the same for another router,
-	// which only hears of each request's load and cached blocks, or 0 if there is none.
-	RequestCPU   time.Duration `json:"request_cpu_ns"`
-	BystanderCPU time.Duration `json:"bystander_cpu_ns"`
+	// RequestCPU and WorkerCPU, for each request, are beyond the idle CPU.
+	RequestCPU time.Duration `json:"request_cpu_ns"`
+	WorkerCPU  time.Duration `json:"worker_cpu_ns"`
 	// Scrape and ScrapeBytes are those of one reading of /metrics.
 	Scrape      time.Duration `json:"scrape_ns"`
 	ScrapeBytes int           `json:"scrape_bytes"`
 }
 
-// MeasureScale forms a fleet around one router, which stays as a bystander unless the
-// fleet is large. Another router then joins, is measured and is killed, that many times.
-func MeasureScale(ctx context.Context, programs arena.Programs, workers, routers int, log *os.File) (runs []Scale, err error) {
+// ScaleResults has a run for each round.
+type ScaleResults struct {
+	Joins   []Scale   `json:"joins"`
+	Hearing []Hearing `json:"hearing"`
+}
+
+// ScalePlan says what to measure in one fleet.
+type ScalePlan struct {
+	Workers, Rounds int
+	// Routers are the numbers of routers, rising, among which hearing is measured.
+	Routers []int
+}
+
+// Measure forms a fleet around one router, and adds others for the figures of hearing. They
+// are all killed. Then a lone router joins, is measured and is killed, in each round.
+func (r *ScaleResults) Measure(ctx context.Context, programs arena.Programs, plan ScalePlan, log *os.File) error {
 	ctx, stage := arena.NewStage(ctx, log)
 	defer stage.Close()
-	f := &bigFleet{Scale: Scale{Workers: workers}, mesh: programs.NewMesh()}
-	_, firstRouter := arena.NewStage(ctx, log)
-	defer firstRouter.Close()
-	if err = f.form(ctx, stage, firstRouter); !f.hasBystander() {
-		firstRouter.Close()
+	f := &bigFleet{size: plan.Workers, mesh: programs.NewMesh()}
+	_, firstRouters := arena.NewStage(ctx, log)
+	defer firstRouters.Close()
+	err := f.form(ctx, stage, firstRouters)
+	for i := 0; err == nil && i < len(plan.Routers); i++ {
+		var runs []Hearing
+		runs, err = f.measureHearing(ctx, firstRouters, plan.Routers[i], plan.Rounds)
+		r.Hearing = append(r.Hearing, runs...)
 	}
-	for err == nil && len(runs) < routers {
-		if err = f.measureRouter(ctx, log); err == nil {
-			runs = append(runs, f.Scale)
+	firstRouters.Close()
+	for i := 0; err == nil && i < plan.Rounds; i++ {
+		run := Scale{Workers: f.size}
+		if err = f.measureJoin(ctx, &run, log); err == nil {
+			r.Joins = append(r.Joins, run)
 		}
 	}
 	if err != nil {
-		err = fmt.Errorf("%d workers: %w; see %s", workers, errors.Join(err, context.Cause(ctx)), log.Name())
+		err = fmt.Errorf("%d workers: %w; see %s", f.size, errors.Join(err, context.Cause(ctx)), log.Name())
 	}
-	return runs, err
+	return err
 }
 
 type bigFleet struct {
-	Scale
-	mesh              *arena.Mesh
-	router, bystander arena.MeshRouter
-	workers           arena.Meter
+	size    int
+	mesh    *arena.Mesh
+	routers []arena.MeshRouter
+	workers arena.Meter
 }
-
-func (f *bigFleet) hasBystander() bool { return f.Workers <= mostWithBystander }
 
 func (f *bigFleet) form(ctx context.Context, stage, firstRouter *arena.Stage) error {
 	urls, err := arena.StartStubs(ctx, stage, engines)
 	if err != nil {
 		return err
 	}
-	if f.bystander, err = f.mesh.StartRouter(firstRouter); err != nil {
+	first, err := f.mesh.StartRouter(firstRouter)
+	if err != nil {
 		return err
 	}
-	group, err := f.mesh.StartWorkers(stage, f.Workers, urls)
+	group, err := f.mesh.StartWorkers(stage, f.size, urls)
 	if err != nil {
 		return err
 	}
@@ -105,72 +123,74 @@ func (f *bigFleet) form(ctx context.Context, stage, firstRouter *arena.Stage) er
 		return err
 	}
 	// Asking for the list all the while would take CPU that gossip needs.
-	forming := time.Duration(f.Workers) * gossipSettles
-	for started := Wave; started < f.Workers; started += Wave {
+	forming := time.Duration(f.size) * gossipSettles
+	for started := Wave; started < f.size; started += Wave {
 		forming += RestAfterWave(started)
 	}
 	if err := pause(ctx, forming); err != nil {
 		return err
 	}
-	return f.bystander.AwaitWorkers(ctx, f.Workers)
+	f.routers = []arena.MeshRouter{first}
+	return first.AwaitWorkers(ctx, f.size)
 }
 
-func (f *bigFleet) measureRouter(ctx context.Context, log *os.File) (err error) {
+func (f *bigFleet) addRouter(ctx context.Context, stage *arena.Stage) error {
+	router, err := f.mesh.StartRouter(stage)
+	if err != nil {
+		return err
+	}
+	f.routers = append(f.routers, router)
+	return router.AwaitWorkers(ctx, f.size)
+}
+
+func (f *bigFleet) measureJoin(ctx context.Context, run *Scale, log *os.File) error {
 	ctx, cancel := context.WithTimeout(ctx, figureTimeout)
 	defer cancel()
-	if err := pause(ctx, deathSettles); err != nil {
+	f.routers = nil
+	if err := pause(ctx, routerSettles+time.Duration(f.size)*deathSettles); err != nil {
 		return err
 	}
 	ctx, stage := arena.NewStage(ctx, log)
 	defer stage.Close()
 	start := time.Now()
-	if f.router, err = f.mesh.StartRouter(stage); err != nil {
+	if err := f.addRouter(ctx, stage); err != nil {
 		return err
 	}
-	if err := f.router.AwaitWorkers(ctx, f.Workers); err != nil {
+	run.Discovery = time.Since(start)
+	usage, err := f.routers[0].Meter.Read()
+	if run.DiscoveryCPU = usage.CPU; err != nil {
 		return err
 	}
-	f.Discovery = time.Since(start)
-	usage, err := f.router.Meter.Read()
-	if f.DiscoveryCPU = usage.CPU; err != nil {
+	if err := f.measureLoad(ctx, run); err != nil {
 		return err
 	}
-	if err := f.measureLoad(ctx); err != nil {
-		return err
-	}
-	return f.scrape(ctx)
+	return run.scrape(ctx, f.routers[0])
 }
 
-func (f *bigFleet) measureLoad(ctx context.Context) error {
+func (f *bigFleet) measureLoad(ctx context.Context, run *Scale) error {
 	if err := pause(ctx, routerSettles); err != nil {
 		return err
 	}
-	idle, idleFor, err := f.watch(func() error { return pause(ctx, idleWindow) })
+	idle, err := f.watchIdle(ctx)
 	if err != nil {
 		return err
 	}
-	f.IdleCPU, f.WorkerIdleCPU = idle.router.Seconds()/idleFor.Seconds(), idle.workers.Seconds()/idleFor.Seconds()/float64(f.Workers)
-
-	var requests int
-	busy, busyFor, err := f.watch(func() (err error) {
-		request := stub.Request{PromptSize: 16 << 10, Tokens: shortAnswer, Streamed: true, Pace: stub.Instant}
-		requests, err = load{request, scaleRate}.offer(ctx, stub.HTTP1(f.router.URL), busyWindow)
-		return err
-	})
+	run.IdleCPU, run.WorkerIdleCPU = idle.routers[0].Seconds()/idle.took.Seconds(), idle.workers.Seconds()/idle.took.Seconds()/float64(f.size)
+	each, err := f.watchRequests(idle, func() (int, error) { return offerChats(ctx, f.routers[0], scaleRate) })
 	if err != nil {
 		return err
 	}
-	each := func(busy, idle time.Duration) time.Duration {
-		return (busy - time.Duration(float64(idle)*busyFor.Seconds()/idleFor.Seconds())) / time.Duration(requests)
-	}
-	f.RequestCPU, f.BystanderCPU = each(busy.router, idle.router), each(busy.bystander, idle.bystander)
-	usage, err := f.router.Meter.Read()
-	f.Resident = usage.Resident
+	usage, err := f.routers[0].Meter.Read()
+	run.RequestCPU, run.WorkerCPU, run.Resident = each.routers[0], each.workers, usage.Resident
 	return err
 }
 
-func (f *bigFleet) scrape(ctx context.Context) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, f.router.AdminURL+"/metrics", nil)
+func offerChats(ctx context.Context, router arena.MeshRouter, rate int) (requests int, err error) {
+	return load{scaleRequest, rate}.offer(ctx, stub.HTTP1(router.URL), busyWindow)
+}
+
+func (s *Scale) scrape(ctx context.Context, router arena.MeshRouter) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, router.AdminURL+"/metrics", nil)
 	if err != nil {
 		return err
 	}
@@ -184,7 +204,7 @@ func (f *bigFleet) scrape(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f.Scrape, f.ScrapeBytes = time.Since(start), len(page)
+	s.Scrape, s.ScrapeBytes = time.Since(start), len(page)
 
 	seconds, err1 := sampleOf(page, "flotilla_pick_duration_seconds_sum")
 	picks, err2 := sampleOf(page, "flotilla_pick_duration_seconds_count")
@@ -192,7 +212,7 @@ func (f *bigFleet) scrape(ctx context.Context) error {
 	if lost > 0 {
 		return fmt.Errorf("%v links were lost, so this host is too small for the fleet", lost)
 	}
-	f.Pick = time.Duration(seconds / picks * float64(time.Second))
+	s.Pick = time.Duration(seconds / picks * float64(time.Second))
 	return errors.Join(err1, err2, err3)
 }
 
@@ -206,25 +226,64 @@ func sampleOf(page []byte, name string) (float64, error) {
 	return strconv.ParseFloat(string(value), 64)
 }
 
-type fleetCPU struct{ router, bystander, workers time.Duration }
+// fleetCPU is what the processes used in a while.
+type fleetCPU struct {
+	routers []time.Duration
+	workers time.Duration
+	took    time.Duration
+}
 
-// watch returns the CPU and the time that work took.
-func (f *bigFleet) watch(work func() error) (used fleetCPU, took time.Duration, err error) {
-	read := func() fleetCPU {
-		router, err1 := f.router.Meter.Read()
-		workers, err2 := f.workers.Read()
-		now := fleetCPU{router: router.CPU, workers: workers.CPU}
-		if err = errors.Join(err, err1, err2); f.hasBystander() {
-			bystander, err3 := f.bystander.Meter.Read()
-			now.bystander, err = bystander.CPU, errors.Join(err, err3)
-		}
-		return now
+func (f *bigFleet) watch(work func() error) (used fleetCPU, err error) {
+	used.routers = make([]time.Duration, len(f.routers))
+	// The first reading is taken from zero, and the second from the first.
+	read := func(meter arena.Meter, since *time.Duration) {
+		usage, failure := meter.Read()
+		*since, err = usage.CPU-*since, errors.Join(err, failure)
 	}
-	before, start := read(), time.Now()
+	readAll := func() {
+		for i, router := range f.routers {
+			read(router.Meter, &used.routers[i])
+		}
+		read(f.workers, &used.workers)
+	}
+	readAll()
+	start := time.Now()
 	failure := work()
-	took = time.Since(start)
-	after := read()
-	return fleetCPU{after.router - before.router, after.bystander - before.bystander, after.workers - before.workers}, took, errors.Join(failure, err)
+	used.took = time.Since(start)
+	readAll()
+	return used, errors.Join(failure, err)
+}
+
+func (f *bigFleet) watchIdle(ctx context.Context) (fleetCPU, error) {
+	// The news of earlier requests is still on its way for a heartbeat.
+	if err := pause(ctx, heartbeat); err != nil {
+		return fleetCPU{}, err
+	}
+	return f.watch(func() error { return pause(ctx, idleWindow) })
+}
+
+// watchRequests returns the CPU beyond idle for each of the requests that offer makes.
+func (f *bigFleet) watchRequests(idle fleetCPU, offer func() (requests int, err error)) (fleetCPU, error) {
+	var requests int
+	busy, err := f.watch(func() (err error) {
+		start := time.Now()
+		if requests, err = offer(); err == nil {
+			// The window takes in the last news, and a whole number of heartbeats as the idle one does.
+			time.Sleep(time.Since(start).Round(heartbeat) + heartbeat - time.Since(start))
+		}
+		return err
+	})
+	if err != nil {
+		return busy, err
+	}
+	each := func(used, usedIdle time.Duration) time.Duration {
+		return (used - time.Duration(float64(usedIdle)*busy.took.Seconds()/idle.took.Seconds())) / time.Duration(requests)
+	}
+	for i := range busy.routers {
+		busy.routers[i] = each(busy.routers[i], idle.routers[i])
+	}
+	busy.workers = each(busy.workers, idle.workers)
+	return busy, nil
 }
 
 func pause(ctx context.Context, duration time.Duration) error {

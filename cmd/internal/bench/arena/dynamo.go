@@ -80,7 +80,9 @@ func (g *dynamoGroup) addMocker(t Trial, number int) (string, error) {
 		"--planner-profile-data", filepath.Join(g.home, "profile.npz"), "--speedup-ratio", fmt.Sprint(speed),
 		"--block-size", strconv.Itoa(mockerBlockTokens), "--num-gpu-blocks-override", strconv.Itoa(t.Fleet.KVCacheTokens/mockerBlockTokens),
 		"--max-model-len", strconv.Itoa(t.Fleet.MaxModelLen), "--max-num-seqs", strconv.Itoa(t.Fleet.MaxNumSeqs),
-		"--max-num-batched-tokens", strconv.Itoa(t.Fleet.MaxNumBatchedTokens))
+		"--max-num-batched-tokens", strconv.Itoa(t.Fleet.MaxNumBatchedTokens),
+		// This matters only when cache moves between engines. Without it a mocker spends seconds on loading transformers.
+		"--kv-bytes-per-token", "65536")
 }
 
 func (g *dynamoGroup) await(ctx context.Context) error {

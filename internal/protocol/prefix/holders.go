@@ -2,6 +2,7 @@ package prefix
 
 import (
 	"iter"
+	"runtime"
 	"sort"
 )
 
@@ -38,18 +39,27 @@ func (h *Holders) Add(number int, x *Index) {
 		h.indexes = append(h.indexes, nil)
 	}
 	h.indexes[number], x.holders, x.number = x, h, holding(number)<<placeBits
-	for at := x.nodes[0].older; at != 0; at = x.nodes[at].older {
-		h.link(x, at)
-	}
+	h.forEachNode(x, h.link)
 }
 
 // Remove frees a number that Add was given.
 func (h *Holders) Remove(number int) {
 	x := h.indexes[number]
-	for at := x.nodes[0].older; at != 0; at = x.nodes[at].older {
-		h.unlink(x, at)
-	}
+	h.forEachNode(x, h.unlink)
 	h.indexes[number], x.holders = nil, nil
+}
+
+func (h *Holders) forEachNode(x *Index, change func(*Index, place)) {
+	const batch = 64
+	for ahead := x.nodes[0].older; ahead != 0; {
+		at, sum := ahead, uint64(0)
+		for n := 0; n < batch && ahead != 0; n, ahead = n+1, x.nodes[ahead].older {
+			sum += h.part(x.nodes[ahead].hash).peek(x.nodes[ahead].hash)
+		}
+		for runtime.KeepAlive(sum); at != ahead; at = x.nodes[at].older {
+			change(x, at)
+		}
+	}
 }
 
 // Longest returns the most of a chain's first blocks that any index holds.

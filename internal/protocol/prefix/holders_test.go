@@ -28,14 +28,23 @@ func TestHoldersAgreeWithAskingEachIndex(t *testing.T) {
 			x.Trim()
 		}
 		chain = randomChain(random)
-		length, longest := 1+random.IntN(len(chain)), 0
+		length, longest, gaps := 1+random.IntN(len(chain)), 0, false
 		var want []int
 		for number, x := range indexes {
 			if x == nil {
 				continue
 			}
-			held := x.Match(chain).Blocks
-			if longest = max(longest, held); held >= length {
+			for i, hash := range chain {
+				if at := x.placeOf(hash); at != 0 {
+					longest = max(longest, i+1)
+					if i > 0 && x.placeOf(chain[i-1]) == 0 {
+						if gaps = true; !x.doubts(at) {
+							t.Fatalf("block %d of %v is believed without its start", i, chain)
+						}
+					}
+				}
+			}
+			if x.placeOf(chain[length-1]) != 0 {
 				want = append(want, number)
 			}
 		}
@@ -48,7 +57,7 @@ func TestHoldersAgreeWithAskingEachIndex(t *testing.T) {
 			}
 		}
 		slices.Sort(got)
-		if all := slices.Sorted(holders.Of(chain[length-1])); !slices.Equal(got, want) || !slices.Equal(all, want) || holders.Longest(chain) != longest {
+		if all := slices.Sorted(holders.Of(chain[length-1])); !slices.Equal(got, want) || !slices.Equal(all, want) || !gaps && holders.Longest(chain) != longest {
 			t.Fatalf("holders %v, or in turns %v, want %v; longest %d, want %d", all, got, want, holders.Longest(chain), longest)
 		}
 	}

@@ -13,6 +13,8 @@ const (
 	maxBlocks = 1 << 15
 	// defaultCapacity, in tokens, stands for a cache of unknown size.
 	defaultCapacity = 1 << 18
+	// largestCapacity keeps sums of tokens from overflowing.
+	largestCapacity = 1 << 48
 	// entrySize is that of a block on the wire: its hash and its tokens.
 	entrySize = 12
 )
@@ -43,12 +45,18 @@ type node struct {
 //
 // The zero Index is not usable, and an Index is not safe for concurrent use.
 type Index struct {
-	capacity, tokens int
-	clock            uint64 // counts the tokens of every use
-	places           table
+	horizon
+	tokens int
+	// edge is the newest block that is kept but not believed, or 0. doubted is the tokens of all such.
+	edge    place
+	doubted int
+	clock   uint64 // counts the tokens of every use
+	places  table
 	// nodes[0] closes the ring: its older is the newest block, and its newer the oldest.
 	nodes []node
 	free  []place
+	// branches has those of the probes whose calls still run, as far as there is room.
+	branches [256]uint32
 	// holders is nil unless it lists the index, under number.
 	holders *Holders
 	number  holding
@@ -56,10 +64,19 @@ type Index struct {
 
 // NewIndex returns an empty index for a cache of so many tokens, or 0 if that is unknown.
 func NewIndex(capacity int) *Index {
-	return &Index{capacity: cmp.Or(max(capacity, 0), defaultCapacity), places: newTable(placeBits), nodes: make([]node, 1)}
+	return &Index{horizon: newHorizon(cmp.Or(min(max(capacity, 0), largestCapacity), defaultCapacity)), places: newTable(placeBits), nodes: make([]node, 1)}
 }
 
-// Capacity returns the tokens that Trim leaves.
+// Restore returns the index that Since has listed whole. It keeps all of it, and believes in no more than the capacity.
+func Restore(capacity int, entries []byte) *Index {
+	x := NewIndex(capacity)
+	x.Apply(entries, 0)
+	x.kept = max(x.kept, x.tokens)
+	x.Trim()
+	return x
+}
+
+// Capacity returns the tokens that the cache is said to hold.
 func (x *Index) Capacity() int { return x.capacity }
 
 // Use makes a chain's blocks the newest. The index may then be over its capacity until Trim.
@@ -131,6 +148,7 @@ func (x *Index) Expect(blocks []uint64, tokensPerByte float64) {
 }
 
 // Withdraw undoes Expect. It keeps the blocks that another call has computed or is still to.
+// Those that were doubted before go too, which may leave doubted blocks without their start.
 func (x *Index) Withdraw(blocks []uint64) {
 	for _, hash := range blocks {
 		if at := x.placeOf(hash); at != 0 && x.nodes[at].expected > 0 {
@@ -141,17 +159,26 @@ func (x *Index) Withdraw(blocks []uint64) {
 	}
 }
 
-// Trim evicts what does not fit.
+// Trim doubts what does not fit, and evicts what is beyond the horizon.
 func (x *Index) Trim() {
+	for x.edge != 0 && x.tokens-x.doubted+int(x.nodes[x.edge].tokens) <= x.believed {
+		x.edge, x.doubted = x.nodes[x.edge].older, x.doubted-int(x.nodes[x.edge].tokens)
+	}
+	for x.tokens-x.doubted > x.believed {
+		x.edge = x.nodes[x.edge].newer
+		x.doubted += int(x.nodes[x.edge].tokens)
+	}
 	var sum uint64
-	for at, over := x.nodes[0].newer, x.tokens-x.capacity; over > 0; at = x.nodes[at].newer {
+	for at, over := x.nodes[0].newer, x.tokens-x.kept; over > 0; at = x.nodes[at].newer {
 		sum, over = sum+x.peek(x.nodes[at].hash), over-int(x.nodes[at].tokens)
 	}
 	runtime.KeepAlive(sum)
-	for x.tokens > x.capacity {
+	for x.tokens > x.kept {
 		x.drop(x.nodes[0].newer)
 	}
 }
+
+func (x *Index) doubts(at place) bool { return x.nodes[at].used <= x.nodes[x.edge].used }
 
 func (x *Index) placeOf(hash uint64) place { return place(x.places.get(hash)) }
 
@@ -177,10 +204,11 @@ func (x *Index) use(hash uint64, tokens uint32, source Source) {
 	n.expected = 0
 }
 
-// touch makes a block the newest, and reports whether it was held.
+// touch makes a block the newest, and reports whether it was held and believed.
 func (x *Index) touch(hash uint64, tokens uint32, source Source) (n *node, held bool) {
 	at := x.placeOf(hash)
-	if held = at != 0; held {
+	if at != 0 {
+		held = !x.doubts(at)
 		x.unlink(at)
 	} else {
 		at = x.allocate()
@@ -210,6 +238,11 @@ func (x *Index) allocate() (at place) {
 
 func (x *Index) unlink(at place) {
 	n := &x.nodes[at]
+	if x.doubts(at) {
+		if x.doubted -= int(n.tokens); at == x.edge {
+			x.edge = n.older
+		}
+	}
 	x.nodes[n.newer].older, x.nodes[n.older].newer = n.older, n.newer
 	x.tokens -= int(n.tokens)
 }

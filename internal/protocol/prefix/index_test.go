@@ -26,7 +26,8 @@ func TestTheIndexAgreesWithAPlainList(t *testing.T) {
 		for want < len(chain) && slices.Contains(list, chain[want]) {
 			want++
 		}
-		if got, _ := index.lastHeld(chain, random.IntN(len(chain)+1)); got != want {
+		kept, at := index.lastHeld(chain, random.IntN(len(chain)+1))
+		if got := index.matchAt(chain[:kept], at).Blocks; got != want {
 			t.Fatalf("it holds %d blocks of %v, want %d", got, chain, want)
 		}
 		index.Use(chain, 1, 0)

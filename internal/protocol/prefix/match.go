@@ -9,12 +9,17 @@ import (
 type Match struct {
 	// Blocks is how many of the chain's first blocks are held.
 	Blocks int
-	// Age is that of the last of them: the tokens used since, as a multiple of the capacity.
+	// Age is that of the last of them: the tokens used since, as a multiple of those that the cache is believed to hold.
 	Age float64
+	// Doubted is how many more are kept, which only a larger cache would hold.
+	Doubted int
 }
 
 // Match looks a chain's blocks up.
-func (x *Index) Match(blocks []uint64) Match { return x.matchAt(x.lastHeld(blocks, 0)) }
+func (x *Index) Match(blocks []uint64) Match {
+	held, at := x.lastHeld(blocks, 0)
+	return x.matchAt(blocks[:held], at)
+}
 
 // MatchAll appends the Match of each index to matches.
 //
@@ -33,11 +38,13 @@ func MatchAll(matches []Match, indexes []*Index, blocks []uint64) []Match {
 		for _, hash := range blocks[max(guess-1, 0):min(guess+1, len(blocks))] {
 			prefetch(some, hash)
 		}
+		// The first is most likely to hold more, and to be chosen.
+		some[0].prefetch(blocks[:min(len(blocks), 4*batch)])
 		for i, x := range some {
 			held[i], places[i] = x.lastHeld(blocks, guess)
 		}
 		for i, x := range some {
-			matches = append(matches, x.matchAt(held[i], places[i]))
+			matches = append(matches, x.matchAt(blocks[:held[i]], places[i]))
 		}
 	}
 	return matches
@@ -67,9 +74,16 @@ func (x *Index) lastHeld(blocks []uint64, guess int) (held int, at place) {
 	return held, at
 }
 
-func (x *Index) matchAt(held int, at place) Match {
-	if held == 0 {
-		return Match{}
+// matchAt takes the blocks that are kept, and the place of the last.
+func (x *Index) matchAt(kept []uint64, at place) Match {
+	held := len(kept)
+	if held > 0 && x.doubts(at) {
+		if held = sort.Search(held-1, func(i int) bool { return x.doubts(x.placeOf(kept[i])) }); held > 0 {
+			at = x.placeOf(kept[held-1])
+		}
 	}
-	return Match{Blocks: held, Age: float64(x.clock-x.nodes[at].used) / float64(x.capacity)}
+	if held == 0 {
+		return Match{Doubted: len(kept)}
+	}
+	return Match{Blocks: held, Age: float64(x.clock-x.nodes[at].used) / float64(x.believed), Doubted: len(kept) - held}
 }

@@ -71,8 +71,7 @@ func (a *Account) Report(load protocol.Load) {
 func (a *Account) Learn(cache protocol.Cache) {
 	var snapshot *prefix.Index
 	if cache.Capacity > 0 {
-		snapshot = prefix.NewIndex(cache.Capacity)
-		snapshot.Apply(cache.Entries, 0)
+		snapshot = prefix.Restore(cache.Capacity, cache.Entries)
 	}
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()

@@ -171,6 +171,10 @@ func (a *Account) option(n *norms, now time.Time) option {
 	return o
 }
 
+// benefitOfDoubt is the share of its doubted blocks that a worker is credited with. That is
+// enough to win a tie, and only the requests that it wins can show whether it has them.
+const benefitOfDoubt = 1.0 / 32
+
 // describe makes the candidates' options for a request, and returns it in their terms.
 func (b *Balancer) describe(pool *Pool, norms *norms, demand Demand, now time.Time) request {
 	r := request{prompt: demand.tokens(norms.density), key: demand.key()}
@@ -192,6 +196,10 @@ func (b *Balancer) describe(pool *Pool, norms *norms, demand Demand, now time.Ti
 		o.home, o.full = a.id == home, demand.Prompt != nil && a.full(now)
 		if held := b.matches[n]; held.Blocks > 0 {
 			o.cached = int(float64(r.prompt) * share(held.Blocks, demand.Prompt) * a.recall.at(held.Age))
+		}
+		if held := b.matches[n]; held.Doubted > 0 && !o.full {
+			doubted := share(held.Blocks+held.Doubted, demand.Prompt) - share(held.Blocks, demand.Prompt)
+			o.cached += int(float64(r.prompt) * doubted * benefitOfDoubt)
 		}
 		if demand.Family != nil {
 			// The prompt is computed here anyway, and waiting for that is no worse than

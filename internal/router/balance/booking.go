@@ -24,6 +24,7 @@ type Booking struct {
 	// What the request found at the worker.
 	index *prefix.Index
 	held  prefix.Match
+	probe prefix.Probe
 	ahead int // queued tokens
 	// Readings at the booking and, unless it is zero, at the end of the prefill.
 	booked, prefilled meter
@@ -44,7 +45,7 @@ func (a *Account) book(demand Demand, r request, o option, now time.Time) *Booki
 	// The rest of a burst must see the prompt here already. Nothing is evicted for
 	// it yet, because the engine may refuse it.
 	if blocks := demand.blocks(); len(blocks) > 0 {
-		b.held = a.index.Match(blocks)
+		b.held, b.probe = a.index.Match(blocks), a.index.Probe(blocks, demand.Prompt.Bytes)
 		a.index.Expect(blocks, float64(r.prompt)/float64(demand.Prompt.Bytes))
 	}
 	if family := demand.Family; family != nil && family.first[a] == nil {

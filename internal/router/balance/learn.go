@@ -81,6 +81,9 @@ func (b *Booking) learnUsage(usage *metrics.Usage) {
 	if b.demand.Generates {
 		a.output.observe(float64(usage.Completion), 1)
 	}
+	if usage.Cached != nil {
+		b.index.Learn(b.probe, float64(*usage.Cached)/float64(max(usage.Prompt, 1)))
+	}
 	if usage.Cached != nil && b.held.Blocks > 0 {
 		expected := float64(usage.Prompt) * share(b.held.Blocks, prompt)
 		a.recall.of(b.held.Age).observe(min(float64(*usage.Cached), expected), expected)

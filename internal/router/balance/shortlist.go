@@ -13,7 +13,7 @@ const (
 	holdersListed     = 6
 	fullHoldersListed = 2
 	// holdersSeen bounds the search for them at each of prefixesTried lengths of the prefix.
-	holdersSeen   = 16
+	holdersSeen   = 12
 	prefixesTried = 6
 	familyListed  = 4
 	listedInOrder = 2 // for each of the roster's orders

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 )
 
@@ -228,5 +229,30 @@ func TestADepartedWorkerLeavesTheRoster(t *testing.T) {
 	booking.Release(&protocol.End{Outcome: protocol.OutcomeServed})
 	if got := b.roster.holders.Longest(demand.blocks()); got != 0 || b.roster.taken.count() != 19 || len(b.roster.byID) != 19 {
 		t.Errorf("%d blocks have a holder, and %d seats are taken", got, b.roster.taken.count())
+	}
+}
+
+func TestTiesGoToTheHolderOfOldBlocksUntilItsHitsAreBelieved(t *testing.T) {
+	for _, size := range []int{4, 40} {
+		for _, offloads := range []bool{true, false} {
+			b, accounts := newFleet(Auto, size)
+			pool := b.NewPool(accounts)
+			var entries []byte
+			for i := range 10 {
+				entries = append(entries, stream(text(i, 1024)).Prompt.Entries(0, 0.25, 1024)...)
+			}
+			accounts[2].Learn(protocol.Cache{Capacity: 2100, Entries: entries})
+			usage := metrics.Usage{Prompt: 1024, Completion: 1, Cached: new(0)}
+			if offloads {
+				usage.Cached = new(1024)
+			}
+			for i, believed := range []bool{false, offloads} {
+				chosen, booking := b.Book(pool, stream(text(3+4*i, 1024)), 0)
+				if chosen != 2 || believed != (booking.Work.PromptTokens < 900) {
+					t.Errorf("%d workers, offloading %t, call %d: worker %d is to compute %d tokens", size, offloads, i, chosen, booking.Work.PromptTokens)
+				}
+				booking.Release(served(usage, metrics.Timing{}))
+			}
+		}
 	}
 }

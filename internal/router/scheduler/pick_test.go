@@ -1,16 +1,18 @@
 package scheduler
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
+	"weak"
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
-	"flotilla/internal/protocol/prefix"
 	"flotilla/internal/router/balance"
 	"flotilla/internal/router/fleet"
 	reading "flotilla/internal/router/prompt"
@@ -32,15 +34,15 @@ type busyFleet struct {
 	*rig
 	// next has a chat for each worker, whose history that one holds.
 	next []*jsonedit.Object
-	// other is a chat that is made a new one by changing its hashes after the system prompt.
-	other  *prefix.Chain
+	// other is the entries of a chat.
+	other  []byte
 	random *rand.Rand
 }
 
 func newBusyFleet(b *testing.B, size int) *busyFleet {
 	f := &busyFleet{rig: newRig(b.Context(), func() {}, byDefault), random: rand.New(rand.NewPCG(1, 2))}
 	demandOf := func(body *jsonedit.Object) balance.Demand { return reading.Demand("m", "", protocol.DialectChat, body) }
-	f.other = demandOf(longChat(b, -1, "other")).Prompt
+	f.other = demandOf(longChat(b, -1, "other")).Prompt.Entries(0, 0.25, 4296)
 	end := &protocol.End{Outcome: protocol.OutcomeServed, Report: &metrics.Report{
 		Usage:  &metrics.Usage{Prompt: 4096, Completion: 200},
 		Timing: metrics.Timing{Source: metrics.SourceEngine, Prefill: new(200 * time.Millisecond), Decode: new(2 * time.Second)},
@@ -74,11 +76,11 @@ func loadOf(i int) protocol.Load {
 
 // news returns what a worker says of a new chat.
 func (f *busyFleet) news() protocol.Cache {
-	const systemBlocks = 32
-	for i := systemBlocks; i < len(f.other.Blocks); i++ {
-		f.other.Blocks[i] = f.random.Uint64()
+	const entrySize, systemBlocks = 12, 32 // which come last
+	for at := 0; at < len(f.other)-systemBlocks*entrySize; at += entrySize {
+		binary.LittleEndian.PutUint64(f.other[at:], f.random.Uint64())
 	}
-	return protocol.Cache{Entries: f.other.Entries(0, 0.25, 4296)}
+	return protocol.Cache{Entries: f.other}
 }
 
 func (f *busyFleet) pick(b *testing.B, i int) {
@@ -140,4 +142,21 @@ func BenchmarkNewView(b *testing.B) {
 		b.StartTimer()
 		f.pick(b, i)
 	}
+}
+
+func TestNothingIsKeptOfAWorkerThatLeavesALargeFleet(t *testing.T) {
+	inBubble(t, byDefault, func(t *testing.T, r *rig) {
+		for i := range 20 {
+			r.join(fmt.Sprint(i), 1)
+		}
+		c := r.ask("a", prompt(strings.Repeat("long ", 500)))
+		name, account := c.outcome(), weak.Make(c.lease.Worker.Account)
+		r.release(c)
+		r.leave(name)
+		r.ask(strings.Repeat("a", 20))
+		expect(t, "served", len(r.ended()), 1+19)
+		runtime.GC()
+		expect(t, "its account is gone", account.Value() == nil, true)
+		r.finish(20)
+	})
 }

@@ -64,8 +64,10 @@ func (c *Chain) write(text string) {
 	c.room -= len(text)
 }
 
-// writeBytes spares the copy that a conversion makes. write keeps nothing of its text.
-func (c *Chain) writeBytes(data []byte) { c.write(unsafe.String(unsafe.SliceData(data), len(data))) }
+func (c *Chain) writeBytes(data []byte) { c.write(asString(data)) }
+
+// asString spares the copy that a conversion makes. It is for a callee that keeps nothing of its text.
+func asString(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 
 var padding = string(make([]byte, largestBlock))
 

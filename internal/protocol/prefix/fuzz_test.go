@@ -27,7 +27,8 @@ func FuzzJSON(f *testing.F) {
 		hash, size := digest(jsonedit.Value(text))
 		var compact bytes.Buffer
 		if json.Compact(&compact, []byte(text)) == nil {
-			if want, _ := digest(jsonedit.Value(compact.String())); hash != want || size != compact.Len() {
+			want, wantSize := digest(jsonedit.Value(compact.String()))
+			if hash != want || size != wantSize || size != compact.Len() && !strings.Contains(text, `\`) {
 				t.Errorf("the digest is %x of %d bytes, and without white space %x of %d", hash, size, want, compact.Len())
 			}
 		}
@@ -36,14 +37,21 @@ func FuzzJSON(f *testing.F) {
 		got, want := &Chain{room: smallestBlock}, &Chain{room: smallestBlock}
 		got.digest.Reset()
 		want.digest.Reset()
-		got.writeString(jsonedit.Value(quoted))
+		inner := quoted[1 : len(quoted)-1]
+		got.writeEscaped(inner)
+		appended := appendUnescaped(nil, inner)
 		var decoded string
 		if json.Unmarshal([]byte(quoted), &decoded) != nil || !utf8.ValidString(quoted) ||
 			surrogateEscape.MatchString(quoted) && strings.ContainsRune(decoded, utf8.RuneError) {
 			return
 		}
-		if want.write(decoded); got.Sum() != want.Sum() || got.Bytes != want.Bytes {
+		if want.write(decoded); got.Sum() != want.Sum() || got.Bytes != want.Bytes || string(appended) != decoded {
 			t.Errorf("%s was not read as %q", quoted, decoded)
+		}
+		respelled, _ := json.Marshal(decoded) // a string always encodes
+		hash, size = digest(jsonedit.Value(quoted))
+		if other, otherSize := digest(jsonedit.Value(respelled)); hash != other || size != otherSize || size != len(decoded)+2 {
+			t.Errorf("%s and %s have different digests", quoted, respelled)
 		}
 	})
 }

@@ -2,6 +2,7 @@ package prefix
 
 import (
 	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -12,16 +13,43 @@ import (
 	"flotilla/internal/protocol/jsonedit"
 )
 
-// writeString writes a JSON string's content. Escapes are resolved, because a
+// writeEscaped writes a JSON string's content. Escapes are resolved, because a
 // client need not send an answer back in the spelling that it came in.
-func (c *Chain) writeString(value jsonedit.Value) {
-	if !value.IsString() {
-		return
-	}
-	// Each write has a fixed cost, so what lies between escapes is gathered first.
+func (c *Chain) writeEscaped(text string) {
 	var space [largestBlock]byte
+	for decoded := ""; text != ""; {
+		decoded, text = unescapeSome(space[:], text)
+		c.write(decoded)
+	}
+}
+
+// hashText returns the hash and the length of a text with its escapes resolved.
+func hashText(text string) (hash uint64, size int) {
+	if strings.IndexByte(text, '\\') < 0 {
+		return xxhash.Sum64String(text), len(text)
+	}
+	var space [largestBlock]byte
+	var sum xxhash.Digest
+	sum.Reset()
+	for decoded := ""; text != ""; size += len(decoded) {
+		decoded, text = unescapeSome(space[:], text)
+		_, _ = sum.WriteString(decoded) // a digest never fails
+	}
+	return sum.Sum64(), size
+}
+
+func appendUnescaped(dst []byte, text string) []byte {
+	// Text only shrinks, so all of it fits.
+	dst = slices.Grow(dst, len(text)+utf8.UTFMax)
+	decoded, _ := unescapeSome(dst[len(dst):cap(dst)], text)
+	return dst[:len(dst)+len(decoded)]
+}
+
+// unescapeSome decodes a start of text. Each write to a hash has a fixed cost, so what lies between
+// escapes is gathered in space. Only a stretch that is too long for it is returned in place.
+func unescapeSome(space []byte, text string) (decoded, rest string) {
 	gathered := space[:0]
-	for text := string(value[1 : len(value)-1]); text != ""; {
+	for text != "" {
 		plain := 0
 		if text[0] != '\\' {
 			plain = strings.IndexByte(text, '\\')
@@ -30,21 +58,29 @@ func (c *Chain) writeString(value jsonedit.Value) {
 			plain = len(text)
 		}
 		if len(gathered)+plain+utf8.UTFMax > len(space) {
-			c.writeBytes(gathered)
-			c.write(text[:plain])
-			gathered = space[:0]
-		} else {
-			gathered = append(gathered, text[:plain]...)
+			if len(gathered) == 0 {
+				return text[:plain], text[plain:]
+			}
+			break
 		}
-		if text = text[plain:]; text != "" {
+		if plain > 0 {
+			gathered, text = append(gathered, text[:plain]...), text[plain:]
+		}
+		switch {
+		case text == "":
+		case shortEscapes[text[1]] != 0:
+			gathered, text = append(gathered, shortEscapes[text[1]]), text[2:]
+		default:
 			char, width := unescape(text)
 			gathered, text = utf8.AppendRune(gathered, char), text[width:]
 		}
 	}
-	c.writeBytes(gathered)
+	return asString(gathered), text
 }
 
-// unescape reads the escape that text starts with, which has at least two bytes.
+var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
+
+// unescape reads any other escape that text starts with, which has at least two bytes.
 func unescape(text string) (char rune, width int) {
 	if char, ok := codeUnit(text); ok {
 		if !utf16.IsSurrogate(char) {
@@ -54,18 +90,6 @@ func unescape(text string) (char rune, width int) {
 			return utf16.DecodeRune(char, low), 12
 		}
 		return utf8.RuneError, 6
-	}
-	switch text[1] {
-	case 'n':
-		return '\n', 2
-	case 'r':
-		return '\r', 2
-	case 't':
-		return '\t', 2
-	case 'b':
-		return '\b', 2
-	case 'f':
-		return '\f', 2
 	}
 	return rune(text[1]), 2
 }
@@ -78,8 +102,8 @@ func codeUnit(text string) (rune, bool) {
 	return rune(unit), err == nil
 }
 
-// digest hashes a value in one pass, whatever its white space and the order of
-// its keys. size is its length without the white space.
+// digest hashes a value in one pass, whatever its white space, its escapes and the order of
+// its keys. size is its length without the white space, and with the escapes resolved.
 func digest(value jsonedit.Value) (hash uint64, size int) {
 	type level struct {
 		sum, item uint64
@@ -106,7 +130,8 @@ func digest(value jsonedit.Value) (hash uint64, size int) {
 			}
 		default:
 			width = scalarWidth(text)
-			open.item = mix(open.item, xxhash.Sum64String(text[:width]))
+			scalar, length := hashText(text[:width])
+			open.item, size = mix(open.item, scalar), size+length-width
 		}
 		text, size = text[width:], size+width
 	}

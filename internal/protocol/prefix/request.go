@@ -1,31 +1,24 @@
 package prefix
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/cespare/xxhash/v2"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 )
 
-const (
-	// mediaTokens stands for an image or a sound, whose size in bytes says little.
-	mediaTokens = 1000
-	// maxNesting is as deep as content goes: a message, a tool's result, its parts.
-	maxNesting = 4
-	assistant  = "assistant"
-)
+// A chain follows what an engine renders, not what the client sent, so a conversation has the same one in
+// chat, Messages and Responses. What only some engines or templates render is left out. Leaving out too much
+// sends a request to the worker of its last turn, for a prefill that any other would need too. Counting too
+// much sends it away from its cache.
 
 var (
 	// seedFields keep equal texts apart in an engine's cache, or render them differently.
 	seedFields = []string{
 		"cache_salt", "extra_key", "lora_path", "lora", "chat_template", "chat_template_kwargs", "previous_response_id", "image_data",
 	}
-	// conversationFields are in the order in which templates usually render them.
-	conversationFields = []string{"system", "instructions", "query", "text_1", "documents", "text_2", "messages", "input"}
-	mediaTypes         = []string{"image", "audio", "video", "file", "document"}
+	// poolingFields are in the order in which templates usually render them.
+	poolingFields = []string{"query", "text_1", "documents", "text_2", "messages", "input"}
 )
 
 // Scope names the part of an engine's cache that a request can use. model is the name of
@@ -34,129 +27,60 @@ func Scope(model, salt string) string { return model + "\x00" + salt }
 
 // Read returns the chain of a request's prompt, within a Scope.
 func Read(scope string, dialect protocol.Dialect, body *jsonedit.Object) *Chain {
-	seed := xxhash.Sum64String(scope)
-	for i, field := range seedFields {
-		if value := body.Get(field); value.IsSet() {
-			hash, _ := digest(value)
-			seed = mix(seed, hash+uint64(i))
-		}
-	}
 	c := &Chain{room: smallestBlock, Blocks: make([]uint64, 0, 2*fineBlocks)}
-	c.digest.ResetWithSeed(seed)
-
+	c.digest.ResetWithSeed(seedOf(scope, dialect, body))
+	r := reader{chain: c, dialect: dialect}
 	if _, prompts := protocol.Prompts(dialect, body); prompts != nil {
 		for _, prompt := range prompts {
-			c.writeContent(prompt, 0)
+			r.content(prompt, "", 0)
 		}
 		return c
 	}
-	for tool := range body.Get("tools").Elements() {
-		c.writeDigest(digest(tool))
-	}
-	for _, field := range conversationFields {
-		value := body.Get(field)
-		if field == "input" && dialect == protocol.DialectResponses && value.IsString() {
-			c.writeRole("user") // which is how the next turn will have it
+	// `tool_choice` hides tools only on SGLang, and on vLLM under a flag.
+	r.tools(body.Get("tools"), "", false)
+	switch dialect {
+	case protocol.DialectChat:
+		r.content(body.Get("documents"), "", 0)
+		r.content(body.Get("messages"), "", 0)
+	case protocol.DialectMessages:
+		r.content(body.Get("system"), system, 0)
+		r.content(body.Get("messages"), "", 0)
+	case protocol.DialectResponses:
+		r.content(body.Get("instructions"), system, 0)
+		r.content(body.Get("input"), user, 0)
+	default:
+		for _, field := range poolingFields {
+			r.content(body.Get(field), "", 0)
 		}
-		c.writeContent(value, 0)
 	}
+	r.endCalls()
 	return c
 }
 
-func (c *Chain) writeRole(role string) {
-	if role != c.role {
-		c.role = role
-		c.write("\x00")
-		c.write(role)
-		c.write("\x00")
-	}
-}
-
-// writeContent takes text, token ids, an item, or a list of any of them.
-func (c *Chain) writeContent(value jsonedit.Value, depth int) {
-	switch {
-	case !value.IsSet():
-	case value.IsString():
-		c.writeString(value)
-	case depth > maxNesting:
-		c.writeDigest(digest(value))
-	case value.IsObject():
-		c.writeItem(value, depth)
-	case startsWithNumber(value):
-		c.writeIDs(string(value))
-	default:
-		for element := range value.Elements() {
-			if element.IsArray() {
-				c.writeContent(element, depth+1)
-			} else {
-				c.writeContent(element, depth)
+func seedOf(scope string, dialect protocol.Dialect, body *jsonedit.Object) uint64 {
+	seed := xxhash.Sum64String(scope)
+	for i, field := range seedFields {
+		if value := body.Get(field); !value.IsEmpty() {
+			if hash, size := digest(value); !value.IsObject() || size > len("{}") {
+				seed = mix(seed, hash+uint64(i))
 			}
 		}
 	}
-}
-
-func startsWithNumber(array jsonedit.Value) bool {
-	rest := strings.TrimLeft(string(array[1:]), " \n\t\r")
-	return array.IsArray() && rest != "" && rest[0]-'0' <= 9
-}
-
-// item holds what a template renders of a message, a content part or a tool
-// call, in any dialect. Ids, reasoning and cache hints are left out: clients
-// drop or move them between turns.
-type item struct {
-	kind, role                                   string
-	name, arguments, content, calls, input, data jsonedit.Value
-}
-
-func readItem(value jsonedit.Value) (it item) {
-	for key, member := range value.Members() {
-		switch key {
-		case "type":
-			it.kind = member.Text()
-		case "role":
-			it.role = member.Text()
-		case "name":
-			it.name = member
-		case "arguments":
-			it.arguments = member
-		case "content", "text", "output":
-			it.content = member
-		case "tool_calls", "function":
-			it.calls = member
-		case "input":
-			it.input = member
-		case "source":
-			it.data = member
-		}
+	// A template that knows levels of effort names the level at its start. Switching thinking off mostly changes its end.
+	if effort := effortOf(dialect, body).Text(); effort != "" && effort != "none" {
+		seed = mix(seed, xxhash.Sum64String(effort))
 	}
-	return it
+	return seed
 }
 
-func (c *Chain) writeItem(value jsonedit.Value, depth int) {
-	it := readItem(value)
-	switch {
-	case it.kind == "reasoning":
-		return
-	case it.kind == "function_call":
-		c.writeRole(assistant)
-	case it.kind == "function_call_output":
-		c.writeRole("tool")
-	case it.role != "":
-		c.writeRole(it.role)
-	case slices.ContainsFunc(mediaTypes, func(medium string) bool { return strings.Contains(it.kind, medium) }):
-		if it.data != "" {
-			value = it.data
-		}
-		hash, _ := digest(value)
-		c.writeDigest(hash, mediaTokens*tokenBytes)
-		c.Counted += mediaTokens
-		return
+func effortOf(dialect protocol.Dialect, body *jsonedit.Object) jsonedit.Value {
+	switch dialect {
+	case protocol.DialectChat:
+		return body.Get("reasoning_effort")
+	case protocol.DialectMessages:
+		return body.Get("output_config").Get("effort")
+	case protocol.DialectResponses:
+		return body.Get("reasoning").Get("effort")
 	}
-	c.writeString(it.name)
-	c.writeString(it.arguments)
-	if it.input.IsSet() {
-		c.writeDigest(digest(it.input))
-	}
-	c.writeContent(it.content, depth+1)
-	c.writeContent(it.calls, depth+1)
+	return ""
 }

@@ -9,9 +9,8 @@ import (
 
 // Turn is one call's use of the cache.
 type Turn struct {
-	// Answer is to be given what the engine generates.
-	Answer *prefix.Answer
-
+	answer        *prefix.Answer
+	several       bool // answers, which are no one text
 	cache         *Cache
 	index         *prefix.Index // that of the engine which got the call
 	router        prefix.Source
@@ -26,14 +25,19 @@ func (c *Cache) Begin(router string, request *protocol.Request, dialect protocol
 	chain := prefix.Read(prefix.Scope(request.Model, request.CacheSalt), dialect, body)
 	t := &Turn{cache: c, router: sourceOf(router), chain: chain, prompt: chain.Blocks, promptBytes: max(chain.Bytes, 1)}
 	t.tokensPerByte = float64(request.Work.ContextTokens) / float64(t.promptBytes)
-	// A resumed call sees only the end of its answer, and several answers are no one text.
-	if t.Answer = chain.Answer(dialect); request.Resumes || request.Work.Sequences > 1 {
-		t.Answer.Stop()
-	}
+	t.answer, t.several = chain.Answer(dialect), request.Work.Sequences > 1
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t.index = c.index
 	return t
+}
+
+// Answer forgets what an earlier exchange with the engine gave, and returns the writer of what this one generates.
+func (t *Turn) Answer() *prefix.Answer {
+	if t.answer.Restart(); t.several {
+		t.answer.Stop()
+	}
+	return t.answer
 }
 
 // Prefilled records that the engine holds the prompt.
@@ -42,6 +46,7 @@ func (t *Turn) Prefilled() { t.record(nil) }
 // Finish records the prompt and the answer. It returns the entries of the answer,
 // which are all that the calling router does not know. usage may be nil.
 func (t *Turn) Finish(usage *metrics.Usage) []byte {
+	t.answer.End()
 	tokens := int(float64(t.chain.Bytes) * t.tokensPerByte)
 	if usage != nil {
 		t.tokensPerByte, tokens = float64(usage.Prompt)/float64(t.promptBytes), usage.Prompt+usage.Completion

@@ -13,6 +13,7 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/protocol/prefix"
 	"flotilla/internal/worker/cache"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/limit"
@@ -43,6 +44,8 @@ type Call struct {
 	body *jsonedit.Object // nil unless the body is a JSON object
 	raw  []byte
 	turn *cache.Turn // nil unless the call generates and there is a Cache
+	// cached is the turn's answer, from the start of a reply or stream on.
+	cached *prefix.Answer
 	// wantsRunningUsage says that usage stays on the chunks that have it: the client asked for it
 	// on every one, or the engine would have sent it anyway.
 	wantsRunningUsage bool
@@ -74,7 +77,8 @@ func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
 	if suspect && engine.WhyDown(ctx, c.Adapter) != nil {
 		end.Outcome = protocol.OutcomeCrashed
 	}
-	if c.turn != nil && end.Report != nil {
+	// A cut answer that lacked only its end has not reached this engine.
+	if c.turn != nil && end.Report != nil && c.answer != nil {
 		end.Cached = c.turn.Finish(end.Report.Usage)
 	}
 	return end

@@ -15,8 +15,6 @@ type choice struct {
 	answer.Piece
 	index int
 	role  bool // it announces the speaker
-	// content is the delta's, as JSON, if the delta has no other member.
-	content jsonedit.Value
 	// repeats says that it came while the engine was generating again what the client has.
 	repeats bool
 }
@@ -27,16 +25,15 @@ func (c *choice) load(value jsonedit.Value) error {
 		return err
 	}
 	c.index, _ = c.Get("index").Int()
-	c.role, c.repeats, c.content = false, false, ""
-	members := 0
+	c.role, c.repeats = false, false
 	c.Piece = answer.Piece{Calls: c.Calls[:0], Text: c.Get("text").Text(), Finish: c.Get("finish_reason").Text(), IDs: c.Get("token_ids"), PromptIDs: c.Get("prompt_token_ids")}
 	for name, part := range c.Get("delta").Members() {
-		switch members++; {
+		switch {
 		case part.IsEmpty():
 		case name == "role":
 			c.role = true
 		case name == "content" && part.IsString():
-			c.Text, c.content = part.Text(), part
+			c.Text = part.Text()
 		case slices.Contains(reasoningFields, name):
 			c.Reasoning, c.ReasoningField = part.Text(), name
 		case name == "tool_calls" && part.IsArray():
@@ -44,9 +41,6 @@ func (c *choice) load(value jsonedit.Value) error {
 		default:
 			c.Opaque = name
 		}
-	}
-	if members > 1 {
-		c.content = ""
 	}
 	if c.Finish != "" {
 		c.StopString = cmp.Or(c.Get("stop_reason").Text(), c.Get("matched_stop").Text())

@@ -54,7 +54,7 @@ func (c *Call) newChunkStream() (_ *chunkStream, err error) {
 	if c.Request.Resumable {
 		s.out.delta = resume.AppendEngine(s.out.delta, c.Adapter.Traits().Name)
 	}
-	if c.translation != nil {
+	if c.beginCaching(); c.translation != nil {
 		s.out.writer, err = c.newEventWriter()
 	}
 	return s, err
@@ -187,12 +187,8 @@ func (s *chunkStream) editChoice(ctx context.Context, c *choice) error {
 			return err
 		}
 	}
-	switch {
-	case call.turn == nil, call.translation != nil:
-	case c.content != "":
-		call.turn.Answer.Text(c.content)
-	default:
-		call.turn.Answer.Choice(c)
+	if !c.repeats || c.Shows() {
+		call.cachePiece(&c.Piece)
 	}
 	if call.Request.Resumable {
 		if c.index != 0 {

@@ -14,6 +14,7 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/protocol/sse"
+	"flotilla/internal/worker/cache"
 	"flotilla/internal/worker/codec"
 	"flotilla/internal/worker/engine"
 )
@@ -70,6 +71,7 @@ func again(events []string) []string {
 type client struct {
 	path, body  string
 	engineLimit int
+	cache       *cache.Cache // of the next attempt's worker
 	data        string
 	deltas      []byte
 	progress    protocol.Progress
@@ -79,7 +81,7 @@ func (c *client) attempt(t *testing.T, adapter engine.Adapter) *protocol.End {
 	route, _, _ := protocol.FindRoute(c.path)
 	call := Call{
 		Request: &protocol.Request{Path: c.path, Limit: 1000, Resumable: true, WantsUsage: true, Resumes: c.data != ""},
-		Route:   route, Adapter: adapter, EngineLimit: 1000, Deltas: c.deltas, OnOutput: func() {},
+		Route:   route, Adapter: adapter, EngineLimit: 1000, Deltas: c.deltas, OnOutput: func() {}, Cache: c.cache,
 	}
 	if c.engineLimit > 0 {
 		call.EngineLimit = c.engineLimit

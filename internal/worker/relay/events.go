@@ -34,6 +34,7 @@ type eventStream struct {
 
 func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 	s := &eventStream{call: c, end: protocol.End{Outcome: protocol.OutcomeServed, Status: http.StatusOK}}
+	c.beginCaching()
 	lines := c.answer.Head().Lines
 	for wire := []byte(nil); ; {
 		event, err := c.answer.Next()
@@ -121,6 +122,9 @@ func (s *eventStream) read(name []byte, data *jsonedit.Object) protocol.Kind {
 			// Each sequence of a batch reports only its own usage.
 			if s.report.Sequences++; s.report.Sequences == 1 {
 				s.report.Usage = readUsage(dialect, data.Value())
+				if s.call.cached != nil {
+					s.call.cached.Reply(data) // by default, each event has all of the answer so far
+				}
 			} else {
 				s.report = metrics.Report{Sequences: s.report.Sequences, FinishReason: finish}
 			}
@@ -131,8 +135,8 @@ func (s *eventStream) read(name []byte, data *jsonedit.Object) protocol.Kind {
 
 // followEvent tells the cache and the progress of an event that the client is about to get.
 func (c *Call) followEvent(data *jsonedit.Object) {
-	if c.turn != nil {
-		c.turn.Answer.Event(data)
+	if c.cached != nil {
+		c.cached.Event(data)
 	}
 	if sequence, numbered := data.Get("sequence_number").Int(); numbered && sequence >= 0 && sequence < math.MaxInt32 {
 		c.progress.NextSequence = sequence + 1

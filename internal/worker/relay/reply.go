@@ -56,7 +56,7 @@ func (c *Call) relayReply(ctx context.Context) *protocol.End {
 			return c.failure(err)
 		}
 		if c.turn != nil {
-			c.turn.Answer.Reply(reply)
+			c.turn.Answer().Reply(reply)
 		}
 		c.completeReport(end.Report, tokenTimes{}, time.Now())
 	}

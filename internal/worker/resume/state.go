@@ -135,6 +135,13 @@ func (s *State) Untouched() bool {
 // Finished returns the finish reason and the usage of an answer that lacks nothing else, or "".
 func (s *State) Finished() (reason string, usage jsonedit.Value) { return s.finish, s.usage }
 
+// Output returns all that the client has, as one piece.
+func (s *State) Output() *answer.Piece {
+	whole := s.answer()
+	_, ids := s.allIDs()
+	return &answer.Piece{Reasoning: whole.Reasoning, Text: whole.Text, Calls: whole.Calls, IDs: jsonedit.Ints(ids)}
+}
+
 // words returns the reasoning and then the text.
 func (s *State) words() string { return string(s.reasoning) + string(s.text) }
 

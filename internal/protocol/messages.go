@@ -136,6 +136,8 @@ type Load struct {
 	Requests int `msg:"requests,omitempty"`
 	// QueuedTokens is the prompt tokens of other routers that await their prefill.
 	QueuedTokens int `msg:"queued_tokens,omitempty"`
+	// QueuedPairs is the sum of their Work.PromptPairs.
+	QueuedPairs int `msg:"queued_pairs,omitempty"`
 	// ContextTokens is the prompt tokens, cached or not, of the sequences in Requests.
 	ContextTokens int `msg:"context_tokens,omitempty"`
 	// Limit is how many sequences the worker wants in flight from all routers
@@ -221,6 +223,8 @@ type Work struct {
 	// PromptTokens leaves out what the worker has cached, and ContextTokens does not.
 	PromptTokens  int `msg:"prompt_tokens"`
 	ContextTokens int `msg:"context_tokens,omitempty"`
+	// PromptPairs counts, for each of PromptTokens, the tokens before it.
+	PromptPairs int `msg:"prompt_pairs,omitempty"`
 	// Streamed says that a first token will tell when the prompt is prefilled. If not, Prefill is the estimate.
 	Streamed bool          `msg:"streamed,omitempty"`
 	Prefill  time.Duration `msg:"prefill,omitempty"`

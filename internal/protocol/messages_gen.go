@@ -1074,8 +1074,8 @@ func (z Header) Msgsize() (s int) {
 func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(7)
+	var zb0001Mask uint8 /* 7 bits */
 	_ = zb0001Mask
 	if z.Requests == 0 {
 		zb0001Len--
@@ -1085,21 +1085,25 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x2
 	}
-	if z.ContextTokens == 0 {
+	if z.QueuedPairs == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.Limit == 0 {
+	if z.ContextTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.TokenGap == 0 {
+	if z.Limit == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.Engine == nil {
+	if z.TokenGap == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x20
+	}
+	if z.Engine == nil {
+		zb0001Len--
+		zb0001Mask |= 0x40
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1117,21 +1121,26 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendInt(o, z.QueuedTokens)
 		}
 		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "queued_pairs"
+			o = append(o, 0xac, 0x71, 0x75, 0x65, 0x75, 0x65, 0x64, 0x5f, 0x70, 0x61, 0x69, 0x72, 0x73)
+			o = msgp.AppendInt(o, z.QueuedPairs)
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
 			// string "context_tokens"
 			o = append(o, 0xae, 0x63, 0x6f, 0x6e, 0x74, 0x65, 0x78, 0x74, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.ContextTokens)
 		}
-		if (zb0001Mask & 0x8) == 0 { // if not omitted
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "limit"
 			o = append(o, 0xa5, 0x6c, 0x69, 0x6d, 0x69, 0x74)
 			o = msgp.AppendInt(o, z.Limit)
 		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "token_gap"
 			o = append(o, 0xa9, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x5f, 0x67, 0x61, 0x70)
 			o = msgp.AppendDuration(o, z.TokenGap)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "engine"
 			o = append(o, 0xa6, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65)
 			if z.Engine == nil {
@@ -1180,6 +1189,12 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.QueuedTokens, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "QueuedTokens")
+				return
+			}
+		case "queued_pairs":
+			z.QueuedPairs, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "QueuedPairs")
 				return
 			}
 		case "context_tokens":
@@ -1231,7 +1246,7 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Load) Msgsize() (s int) {
-	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 10 + msgp.DurationSize + 7
+	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 13 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 10 + msgp.DurationSize + 7
 	if z.Engine == nil {
 		s += msgp.NilSize
 	} else {
@@ -2598,24 +2613,28 @@ func (z *Status) Msgsize() (s int) {
 func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(7)
+	var zb0001Mask uint8 /* 7 bits */
 	_ = zb0001Mask
 	if z.ContextTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.Streamed == false {
+	if z.PromptPairs == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Prefill == 0 {
+	if z.Streamed == false {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.Suspect == "" {
+	if z.Prefill == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x20
+	}
+	if z.Suspect == "" {
+		zb0001Len--
+		zb0001Mask |= 0x40
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -2634,16 +2653,21 @@ func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendInt(o, z.ContextTokens)
 		}
 		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "prompt_pairs"
+			o = append(o, 0xac, 0x70, 0x72, 0x6f, 0x6d, 0x70, 0x74, 0x5f, 0x70, 0x61, 0x69, 0x72, 0x73)
+			o = msgp.AppendInt(o, z.PromptPairs)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "streamed"
 			o = append(o, 0xa8, 0x73, 0x74, 0x72, 0x65, 0x61, 0x6d, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Streamed)
 		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "prefill"
 			o = append(o, 0xa7, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c)
 			o = msgp.AppendDuration(o, z.Prefill)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "suspect"
 			o = append(o, 0xa7, 0x73, 0x75, 0x73, 0x70, 0x65, 0x63, 0x74)
 			o = msgp.AppendString(o, z.Suspect)
@@ -2692,6 +2716,12 @@ func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "ContextTokens")
 				return
 			}
+		case "prompt_pairs":
+			z.PromptPairs, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PromptPairs")
+				return
+			}
 		case "streamed":
 			z.Streamed, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -2724,6 +2754,6 @@ func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Work) Msgsize() (s int) {
-	s = 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 9 + msgp.BoolSize + 8 + msgp.DurationSize + 8 + msgp.StringPrefixSize + len(z.Suspect)
+	s = 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 13 + msgp.IntSize + 9 + msgp.BoolSize + 8 + msgp.DurationSize + 8 + msgp.StringPrefixSize + len(z.Suspect)
 	return
 }

@@ -34,10 +34,12 @@ type Account struct {
 
 	requests  int           // ours, in flight
 	booked    Load          // ours
+	pairs     int           // those of our queued tokens
 	reported  protocol.Load // everyone else's
 	fullUntil time.Time     // it has sent a request back
 	trust     trust
 	meter     meter
+	batch     *batch // the latest
 	intake    intake
 
 	index   *prefix.Index
@@ -45,6 +47,8 @@ type Account struct {
 	fit     fit
 	density ratio // tokens for each byte of text
 	output  ratio // tokens for each answer
+	// longPrefill is the mean time of a prefill, where each counts by its time.
+	longPrefill ratio
 }
 
 const noSeat = -1
@@ -62,7 +66,7 @@ func (a *Account) Report(load protocol.Load) {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
 	now := a.balancer.Now()
-	a.meter.advance(a.total(), now, max(a.reported.QueuedTokens-load.QueuedTokens, 0))
+	a.meter.advance(a.total(), now, queuedIn(a.reported).minus(queuedIn(load)))
 	a.reported, a.fullUntil = load, time.Time{}
 	a.post(now)
 }
@@ -126,62 +130,21 @@ func (a *Account) full(now time.Time) bool {
 	return a.reported.Limit > 0 && a.total().Sequences >= a.reported.Limit || now.Before(a.fullUntil)
 }
 
-// progress estimates the queued tokens that the engine has computed already. Only
-// a first token proves it, so some of the queue always remains.
-func (a *Account) progress(s speed, now time.Time) int {
-	const most = 0.75
-	queued := a.total().QueuedTokens
-	if queued == 0 {
-		return 0
+func queuedIn(load protocol.Load) prefill {
+	return prefill{float64(load.QueuedTokens), float64(load.QueuedPairs)}
+}
+
+func (a *Account) queued() prefill {
+	return queuedIn(a.reported).plus(prefill{float64(a.booked.QueuedTokens), float64(a.pairs)})
+}
+
+// stillQueued leaves out what the engine has probably computed already. Only a first
+// token proves that, so some of the queue always remains.
+func (a *Account) stillQueued(s speed, now time.Time) prefill {
+	const mostDone = 0.9
+	queued := a.queued()
+	if queued.tokens == 0 {
+		return prefill{}
 	}
-	return int(min(now.Sub(a.meter.queueMoved).Seconds()/s.token, most*float64(queued)))
-}
-
-// meter adds up what a worker has been doing. The difference of two readings is
-// what a request shared the engine with.
-type meter struct {
-	at             time.Time
-	prefilled      int
-	contextSeconds float64
-	// queueMoved is when a prefill last ended, or the queue was last empty.
-	queueMoved time.Time
-}
-
-// advance is called before each change of the load.
-func (m *meter) advance(load Load, now time.Time, prefilled int) {
-	if !m.at.IsZero() {
-		m.contextSeconds += float64(max(load.ContextTokens-load.QueuedTokens, 0)) * now.Sub(m.at).Seconds()
-	}
-	if m.at, m.prefilled = now, m.prefilled+prefilled; prefilled > 0 || load.QueuedTokens == 0 {
-		m.queueMoved = now
-	}
-}
-
-// contextSince returns the mean context since an earlier reading.
-func (m *meter) contextSince(earlier meter) float64 {
-	return (m.contextSeconds - earlier.contextSeconds) / max(m.at.Sub(earlier.at), 1).Seconds()
-}
-
-// intakeMemory is how long a prefill counts as recent, in the times of a mean answer
-// on an idle engine. A loaded engine takes about three of those.
-const intakeMemory = 10
-
-// intake is a fading sum of the tokens that a worker has prefilled.
-type intake struct {
-	tokens float64
-	// The meter's count at the last update, and when that was.
-	prefilled int
-	at        time.Time
-}
-
-// update returns the sum. At a steady rate it is the tokens of memory seconds, however
-// often it is updated. An idle worker starts afresh: its past says nothing of what it
-// will be sent, and would only spread a burst unevenly.
-func (in *intake) update(m meter, load Load, memory float64, now time.Time) float64 {
-	in.tokens = (in.tokens + float64(m.prefilled-in.prefilled)) * memory / (memory + now.Sub(in.at).Seconds())
-	if load.Sequences == 0 {
-		in.tokens = 0
-	}
-	in.prefilled, in.at = m.prefilled, now
-	return in.tokens
+	return queued.times(1 - min(now.Sub(a.meter.queueMoved).Seconds()/s.time(queued), mostDone))
 }

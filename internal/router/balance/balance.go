@@ -156,7 +156,8 @@ func (b *Balancer) listCandidates(pool *Pool, demand Demand, now time.Time) (_ n
 
 // option returns the worker as any request sees it.
 func (a *Account) option(n *norms, now time.Time) option {
-	o := option{Load: a.total(), speed: n.typical, name: a.name, lastPick: a.lastPick}
+	load := a.total()
+	o := option{Sequences: load.Sequences, ContextTokens: load.ContextTokens, queued: a.queued(), speed: n.typical, name: a.name, lastPick: a.lastPick}
 	if a.fit.usable(now) {
 		o.speed = a.fit.speed
 	} else if times := float64(a.reported.TokenGap) / float64(n.quickest); times >= muchSlower {
@@ -164,9 +165,9 @@ func (a *Account) option(n *norms, now time.Time) option {
 		// sooner, but is too coarse for small differences.
 		o.speed = n.typical.slower(times)
 	}
-	o.prefilling = a.intake.update(a.meter, o.Load, n.memory, now) * o.speed.token / n.memory
+	o.prefilling = o.speed.time(a.intake.update(a.meter, load, n.memory, now)) / n.memory
 	if n.fitted {
-		o.QueuedTokens -= a.progress(o.speed, now)
+		o.queued = a.stillQueued(o.speed, now)
 	}
 	return o
 }
@@ -177,8 +178,10 @@ const benefitOfDoubt = 1.0 / 32
 
 // describe makes the candidates' options for a request, and returns it in their terms.
 func (b *Balancer) describe(pool *Pool, norms *norms, demand Demand, now time.Time) request {
-	r := request{prompt: demand.tokens(norms.density), key: demand.key()}
-	if demand.Generates {
+	r := request{prompt: demand.tokens(norms.density), impatience: norms.impatience, key: demand.key()}
+	if !demand.Generates {
+		r.pieces = demand.Sequences
+	} else {
 		if r.output = norms.output; demand.MaxTokens > 0 {
 			r.output = min(r.output, float64(demand.MaxTokens))
 		}
@@ -205,7 +208,7 @@ func (b *Balancer) describe(pool *Pool, norms *norms, demand Demand, now time.Ti
 			// The prompt is computed here anyway, and waiting for that is no worse than
 			// computing it elsewhere.
 			if first := demand.Family.first[a]; first != nil {
-				o.cached, o.QueuedTokens = r.prompt, max(o.QueuedTokens-first.queued, 0)
+				o.cached, o.queued = r.prompt, o.queued.minus(first.queued)
 			}
 		}
 	}

@@ -45,7 +45,7 @@ func serve(a *Account, s speed, name any, prompt, output int, source metrics.Sou
 	demand.Streamed = source != ""
 	_, booking := a.balancer.Book(a.balancer.NewPool([]*Account{a}), demand, 0)
 	step := s.step + s.context*float64(prompt)
-	prefill, decode := seconds(step+float64(prompt)*s.token), seconds(float64(output-1)*step)
+	prefill, decode := seconds(step+s.time(prefillOf(prompt, 0))), seconds(float64(output-1)*step)
 	var timing metrics.Timing
 	if time.Sleep(prefill); demand.Streamed {
 		booking.Prefilled()
@@ -171,7 +171,7 @@ func TestSpeedsAreFittedFromAnyKindOfTiming(t *testing.T) {
 			}
 			for i, want := range speeds {
 				got := accounts[i].fit.speed
-				for _, work := range []sample{{tokens: 1}, {steps: 1, context: 15000}} {
+				for _, work := range []sample{{prefill: prefillOf(15000, 0)}, {steps: 1, context: 15000}} {
 					if math.Abs(got.predict(work)/want.predict(work)-1) > 0.2 {
 						t.Errorf("timed by %q: fitted %v, want %v", source, got, want)
 					}
@@ -219,6 +219,53 @@ func TestASpeedFarFromTheAssumedProportionsIsFitted(t *testing.T) {
 		}
 		if got := accounts[0].fit.speed; math.Abs(got.context/want.context-1) > 0.2 {
 			t.Errorf("fitted %v, want %v", got, want)
+		}
+	})
+}
+
+func TestTheSquareOfALongPrefillIsLearned(t *testing.T) {
+	h200 := speed{token: 15.2e-6, pair: 0.84e-9, step: 6.1e-3, context: 29e-9}
+	for _, want := range []speed{h200, gpu} {
+		synctest.Test(t, func(t *testing.T) {
+			_, accounts := newFleet(Auto, 1)
+			random := rand.New(rand.NewPCG(3, 4))
+			for i := range 100 {
+				serve(accounts[0], want, i, 100+random.IntN(1<<(10+random.IntN(7))), 2+random.IntN(200), metrics.SourceEngine)
+			}
+			for _, work := range []prefill{prefillOf(2000, 0), prefillOf(100000, 0), prefillOf(100000, 98000)} {
+				if got := accounts[0].fit.speed.time(work); math.Abs(got/want.time(work)-1) > 0.15 {
+					t.Errorf("%+v takes %.3f s by the fit, and %.3f s by %+v", work, got, want.time(work), want)
+				}
+			}
+		})
+	}
+}
+
+func TestPromptsThatShareAStepDoNotLookSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, accounts := newFleet(Auto, 1)
+		for i := range 50 {
+			const prompt, output = 2000, 4
+			var bookings []*Booking
+			for n := range 1 + i%4 {
+				_, booking := b.Book(b.NewPool(accounts), stream(text(fmt.Sprint(i, "-", n), prompt)), 0)
+				bookings = append(bookings, booking)
+			}
+			tokens := float64(len(bookings) * prompt)
+			first, rest := seconds(gpu.step+tokens*(gpu.token+gpu.context)), seconds((output-1)*(gpu.step+tokens*gpu.context))
+			time.Sleep(first)
+			for _, booking := range bookings {
+				booking.Prefilled()
+			}
+			time.Sleep(rest)
+			for _, booking := range bookings {
+				booking.Release(served(metrics.Usage{Prompt: prompt, Completion: output}, metrics.Timing{Source: metrics.SourceEngine, Prefill: &first, Decode: &rest}))
+			}
+		}
+		for _, work := range []sample{{prefill: prefillOf(2000, 0)}, {steps: 1, context: 4000}} {
+			if got := accounts[0].fit.speed; math.Abs(got.predict(work)/gpu.predict(work)-1) > 0.1 {
+				t.Errorf("fitted %v, want %v", got, gpu)
+			}
 		}
 	})
 }

@@ -18,27 +18,34 @@ type Booking struct {
 
 	account *Account
 	demand  Demand
-	queued  int
+	queued  prefill // Work's, until it is prefilled
 	timer   *time.Timer
 
 	// What the request found at the worker.
 	index *prefix.Index
 	held  prefix.Match
 	probe prefix.Probe
-	ahead int // queued tokens
+	ahead prefill
 	// Readings at the booking and, unless it is zero, at the end of the prefill.
 	booked, prefilled meter
-	released          bool
+	// batch is nil until the end of the prefill.
+	batch    *batch
+	released bool
 }
 
 func (a *Account) book(demand Demand, r request, o option, now time.Time) *Booking {
-	a.meter.advance(a.total(), now, 0)
-	b := &Booking{account: a, demand: demand, queued: r.prompt - o.cached, index: a.index, ahead: o.QueuedTokens, booked: a.meter}
-	b.Work = protocol.Work{Streamed: demand.Streamed, Sequences: demand.Sequences, PromptTokens: b.queued, ContextTokens: r.prompt}
+	a.meter.advance(a.total(), now, prefill{})
+	b := &Booking{account: a, demand: demand, index: a.index, ahead: o.queued, booked: a.meter}
+	b.Work = protocol.Work{
+		Streamed: demand.Streamed, Sequences: demand.Sequences,
+		PromptTokens: r.prompt - o.cached, PromptPairs: int(r.beyond(o.cached).pairs), ContextTokens: r.prompt,
+	}
+	b.queued = b.expected()
 	a.trust.noteSent(now)
 	a.requests++
 	a.booked.Sequences += demand.Sequences
-	a.booked.QueuedTokens += b.queued
+	a.booked.QueuedTokens += b.Work.PromptTokens
+	a.pairs += b.Work.PromptPairs
 	a.booked.ContextTokens += r.prompt
 	a.post(now)
 
@@ -55,10 +62,21 @@ func (a *Account) book(demand Demand, r request, o option, now time.Time) *Booki
 		family.first[a], family.workers = b, append(family.workers, a)
 	}
 	if !demand.Streamed {
-		b.Work.Prefill = max(seconds(float64(b.ahead+b.queued)*o.speed.token), time.Millisecond)
+		b.Work.Prefill = max(seconds(o.speed.time(b.ahead.plus(b.queued))), time.Millisecond)
 		b.timer = time.AfterFunc(b.Work.Prefill, b.Prefilled)
 	}
 	return b
+}
+
+// expected is the prefill that the request was booked with.
+func (b *Booking) expected() prefill {
+	return prefill{float64(b.Work.PromptTokens), float64(b.Work.PromptPairs)}
+}
+
+func (b *Booking) unqueue() {
+	b.account.booked.QueuedTokens -= int(b.queued.tokens)
+	b.account.pairs -= int(b.queued.pairs)
+	b.queued = prefill{}
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
@@ -73,8 +91,8 @@ func (b *Booking) Prefilled() {
 	}
 	now := a.balancer.Now()
 	a.meter.advance(a.total(), now, b.queued)
-	a.booked.QueuedTokens -= b.queued
-	b.queued, b.prefilled = 0, a.meter
+	b.unqueue()
+	b.prefilled, b.batch = a.meter, a.noteFirstToken(now)
 	a.post(now)
 	a.index.Trim()
 }
@@ -89,12 +107,12 @@ func (b *Booking) Release(end *protocol.End) {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
 	now := a.balancer.Now()
-	a.meter.advance(a.total(), now, 0)
+	a.meter.advance(a.total(), now, prefill{})
 	a.requests--
 	a.booked.Sequences -= b.Work.Sequences
-	a.booked.QueuedTokens -= b.queued
 	a.booked.ContextTokens -= b.Work.ContextTokens
-	b.queued, b.released = 0, true
+	b.unqueue()
+	b.released = true
 
 	if end != nil {
 		a.trust.noteOutcome(end.Outcome, now)

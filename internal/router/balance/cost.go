@@ -7,13 +7,19 @@ import (
 )
 
 const (
-	// waitWeight is how much more a second before the first token counts than one after it.
-	waitWeight = 2
+	// othersWeight is how much a second counts that a request adds to other sequences. Later
+	// requests will avoid the worker for it, which gives most of that time back.
+	othersWeight = 1.0 / 3
 	// copyWeight is the stalls that a token costs, beyond its own, if another worker
 	// holds it: the copy evicts what later requests must then compute again.
-	copyWeight = 3
-	// mostPrefilling bounds the share of its time that a worker is expected to spend on
-	// prompts. One that has lately done nothing else will not go on so for a whole answer.
+	copyWeight = 7
+	// tailWeight prices late first tokens against the mean. Without it long prompts gather on few
+	// workers, where they stall little, and wait for each other.
+	tailWeight = 0.05
+	// recurring is the part of a worker's recent share of prefills that an answer can expect to meet.
+	recurring = 0.7
+	// mostPrefilling bounds what it expects. A worker that has lately done nothing else will
+	// not go on so for a whole answer.
 	mostPrefilling = 0.85
 	// leastPrefill is what any prompt costs, in tokens: engines cache whole blocks only.
 	leastPrefill = 16
@@ -25,16 +31,28 @@ const (
 
 // request is a Demand in the terms of the cost.
 type request struct {
-	prompt int     // P
-	output float64 // E
-	key    uint64  // for consistent hashing
-	held   int     // the most of the prompt that any option has cached
-	waited time.Duration
+	prompt int // P
+	// pieces is how many separate prompts make that up, if more than one.
+	pieces     int
+	output     float64 // E
+	impatience float64
+	key        uint64 // for consistent hashing
+	held       int    // the most of the prompt that any option has cached
+	waited     time.Duration
+}
+
+// beyond returns what is left to compute of the prompt where so much of it is cached.
+func (r request) beyond(cached int) prefill {
+	left := prefillOf(r.prompt, min(cached, r.prompt-leastPrefill))
+	left.pairs /= float64(max(r.pieces, 1))
+	return left
 }
 
 // option is a worker as a request sees it.
 type option struct {
-	Load
+	Sequences, ContextTokens int
+	// queued leaves out what the engine has probably computed by now.
+	queued     prefill
 	speed      speed
 	prefilling float64 // S: the share of its recent time that went to prompts
 	cached     int     // P - U
@@ -45,10 +63,8 @@ type option struct {
 	cost           float64 // scratch for cheapest
 }
 
-func (o *option) uncached(r request) float64 { return float64(max(r.prompt-o.cached, leastPrefill)) }
-
 // stepsAhead is the wait for the queued prefills, coarsely: a few tokens break no tie.
-func (o *option) stepsAhead() int { return int(float64(o.QueuedTokens) * o.speed.token / o.speed.step) }
+func (o *option) stepsAhead() int { return int(o.speed.time(o.queued) / o.speed.step) }
 
 // rule is a cost, and the factors within which two of its values count as equal.
 type rule struct {
@@ -59,36 +75,46 @@ type rule struct {
 }
 
 var (
-	byTime    = rule{cost: timeCost, noise: 1.03, loyalty: 1.5, heedsSpeed: true}
+	byTime    = rule{cost: timeCost, noise: 1.01, loyalty: 1.5, heedsSpeed: true}
 	byProduct = rule{cost: productCost, noise: 1, loyalty: 4}
 )
 
-// timeCost is the seconds that a request spends on a worker and adds to the others there:
+// timeCost is the seconds that a request spends on a worker, a share of those that it adds
+// to the others there, and a price for the tail:
 //
-//	wait   2 (Q + U) / R
-//	stall  (U + 3 D) B / R
-//	decode E [t0 + c (K + P) + B / R] / (1 - S)
-//	drag   E [c P + 1 / R] B
+//	wait   q + u
+//	decode E [t0 + c (K + P) + B / R] / (1 - 0.7 S)
+//	stall  (u + 7 d) B / 3
+//	drag   E [c P + 1 / R] B / 3
+//	tail   [(q + u)² - u²] (N + 1) / 20 T
 //
-// D is the part of U that another worker holds. Each sequence computes a token in
-// every step, which is the 1 / R of the last two terms. Prompts yet to come will
-// stall the decode as recent ones would have, so short prompts gather on workers
-// that long ones leave alone, where most answers then run quickly.
+// q, u and d are the times of prefills: those queued, its own, and the part of that which
+// another worker would be spared. Each sequence computes a token in every step, which is the
+// 1 / R. Prompts yet to come will stall the decode as recent ones would have, so short
+// prompts gather on workers that long ones leave alone, where most answers then run quickly.
+//
+// The tail is how much the queue adds to the square of the time to the first token, so a
+// long prompt minds a queue more than a short one. T is that time for a long prompt of this
+// traffic, and N the sequences of a mean worker. They keep the term in step with the stall,
+// at any load and for any model.
 func timeCost(o *option, r request) float64 {
-	q, u, b, k, p := float64(o.QueuedTokens), o.uncached(r), float64(o.Sequences), float64(o.ContextTokens), float64(r.prompt)
-	s := o.speed
-	wait := waitWeight * (q + u) * s.token
-	stall := (u + copyWeight*float64(r.held-o.cached)) * b * s.token
-	decode := r.output * (s.step + s.context*(k+p) + b*s.token) / (1 - min(o.prefilling, mostPrefilling))
+	b, k, p, s := float64(o.Sequences), float64(o.ContextTokens), float64(r.prompt), o.speed
+	q, u := s.time(o.queued), s.time(r.beyond(o.cached))
+	d := u - s.time(r.beyond(max(r.held, o.cached)))
+	decode := r.output * (s.step + s.context*(k+p) + b*s.token) / (1 - min(recurring*o.prefilling, mostPrefilling))
+	stall := (u + copyWeight*d) * b
 	drag := r.output * (s.context*p + s.token) * b
-	return wait + stall + decode + drag
+	return q + u + decode + othersWeight*(stall+drag) + r.impatience*q*(q+2*u)
 }
+
+// impatience is the factor of the cost's tail, for the mean sequences of a worker and a long prompt's time to its first token.
+func impatience(sequences, longWait float64) float64 { return tailWeight * (sequences + 1) / longWait }
 
 // productCost is (Q + U)(B + 1), the rule of the LMetric paper (arXiv 2603.15202).
 // The first factor is the prefill that the request waits for and the second the
 // batch it joins, and their product needs no weights.
 func productCost(o *option, r request) float64 {
-	return (float64(o.QueuedTokens) + o.uncached(r)) * float64(o.Sequences+1)
+	return (o.queued.tokens + r.beyond(o.cached).tokens) * float64(o.Sequences+1)
 }
 
 // cheapest returns the index of the best option. That is a full one if the request
@@ -127,7 +153,7 @@ func (rule rule) cheapest(options []option, r request, random func(int) int) int
 // then waits until it has lost as much time as the slow one would cost it, so only a
 // backlog that the quick workers do not clear in that time spills over.
 func tooSlow(free, full *option, r request) bool {
-	work := sample{tokens: float64(r.prompt), steps: r.output + 1, context: r.output * float64(r.prompt)}
+	work := sample{prefill: r.beyond(0), steps: r.output + 1, context: r.output * float64(r.prompt)}
 	slow, quick := free.speed.predict(work), full.speed.predict(work)
 	return slow >= muchSlower*quick && full.cost < free.cost && r.waited < seconds(slow-quick)
 }
@@ -138,7 +164,7 @@ func tooSlow(free, full *option, r request) bool {
 // Without their share, a backlog gives each free place to whichever request is next,
 // the caches turn cold, and the fleet never works the backlog off.
 func worthWaiting(full, free *option, r request) bool {
-	saved := seconds(float64(waitWeight+free.Sequences) * float64(full.cached-free.cached) * free.speed.token)
+	saved := seconds(float64(2+free.Sequences) * free.speed.time(r.beyond(free.cached).minus(r.beyond(full.cached))))
 	return full.cost < free.cost && r.waited < min(saved, longestHold)
 }
 

@@ -16,42 +16,16 @@ const (
 	fitLife = time.Minute
 )
 
-// speed is how long an engine takes, in seconds.
-type speed struct {
-	token   float64 // 1/R, for each token that it computes
-	step    float64 // t0, for each step
-	context float64 // c, in each step for each token of context
-}
+// terms is a value for each term of a speed, in its order.
+type terms [4]float64
 
-// assumedSpeed is a small model on a GPU. A fit soon keeps little but its proportions.
-var assumedSpeed = speed{token: 1.0 / 10000, step: 0.015, context: 50e-9}
-
-func (s speed) slower(times float64) speed {
-	return speed{s.token * times, s.step * times, s.context * times}
-}
-
-// sample is a stretch of an engine's work, and how long it took.
-type sample struct {
-	tokens, steps float64
-	context       float64 // summed over the steps
-	seconds       float64
-}
-
-func (s speed) parts(work sample) [3]float64 {
-	return [3]float64{s.token * work.tokens, s.step * work.steps, s.context * work.context}
-}
-
-func (s speed) predict(work sample) float64 {
-	parts := s.parts(work)
-	return parts[0] + parts[1] + parts[2]
-}
+func (s speed) terms() terms { return terms{s.token, s.pair, s.step, s.context} }
 
 // fitting says how a fit weighs its samples.
 type fitting struct {
 	memory float64 // the weight that the past keeps at each sample
 	pull   float64 // the weight of the prior's proportions, in samples
-	// guessed says that a term of the prior may be many times too low. Once the
-	// samples have doubled a term its pull weakens, where it would otherwise hold it back.
+	// guessed says that a term of the prior may be many times too low, and must not hold the fit back.
 	guessed bool
 }
 
@@ -61,25 +35,39 @@ var (
 )
 
 // fit finds a speed by least squares on relative errors. Steady traffic cannot tell
-// the three terms apart, so they are pulled towards a prior that is first scaled
+// the terms apart, so they are pulled towards a prior that is first scaled
 // as a whole: a GPU of half the speed is known as such from its first samples.
 type fit struct {
 	speed   speed
+	level   float64 // the factor by which the prior was scaled
 	samples int
 	at      time.Time
 	// The normal equations, as decaying sums.
-	xx [3][3]float64
-	xy [3]float64
+	xx     [len(terms{})]terms
+	xy     terms
+	weight float64 // of the samples in them
 }
 
 func (f *fit) usable(now time.Time) bool {
 	return f.samples >= fewestSamples && now.Sub(f.at) < fitLife
 }
 
-func (f *fit) observe(s sample, prior speed, how fitting, now time.Time) {
+// observe takes a sample of the worker into its fit, and into the fleet's.
+func (a *Account) observe(s sample, now time.Time) {
 	if s.seconds < shortestStep*s.steps {
 		return
 	}
+	// The fleet's fit is for proportions, which a mixture of quick and slow workers would bend.
+	// So most of the worker's difference is taken out. The rest keeps the fit from drifting.
+	fleet, levelled := &a.balancer.fleet, s
+	if a.fit.usable(now) {
+		levelled.seconds /= math.Pow(a.fit.level, 0.9)
+	}
+	fleet.observe(levelled, assumedSpeed, fleetFit, now)
+	a.fit.observe(s, fleet.speed, workerFit, now)
+}
+
+func (f *fit) observe(s sample, prior speed, how fitting, now time.Time) {
 	if f.samples == 0 {
 		f.speed = prior
 	} else if now.Sub(f.at) >= fitLife {
@@ -91,59 +79,52 @@ func (f *fit) observe(s sample, prior speed, how fitting, now time.Time) {
 	if f.samples >= fewestSamples {
 		size = (size + f.speed.predict(s)) / 2
 	}
-	x := [3]float64{s.tokens / size, s.steps / size, s.context / size}
+	x := terms{s.tokens / size, s.pairs / size, s.steps / size, s.context / size}
 	for i := range x {
 		f.xy[i] = f.xy[i]*how.memory + x[i]*s.seconds/size
 		for j := range x {
 			f.xx[i][j] = f.xx[i][j]*how.memory + x[i]*x[j]
 		}
 	}
-	f.samples, f.at = f.samples+1, now
+	f.samples, f.weight, f.at = f.samples+1, f.weight*how.memory+1, now
 	f.solve(prior, how)
 }
 
 // solve descends one term at a time, which keeps each above zero.
 func (f *fit) solve(prior speed, how fitting) {
-	const sweeps, leastShare, trustedWithin = 24, 0.02, 2
-	start := [3]float64{prior.token, prior.step, prior.context}
+	const sweeps, leastShare = 24, 0.02
+	start := prior.terms()
 	var scale ratio
 	for i := range start {
 		scale = scale.plus(ratio{start[i] * f.xy[i], start[i] * dot(f.xx[i], start)})
 	}
+	f.level = scale.or(1)
 	for i := range start {
-		start[i] *= scale.or(1)
+		start[i] *= f.level
 	}
-	terms := start
+	found := start
+	if how.guessed {
+		found = f.speed.terms() // the descent is slow, and has further to go
+	}
 	for range sweeps {
-		for i := range terms {
-			size := start[i]
+		for i := range found {
+			doubt := start[i]
 			if how.guessed {
-				size = max(size, terms[i]/trustedWithin)
+				doubt = max(f.doubtOfGuess(i, start[i]), found[i]/2)
 			}
-			weight := how.pull / (size * size)
-			terms[i] += (f.xy[i] - dot(f.xx[i], terms) + weight*(start[i]-terms[i])) / (f.xx[i][i] + weight)
-			terms[i] = math.Max(terms[i], leastShare*start[i])
+			weight := how.pull / (doubt * doubt)
+			found[i] += (f.xy[i] - dot(f.xx[i], found) + weight*(start[i]-found[i])) / (f.xx[i][i] + weight)
+			found[i] = math.Max(found[i], leastShare*start[i])
 		}
 	}
-	f.speed = speed{terms[0], terms[1], terms[2]}
+	f.speed = speed{found[0], found[1], found[2], found[3]}
 }
 
-func dot(a, b [3]float64) float64 { return a[0]*b[0] + a[1]*b[1] + a[2]*b[2] }
-
-// speedPool averages speeds.
-type speedPool struct {
-	sum   speed
-	count float64
+// doubtOfGuess is how far off a guessed term may well be. One that is too low to matter in the samples
+// may yet be so large that it makes up half of their time, unless that would be absurd.
+func (f *fit) doubtOfGuess(i int, guess float64) float64 {
+	const absurdTimes = 30
+	return max(guess, min(math.Sqrt(f.weight/f.xx[i][i])/2, absurdTimes*guess))
 }
 
-func (p *speedPool) add(f *fit) {
-	p.sum = speed{p.sum.token + f.speed.token, p.sum.step + f.speed.step, p.sum.context + f.speed.context}
-	p.count++
-}
-
-func (p *speedPool) mean() speed {
-	if p.count == 0 {
-		return assumedSpeed
-	}
-	return speed{p.sum.token / p.count, p.sum.step / p.count, p.sum.context / p.count}
-}
+func dot(a, b terms) float64 { return a[0]*b[0] + a[1]*b[1] + a[2]*b[2] + a[3]*b[3] }

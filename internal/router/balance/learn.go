@@ -11,6 +11,7 @@ import (
 const (
 	assumedTokensPerByte = 0.25
 	assumedOutput        = 256
+	assumedLongPrompt    = 4096
 	// ratioMemory is the weight that a ratio's past keeps at each new call.
 	ratioMemory = 0.98
 )
@@ -56,10 +57,10 @@ func (b *Booking) learn(end *protocol.End, now time.Time) {
 		tokens = usage.Prompt
 		b.learnUsage(usage)
 		for _, s := range b.samples(end.Report.Timing, usage) {
-			fleet := &a.balancer.fleet
-			fleet.observe(s, assumedSpeed, fleetFit, now)
-			a.fit.observe(s, fleet.speed, workerFit, now)
+			a.observe(s, now)
 		}
+		took := a.fit.speed.time(b.computed(usage))
+		a.longPrefill.observe(took*took, took)
 	}
 	if b.demand.Generates {
 		// An engine keeps a sequence's blocks for as long as it runs, so they age from now.
@@ -90,36 +91,52 @@ func (b *Booking) learnUsage(usage *metrics.Usage) {
 	}
 }
 
+// computed is the prefill that the engine did, as far as it says.
+func (b *Booking) computed(usage *metrics.Usage) prefill {
+	if usage.Cached == nil {
+		return b.expected()
+	}
+	return prefillOf(usage.Prompt, min(*usage.Cached, usage.Prompt-1))
+}
+
 // samples returns what a call's phases say of the worker's speed.
 func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample {
+	ended := b.account.meter
+	if b.batch == nil || timing.Prefill == nil || timing.Decode == nil {
+		return []sample{b.wholeCall(usage)}
+	}
+	context := max(ended.contextSince(b.prefilled), float64(usage.Prompt))
+	var samples []sample
+	// Only a batch that found no queue and left none is known to have shared its steps with no other prompt.
+	if b.ahead.tokens == 0 && b.batch.drained {
+		others := b.batch.prefilled.minus(b.booked.prefilled).minus(b.expected())
+		first := sample{prefill: b.computed(usage).plus(others), steps: 1, context: context, seconds: timing.Prefill.Seconds()}
+		// A worker's timing has the engine's HTTP server in it too, which would outweigh a small prefill.
+		if s := b.account.fit.speed; timing.Source == metrics.SourceEngine || s.time(first.prefill) >= s.predict(first)/2 {
+			samples = append(samples, first)
+		}
+	}
+	if steps := float64(usage.Completion - 1); steps > 0 {
+		// Other prompts are computed in the steps of this decode, and slow them.
+		others := ended.prefilled.minus(b.batch.prefilled)
+		return append(samples, sample{prefill: others, steps: steps, context: steps * context, seconds: timing.Decode.Seconds()})
+	}
+	if samples == nil && !b.account.fit.usable(ended.at) {
+		return []sample{b.wholeCall(usage)}
+	}
+	return samples
+}
+
+// wholeCall is the coarse sample of a call whose phases cannot be told apart.
+func (b *Booking) wholeCall(usage *metrics.Usage) sample {
 	ended, begun := b.account.meter, b.prefilled
-	if begun.at.IsZero() {
+	if b.batch == nil {
 		begun = b.booked
 	}
-	computed := float64(b.Work.PromptTokens)
-	if usage.Cached != nil {
-		computed = float64(max(usage.Prompt-*usage.Cached, 1))
+	steps := float64(max(usage.Completion, 1))
+	return sample{
+		prefill: b.ahead.plus(b.computed(usage)).plus(ended.prefilled.minus(begun.prefilled)),
+		steps:   steps, context: steps * max(ended.contextSince(begun), float64(usage.Prompt)),
+		seconds: ended.at.Sub(b.booked.at).Seconds(),
 	}
-	context := max(ended.contextSince(begun), float64(usage.Prompt))
-	steps := float64(max(usage.Completion-1, 0))
-	prefill := sample{tokens: computed, steps: 1, context: context}
-	// Other prompts are computed in the steps of this decode, and slow them.
-	decode := sample{tokens: float64(ended.prefilled - begun.prefilled), steps: steps, context: steps * context}
-	if timing.Source != metrics.SourceEngine {
-		prefill.tokens += float64(b.ahead)
-	}
-	if timing.Prefill == nil || timing.Decode == nil {
-		return []sample{{
-			tokens: prefill.tokens + decode.tokens, steps: 1 + steps, context: (1 + steps) * context,
-			seconds: ended.at.Sub(b.booked.at).Seconds(),
-		}}
-	}
-	if prefill.seconds, decode.seconds = timing.Prefill.Seconds(), timing.Decode.Seconds(); steps == 0 {
-		return []sample{prefill}
-	}
-	// A small prefill takes as long as the step that it shares with other prompts.
-	if parts := b.account.fit.speed.parts(prefill); prefill.tokens < float64(b.ahead) || parts[0] < parts[1]+parts[2] {
-		return []sample{decode}
-	}
-	return []sample{prefill, decode}
 }

@@ -1,6 +1,7 @@
 package balance
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -47,47 +48,57 @@ func (e *modelEngine) step(ended func(*modelCall)) {
 	e.stepEnds = now.Add(seconds(e.speed.predict(work)))
 }
 
-// modelTimes sends chats of several turns to engines of two speeds, and returns the mean times to the
-// first token and to the end, in seconds. The chats start from 40 system prompts, of which some are popular.
-func modelTimes(seed uint64, workers int, poolOf func(*Balancer, []*Account) *Pool) (firstToken, whole float64) {
-	const tick, ticks, perWorkerSecond = 5 * time.Millisecond, 6000, 2.5
-	b, accounts := newFleet(Auto, workers)
+// traffic draws the next call. answered has the blocks of the calls that have ended, for it to take from.
+type traffic func(random *rand.Rand, answered *[][]uint64) *modelCall
+
+// model is a fleet under some traffic, in virtual time.
+type model struct {
+	policy          Policy
+	speeds          []speed
+	poolOf          func(*Balancer, []*Account) *Pool
+	traffic         traffic
+	perWorkerSecond float64
+	lasts           time.Duration
+}
+
+// times are those of a run's calls, in seconds and in order of size.
+type times []float64
+
+func (t times) mean() (sum float64) {
+	for _, each := range t {
+		sum += each
+	}
+	return sum / float64(len(t))
+}
+
+func (t times) p99() float64 { return t[len(t)*99/100] }
+
+// run returns the times to the first token and to the end.
+func (m model) run(seed uint64) (firstToken, whole times) {
+	const tick = 5 * time.Millisecond
+	b, accounts := newFleet(m.policy, len(m.speeds))
 	random, now := rand.New(rand.NewPCG(seed, 0)), time.Unix(1, 0)
 	b.Now = func() time.Time { return now }
-	pool, engines := poolOf(b, accounts), make([]modelEngine, workers)
+	pool, engines := m.poolOf(b, accounts), make([]modelEngine, len(m.speeds))
 	for i := range engines {
-		engines[i] = modelEngine{speed: gpu.slower(float64(1 + i%4/3)), cache: prefix.NewIndex(0)}
+		engines[i] = modelEngine{speed: m.speeds[i], cache: prefix.NewIndex(0)}
 	}
 	var answered [][]uint64
-	var count, due float64
 	ended := func(c *modelCall) {
 		c.booking.Release(served(metrics.Usage{Prompt: c.prompt, Completion: c.output, Cached: &c.cached},
 			metrics.Timing{Source: metrics.SourceWorker, Prefill: new(c.firstTokenTime.Sub(c.arrived)), Decode: new(now.Sub(c.firstTokenTime))}))
 		answered = append(answered, c.blocks)
-		count, firstToken, whole = count+1, firstToken+c.firstTokenTime.Sub(c.arrived).Seconds(), whole+now.Sub(c.arrived).Seconds()
+		firstToken, whole = append(firstToken, c.firstTokenTime.Sub(c.arrived).Seconds()), append(whole, now.Sub(c.arrived).Seconds())
 	}
-	for n, busy := 0, true; n < ticks || busy; n++ {
-		now, busy = now.Add(tick), false
-		for due += perWorkerSecond * float64(workers) * tick.Seconds(); due >= 1 && n < ticks; due-- {
-			var blocks []uint64
-			if i := random.IntN(len(answered) + 1); random.IntN(2) == 0 && i < len(answered) {
-				blocks, answered[i] = answered[i], answered[len(answered)-1]
-				answered = answered[:len(answered)-1]
-			} else {
-				system := random.Uint64N(1 + random.Uint64N(40))
-				for i := range 16 + system {
-					blocks = append(blocks, system<<32|i)
-				}
-			}
-			for range 1 + random.IntN(1<<(1+random.IntN(6))) {
-				blocks = append(blocks, random.Uint64())
-			}
-			c := &modelCall{blocks: blocks, prompt: prefix.Span(len(blocks)) / 4, output: 20 + random.IntN(300), arrived: now}
-			chosen, booking := b.Book(pool, Demand{Sequences: 1, Prompt: &prefix.Chain{Blocks: blocks, Bytes: 4 * c.prompt}, Generates: true, Streamed: true}, 0)
+	for last, next, busy := now.Add(m.lasts), now, true; now.Before(last) || busy; {
+		for now, busy = now.Add(tick), false; next.Before(now) && next.Before(last); {
+			next = next.Add(seconds(random.ExpFloat64() / m.perWorkerSecond / float64(len(engines))))
+			c := m.traffic(random, &answered)
+			chosen, booking := b.Book(pool, Demand{Sequences: 1, Prompt: &prefix.Chain{Blocks: c.blocks, Bytes: 4 * c.prompt}, Generates: true, Streamed: true}, 0)
 			e := &engines[chosen]
-			c.booking, c.cached = booking, prefix.Span(e.cache.Match(blocks).Blocks)/4
+			c.booking, c.cached, c.arrived = booking, prefix.Span(e.cache.Match(c.blocks).Blocks)/4, now
 			c.promptLeft, c.outputLeft = c.prompt-c.cached, c.output
-			e.cache.Use(blocks, 0.25, 0)
+			e.cache.Use(c.blocks, 0.25, 0)
 			if e.cache.Trim(); len(e.calls) == 0 {
 				e.stepEnds = now
 			}
@@ -100,7 +111,52 @@ func modelTimes(seed uint64, workers int, poolOf func(*Balancer, []*Account) *Po
 			busy = busy || len(engines[i].calls) > 0
 		}
 	}
-	return firstToken / count, whole / count
+	slices.Sort(firstToken)
+	slices.Sort(whole)
+	return firstToken, whole
+}
+
+// chats have several turns. They start from 40 system prompts, of which some are popular.
+func chats(random *rand.Rand, answered *[][]uint64) *modelCall {
+	var blocks []uint64
+	if all, i := *answered, random.IntN(len(*answered)+1); random.IntN(2) == 0 && i < len(all) {
+		blocks, all[i] = all[i], all[len(all)-1]
+		*answered = all[:len(all)-1]
+	} else {
+		system := random.Uint64N(1 + random.Uint64N(40))
+		for i := range 16 + system {
+			blocks = append(blocks, system<<32|i)
+		}
+	}
+	for range 1 + random.IntN(1<<(1+random.IntN(6))) {
+		blocks = append(blocks, random.Uint64())
+	}
+	return &modelCall{blocks: blocks, prompt: prefix.Span(len(blocks)) / 4, output: 20 + random.IntN(300)}
+}
+
+// shortPrompts share nothing. One in eight is a document with a short answer.
+func shortPrompts(random *rand.Rand, _ *[][]uint64) *modelCall {
+	kind := [...][2]float64{{400, 90}, {400, 90}, {400, 90}, {400, 90}, {1100, 400}, {1100, 400}, {1100, 400}, {4000, 60}}[random.IntN(8)]
+	spread := func(median float64) int { return int(median * math.Exp(0.3*random.NormFloat64())) }
+	return &modelCall{prompt: spread(kind[0]), output: spread(kind[1])}
+}
+
+// Where prompts share nothing, the other routers' rule is least_load.
+func TestSortingPromptsByLengthDoesNotCostTheTail(t *testing.T) {
+	m := model{policy: Auto, speeds: slices.Repeat([]speed{gpu}, 8), poolOf: (*Balancer).NewPool, traffic: shortPrompts, perWorkerSecond: 8, lasts: time.Minute}
+	firstToken, whole := m.run(1)
+	m.policy = LeastLoad
+	theirFirstToken, theirWhole := m.run(1)
+	if whole.mean() > 0.97*theirWhole.mean() || firstToken.p99() > theirFirstToken.p99() {
+		t.Errorf("mean %.3f s and p99 first token %.3f s, against %.3f and %.3f", whole.mean(), firstToken.p99(), theirWhole.mean(), theirFirstToken.p99())
+	}
+}
+
+// modelTimes sends chats to engines of two speeds, and returns the mean times to the first token and to the end.
+func modelTimes(seed uint64, workers int, poolOf func(*Balancer, []*Account) *Pool) (firstToken, whole float64) {
+	speeds := slices.Repeat([]speed{gpu, gpu, gpu, gpu.slower(2)}, workers/4)
+	firstTokens, wholes := model{policy: Auto, speeds: speeds, poolOf: poolOf, traffic: chats, perWorkerSecond: 2.5, lasts: 30 * time.Second}.run(seed)
+	return firstTokens.mean(), wholes.mean()
 }
 
 func scanOf(_ *Balancer, accounts []*Account) *Pool { return scanned(accounts) }

@@ -45,11 +45,16 @@ func TestChoices(t *testing.T) {
 		for _, line := range workers {
 			w := readSettings(line)
 			options = append(options, option{
-				Load: Load{w.number("Q"), w.number("B"), w.number("K")}, cached: w.number("cached"),
+				Sequences: w.number("B"), ContextTokens: w.number("K"), queued: prefillOf(w.number("Q"), 0), cached: w.number("cached"),
 				prefilling: float64(w.number("S")) / 100,
 				speed:      gpu.slower(float64(max(w.number("slower"), 1))), full: w["full"] != "", home: w["home"] != "",
 			})
 		}
+		var sequences ratio
+		for _, o := range options {
+			sequences = sequences.plus(ratio{float64(o.Sequences), 1})
+		}
+		r.impatience = impatience(sequences.or(0), gpu.step+gpu.time(prefillOf(cmp.Or(s.number("long"), 40000), 0)))
 		for seed := range uint64(20) {
 			if got := workers[Policy(s["policy"]).choose(options, r, rand.New(rand.NewPCG(seed, 0)).IntN)]; got[0] != '>' {
 				t.Errorf("%s: chose%s", lines[0], got)

@@ -108,22 +108,30 @@ type norms struct {
 	quickest time.Duration
 	// memory is the seconds for which a prefill counts as recent.
 	memory float64
+	// impatience is the factor of the cost's tail.
+	impatience float64
+}
+
+// request returns one that has a prompt of so many tokens, and is otherwise typical.
+func (n *norms) request(prompt int) request {
+	return request{prompt: prompt, output: n.output, impatience: n.impatience}
 }
 
 // tally adds accounts up to norms.
 type tally struct {
-	density, output ratio
-	speeds          speedPool
-	quickest        time.Duration // 0 while none has reported any
+	density, output, longPrefill, sequences ratio
+	speeds                                  speedPool
+	quickest                                time.Duration // 0 while none has reported any
 }
 
 func (t *tally) add(a *Account, now time.Time) {
 	t.density, t.output = t.density.plus(a.density), t.output.plus(a.output)
+	t.longPrefill, t.sequences = t.longPrefill.plus(a.longPrefill), t.sequences.plus(ratio{float64(a.total().Sequences), 1})
 	if gap := a.reported.TokenGap; gap > 0 && (t.quickest == 0 || gap < t.quickest) {
 		t.quickest = gap
 	}
 	if a.fit.usable(now) {
-		t.speeds.add(&a.fit)
+		t.speeds.add(a.fit.speed)
 	}
 }
 
@@ -132,6 +140,7 @@ func (t *tally) norms() norms {
 		density: t.density.or(assumedTokensPerByte), output: t.output.or(assumedOutput),
 		typical: t.speeds.mean(), fitted: t.speeds.count > 0, quickest: t.quickest,
 	}
+	n.impatience = impatience(t.sequences.or(0), n.typical.step+t.longPrefill.or(n.typical.time(prefillOf(assumedLongPrompt, 0))))
 	if n.memory = intakeMemory * max(n.output, 1) * n.typical.step; n.quickest == 0 {
 		n.quickest = math.MaxInt64
 	}

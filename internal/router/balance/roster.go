@@ -14,16 +14,13 @@ const (
 	bySequences = iota
 	// byPrefill is the time of the queued prefills and of the recent ones.
 	byPrefill
-	// byShortCost and byLongCost are the policy's own cost of shortRequest and longRequest.
+	// byShortCost and byLongCost are the policy's own cost of a shortPrompt and a longPrompt.
 	byShortCost
 	byLongCost
 	orders
 )
 
-var (
-	shortRequest = request{prompt: 256, output: assumedOutput}
-	longRequest  = request{prompt: 8192, output: assumedOutput}
-)
+const shortPrompt, longPrompt = 256, 8192
 
 // roster is what shortlists are drawn from. Each worker of a large pool has a seat in it,
 // which follows the changes of its account.
@@ -108,9 +105,9 @@ func (a *Account) post(now time.Time) {
 	if rule := a.balancer.policy.rule(); rule != nil {
 		o := a.option(a.norms, now)
 		answer := a.norms.memory / intakeMemory
-		r.rankings[byPrefill].put(a.seat, rankOf(o.speed.step+float64(o.QueuedTokens)*o.speed.token+o.prefilling*answer))
-		r.rankings[byShortCost].put(a.seat, rankOf(rule.cost(&o, shortRequest)))
-		r.rankings[byLongCost].put(a.seat, rankOf(rule.cost(&o, longRequest)))
+		r.rankings[byPrefill].put(a.seat, rankOf(o.speed.step+o.speed.time(o.queued)+o.prefilling*answer))
+		r.rankings[byShortCost].put(a.seat, rankOf(rule.cost(&o, a.norms.request(shortPrompt))))
+		r.rankings[byLongCost].put(a.seat, rankOf(rule.cost(&o, a.norms.request(longPrompt))))
 	}
 }
 

@@ -26,6 +26,7 @@ var (
 type counts struct {
 	sequences     int
 	queuedTokens  int
+	queuedPairs   int
 	contextTokens int
 	streaming     int // sequences whose first token has come
 	unseen        int // sequences that are not streamed
@@ -33,8 +34,8 @@ type counts struct {
 
 func (c counts) plus(other counts, times int) counts {
 	return counts{
-		c.sequences + times*other.sequences, c.queuedTokens + times*other.queuedTokens, c.contextTokens + times*other.contextTokens,
-		c.streaming + times*other.streaming, c.unseen + times*other.unseen,
+		c.sequences + times*other.sequences, c.queuedTokens + times*other.queuedTokens, c.queuedPairs + times*other.queuedPairs,
+		c.contextTokens + times*other.contextTokens, c.streaming + times*other.streaming, c.unseen + times*other.unseen,
 	}
 }
 
@@ -113,7 +114,7 @@ func (l *Ledger) Admit(router string, work protocol.Work) (*Entry, error) {
 		}
 		l.suspect, l.suspects = work.Suspect, l.suspects+1
 	}
-	booked := counts{sequences: max(work.Sequences, 1), queuedTokens: work.PromptTokens, contextTokens: work.ContextTokens}
+	booked := counts{sequences: max(work.Sequences, 1), queuedTokens: work.PromptTokens, queuedPairs: work.PromptPairs, contextTokens: work.ContextTokens}
 	if !work.Streamed {
 		booked.unseen = booked.sequences
 		entry.timer = time.AfterFunc(work.Prefill, entry.Prefilled)
@@ -149,7 +150,7 @@ func (e *Entry) Prefilled() {
 	e.ledger.mu.Lock()
 	defer e.ledger.mu.Unlock()
 	now := e.booked
-	now.queuedTokens, now.streaming = 0, now.sequences-now.unseen
+	now.queuedTokens, now.queuedPairs, now.streaming = 0, 0, now.sequences-now.unseen
 	e.ledger.begun += now.streaming - e.booked.streaming
 	e.prefilledAt = e.ledger.changes + 1
 	e.rebook(now)
@@ -240,8 +241,8 @@ func (l *Ledger) loadFor(router string) protocol.Load {
 		others.queuedTokens += min(l.foreign, l.engine.Waiting) * foreignTokens
 	}
 	return protocol.Load{
-		Requests: others.sequences + l.foreign, QueuedTokens: others.queuedTokens, ContextTokens: others.contextTokens + l.foreign*foreignTokens,
-		Limit: l.limit(), TokenGap: l.gaps.gap, Engine: l.engine,
+		Requests: others.sequences + l.foreign, QueuedTokens: others.queuedTokens, QueuedPairs: others.queuedPairs,
+		ContextTokens: others.contextTokens + l.foreign*foreignTokens, Limit: l.limit(), TokenGap: l.gaps.gap, Engine: l.engine,
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 )
 
 var (
-	streamed = protocol.Work{Sequences: 1, PromptTokens: 10, ContextTokens: 30, Streamed: true}
-	whole    = protocol.Work{Sequences: 1, PromptTokens: 10, ContextTokens: 30, Prefill: time.Hour}
+	streamed = protocol.Work{Sequences: 1, PromptTokens: 10, PromptPairs: 250, ContextTokens: 30, Streamed: true}
+	whole    = protocol.Work{Sequences: 1, PromptTokens: 10, PromptPairs: 250, ContextTokens: 30, Prefill: time.Hour}
 )
 
 // backlog is a router with endless requests, in front of an engine that runs up to batch of them.
@@ -94,7 +94,7 @@ func TestAdmissionCountsEveryRouter(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if got, want := l.loadFor("a"), (protocol.Load{Requests: 4, QueuedTokens: 40, ContextTokens: 120, Limit: 6}); got != want {
+	if got, want := l.loadFor("a"), (protocol.Load{Requests: 4, QueuedTokens: 40, QueuedPairs: 1000, ContextTokens: 120, Limit: 6}); got != want {
 		t.Errorf("load is %+v, want %+v", got, want)
 	}
 	if _, err := l.Admit("c", streamed); !errors.Is(err, ErrFull) {

@@ -31,14 +31,27 @@ func (r *router) addOffloadingEngine(name string) (chats []string) {
 	return chats
 }
 
-func TestARouterLearnsThatACacheIsLargerThanItSays(t *testing.T) {
+func TestRoutersLearnThatACacheIsLargerThanItSays(t *testing.T) {
 	t.Parallel()
-	r := startRouter(t, "--policy", "least_prefill")
-	chats := r.addOffloadingEngine("offloading")
-	r.addEngine("empty", sim.Config{Instant: true})
-	for _, body := range chats {
-		got := r.post(chatPath, body).ok(t)
-		expect(t, "worker", got.worker(), "offloading")
-		expect(t, "most of it was cached", got.get("usage.prompt_tokens_details.cached_tokens").Int() > 900, true)
+	first := startRouter(t, "--policy", "least_prefill")
+	chats := first.addOffloadingEngine("offloading")
+	first.addEngine("empty", sim.Config{Instant: true})
+	expectHits := func(r *router, what string) {
+		for _, body := range chats {
+			got := r.post(chatPath, body).ok(t)
+			expect(t, what, got.worker(), "offloading")
+			expect(t, "most of it was cached", got.get("usage.prompt_tokens_details.cached_tokens").Int() > 900, true)
+		}
 	}
+	expectHits(first, "the first router's choice")
+
+	second := first.startPeer("--policy", "least_prefill")
+	second.awaitState("empty", "ready")
+	second.awaitState("offloading", "ready")
+	// A worker's news arrives in order, so once a cordon has, its index has too.
+	expect(t, "cordon", first.flotilla("cordon", "offloading").awaitExit(), 0)
+	second.awaitState("offloading", "excluded")
+	expect(t, "uncordon", first.flotilla("uncordon", "offloading").awaitExit(), 0)
+	second.awaitState("offloading", "ready")
+	expectHits(second, "a new router's choice")
 }

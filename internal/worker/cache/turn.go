@@ -18,6 +18,7 @@ type Turn struct {
 	prompt        []uint64
 	promptBytes   int
 	tokensPerByte float64
+	probe         prefix.Probe
 }
 
 // Begin reads the prompt of a call that generates.
@@ -29,6 +30,10 @@ func (c *Cache) Begin(router string, request *protocol.Request, dialect protocol
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t.index = c.index
+	// The usage of a resumed answer, or of several, is not that of one pass through the engine.
+	if !request.Resumes && request.Work.Sequences == 1 {
+		t.probe = t.index.Probe(t.prompt, t.promptBytes)
+	}
 	return t
 }
 
@@ -52,7 +57,11 @@ func (t *Turn) Finish(usage *metrics.Usage) []byte {
 		t.tokensPerByte, tokens = float64(usage.Prompt)/float64(t.promptBytes), usage.Prompt+usage.Completion
 	}
 	entries := t.chain.Entries(len(t.prompt), t.tokensPerByte, tokens)
-	t.record(entries)
+	if t.record(entries); usage != nil && usage.Cached != nil {
+		t.cache.mu.Lock()
+		defer t.cache.mu.Unlock()
+		t.index.Learn(t.probe, float64(*usage.Cached)/float64(max(usage.Prompt, 1)))
+	}
 	return entries
 }
 

@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/tidwall/gjson"
@@ -58,15 +60,25 @@ func TestAnAgentsNoisyConversationStaysWithItsCache(t *testing.T) {
 
 func TestTheTurnAfterACutGoesToTheWorkerThatFinishedTheAnswer(t *testing.T) {
 	t.Parallel()
-	f := startCuttingFleet(t, sim.Config{})
+	r := startRouter(t, "--policy", "least_prefill")
+	var cutsNext atomic.Bool
+	for _, e := range r.addEngines(3, sim.Config{Instant: true}) {
+		e.override(chatPath, func(w http.ResponseWriter, request *http.Request) {
+			if cutsNext.Swap(false) {
+				e.inject(`{"cut_after_tokens":20,"count":1}`)
+			}
+			e.simulator.ServeHTTP(w, request)
+		})
+	}
 	for i := range 12 {
 		// The question is shorter than a block, so only the answer leads back.
 		question := fmt.Sprintf(`{"role":"user","content":"question %d"}`, i)
-		got := f.cut(chatPath, `{"messages":[`+question+`],"max_tokens":1500,"ignore_eos":true,"stream":true}`, `"cut_after_tokens":20`).ok(t)
-		f.awaitIdle()
-		next := f.post(chatPath, fmt.Sprintf(`{"max_tokens":1,"messages":[%s,{"role":"assistant","content":%s},{"role":"user","content":"Go on."}]}`,
+		cutsNext.Store(true)
+		got := r.post(chatPath, `{"messages":[`+question+`],"max_tokens":1500,"ignore_eos":true,"stream":true}`).ok(t)
+		r.awaitIdle()
+		next := r.post(chatPath, fmt.Sprintf(`{"max_tokens":1,"messages":[%s,{"role":"assistant","content":%s},{"role":"user","content":"Go on."}]}`,
 			question, gjson.AppendJSONString(nil, got.text()))).ok(t)
 		expect(t, "most of the next turn was cached", next.get("usage.prompt_tokens_details.cached_tokens").Int() > 1000, true)
 	}
-	expect(t, "resumed streams", f.scrape().sum("flotilla_resumed_streams_total"), 12)
+	expect(t, "resumed streams", r.scrape().sum("flotilla_resumed_streams_total"), 12)
 }

@@ -30,6 +30,7 @@ type routerCmd struct {
 
 	attachFlags `group:"Engines without a worker"`
 
+	LengthPolicy         string        `group:"Requests" default:"min" enum:"min,fit" help:"The fleet limit where workers' limits differ: min takes the smallest, and fit the largest, with each request going to a worker that can hold it."`
 	MaxModelLen          tokenCount    `group:"Requests" placeholder:"TOKENS" help:"Hold the fleet limit at or below this."`
 	MinModelLen          tokenCount    `group:"Requests" placeholder:"TOKENS" help:"Exclude workers whose limit is under this, so that they cannot shrink the fleet's."`
 	AllowRoute           []string      `group:"Requests" placeholder:"[GET:]PATH" help:"Relay this engine route too. Repeatable."`
@@ -106,8 +107,8 @@ func (c *routerCmd) config(log *slog.Logger) (router.Config, error) {
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
 		GossipPort: int(c.GossipPort), LinkCompression: c.LinkCompression,
 
-		MaxModelLen: int(c.MaxModelLen), MinModelLen: int(c.MinModelLen), AllowRoutes: c.AllowRoute, RequestIDHeaders: c.RequestIDHeaders,
-		KeepAliveInterval: c.SSEKeepAliveInterval,
+		LengthPolicy: c.LengthPolicy, MaxModelLen: int(c.MaxModelLen), MinModelLen: int(c.MinModelLen),
+		AllowRoutes: c.AllowRoute, RequestIDHeaders: c.RequestIDHeaders, KeepAliveInterval: c.SSEKeepAliveInterval,
 
 		Policy: c.Policy, MaxConcurrentRequests: c.MaxConcurrentRequests,
 		QueueSize: c.QueueSize, QueueTimeout: c.QueueTimeout, NoWorkerTimeout: c.NoWorkerTimeout, ExpectedModels: c.ExpectModel,

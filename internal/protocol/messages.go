@@ -193,6 +193,9 @@ type Request struct {
 	OtherSalts bool `msg:"other_salts,omitempty"`
 	// Limit is the fleet limit that the request was admitted under.
 	Limit int `msg:"limit"`
+	// Larger is set if the router knows that the worker's own limit is under Limit. The worker
+	// then serves what that makes no difference to, and ends any other call with OutcomeOutgrown.
+	Larger Larger `msg:"larger,omitempty"`
 	// Work is what the router booked. The worker shows it to the other routers.
 	Work Work `msg:"work"`
 	// WantsUsage says that the client gets the final usage chunk of a stream.
@@ -207,6 +210,19 @@ type Request struct {
 	// part follow the body, as a message of their own.
 	Resumes bool `msg:"resumes,omitempty"`
 }
+
+// Larger says what the fleet's larger workers could do for an answer that reaches a small one's limit.
+type Larger string
+
+// The values of Larger.
+const (
+	// LargerContinues means that one could go on with a stream, as well as this worker could itself.
+	LargerContinues Larger = "continues"
+	// LargerRestarts means that one could only run the request from its start.
+	LargerRestarts Larger = "restarts"
+	// LargerAbsent means that none can take the request, so nothing is lost by trying it here.
+	LargerAbsent Larger = "absent"
+)
 
 // Part says how a sequence appears in the reply that it is part of.
 type Part struct {
@@ -258,6 +274,8 @@ const (
 	// OutcomeUnsafe is a cut answer that this worker cannot continue without the
 	// risk of corrupting it.
 	OutcomeUnsafe Outcome = "unsafe"
+	// OutcomeOutgrown is a call that needs a larger limit than this worker's. It is no fault.
+	OutcomeOutgrown Outcome = "outgrown"
 )
 
 // End closes a call.
@@ -267,6 +285,8 @@ type End struct {
 	Headers []Header `msg:"headers,omitempty"`
 	// Reason is the apierror.Reason of an error of our own.
 	Reason string `msg:"reason,omitempty"`
+	// Length is, with OutcomeOutgrown, the least max_model_len that is of use to the call.
+	Length int `msg:"length,omitempty"`
 	// Body is the reply, the error, or the data of the stream event that bears the usage.
 	// The engine's statistics have been moved from it to Report.
 	// On the wire it follows the map as plain bytes.

@@ -477,8 +477,8 @@ func (z *ControlResult) Msgsize() (s int) {
 func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(10)
-	var zb0001Mask uint16 /* 10 bits */
+	zb0001Len := uint32(11)
+	var zb0001Mask uint16 /* 11 bits */
 	_ = zb0001Mask
 	if z.Headers == nil {
 		zb0001Len--
@@ -488,29 +488,33 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Before == nil {
+	if z.Length == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.Event == "" {
+	if z.Before == nil {
 		zb0001Len--
 		zb0001Mask |= 0x20
 	}
-	if z.Done == false {
+	if z.Event == "" {
 		zb0001Len--
 		zb0001Mask |= 0x40
 	}
-	if z.Report == nil {
+	if z.Done == false {
 		zb0001Len--
 		zb0001Mask |= 0x80
 	}
-	if z.Cached == nil {
+	if z.Report == nil {
 		zb0001Len--
 		zb0001Mask |= 0x100
 	}
-	if z.Followed == false {
+	if z.Cached == nil {
 		zb0001Len--
 		zb0001Mask |= 0x200
+	}
+	if z.Followed == false {
+		zb0001Len--
+		zb0001Mask |= 0x400
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -543,21 +547,26 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.Reason)
 		}
 		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "length"
+			o = append(o, 0xa6, 0x6c, 0x65, 0x6e, 0x67, 0x74, 0x68)
+			o = msgp.AppendInt(o, z.Length)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "before"
 			o = append(o, 0xa6, 0x62, 0x65, 0x66, 0x6f, 0x72, 0x65)
 			o = msgp.AppendBytes(o, z.Before)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "event"
 			o = append(o, 0xa5, 0x65, 0x76, 0x65, 0x6e, 0x74)
 			o = msgp.AppendString(o, z.Event)
 		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "done"
 			o = append(o, 0xa4, 0x64, 0x6f, 0x6e, 0x65)
 			o = msgp.AppendBool(o, z.Done)
 		}
-		if (zb0001Mask & 0x80) == 0 { // if not omitted
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
 			// string "report"
 			o = append(o, 0xa6, 0x72, 0x65, 0x70, 0x6f, 0x72, 0x74)
 			if z.Report == nil {
@@ -570,12 +579,12 @@ func (z *End) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x100) == 0 { // if not omitted
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
 			// string "cached"
 			o = append(o, 0xa6, 0x63, 0x61, 0x63, 0x68, 0x65, 0x64)
 			o = msgp.AppendBytes(o, z.Cached)
 		}
-		if (zb0001Mask & 0x200) == 0 { // if not omitted
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
 			// string "followed"
 			o = append(o, 0xa8, 0x66, 0x6f, 0x6c, 0x6c, 0x6f, 0x77, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Followed)
@@ -684,6 +693,12 @@ func (z *End) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Reason")
 				return
 			}
+		case "length":
+			z.Length, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Length")
+				return
+			}
 		case "before":
 			var zb0005 uint32
 			zb0005, bts, err = msgp.ReadBytesHeader(bts)
@@ -781,7 +796,7 @@ func (z *End) Msgsize() (s int) {
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 7 + msgp.StringPrefixSize + len(z.Reason) + 7 + msgp.BytesPrefixSize + len(z.Before) + 6 + msgp.StringPrefixSize + len(z.Event) + 5 + msgp.BoolSize + 7
+	s += 7 + msgp.StringPrefixSize + len(z.Reason) + 7 + msgp.IntSize + 7 + msgp.BytesPrefixSize + len(z.Before) + 6 + msgp.StringPrefixSize + len(z.Event) + 5 + msgp.BoolSize + 7
 	if z.Report == nil {
 		s += msgp.NilSize
 	} else {
@@ -1067,6 +1082,34 @@ func (z *Header) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z Header) Msgsize() (s int) {
 	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 6 + msgp.StringPrefixSize + len(z.Value)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z Larger) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendString(o, string(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Larger) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 string
+		zb0001, bts, err = msgp.ReadStringBytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = Larger(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Larger) Msgsize() (s int) {
+	s = msgp.StringPrefixSize + len(string(z))
 	return
 }
 
@@ -1582,8 +1625,8 @@ func (z Pause) Msgsize() (s int) {
 func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(18)
-	var zb0001Mask uint32 /* 18 bits */
+	zb0001Len := uint32(19)
+	var zb0001Mask uint32 /* 19 bits */
 	_ = zb0001Mask
 	if z.Query == "" {
 		zb0001Len--
@@ -1617,25 +1660,29 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x400
 	}
-	if z.WantsUsage == false {
+	if z.Larger == "" {
 		zb0001Len--
-		zb0001Mask |= 0x2000
+		zb0001Mask |= 0x1000
 	}
-	if z.Part == nil {
+	if z.WantsUsage == false {
 		zb0001Len--
 		zb0001Mask |= 0x4000
 	}
-	if z.Weights == nil {
+	if z.Part == nil {
 		zb0001Len--
 		zb0001Mask |= 0x8000
 	}
-	if z.Resumable == false {
+	if z.Weights == nil {
 		zb0001Len--
 		zb0001Mask |= 0x10000
 	}
-	if z.Resumes == false {
+	if z.Resumable == false {
 		zb0001Len--
 		zb0001Mask |= 0x20000
+	}
+	if z.Resumes == false {
+		zb0001Len--
+		zb0001Mask |= 0x40000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -1703,6 +1750,11 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "limit"
 		o = append(o, 0xa5, 0x6c, 0x69, 0x6d, 0x69, 0x74)
 		o = msgp.AppendInt(o, z.Limit)
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+			// string "larger"
+			o = append(o, 0xa6, 0x6c, 0x61, 0x72, 0x67, 0x65, 0x72)
+			o = msgp.AppendString(o, string(z.Larger))
+		}
 		// string "work"
 		o = append(o, 0xa4, 0x77, 0x6f, 0x72, 0x6b)
 		o, err = z.Work.MarshalMsg(o)
@@ -1710,12 +1762,12 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 			err = msgp.WrapError(err, "Work")
 			return
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
 			// string "wants_usage"
 			o = append(o, 0xab, 0x77, 0x61, 0x6e, 0x74, 0x73, 0x5f, 0x75, 0x73, 0x61, 0x67, 0x65)
 			o = msgp.AppendBool(o, z.WantsUsage)
 		}
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000) == 0 { // if not omitted
 			// string "part"
 			o = append(o, 0xa4, 0x70, 0x61, 0x72, 0x74)
 			if z.Part == nil {
@@ -1728,7 +1780,7 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x8000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000) == 0 { // if not omitted
 			// string "weights"
 			o = append(o, 0xa7, 0x77, 0x65, 0x69, 0x67, 0x68, 0x74, 0x73)
 			if z.Weights == nil {
@@ -1741,12 +1793,12 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "resumable"
 			o = append(o, 0xa9, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x61, 0x62, 0x6c, 0x65)
 			o = msgp.AppendBool(o, z.Resumable)
 		}
-		if (zb0001Mask & 0x20000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000) == 0 { // if not omitted
 			// string "resumes"
 			o = append(o, 0xa7, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x65, 0x73)
 			o = msgp.AppendBool(o, z.Resumes)
@@ -1899,6 +1951,16 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Limit")
 				return
 			}
+		case "larger":
+			{
+				var zb0004 string
+				zb0004, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Larger")
+					return
+				}
+				z.Larger = Larger(zb0004)
+			}
 		case "work":
 			bts, err = z.Work.UnmarshalMsg(bts)
 			if err != nil {
@@ -1975,7 +2037,7 @@ func (z *Request) Msgsize() (s int) {
 	for za0001 := range z.Headers {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Headers[za0001].Name) + 6 + msgp.StringPrefixSize + len(z.Headers[za0001].Value)
 	}
-	s += 6 + msgp.StringPrefixSize + len(z.Model) + 6 + msgp.StringPrefixSize + len(z.Owner) + 11 + msgp.StringPrefixSize + len(z.CacheSalt) + 9 + msgp.StringPrefixSize + len(z.KeySalt) + 13 + msgp.BoolSize + 12 + msgp.BoolSize + 6 + msgp.IntSize + 5 + z.Work.Msgsize() + 12 + msgp.BoolSize + 5
+	s += 6 + msgp.StringPrefixSize + len(z.Model) + 6 + msgp.StringPrefixSize + len(z.Owner) + 11 + msgp.StringPrefixSize + len(z.CacheSalt) + 9 + msgp.StringPrefixSize + len(z.KeySalt) + 13 + msgp.BoolSize + 12 + msgp.BoolSize + 6 + msgp.IntSize + 7 + msgp.StringPrefixSize + len(string(z.Larger)) + 5 + z.Work.Msgsize() + 12 + msgp.BoolSize + 5
 	if z.Part == nil {
 		s += msgp.NilSize
 	} else {

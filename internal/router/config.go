@@ -57,6 +57,7 @@ type Config struct {
 
 	MaxModelLen       int // 0 for no cap
 	MinModelLen       int
+	LengthPolicy      string   // a value of --length-policy; "" is min
 	ExpectedModels    []string // waited for, and never unknown
 	AllowRoutes       []string
 	RequestIDHeaders  []string // read before X-Request-Id

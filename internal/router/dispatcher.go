@@ -34,7 +34,7 @@ func newDispatcher(config Config, startID string, past *history.Recorder, regist
 		MaxLeases: cmp.Or(config.MaxConcurrentRequests, math.MaxInt),
 	})
 	workers = fleet.New(fleet.Config{
-		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen},
+		StartID: startID, Bounds: fleet.Bounds{Min: config.MinModelLen, Max: config.MaxModelLen, Policy: fleet.LengthPolicy(config.LengthPolicy)},
 		Compression: fleet.Compression(config.LinkCompression), Balancer: balancer, Registry: registry, Logger: config.Logger,
 		LinkKeys: config.Security.LinkKeys(),
 		OnView: func(view *fleet.View) {

@@ -38,10 +38,7 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 		end = relay.Decline("it is draining")
 	} else {
 		if end = w.decline(seen, request); end == nil {
-			call.Adapter, call.EngineLimit = w.control.Forgiving(seen.Adapter), seen.Catalog.MaxModelLen
-			if stated := w.config.MaxModelLen; stated > 0 && stated < request.Limit { // only a cut answer comes to such a worker
-				call.EngineLimit = min(call.EngineLimit, stated)
-			}
+			call.Adapter, call.EngineLimit, call.StatedLimit = w.control.Forgiving(seen.Adapter), seen.Catalog.MaxModelLen, w.config.MaxModelLen
 			end = w.run(ctx, stream, call, held, entry.Prefilled)
 		}
 		entry.Release()
@@ -57,7 +54,7 @@ func (w *worker) decline(seen *probe.Engine, request *protocol.Request) *protoco
 		return relay.Decline("it is cordoned")
 	case seen.State != protocol.StateReady:
 		return relay.Decline("its engine is not ready")
-	case seen.Catalog.MaxModelLen < request.Limit && !request.Resumes: // a cut answer may still fit
+	case seen.Catalog.MaxModelLen < request.Limit && !request.Resumes && request.Larger == "": // a cut answer may still fit
 		return relay.Decline("its engine's limit has fallen")
 	}
 	return nil

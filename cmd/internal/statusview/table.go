@@ -13,6 +13,7 @@ import (
 	"flotilla/cmd/internal/adminclient"
 	"flotilla/internal/printable"
 	"flotilla/internal/protocol"
+	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/history"
 )
 
@@ -62,6 +63,9 @@ func (t table) models(status *adminclient.Status) {
 	}
 	for _, m := range status.Models {
 		t.row(m.ID, fmt.Sprint(m.MaxModelLen), *cmp.Or(m.LimitedBy, new("--max-model-len")), fmt.Sprintf("%d/%d", m.ReadyWorkers, m.Workers))
+	}
+	if len(status.Models) > 0 && status.LengthPolicy == fleet.LengthFit {
+		t.row("  Under --length-policy fit, a limit is the largest worker's, and smaller ones take the requests that they can hold.")
 	}
 	for _, m := range status.Models {
 		for i, variant := range m.Variants {

@@ -13,6 +13,8 @@ router:
   replicas: 2
   # false lets anyone who reaches the Service use the models.
   requireApiKey: true
+  # Where workers' limits differ, min gives the fleet the smallest. fit gives it the largest, and sends each request where it fits.
+  lengthPolicy: min
   # A worker whose limit is under this is excluded, so that it cannot shrink the fleet's. 0 admits all.
   minModelLen: 0
   # After SIGTERM, new requests are served for the delay, and a router exits once the running ones have finished,

@@ -15,3 +15,5 @@ drain-timeout: 1h
 
 # To keep out workers that would shrink the fleet's limit:
 #min-model-len: 8192
+# Or to let them take the requests that they can hold, under the largest worker's limit:
+#length-policy: fit

@@ -39,7 +39,7 @@ func command(config Config, order protocol.Command) http.HandlerFunc {
 				return
 			}
 			awaitEffect(ctx, config.Fleet, worker, order)
-			membership{config}.releaseIfDrained(engineID(worker))
+			membership{config}.releaseIfDrained(worker.EngineKey())
 		}
 		if wait {
 			reportRemainder(r.Context(), w, config.Fleet, named, order)

@@ -152,7 +152,7 @@ func awaitRevision(ctx context.Context, workers *fleet.Fleet, id string, revisio
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
 	awaitView(ctx, workers, func(all []*fleet.Worker) bool {
-		return !slices.ContainsFunc(all, func(w *fleet.Worker) bool { return engineID(w) == id && w.Conn != nil && w.Revision < revision })
+		return !slices.ContainsFunc(all, func(w *fleet.Worker) bool { return w.EngineKey() == id && w.Conn != nil && w.Revision < revision })
 	})
 }
 

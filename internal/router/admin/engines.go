@@ -15,17 +15,14 @@ const viewInterval = 2 * time.Millisecond
 // engine is the workers in front of one engine: one for each of its ranks.
 type engine []*fleet.Worker
 
-// engineID is the start id for a worker that has sent no status yet.
-func engineID(worker *fleet.Worker) string { return cmp.Or(worker.EngineID, worker.StartID) }
-
 // enginesOf returns each engine that has a chosen worker, with all its workers.
 func enginesOf(view *fleet.View, chosen func(*fleet.Worker) bool) (engines []engine) {
 	places := map[string]int{}
 	for _, worker := range view.Workers {
-		place, known := places[engineID(worker)]
+		place, known := places[worker.EngineKey()]
 		if !known {
 			place, engines = len(engines), append(engines, nil)
-			places[engineID(worker)] = place
+			places[worker.EngineKey()] = place
 		}
 		engines[place] = append(engines[place], worker)
 	}
@@ -34,7 +31,7 @@ func enginesOf(view *fleet.View, chosen func(*fleet.Worker) bool) (engines []eng
 
 func stays(worker *fleet.Worker) bool { return worker.State != protocol.StateDraining }
 
-func (e engine) id() string { return engineID(e[0]) }
+func (e engine) id() string { return e[0].EngineKey() }
 
 // url is as the engine's workers see it, and empty until one of them has been heard.
 func (e engine) url() (url string) {

@@ -56,7 +56,7 @@ func (m membership) releaseIfDrained(id string) {
 }
 
 func (m membership) workersOf(id string) engine {
-	return slices.Concat(enginesOf(m.Fleet.View(), func(w *fleet.Worker) bool { return engineID(w) == id })...)
+	return slices.Concat(enginesOf(m.Fleet.View(), func(w *fleet.Worker) bool { return w.EngineKey() == id })...)
 }
 
 func statusOfBadAdd(err error) int {
@@ -190,7 +190,7 @@ func (m membership) remove(w http.ResponseWriter, r *http.Request) {
 func (m membership) find(key string, counts func(*fleet.Worker) bool) (engine, error) {
 	url, _ := attach.ParseURL(key)
 	chosen := func(w *fleet.Worker) bool {
-		return engineID(w) == key || w.Name == key || url != "" && w.EngineURL == url
+		return w.EngineKey() == key || w.Name == key || url != "" && w.EngineURL == url
 	}
 	if attached := m.Attached.Find(key); attached != nil {
 		chosen = func(w *fleet.Worker) bool { return w.EngineID == attached.ID }
@@ -236,7 +236,7 @@ func (m membership) takeOut(ctx context.Context, key string) (id, url string, er
 		}
 	}
 	awaitView(ctx, m.Fleet, func(all []*fleet.Worker) bool {
-		return !slices.ContainsFunc(all, func(w *fleet.Worker) bool { return engineID(w) == id && stays(w) })
+		return !slices.ContainsFunc(all, func(w *fleet.Worker) bool { return w.EngineKey() == id && stays(w) })
 	})
 	return id, url, nil
 }

@@ -43,7 +43,7 @@ type peerFields struct {
 
 func peerFieldsOf(worker *fleet.Worker, load int) peerFields {
 	return peerFields{
-		ID: engineID(worker), URL: worker.EngineURL, ModelID: cmp.Or(worker.BaseModel(), "unknown"), IsHealthy: worker.State == protocol.StateReady,
+		ID: worker.EngineKey(), URL: worker.EngineURL, ModelID: cmp.Or(worker.BaseModel(), "unknown"), IsHealthy: worker.State == protocol.StateReady,
 		Load: load, WorkerType: "regular", ConnectionMode: "Http", Priority: 50, Cost: 1,
 	}
 }

@@ -28,16 +28,17 @@ type Join struct {
 
 // StatusDocument is the reply of GET /status.
 type StatusDocument struct {
-	Time     history.Time      `json:"time"`
-	Started  history.Time      `json:"start_time"`
-	APIURL   string            `json:"api_url"`
-	Join     Join              `json:"join"`
-	Models   []ModelEntry      `json:"models"`
-	Workers  []StatusWorker    `json:"workers"`
-	Gaps     []GapEntry        `json:"resume_gaps"`
-	Samples  []history.Sample  `json:"samples"`
-	Events   []history.Event   `json:"events"`
-	Requests []history.Request `json:"requests"`
+	Time         history.Time       `json:"time"`
+	Started      history.Time       `json:"start_time"`
+	APIURL       string             `json:"api_url"`
+	Join         Join               `json:"join"`
+	LengthPolicy fleet.LengthPolicy `json:"length_policy"`
+	Models       []ModelEntry       `json:"models"`
+	Workers      []StatusWorker     `json:"workers"`
+	Gaps         []GapEntry         `json:"resume_gaps"`
+	Samples      []history.Sample   `json:"samples"`
+	Events       []history.Event    `json:"events"`
+	Requests     []history.Request  `json:"requests"`
 }
 
 // ModelEntry is a model and its fleet limit.
@@ -67,7 +68,7 @@ type StatusWorker struct {
 
 func (s Status) document(view *fleet.View) StatusDocument {
 	document := StatusDocument{
-		Time: history.TimeOf(time.Now()), Started: history.TimeOf(s.Started), APIURL: s.APIURL, Join: s.Join,
+		Time: history.TimeOf(time.Now()), Started: history.TimeOf(s.Started), APIURL: s.APIURL, Join: s.Join, LengthPolicy: view.LengthPolicy,
 		Models: make([]ModelEntry, len(view.Models)), Workers: make([]StatusWorker, len(view.Workers)),
 		Gaps: s.gaps(view), Samples: s.History.Samples(), Events: s.History.Events(), Requests: s.History.Requests(),
 	}

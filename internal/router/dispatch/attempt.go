@@ -36,6 +36,7 @@ type leg struct {
 func (p *part) newLeg(lease *scheduler.Lease, released func()) *leg {
 	l := &leg{lease: lease, request: p.request, engine: metrics.Engine{Model: lease.Worker.BaseModel(), Worker: lease.Worker.Name}}
 	l.request.Limit, l.request.Weights, l.request.Work, l.request.Resumes = lease.Fit.Limit, p.weightsFor(lease), lease.Work(), p.progress.relayed
+	l.request.Larger = p.largerThan(lease)
 	if p.siblings != nil {
 		p.siblings.begin()
 	}
@@ -76,7 +77,7 @@ func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
 	if err == nil && reply.Outcome == protocol.OutcomeCrashed {
 		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: l.lease.Worker.Name, Dispatched: l.dispatched, Apart: l.lease.Apart()})
 	}
-	if err == nil && l.leavesRoomForOthers(reply) {
+	if err == nil && (l.leavesRoomForOthers(reply) || reply.Outcome == protocol.OutcomeOutgrown) {
 		l.release(nil)
 	} else {
 		l.release(reply)
@@ -88,7 +89,7 @@ func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
 	if reply.Outcome == protocol.OutcomeServed {
 		return retry.End{Reply: reply}, nil
 	}
-	return p.noteFailure(l, reply), nil
+	return p.noteFailure(l, p.noteLength(l.lease.Worker, reply)), nil
 }
 
 // leavesRoomForOthers reports whether a worker is full only for the likes of this call: for

@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -57,10 +56,7 @@ func (p *part) need(standing quarantine.Standing) scheduler.Need {
 	if !advice.Patient {
 		need.NoWorkerWait = 0
 	}
-	// A cut stream needs room for only one more token.
-	if flow := &p.progress.flow; p.progress.relayed {
-		need.Length = min(need.Limit, cmp.Or(flow.PromptTokens, p.demand.Tokens())+flow.OutputTokens+1)
-	}
+	p.measure(&need.Fit)
 	if standing != quarantine.Clear {
 		need.Accused, need.Suspect = p.accused.Digest(), standing == quarantine.Suspect
 	}
@@ -94,7 +90,9 @@ func (p *part) weightsFor(lease *scheduler.Lease) *protocol.Weights {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	fit := &p.fit
-	fit.Limit, fit.Length, fit.Provisional = lease.Fit.Limit, lease.Fit.Limit, false
+	if fit.Limit, fit.Provisional = lease.Fit.Limit, false; !fit.ByLength {
+		fit.Length = fit.Limit
+	}
 	if fit.Weights != nil && fit.Weights.Measured == nil {
 		fit.Weights = lease.Fit.Weights // which may have been measured during the wait
 	}

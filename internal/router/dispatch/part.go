@@ -28,6 +28,9 @@ type part struct {
 	placed   func() // is told when the part has a worker
 	accepted func() // is told when an engine has accepted it
 
+	// length is the least max_model_len that the part needs, by the word of a worker that was too small, or 0.
+	length int
+
 	history  retry.History
 	standing scheduler.Standing
 	// since is what the timeouts of its wait run from. A call that reaches an engine starts them anew.
@@ -88,6 +91,9 @@ func (p *part) attemptUntilEnd(ctx context.Context) (*protocol.End, error) {
 		if decision.Verdict == retry.Stop {
 			if p.siblings != nil && (end.Source == retry.NoFit || end.Source == retry.OtherWeights) {
 				p.siblings.stranded.Store(true)
+				if p.length > 0 {
+					p.siblings.outgrown.Store(true)
+				}
 			}
 			return decision.Reply, nil
 		}
@@ -111,7 +117,7 @@ func (p *part) record(l *leg, end *protocol.End) {
 	if end != nil {
 		p.series.attempts.WithLabelValues(attemptLabel(end.Outcome)).Inc()
 	}
-	mayBeUnseen := end == nil || !retry.ReachedEngine(end.Outcome) || end.Outcome == protocol.OutcomeUnsafe
+	mayBeUnseen := end == nil || !retry.ReachedEngine(end.Outcome) || end.Outcome == protocol.OutcomeUnsafe || end.Outcome == protocol.OutcomeOutgrown
 	if mayBeUnseen && l.first.IsZero() {
 		return
 	}

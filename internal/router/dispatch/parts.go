@@ -72,11 +72,14 @@ func (r *run) serveSplit(ctx context.Context, plan *split.Plan, sink Sink, resul
 			finished: make([]finishedPart, plan.Parts()), families: make([]family, plan.Parts()/plan.N),
 		}
 		err := s.serve(ctx, sink, result)
-		if err != nil || !s.siblings.stranded.Load() || r.fit.Weights == nil || s.relayed.Load() || round >= r.MaxAttempts {
+		if err != nil || !s.siblings.stranded.Load() || r.fit.Weights == nil || s.relayed.Load() || round >= r.MaxAttempts && !s.siblings.outgrown.Load() {
 			return err
 		}
 		r.job.Hold.Shrink(int(s.kept.Load()))
-		r.fit.Weights, r.admitted = nil, time.Now()
+		if r.fit.Weights, r.admitted = nil, time.Now(); s.siblings.outgrown.Load() {
+			r.fit.Length = largestOnly
+			round-- // that is no failure, and cannot happen twice
+		}
 	}
 }
 

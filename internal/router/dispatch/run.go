@@ -12,6 +12,7 @@ import (
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/quarantine"
 	"flotilla/internal/router/scheduler"
 )
@@ -87,6 +88,9 @@ func (r *run) findModel(ctx context.Context) *protocol.End {
 	}
 	r.job.Model, r.fit.Model = model.ID, model.ID
 	r.fit.Limit, r.fit.Length, r.fit.Provisional = model.Limit, model.Limit, len(model.Ready) == 0
+	if view := r.Fleet.View(); view.LengthPolicy == fleet.LengthFit {
+		r.fit.ByLength, r.fit.Limit, r.fit.Length = true, view.LimitOn(model, r.job.Route), lengthOn(r.job.Route)
+	}
 	return nil
 }
 

@@ -17,6 +17,8 @@ type siblings struct {
 	cut atomic.Int64
 	// stranded says that no worker with the job's weights is left.
 	stranded atomic.Bool
+	// outgrown says that some are, but too small.
+	outgrown atomic.Bool
 
 	mu      sync.Mutex
 	running int       // parts that have a worker

@@ -39,13 +39,20 @@ func logChanges(log *slog.Logger, last, next *View) {
 	for _, model := range next.Models {
 		logVariants(log, last.Model(model.ID), model)
 		setBy := cmp.Or(model.LimitedBy, "--max-model-len")
-		switch before := last.Model(model.ID); {
-		case before == nil:
+		before := last.Model(model.ID)
+		if before == nil {
 			log.Info("serving model", "model", model.ID, "limit", model.Limit, "set_by", setBy)
+			continue
+		}
+		fellBy, roseBy := setBy, before.LimitedBy
+		if next.LengthPolicy == LengthFit {
+			fellBy, roseBy = cmp.Or(before.LimitedBy, setBy), setBy
+		}
+		switch {
 		case model.Limit < before.Limit:
-			log.Warn("fleet limit fell", "model", model.ID, "from", before.Limit, "to", model.Limit, "caused_by", setBy)
+			log.Warn("fleet limit fell", "model", model.ID, "from", before.Limit, "to", model.Limit, "caused_by", fellBy)
 		case model.Limit > before.Limit:
-			log.Info("fleet limit rose", "model", model.ID, "from", before.Limit, "to", model.Limit, "caused_by", before.LimitedBy, "set_by", setBy)
+			log.Info("fleet limit rose", "model", model.ID, "from", before.Limit, "to", model.Limit, "caused_by", roseBy, "set_by", setBy)
 		}
 	}
 }

@@ -83,7 +83,7 @@ type peer struct {
 func New(config Config) *Fleet {
 	f := &Fleet{config: config, counters: newCounters(config.Registry), peers: map[string]*peer{}, unreached: map[string]bool{}, stale: make(chan struct{}, 1)}
 	f.ties.counts = map[string]int{}
-	f.view.Store(&View{Routes: protocol.Routes()})
+	f.view.Store(&View{Routes: protocol.Routes(), LengthPolicy: config.Bounds.Policy})
 	config.Registry.MustRegister(gauges{f})
 	return f
 }

@@ -18,13 +18,15 @@ func (v *View) successor(leaving *Worker, offer *protocol.Offer) *Worker {
 		}
 		workers = model.Ready
 	}
+	length := offer.Limit
+	if v.LengthPolicy == LengthFit {
+		length = min(length, leaving.MaxModelLen)
+	}
 	at := slices.IndexFunc(workers, func(w *Worker) bool {
 		serves := w.StartID != leaving.StartID && w.State == protocol.StateReady && w.Paused == "" && !w.Account.Statement().Resting
-		fits := w.MaxModelLen >= offer.Limit && w.HasRoute(offer.Route)
-		weights := w.WeightsOf(offer.Model)
-		hasWeights := offer.Weights == nil || weights != nil && offer.Weights.Matches(weights)
+		fits := w.Fits(offer.Model, offer.Route, length, offer.Weights)
 		resumes := !offer.Begun || w.Engine == leaving.Engine && len(w.ResumeGaps) == 0
-		return serves && fits && hasWeights && resumes
+		return serves && fits && resumes && (offer.Weights == nil || offer.Weights.Matches(w.WeightsOf(offer.Model)))
 	})
 	if at < 0 {
 		return nil

@@ -49,6 +49,22 @@ func (w *Worker) BaseModel() string {
 	return w.Models[0].ID
 }
 
+// EngineKey is the same for the ranks of an engine, which go down together. It is the start id for a worker that has sent no status yet.
+func (w *Worker) EngineKey() string { return cmp.Or(w.EngineID, w.StartID) }
+
+// Fits reports whether the worker has a limit of this length and the route, and may have the weights, if any
+// are given. That makes it worth asking. It has the last word itself.
+func (w *Worker) Fits(modelID string, route protocol.Route, length int, weights *protocol.Weights) bool {
+	if w.MaxModelLen < length || !w.HasRoute(route) {
+		return false
+	}
+	if weights == nil {
+		return true
+	}
+	own := w.WeightsOf(modelID)
+	return own != nil && weights.MayMatch(own)
+}
+
 // bindsLimit reports whether the worker counts towards the fleet limit. Health
 // plays no part: a flapping engine must not toggle 400s. One that is known to have ended does not count.
 func (w *Worker) bindsLimit() bool {
@@ -59,7 +75,7 @@ func (w *Worker) bindsLimit() bool {
 type Model struct {
 	protocol.Model
 	Created time.Time // when this router first saw it
-	// Limit is the fleet limit: the smallest max_model_len among the workers that
+	// Limit is the fleet limit: the max_model_len that the LengthPolicy takes from the workers that
 	// serve this name, or the router's own cap.
 	Limit int
 	// LimitedBy is the worker that sets Limit, or "" if the router's cap does.
@@ -78,8 +94,12 @@ type View struct {
 	Workers []*Worker // by name
 	Models  []*Model  // base models first
 	// Routes holds those that workers have announced, and then the other standard ones.
-	Routes []protocol.Route
+	Routes       []protocol.Route
+	LengthPolicy LengthPolicy
+
 	byID   map[string]*Model
+	limits memo[modelRoute, int]
+	larger memo[placement, protocol.Larger]
 }
 
 // Model returns the model with this name, or nil.
@@ -95,6 +115,8 @@ type Bounds struct {
 	// Min holds out the workers that would bring the limit below it.
 	Min int
 	Max int
+	// Policy is LengthMin unless it is set.
+	Policy LengthPolicy
 }
 
 // Next returns the view that follows v.
@@ -108,7 +130,7 @@ func (v *View) Next(workers []*Worker, bounds Bounds, now time.Time) *View {
 	slices.SortFunc(workers, func(a, b *Worker) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.StartID, b.StartID))
 	})
-	next := &View{Workers: workers, byID: servedModels(workers)}
+	next := &View{Workers: workers, LengthPolicy: cmp.Or(bounds.Policy, LengthMin), byID: servedModels(workers, bounds.Policy)}
 	serving := len(next.byID) > 0
 	if next.Routes = v.Routes; serving {
 		next.Routes = routesOf(workers)
@@ -142,7 +164,7 @@ func (v *View) Next(workers []*Worker, bounds Bounds, now time.Time) *View {
 }
 
 // servedModels gives each name that a worker serves its limit and ready workers.
-func servedModels(workers []*Worker) map[string]*Model {
+func servedModels(workers []*Worker, policy LengthPolicy) map[string]*Model {
 	models := map[string]*Model{}
 	for _, worker := range workers {
 		if !worker.bindsLimit() {
@@ -154,7 +176,7 @@ func servedModels(workers []*Worker) map[string]*Model {
 				model = &Model{Model: listed}
 				models[listed.ID] = model
 			}
-			if model.Limit == 0 || worker.MaxModelLen < model.Limit {
+			if model.Limit == 0 || policy.prefers(worker.MaxModelLen, model.Limit) {
 				model.Limit, model.LimitedBy = worker.MaxModelLen, worker.Name
 			}
 			if model.Workers = append(model.Workers, worker); worker.State == protocol.StateReady {

@@ -136,7 +136,9 @@ func Next(h History, end End) Decision {
 	case outcome == protocol.OutcomeFull: // the balancer now knows that it is
 		return Decision{Verdict: Again, History: h}
 	}
-	h = h.with(end)
+	if end.Reply.Outcome != protocol.OutcomeOutgrown { // its length keeps the call from that worker
+		h = h.with(end)
+	}
 	switch {
 	case h.Failures >= h.MaxFailures, end.Relayed && !end.Resumable:
 		return Decision{Reply: end.Reply}

@@ -12,6 +12,11 @@ import (
 func (f Fit) Under(view *fleet.View) Fit {
 	model := view.Model(f.Model)
 	switch {
+	case f.Weights == nil && model != nil && f.ByLength:
+		// Under a lower limit its answer could be cut shorter, only because a worker has left.
+		if f.Provisional {
+			f.Limit, f.Provisional = view.LimitOn(model, f.Route), len(model.Ready) == 0
+		}
 	case f.Weights == nil && model != nil:
 		if f.Provisional || !slices.ContainsFunc(model.Workers, func(w *fleet.Worker) bool { return w.MaxModelLen >= f.Limit }) {
 			f.Limit, f.Length = model.Limit, model.Limit
@@ -83,18 +88,12 @@ func (f *Fit) fits(worker *fleet.Worker) bool {
 		return false
 	case f.Holder != "" && worker.State == protocol.StateStarting:
 		return true // it has yet to say what it has
-	case worker.MaxModelLen < f.Length, !worker.HasRoute(f.Route):
-		return false
-	case f.Weights == nil:
-		return true
 	}
-	// That makes it worth asking. It has the last word itself.
-	theirs := worker.WeightsOf(f.Model)
-	return theirs != nil && f.Weights.MayMatch(theirs)
+	return worker.Fits(f.Model, f.Route, f.least(), f.Weights)
 }
 
 func (f *Fit) drawbacksOf(worker *fleet.Worker) (rank drawbacks) {
-	if worker.MaxModelLen < f.Limit {
+	if worker.MaxModelLen < f.wanted() {
 		rank |= smallerLimit
 	}
 	if f.Disfavoured.names(worker) {

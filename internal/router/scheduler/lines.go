@@ -49,6 +49,7 @@ type lineKey struct {
 	limit               int
 	provisional         bool
 	lengthClass         int // how many of the fleet's limits are too small
+	wantedClass         int // and how many are under what is wanted
 	stamp               string
 	measured            bool
 	picksAdapter        bool
@@ -72,7 +73,8 @@ func (s *Scheduler) keyOf(w *waiter, f *Fit) lineKey {
 		model: f.Model, holder: f.Holder, route: f.Route, limit: f.Limit, provisional: f.Provisional, picksAdapter: f.PicksAdapter,
 		barred: f.Barred.key(), disfavoured: f.Disfavoured.key(), accused: f.Accused != "", needsRoom: w.Demand.Prompt != nil, held: w.held,
 	}
-	key.lengthClass, _ = slices.BinarySearch(s.limits, f.Length)
+	key.lengthClass, _ = slices.BinarySearch(s.limits, f.least())
+	key.wantedClass, _ = slices.BinarySearch(s.limits, f.wanted())
 	if f.Suspect {
 		key.suspect = f.Accused
 	}

@@ -97,7 +97,7 @@ func (w *world) check() {
 	clashes := func(worker *fleet.Worker, n Need) bool {
 		return slices.ContainsFunc(running, func(c *call) bool {
 			bothAccused := n.Accused != "" && c.need.Accused != "" && n.Accused != c.need.Accused
-			return bothAccused && (n.Suspect || c.need.Suspect) && engineOf(c.lease.Worker) == engineOf(worker)
+			return bothAccused && (n.Suspect || c.need.Suspect) && c.lease.Worker.EngineKey() == worker.EngineKey()
 		})
 	}
 	for _, c := range running {

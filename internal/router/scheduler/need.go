@@ -63,14 +63,18 @@ type Fit struct {
 	// Holder is the name of the only worker that may serve.
 	Holder string
 	// Limit is the fleet limit that the request is judged by. Until it is bound to Weights, it takes
-	// the model's if it is Provisional, or if all workers that are large enough have left.
+	// the model's if it is Provisional, or if it is not ByLength and all workers that are large enough have left.
 	Limit int
 	// Provisional says that the model has had no ready worker since Limit was set.
 	Provisional bool
 	// Length is the least max_model_len that is of use. It is under Limit for a cut
 	// stream, which goes to such a small worker if no other is ready.
-	Length  int
-	Weights *protocol.Weights
+	Length int
+	// ByLength says that workers under Limit hand back what they cannot hold. Length is then what they have
+	// found, and Estimate what the call probably needs: a smaller worker serves only if no other is ready.
+	ByLength bool
+	Estimate int
+	Weights  *protocol.Weights
 	// PicksAdapter says that only the engine that stamped Weights has them; see protocol.PicksAdapter.
 	PicksAdapter bool
 	// Barred workers never serve, and Disfavoured ones only if no other is ready.
@@ -79,6 +83,17 @@ type Fit struct {
 	// its engine with no other such body.
 	Accused string
 	Suspect bool
+}
+
+// least is the smallest max_model_len that may serve.
+func (f *Fit) least() int { return min(f.Length, f.Limit) }
+
+// wanted is the smallest max_model_len that is as good as any.
+func (f *Fit) wanted() int {
+	if f.ByLength {
+		return min(f.Estimate, f.Limit)
+	}
+	return f.Limit
 }
 
 // Workers is a set of workers.

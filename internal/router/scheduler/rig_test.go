@@ -28,6 +28,7 @@ type rig struct {
 	ctx     context.Context
 	settle  func()
 	workers []fleet.Worker
+	bounds  fleet.Bounds
 	current atomic.Pointer[fleet.View]
 	picks   atomic.Int64
 
@@ -96,7 +97,7 @@ func (r *rig) publish() {
 	for _, worker := range r.workers {
 		workers = append(workers, &worker)
 	}
-	r.current.Store(r.current.Load().Next(workers, fleet.Bounds{}, time.Now()))
+	r.current.Store(r.current.Load().Next(workers, r.bounds, time.Now()))
 	r.Wake()
 	r.settle()
 }

@@ -126,7 +126,7 @@ func (s *Scheduler) serve(now time.Time) {
 		if open = slices.DeleteFunc(open, func(l *line) bool { return !s.hasRoom(l) }); len(open) == 0 {
 			break
 		}
-		w, passed := s.turns.next(open, now)
+		w, passed := s.turns.next(s.longest(open), now)
 		if l := w.line; !s.offer(w, passed, now) {
 			open = slices.DeleteFunc(open, func(other *line) bool { return other == l })
 		}
@@ -137,6 +137,27 @@ func (s *Scheduler) serve(now time.Time) {
 	} else {
 		s.asleep.Store(true)
 	}
+}
+
+// longest reorders the lines, and returns those of them that need the largest workers. Their calls go first, so
+// a shorter one gets such a worker's room only if none of them wants it. The last lease goes by turn alone,
+// since a short call has no other way to one.
+func (s *Scheduler) longest(lines []*line) []*line {
+	if s.view.LengthPolicy != fleet.LengthFit || s.leases.Load()+1 >= int64(s.MaxLeases) {
+		return lines
+	}
+	count, most := 0, 0
+	for i, l := range lines {
+		class := max(l.key.lengthClass, l.key.wantedClass)
+		if class > most {
+			count, most = 0, class
+		}
+		if class == most {
+			lines[count], lines[i] = l, lines[count]
+			count++
+		}
+	}
+	return lines[:count]
 }
 
 func (s *Scheduler) hasRoom(l *line) bool {

@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
 	"slices"
 
 	"flotilla/internal/router/fleet"
@@ -15,9 +14,6 @@ type trial struct {
 	meetings int
 }
 
-// engineOf is the same for the ranks of an engine, which go down together.
-func engineOf(worker *fleet.Worker) string { return cmp.Or(worker.EngineID, worker.StartID) }
-
 // candidates returns the line's workers, but for those on whose engine a suspect would meet another accused body.
 func (s *Scheduler) candidates(l *line) candidates {
 	if l.fit.Accused == "" {
@@ -27,7 +23,7 @@ func (s *Scheduler) candidates(l *line) candidates {
 		return *l.apart
 	}
 	workers := slices.DeleteFunc(slices.Clone(l.workers), func(worker *fleet.Worker) bool {
-		running := s.trials[engineOf(worker)]
+		running := s.trials[worker.EngineKey()]
 		if running == nil || !l.fit.Suspect {
 			return running != nil && running.suspects > 0
 		}
@@ -40,7 +36,7 @@ func (s *Scheduler) candidates(l *line) candidates {
 // beginTrial runs under the lock.
 func (s *Scheduler) beginTrial(l *Lease) {
 	s.trialChanges++
-	engine := engineOf(l.Worker)
+	engine := l.Worker.EngineKey()
 	if s.trials[engine] == nil {
 		s.trials[engine] = &trial{leases: map[string]int{}}
 	}
@@ -64,7 +60,7 @@ func (s *Scheduler) endTrial(l *Lease) {
 		delete(l.trial.leases, l.Fit.Accused)
 	}
 	if len(l.trial.leases) == 0 {
-		delete(s.trials, engineOf(l.Worker))
+		delete(s.trials, l.Worker.EngineKey())
 	}
 }
 

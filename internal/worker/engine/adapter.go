@@ -135,6 +135,8 @@ type Traits struct {
 	AsChat map[protocol.Dialect]codec.Translator
 	// BeginsOnOwnRoute has those of them whose own route tells a figure that chat does not. Chat then serves only a stream that was cut elsewhere.
 	BeginsOnOwnRoute map[protocol.Dialect]bool
+	// StoresResponses says that it may keep a response unless it is told not to.
+	StoresResponses bool
 	// SummarizesReasoning says that its Responses route streams the reasoning as a summary to a client that asks for one.
 	SummarizesReasoning bool
 	// ContinuesChatText says that the engine knows continue_final_message.

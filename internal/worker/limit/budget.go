@@ -96,6 +96,15 @@ func (r Request) Budget() (tokens int) {
 	return tokens
 }
 
+// NamesBudget reports whether the client has said how many tokens it wants at most.
+func (r Request) NamesBudget() (names bool) {
+	r.eachOptions(func(options *jsonedit.Object) {
+		tokens, isNumber := options.Get(r.budgetField(options)).Int()
+		names = names || isNumber && tokens >= 0
+	})
+	return names
+}
+
 // lowerBudget lowers the fields that ask for more than room, and adds none.
 func (r Request) lowerBudget(room int) {
 	names := dialectFields[r.Dialect]

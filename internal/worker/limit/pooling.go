@@ -20,8 +20,22 @@ type Trial func(context.Context, *jsonedit.Object) (int, error)
 // TruncatePooling makes a pooling request that asks to be cut to the engine's limit ask
 // for the fleet's. It reports whether the request is cut, and so fits.
 func (r Request) TruncatePooling() bool {
-	field := "truncate_prompt_tokens"
-	keep, truncates := r.Body.Get(field).Int()
+	field, _, truncates := r.poolingTruncation()
+	if r.CutsPoolingToLimit() {
+		r.Body.Set(field, jsonedit.Int(r.Limit))
+	}
+	return truncates
+}
+
+// CutsPoolingToLimit reports whether a pooling request would keep more of a long input under a larger limit.
+func (r Request) CutsPoolingToLimit() bool {
+	_, keep, truncates := r.poolingTruncation()
+	return truncates && (keep == -1 || keep > r.Limit)
+}
+
+func (r Request) poolingTruncation() (field string, keep int, truncates bool) {
+	field = "truncate_prompt_tokens"
+	keep, truncates = r.Body.Get(field).Int()
 	if isCohere(r.Body) {
 		// Cohere's API cuts unless it is told not to.
 		field, keep, truncates = "max_tokens", -1, r.Body.Get("truncate").Text() != "NONE"
@@ -29,13 +43,7 @@ func (r Request) TruncatePooling() bool {
 			keep, truncates = value.Int()
 		}
 	}
-	if !truncates || !r.Traits.Truncates {
-		return false
-	}
-	if keep == -1 || keep > r.Limit {
-		r.Body.Set(field, jsonedit.Int(r.Limit))
-	}
-	return true
+	return field, keep, truncates && r.Traits.Truncates
 }
 
 func isCohere(body *jsonedit.Object) bool {

@@ -29,6 +29,8 @@ type Call struct {
 	Worker      string
 	Adapter     engine.Adapter
 	EngineLimit int
+	// StatedLimit is the worker's --max-model-len, or 0.
+	StatedLimit int
 	// Cache, if set, learns the prompt and the answer on behalf of Router.
 	Cache  *cache.Cache
 	Router string
@@ -59,6 +61,8 @@ type Call struct {
 	progress    protocol.Progress
 
 	trial *trial // nil unless one has counted the prompt
+	// cramped says that the worker's limit may end the answer before the request's would.
+	cramped bool
 
 	sofar        *resume.State        // what the client has from earlier attempts, or nil
 	continuation *resume.Continuation // nil unless sofar holds output
@@ -72,7 +76,7 @@ type Call struct {
 
 // Run returns when the engine has finished, or ctx has ended.
 func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
-	end := c.run(ctx, body)
+	end := c.handBackRefusal(c.run(ctx, body))
 	suspect := end.Outcome == protocol.OutcomeFailed || end.Outcome == protocol.OutcomeBusy && end.Status == http.StatusServiceUnavailable
 	if suspect && engine.WhyDown(ctx, c.Adapter) != nil {
 		end.Outcome = protocol.OutcomeCrashed
@@ -184,12 +188,17 @@ func (c *Call) askForUsage() {
 	c.body.Set("stream_options", options)
 }
 
-// limited returns the body as a request under the limit. That of the engine is the lower only for a cut answer.
+// limited returns the body as a request under the limit. The worker's is the lower only for a cut answer, or if it handsBack.
 func (c *Call) limited(body *jsonedit.Object) limit.Request {
-	request := limit.Request{Body: body, Dialect: c.Route.Dialect, Limit: c.Request.Limit, Traits: c.Adapter.Traits(), EngineLimit: c.EngineLimit}
-	if c.Request.Resumes && c.EngineLimit < request.Limit {
-		request.Limit, request.Traits.ClampsAtLimit = c.EngineLimit, false // it may be the worker's setting, which the engine does not know
+	if own := c.ownLimit(); own < c.Request.Limit && (c.Request.Resumes || c.handsBack()) {
+		return c.admitted(body).Under(own)
 	}
+	return c.admitted(body)
+}
+
+// admitted returns the body as a request under the fleet limit.
+func (c *Call) admitted(body *jsonedit.Object) limit.Request {
+	request := limit.Request{Body: body, Dialect: c.Route.Dialect, Limit: c.Request.Limit, Traits: c.Adapter.Traits(), EngineLimit: c.EngineLimit}
 	if part := c.Request.Part; part != nil {
 		request.PromptIndex = part.Prompt
 	}
@@ -197,6 +206,9 @@ func (c *Call) limited(body *jsonedit.Object) limit.Request {
 }
 
 func (c *Call) exchangeWithinLimit(ctx context.Context, body *jsonedit.Object) *protocol.End {
+	if c.handsBack() {
+		return c.exchangeOrHandBack(ctx, body)
+	}
 	var refusal *protocol.End
 	if c.limited(body).FitWithoutCounting() {
 		end := c.exchange(ctx, body)

@@ -49,7 +49,9 @@ func (c *Call) newChunkStream() (_ *chunkStream, err error) {
 		c.progress.PromptTokens = c.continuation.PromptTokens
 	} else if c.Request.Resumable {
 		s.out.delta = resume.AppendObstacle(nil, c.Adapter.Stateful(c.Route.Dialect, c.body, ""))
-		s.out.delta = resume.AppendDefaultBudget(s.out.delta, c.defaultBudget())
+		if !c.cramped { // an engine does not show a default that is over its limit, so the larger one's must hold
+			s.out.delta = resume.AppendDefaultBudget(s.out.delta, c.defaultBudget())
+		}
 	}
 	if c.Request.Resumable {
 		s.out.delta = resume.AppendEngine(s.out.delta, c.Adapter.Traits().Name)
@@ -104,6 +106,10 @@ func (s *chunkStream) relayChunk(ctx context.Context) error {
 	held, err := s.editChoices(ctx)
 	if err != nil {
 		return err
+	}
+	// At its limit an engine lets out what it held back and closes what is open, so the stream is cut before its last token.
+	if prompt := s.call.progress.PromptTokens; s.call.cramped && prompt > 0 && s.call.outgrew("", &metrics.Usage{Prompt: prompt, Completion: s.output}) {
+		return s.call.overflow()
 	}
 	// A dialect's first event tells the prompt's tokens, which SGLang's opening chunk does not.
 	if writer := s.out.writer; writer != nil && !writer.begun && usage == "" && s.call.progress.PromptTokens == 0 && held == (content{}) {

@@ -49,7 +49,8 @@ func (c *Call) continueAnswer(ctx context.Context) *protocol.End {
 	case c.sofar.Untouched():
 		return c.withoutRefusal(c.exchangeWithinLimit(ctx, c.body.Clone()))
 	}
-	if first := c.sofar.DefaultBudget; first != c.defaultBudget() && !c.body.Get("max_tokens").IsSet() && !c.body.Get("max_completion_tokens").IsSet() {
+	c.cramped = c.handsBack()
+	if first := c.sofar.DefaultBudget; first > 0 && first != c.defaultBudget() && !c.body.Get("max_tokens").IsSet() && !c.body.Get("max_completion_tokens").IsSet() {
 		c.body.Set("max_tokens", jsonedit.Int(min(first, c.Request.Limit)))
 	}
 	var end *protocol.End
@@ -90,12 +91,10 @@ func (c *Call) outgrewEngine(report *metrics.Report) bool {
 	if report.FinishReason != "length" || !c.Request.Resumes {
 		return false
 	}
-	if c.EngineLimit >= c.Request.Limit && (c.sofar == nil || c.defaultBudget() >= c.sofar.DefaultBudget) {
+	if c.ownLimit() == c.Request.Limit && (c.sofar == nil || c.defaultBudget() >= c.sofar.DefaultBudget) {
 		return false
 	}
-	admitted := c.limited(c.body)
-	admitted.Limit = c.Request.Limit
-	return report.Usage == nil || report.Usage.Completion < admitted.MaxTokens(report.Usage.Prompt)
+	return report.Usage == nil || report.Usage.Completion < c.admitted(c.body).MaxTokens(report.Usage.Prompt)
 }
 
 func (c *Call) detokenize(ctx context.Context, ids jsonedit.Value) (string, error) {

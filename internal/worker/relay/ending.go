@@ -70,6 +70,9 @@ func (s *chunkStream) end() *protocol.End {
 			return c.failure(err)
 		}
 	}
+	if c.outgrew(s.report.FinishReason, s.report.Usage) {
+		return c.failure(c.overflow())
+	}
 	if c.outgrewEngine(&s.report) {
 		return c.cannotContinue("it has outgrown the limit of the engine that took it over")
 	}

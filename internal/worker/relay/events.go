@@ -63,6 +63,9 @@ func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 					return c.failure(err)
 				}
 			}
+			if s.report.FinishReason != "" && c.outgrew(s.report.FinishReason, s.report.Usage) {
+				return c.failure(c.overflow())
+			}
 			if s.end.Body != nil {
 				continue
 			}

@@ -12,6 +12,7 @@ import (
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/limit"
 	"flotilla/internal/worker/resume"
 )
 
@@ -52,6 +53,9 @@ func (c *Call) checkFinish(ctx context.Context, reason string) error {
 
 // failure ends a call that could not go on.
 func (c *Call) failure(err error) *protocol.End {
+	if overflow, ok := errors.AsType[*limit.Overflow](err); ok {
+		return c.handBack(overflow.Length)
+	}
 	switch _, unsafe := errors.AsType[*resume.UnsafeError](err); {
 	case unsafe, errors.Is(err, resume.ErrWrongWay):
 		return c.cannotContinue(err.Error())

@@ -16,13 +16,17 @@ import (
 // comes whole, so the engine is asked first, and the usage of most replies proves that they fit.
 func (c *Call) poolWithinLimit(ctx context.Context) *protocol.End {
 	request := c.limited(c.body)
-	if end := overLimit(request.CheckPadding()); end != nil {
+	if end := overLimit(c.admitted(c.body).CheckPadding()); end != nil {
 		return end
 	}
+	cutsShorter := c.handsBack() && request.CutsPoolingToLimit()
 	truncated := request.TruncatePooling()
 	end := c.exchange(ctx, c.body)
 	served := end.Outcome == protocol.OutcomeServed
 	counted := end.Report != nil && end.Report.Usage != nil && end.Report.Usage.Prompt > 0
+	if served && cutsShorter && (!counted || end.Report.Usage.Prompt >= request.Limit) {
+		return c.handBack(c.Request.Limit)
+	}
 	fits := c.EngineLimit == request.Limit && !request.Traits.TruncatesSilently || counted && end.Report.Usage.Prompt <= request.Limit
 	if truncated || c.relayed || served && fits || !served && end.Status != http.StatusBadRequest {
 		return end

@@ -55,6 +55,9 @@ func (c *Call) relayReply(ctx context.Context) *protocol.End {
 		if err := c.checkFinish(ctx, end.Report.FinishReason); err != nil {
 			return c.failure(err)
 		}
+		if c.outgrew(end.Report.FinishReason, end.Report.Usage) {
+			return c.failure(c.overflow())
+		}
 		if c.turn != nil {
 			c.turn.Answer().Reply(reply)
 		}

@@ -26,7 +26,7 @@ func (c *Call) completeReport(report *metrics.Report, seen tokenTimes, ended tim
 		report.Timing, report.Speculation = figures.Timing, figures.Speculation
 	}
 	if report.Usage != nil && report.Sequences == 1 {
-		report.MaxTokens = c.limited(c.body).MaxTokens(report.Usage.Prompt)
+		report.MaxTokens = c.admitted(c.body).MaxTokens(report.Usage.Prompt)
 	}
 	timing := &report.Timing
 	if timing.Source == "" && !seen.first.IsZero() {

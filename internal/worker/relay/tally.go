@@ -85,7 +85,7 @@ func (s *chunkStream) settleUsage(usage jsonedit.Value, finishes bool) {
 // usage adds to that chunk, if the answer has checks left, or if a cut between the two would leave the tokens unknown.
 func (s *chunkStream) finishMayGo() bool {
 	request := s.call.Request
-	return request.WantsUsage && s.call.translation == nil && !request.Resumes && (!request.Resumable || s.hasCounts() && !s.reasons)
+	return request.WantsUsage && s.call.translation == nil && !request.Resumes && !s.call.cramped && (!request.Resumable || s.hasCounts() && !s.reasons)
 }
 
 // hasCounts reports whether the stream so far has told the exact tokens of the prompt and of the output.

@@ -1,11 +1,13 @@
 package resume
 
 import (
+	"context"
 	"encoding/binary"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
+	"flotilla/internal/worker/limit"
 )
 
 // IsOpaque reports whether a delta tells of output that no engine can continue. It is cheap enough for every event.
@@ -24,4 +26,21 @@ func IsOpaque(delta []byte) bool {
 func IsDoubtful(resumer engine.Resumer, dialect protocol.Dialect, body *jsonedit.Object) bool {
 	return HasSeveral(dialect, body) || engine.WantsLogprobs(dialect, body) || engine.FirstOn(body, "echo", "suffix") != "" ||
 		resumer.Stateful(dialect, body, "") != ""
+}
+
+// IsAssured reports whether an engine like this one can be counted on to continue the request's stream, wherever it is cut.
+func IsAssured(ctx context.Context, resumer engine.Resumer, request limit.Request) bool {
+	dialect, body, traits := request.Dialect, request.Body, request.Traits
+	switch {
+	case dialect != protocol.DialectChat && dialect != protocol.DialectCompletion, !traits.CountsAsItStreams:
+		return false
+	case IsDoubtful(resumer, dialect, body), isSeeded(body), engine.FirstOn(body, "truncate_prompt_tokens", "return_token_ids") != "":
+		return false
+	case len(traits.ResumeGaps) == 0:
+		return true
+	case engine.GrammarOf(body) != "", !body.Get("tools").IsEmpty():
+		return false
+	}
+	penalty, err := resumer.HiddenDefault(ctx, dialect, body)
+	return penalty == "" && err == nil
 }

@@ -37,6 +37,7 @@ spec:
             {{- if $router.requireApiKey }}
             - --api-key-file=/run/secrets/flotilla/api-keys
             {{- end }}
+            - --length-policy={{ $router.lengthPolicy }}
             - --min-model-len={{ int $router.minModelLen }}
             - --drain-delay={{ int $router.drainDelaySeconds }}s
             - --drain-timeout={{ int $router.drainTimeoutSeconds }}s

@@ -29,6 +29,7 @@ const list = keyedList(byId("models").querySelector("ul"), (model) => model.id, 
     setTone(part("ready"), model.ready_workers === 0 ? "bad" : "");
     setText(part("limit"), count(model.max_model_len));
     setText(part("by"), model.limited_by ?? "--max-model-len");
+    part("policy").hidden = !model.fits;
     const notes = differences(model);
     setText(part("variants"), notes.join("\n"));
     part("variants").hidden = notes.length === 0;
@@ -36,7 +37,7 @@ const list = keyedList(byId("models").querySelector("ul"), (model) => model.id, 
   return { node, update };
 });
 
-export function showModels({ models }) {
+export function showModels({ models, length_policy: lengthPolicy }) {
   byId("models").hidden = models.length === 0;
-  list(models);
+  list(models.map((model) => ({ ...model, fits: lengthPolicy === "fit" })));
 }

@@ -28,6 +28,7 @@ const harmonyTokens = `"<|start|><|channel|><|constrain|><|return|>"`
 
 // learnResponses lets chat serve Responses, if it can do so exactly. No request here can start any work.
 func (v *adapter) learnResponses(ctx context.Context) error {
+	v.traits.StoresResponses = true // unless it shows otherwise
 	route := responsesRoute{version: v.traits.Version, rust: v.traits.Name == rustName}
 	if !slices.Contains(v.traits.Routes, "/v1/responses") || route.before("0.32") {
 		return nil
@@ -49,6 +50,7 @@ func (v *adapter) learnResponses(ctx context.Context) error {
 		return err
 	}
 	route.stores = jsonedit.Value(refusal).Get("error").Get("param").Text() != "background"
+	v.traits.StoresResponses = route.stores
 	// The missing parser is found before the budget that cannot be met.
 	refusal, err = ask("/v1/chat/completions", `"messages":[{"role":"user","content":"hi"}],"tools":[{"type":"function","function":{"name":"f"}}],"max_tokens":1,"min_tokens":2`)
 	route.parsesCalls = !bytes.Contains(refusal, []byte("--tool-call-parser"))

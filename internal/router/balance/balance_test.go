@@ -329,7 +329,8 @@ func TestUsageCorrectsTheEstimates(t *testing.T) {
 }
 
 func TestAPromptThatWasNotComputedLeavesTheIndexAsItWas(t *testing.T) {
-	for _, end := range []*protocol.End{nil, {Outcome: protocol.OutcomeRefused}, {Outcome: protocol.OutcomeFull}} {
+	onlyClosed := &protocol.End{Outcome: protocol.OutcomeServed, Report: &metrics.Report{Carried: 5}}
+	for _, end := range []*protocol.End{nil, {Outcome: protocol.OutcomeRefused}, {Outcome: protocol.OutcomeFull}, onlyClosed} {
 		b, accounts := newFleet(Auto, 1)
 		accounts[0].Learn(protocol.Cache{Capacity: 1000})
 		_, booking := b.Book(b.NewPool(accounts), stream(text("a", 640)), 0)

@@ -62,7 +62,9 @@ func (b *Booking) learn(end *protocol.End, now time.Time) {
 		took := a.fit.speed.time(b.computed(usage))
 		a.longPrefill.observe(took*took, took)
 	}
-	if b.demand.Generates {
+	if end.Report.Carried > 0 && len(end.Cached) == 0 {
+		b.withdraw() // the worker only closed an answer that was complete, and asked no engine
+	} else if b.demand.Generates {
 		// An engine keeps a sequence's blocks for as long as it runs, so they age from now.
 		b.index.Apply(end.Cached, 0)
 		b.index.Use(prompt.Blocks, float64(tokens)/float64(max(prompt.Bytes, 1)), 0)

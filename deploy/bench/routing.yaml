@@ -31,15 +31,15 @@ workloads:
     warm_up: 0.3
     scale: {shrink: 16, speedup: 8}
     target: {first_token_p99: 15s, end_to_end_mean: 13s}
-    sustained_rate: 14.50
+    sustained_rate: 16.00
   - name: trace-unequal
     source: trace
     half_speed_engines: 4
     requests: 1200
     warm_up: 0.3
-    scale: {shrink: 16, speedup: 11}
+    scale: {shrink: 16, speedup: 9.5}
     target: {first_token_p99: 20s, end_to_end_mean: 20s}
-    sustained_rate: 10.50
+    sustained_rate: 12.50
   - name: chat
     source: chat
     requests: 2200
@@ -79,9 +79,9 @@ workloads:
     source: groups
     requests: 1600
     warm_up: 0.3
-    scale: {shrink: 32, speedup: 8}
+    scale: {shrink: 32, speedup: 7}
     target: {first_token_p99: 5s, end_to_end_mean: 20s}
-    sustained_rate: 22.00
+    sustained_rate: 26.00
   - name: short-prompts
     source: short-prompts
     requests: 2400

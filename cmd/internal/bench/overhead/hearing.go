@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"flotilla/cmd/internal/bench/arena"
 	"flotilla/cmd/internal/bench/stub"
 )
@@ -26,8 +24,7 @@ type Hearing struct {
 	WorkerCPU time.Duration `json:"worker_cpu_ns"`
 	// HearCPU is that of each other router, if it has no requests of its own.
 	HearCPU time.Duration `json:"hear_cpu_ns"`
-	// BusyHearCPU is that of a router which serves as many as it hears of, and so is woken for more news. It is what
-	// a request costs beyond ServeCPU when the others take half of the load, so it counts the colder caches too.
+	// BusyHearCPU is that of a router which has served as many as it hears of, and so is woken for each.
 	BusyHearCPU time.Duration `json:"busy_hear_cpu_ns"`
 }
 
@@ -45,13 +42,14 @@ func (f *bigFleet) measureHearing(ctx context.Context, stage *arena.Stage, route
 	if _, err := (load{scaleRequest, warmUpRate}).offer(ctx, stub.HTTP1(server.URL), max(warmUp, routerSettles)); err != nil {
 		return nil, err
 	}
+	serve := func() (int, error) { return offerChats(ctx, server) }
 	runs, idles := make([]Hearing, rounds), make([]fleetCPU, rounds)
 	for i := range runs {
 		var err error
 		if idles[i], err = f.watchIdle(ctx); err != nil {
 			return nil, err
 		}
-		each, err := f.watchRequests(idles[i], func() (int, error) { return offerChats(ctx, server, scaleRate) })
+		each, err := f.watchRequests(idles[i], serve)
 		if err != nil {
 			return nil, err
 		}
@@ -62,31 +60,14 @@ func (f *bigFleet) measureHearing(ctx context.Context, stage *arena.Stage, route
 	}
 	// These come last, since a router that has served is woken for a while after.
 	for i := range runs {
-		each, err := f.watchRequests(idles[i], func() (int, error) { return offerBeside(ctx, server, others) })
+		if _, err := (load{scaleRequest, warmUpRate}).offer(ctx, stub.HTTP1(others[0].URL), busyWindow*scaleRate/warmUpRate); err != nil {
+			return nil, err
+		}
+		each, err := f.watchRequests(idles[i], serve)
 		if err != nil {
 			return nil, err
 		}
-		runs[i].BusyHearCPU = each.routers[0] - runs[i].ServeCPU
+		runs[i].BusyHearCPU = each.routers[1]
 	}
 	return runs, nil
-}
-
-// offerBeside returns how many requests server got. The others together get as many.
-func offerBeside(ctx context.Context, server arena.MeshRouter, others []arena.MeshRouter) (requests int, err error) {
-	const rate = scaleRate / 2
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) {
-		requests, err = offerChats(ctx, server, rate)
-		return err
-	})
-	for i, other := range others {
-		group.Go(func() error {
-			// Requests that arrived together would share the wake-ups that are to be measured.
-			time.Sleep(time.Duration(2*i+1) * time.Second / rate / 2)
-			_, err := offerChats(ctx, other, (rate+i)/len(others))
-			return err
-		})
-	}
-	err = group.Wait()
-	return requests, err
 }

@@ -176,7 +176,7 @@ func (f *bigFleet) measureLoad(ctx context.Context, run *Scale) error {
 		return err
 	}
 	run.IdleCPU, run.WorkerIdleCPU = idle.routers[0].Seconds()/idle.took.Seconds(), idle.workers.Seconds()/idle.took.Seconds()/float64(f.size)
-	each, err := f.watchRequests(idle, func() (int, error) { return offerChats(ctx, f.routers[0], scaleRate) })
+	each, err := f.watchRequests(idle, func() (int, error) { return offerChats(ctx, f.routers[0]) })
 	if err != nil {
 		return err
 	}
@@ -185,8 +185,8 @@ func (f *bigFleet) measureLoad(ctx context.Context, run *Scale) error {
 	return err
 }
 
-func offerChats(ctx context.Context, router arena.MeshRouter, rate int) (requests int, err error) {
-	return load{scaleRequest, rate}.offer(ctx, stub.HTTP1(router.URL), busyWindow)
+func offerChats(ctx context.Context, router arena.MeshRouter) (requests int, err error) {
+	return load{scaleRequest, scaleRate}.offer(ctx, stub.HTTP1(router.URL), busyWindow)
 }
 
 func (s *Scale) scrape(ctx context.Context, router arena.MeshRouter) error {

@@ -83,7 +83,7 @@ func hearingTable(hearing *columns[overhead.Hearing]) string {
 	row("Worker CPU for it, µs", func(h overhead.Hearing) float64 { return 1e6 * h.WorkerCPU.Seconds() })
 	row("Another router's CPU to hear of it, µs", func(h overhead.Hearing) float64 { return 1e6 * h.HearCPU.Seconds() })
 	row("Hearing against serving", func(h overhead.Hearing) float64 { return h.HearCPU.Seconds() / h.ServeCPU.Seconds() })
-	row("The same, in a router that serves as many as it hears of", func(h overhead.Hearing) float64 { return h.BusyHearCPU.Seconds() / h.ServeCPU.Seconds() })
+	row("The same, if the router is woken for each", func(h overhead.Hearing) float64 { return h.BusyHearCPU.Seconds() / h.ServeCPU.Seconds() })
 	return table(hearing.rows)
 }
 

@@ -23,7 +23,7 @@ const (
 //
 //   - if no other router watches, since there is then little to tell;
 //   - if the router takes the worker for full, and it has room;
-//   - if the news would change a choice, and the router has no stream here to carry it.
+//   - if the news would change a choice: a missed cache, a worker that is full, or a very different load.
 //
 // Each of the router's own requests earns it one report of the last kind. What those cost
 // a router therefore depends on its own traffic, and not on how many others there are.
@@ -108,8 +108,6 @@ func (w *Watch) judge(nextTurn bool) {
 	seemsFull, isFull := own.sequences+w.told.Requests >= w.told.Limit, own.sequences+now.Requests >= now.Limit
 	switch {
 	case len(l.watches) == 1, seemsFull && !isFull:
-	case own.streaming > 0:
-		return
 	case w.allowance > 0 && (nextTurn || isFull && !seemsFull), w.allowance > keptAllowance && drifted(w.told, now, own):
 		w.allowance--
 	default:

@@ -95,14 +95,6 @@ func TestNewsThatWouldChangeAChoiceGoesAtOnce(t *testing.T) {
 	}
 }
 
-func TestAStreamOfTheRoutersOwnCarriesAllNews(t *testing.T) {
-	b := newListener(t, 100)
-	b.admit("b", streamed).Prefilled()
-	if wakes := b.serveOther(largePrompt); wakes != 0 {
-		t.Errorf("woken %d times", wakes)
-	}
-}
-
 func TestARouterIsWokenByItsOwnTrafficAndNotByThatOfOthers(t *testing.T) {
 	for _, own := range []int{0, 10} {
 		b, wakes := newListener(t, 100), 0
@@ -119,11 +111,12 @@ func TestARouterIsWokenByItsOwnTrafficAndNotByThatOfOthers(t *testing.T) {
 
 func TestRoomIsToldAtOnceToARouterThatTakesTheWorkerForFull(t *testing.T) {
 	b := newListener(t, 1)
-	b.admit("b", streamed).Prefilled()
+	b.allowance = 0
+	b.admit("a", streamed)
 	b.admit("a", streamed)
 	for range 3 * mostAllowance {
 		entry := b.admit("a", streamed)
-		if load := b.Take(); 1+load.Requests != load.Limit {
+		if load := b.Take(); load.Requests != load.Limit {
 			t.Fatalf("the worker is not just full: %+v", load)
 		}
 		entry.Release()

@@ -270,6 +270,19 @@ func TestPromptsThatShareAStepDoNotLookSlow(t *testing.T) {
 	})
 }
 
+func TestAPromptCountsAsPrefilledIfItsEndIsAllThatComes(t *testing.T) {
+	for _, streamed := range []bool{true, false} {
+		b, accounts := newFleet(Auto, 1)
+		demand := stream(text("a", 20000))
+		demand.Streamed = streamed
+		_, booking := b.Book(b.NewPool(accounts), demand, 0)
+		booking.Release(served(metrics.Usage{Prompt: 20000, Completion: 1}, metrics.Timing{}))
+		if got := accounts[0].meter.prefilled; got != prefillOf(20000, 0) {
+			t.Errorf("streamed %t: the worker has prefilled %+v", streamed, got)
+		}
+	}
+}
+
 func TestRecentPrefillsCountAgainstAWorkerUntilTheyFade(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, accounts := newFleet(Auto, 2)

@@ -90,11 +90,16 @@ func (b *Booking) Prefilled() {
 		return
 	}
 	now := a.balancer.Now()
+	b.notePrefilled(now)
+	a.post(now)
+	a.index.Trim()
+}
+
+func (b *Booking) notePrefilled(now time.Time) {
+	a := b.account
 	a.meter.advance(a.total(), now, b.queued)
 	b.unqueue()
 	b.prefilled, b.batch = a.meter, a.noteFirstToken(now)
-	a.post(now)
-	a.index.Trim()
 }
 
 // Release ends the booking, and learns from the call's end, which is nil if the
@@ -107,6 +112,9 @@ func (b *Booking) Release(end *protocol.End) {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
 	now := a.balancer.Now()
+	if b.batch == nil && end != nil && end.Outcome == protocol.OutcomeServed {
+		b.notePrefilled(now) // its only token came with its end, or it was quicker than predicted
+	}
 	a.meter.advance(a.total(), now, prefill{})
 	a.requests--
 	a.booked.Sequences -= b.Work.Sequences

@@ -104,7 +104,7 @@ func (b *Booking) computed(usage *metrics.Usage) prefill {
 // samples returns what a call's phases say of the worker's speed.
 func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample {
 	ended := b.account.meter
-	if b.batch == nil || timing.Prefill == nil || timing.Decode == nil {
+	if timing.Prefill == nil || timing.Decode == nil && usage.Completion > 1 {
 		return []sample{b.wholeCall(usage)}
 	}
 	context := max(ended.contextSince(b.prefilled), float64(usage.Prompt))
@@ -131,14 +131,12 @@ func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample 
 
 // wholeCall is the coarse sample of a call whose phases cannot be told apart.
 func (b *Booking) wholeCall(usage *metrics.Usage) sample {
-	ended, begun := b.account.meter, b.prefilled
-	if b.batch == nil {
-		begun = b.booked
-	}
+	ended := b.account.meter
+	others := ended.prefilled.minus(b.booked.prefilled).minus(b.expected())
 	steps := float64(max(usage.Completion, 1))
 	return sample{
-		prefill: b.ahead.plus(b.computed(usage)).plus(ended.prefilled.minus(begun.prefilled)),
-		steps:   steps, context: steps * max(ended.contextSince(begun), float64(usage.Prompt)),
+		prefill: b.computed(usage).plus(others),
+		steps:   steps, context: steps * max(ended.contextSince(b.booked), float64(usage.Prompt)),
 		seconds: ended.at.Sub(b.booked.at).Seconds(),
 	}
 }

@@ -420,7 +420,7 @@ func TestAPromptWithoutAStreamLeavesTheQueueAtItsPredictedPrefill(t *testing.T) 
 }
 
 func TestSamplesStayTogetherUnlessSpreadingIsCheaper(t *testing.T) {
-	for promptTokens, workers := range map[int]int{2000: 1, 2: 4} {
+	for promptTokens, workers := range map[int]int{4000: 1, 2: 4} {
 		b, accounts := newFleet(Auto, 4)
 		demand, used := stream(text("a", promptTokens)), map[int]bool{}
 		demand.Family, demand.MaxTokens = &Family{}, 50

@@ -8,18 +8,16 @@ import (
 
 const (
 	// othersWeight is how much a second counts that a request adds to other sequences. Later
-	// requests will avoid the worker for it, which gives most of that time back.
-	othersWeight = 1.0 / 3
+	// requests will avoid the worker for it, which gives some of that time back.
+	othersWeight = 0.5
 	// copyWeight is the stalls that a token costs, beyond its own, if another worker
 	// holds it: the copy evicts what later requests must then compute again.
-	copyWeight = 7
+	copyWeight = 5
 	// tailWeight prices late first tokens against the mean. Without it long prompts gather on few
 	// workers, where they stall little, and wait for each other.
-	tailWeight = 0.05
-	// recurring is the part of a worker's recent share of prefills that an answer can expect to meet.
-	recurring = 0.7
-	// mostPrefilling bounds what it expects. A worker that has lately done nothing else will
-	// not go on so for a whole answer.
+	tailWeight = 1.0 / 8
+	// mostPrefilling bounds the share of its time that a worker is expected to spend on
+	// prompts. One that has lately done nothing else will not go on so for a whole answer.
 	mostPrefilling = 0.85
 	// leastPrefill is what any prompt costs, in tokens: engines cache whole blocks only.
 	leastPrefill = 16
@@ -83,10 +81,10 @@ var (
 // to the others there, and a price for the tail:
 //
 //	wait   q + u
-//	decode E [t0 + c (K + P) + B / R] / (1 - 0.7 S)
-//	stall  (u + 7 d) B / 3
-//	drag   E [c P + 1 / R] B / 3
-//	tail   [(q + u)² - u²] (N + 1) / 20 T
+//	decode E [t0 + c (K + P) + B / R] / (1 - S)
+//	stall  (u + 5 d) B / 2
+//	drag   E [c P + 1 / R] B / 2
+//	tail   [(q + u)² - u²] (N + 1) / 8 T
 //
 // q, u and d are the times of prefills: those queued, its own, and the part of that which
 // another worker would be spared. Each sequence computes a token in every step, which is the
@@ -101,7 +99,7 @@ func timeCost(o *option, r request) float64 {
 	b, k, p, s := float64(o.Sequences), float64(o.ContextTokens), float64(r.prompt), o.speed
 	q, u := s.time(o.queued), s.time(r.beyond(o.cached))
 	d := u - s.time(r.beyond(max(r.held, o.cached)))
-	decode := r.output * (s.step + s.context*(k+p) + b*s.token) / (1 - min(recurring*o.prefilling, mostPrefilling))
+	decode := r.output * (s.step + s.context*(k+p) + b*s.token) / (1 - min(o.prefilling, mostPrefilling))
 	stall := (u + copyWeight*d) * b
 	drag := r.output * (s.context*p + s.token) * b
 	return q + u + decode + othersWeight*(stall+drag) + r.impatience*q*(q+2*u)

@@ -1117,8 +1117,8 @@ func (z Larger) Msgsize() (s int) {
 func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(7)
-	var zb0001Mask uint8 /* 7 bits */
+	zb0001Len := uint32(9)
+	var zb0001Mask uint16 /* 9 bits */
 	_ = zb0001Mask
 	if z.Requests == 0 {
 		zb0001Len--
@@ -1132,21 +1132,29 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.ContextTokens == 0 {
+	if z.PrefilledTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Limit == 0 {
+	if z.PrefilledPairs == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.TokenGap == 0 {
+	if z.ContextTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x20
 	}
-	if z.Engine == nil {
+	if z.Limit == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x40
+	}
+	if z.TokenGap == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x80
+	}
+	if z.Engine == nil {
+		zb0001Len--
+		zb0001Mask |= 0x100
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1169,21 +1177,31 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendInt(o, z.QueuedPairs)
 		}
 		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "prefilled_tokens"
+			o = append(o, 0xb0, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c, 0x65, 0x64, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
+			o = msgp.AppendInt(o, z.PrefilledTokens)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "prefilled_pairs"
+			o = append(o, 0xaf, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c, 0x65, 0x64, 0x5f, 0x70, 0x61, 0x69, 0x72, 0x73)
+			o = msgp.AppendInt(o, z.PrefilledPairs)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "context_tokens"
 			o = append(o, 0xae, 0x63, 0x6f, 0x6e, 0x74, 0x65, 0x78, 0x74, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.ContextTokens)
 		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "limit"
 			o = append(o, 0xa5, 0x6c, 0x69, 0x6d, 0x69, 0x74)
 			o = msgp.AppendInt(o, z.Limit)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "token_gap"
 			o = append(o, 0xa9, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x5f, 0x67, 0x61, 0x70)
 			o = msgp.AppendDuration(o, z.TokenGap)
 		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
 			// string "engine"
 			o = append(o, 0xa6, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65)
 			if z.Engine == nil {
@@ -1240,6 +1258,18 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "QueuedPairs")
 				return
 			}
+		case "prefilled_tokens":
+			z.PrefilledTokens, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PrefilledTokens")
+				return
+			}
+		case "prefilled_pairs":
+			z.PrefilledPairs, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PrefilledPairs")
+				return
+			}
 		case "context_tokens":
 			z.ContextTokens, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
@@ -1289,7 +1319,7 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Load) Msgsize() (s int) {
-	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 13 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 10 + msgp.DurationSize + 7
+	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 13 + msgp.IntSize + 17 + msgp.IntSize + 16 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 10 + msgp.DurationSize + 7
 	if z.Engine == nil {
 		s += msgp.NilSize
 	} else {

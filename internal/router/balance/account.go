@@ -66,7 +66,9 @@ func (a *Account) Report(load protocol.Load) {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
 	now := a.balancer.Now()
-	a.meter.advance(a.total(), now, queuedIn(a.reported).minus(queuedIn(load)))
+	// The queue also shrinks by prompts that did not pass through the worker, which it cannot count.
+	shrunk, counted := queuedIn(a.reported).minus(queuedIn(load)), prefilledIn(load).minus(prefilledIn(a.reported))
+	a.meter.advance(a.total(), now, counted.plus(shrunk.minus(counted)))
 	a.reported, a.fullUntil = load, time.Time{}
 	a.post(now)
 }
@@ -132,6 +134,10 @@ func (a *Account) full(now time.Time) bool {
 
 func queuedIn(load protocol.Load) prefill {
 	return prefill{float64(load.QueuedTokens), float64(load.QueuedPairs)}
+}
+
+func prefilledIn(load protocol.Load) prefill {
+	return prefill{float64(load.PrefilledTokens), float64(load.PrefilledPairs)}
 }
 
 func (a *Account) queued() prefill {

@@ -38,6 +38,8 @@ type Watch struct {
 	toldAt    uint64 // by ledger.changes
 	due       bool
 	allowance int
+	// These count the prompts of others that have left the queue.
+	prefilledTokens, prefilledPairs int
 }
 
 // Watch raises wake when a report is due, and after each reading of the engine's load, until Close.
@@ -80,6 +82,7 @@ func (w *Watch) Take() protocol.Load {
 	defer l.mu.Unlock()
 	w.stale.Store(false)
 	w.told, w.toldAt, w.due = l.loadFor(w.router), l.changes, false
+	w.told.PrefilledTokens, w.told.PrefilledPairs = w.prefilledTokens, w.prefilledPairs
 	return w.told
 }
 
@@ -88,6 +91,10 @@ func (w *Watch) noteRebooking(e *Entry, before counts, limitMoved bool) {
 	own := e.router == w.router
 	if own && before.sequences == 0 {
 		w.allowance = min(w.allowance+1, mostAllowance)
+	}
+	if !own {
+		w.prefilledTokens += max(before.queuedTokens-e.booked.queuedTokens, 0)
+		w.prefilledPairs += max(before.queuedPairs-e.booked.queuedPairs, 0)
 	}
 	if !own || limitMoved {
 		w.stale.Store(true)

@@ -78,6 +78,16 @@ func TestSmallNewsWaitsForARide(t *testing.T) {
 	b.expect("the end of a call whose prompt it has been told", false)
 }
 
+func TestAPrefillBetweenTwoReportsIsStillTold(t *testing.T) {
+	b := newListener(t, 100)
+	for _, router := range []string{"a", "b", "a"} {
+		b.admit(router, streamed).Prefilled()
+	}
+	if load := b.Take(); load.QueuedTokens != 0 || load.PrefilledTokens != 2*streamed.PromptTokens {
+		t.Errorf("the load is %+v", load)
+	}
+}
+
 func TestNewsThatWouldChangeAChoiceGoesAtOnce(t *testing.T) {
 	b := newListener(t, 100)
 	entry := b.admit("a", largePrompt)

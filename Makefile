@@ -130,7 +130,7 @@ bench-dynamo: build ## Compare with Dynamo's KV router on its mock engines (Linu
 bench-overhead: build ## Compare the routers' CPU, latency and memory (12 minutes; Linux)
 	peers=$$(deploy/bench/peers.sh) && nginx=$$(deploy/bench/nginx.sh) && exec bin/flotilla-bench overhead --peers "$$peers" --nginx "$$nginx" $(BENCH_FLAGS)
 
-bench-scale: build ## Measure a router among 50 and 500 workers (7 minutes; Linux)
+bench-scale: build ## Measure a router among 50 and 500 workers (6 minutes; Linux)
 	exec bin/flotilla-bench scale $(BENCH_FLAGS)
 
 generate: ## Regenerate generated code

@@ -75,7 +75,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: A worker has lowered the limit of {{ $labels.model_name }} in {{ $labels.job }} to {{ $value }} tokens. --min-model-len keeps such workers out.
+          summary: The limit of {{ $labels.model_name }} in {{ $labels.job }} has fallen to {{ $value }} tokens. A small worker has joined (see --min-model-len) or the largest has left.
 
       # Clients do not notice these, since their requests move on.
       - alert: FlotillaEnginesCrashing

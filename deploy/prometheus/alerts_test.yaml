@@ -118,7 +118,7 @@ tests:
         alertname: FlotillaLimitDropped
         exp_alerts:
           - exp_labels: {severity: warning, job: flotilla, model_name: m}
-            exp_annotations: {summary: A worker has lowered the limit of m in flotilla to 4096 tokens. --min-model-len keeps such workers out.}
+            exp_annotations: {summary: The limit of m in flotilla has fallen to 4096 tokens. A small worker has joined (see --min-model-len) or the largest has left.}
 
   - name: failures go on, and the loss of one machine is not that
     interval: 1m

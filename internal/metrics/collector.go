@@ -109,8 +109,9 @@ func (c *Collector) track(fleet Fleet, now time.Time) (outgrown bool) {
 	return outgrown
 }
 
-// Describe implements prometheus.Collector.
+// Describe implements prometheus.Collector. It reserves the histograms' names too, which Collect leaves to each page.
 func (c *Collector) Describe(descs chan<- *prometheus.Desc) {
+	histogramCollector(nil).Describe(descs)
 	for _, desc := range append(counters[:], successDesc, positionDesc) {
 		descs <- desc
 	}

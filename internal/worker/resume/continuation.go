@@ -211,10 +211,14 @@ func (c *Continuation) Usage(usage jsonedit.Value) jsonedit.Value {
 		completion = c.Held + own
 	}
 	details := usage.Get("prompt_tokens_details")
+	// The engine's prompt was longer than the client's, and these two are separate parts of it.
+	left := c.PromptTokens
 	for _, name := range []string{"cached_tokens", "created_cache_tokens"} {
-		if tokens, _ := details.Get(name).Int(); tokens > c.PromptTokens {
-			details = details.With(name, jsonedit.Int(c.PromptTokens))
+		tokens, _ := details.Get(name).Int()
+		if tokens > left {
+			details = details.With(name, jsonedit.Int(left))
 		}
+		left -= min(max(tokens, 0), left)
 	}
 	// How many of the held tokens were reasoning is not known.
 	if c.Held > 0 && c.reasoningField != "" && usage.Get("completion_tokens_details").IsSet() {

@@ -85,6 +85,11 @@ func (e *encoder) End(ending codec.Ending) {
 	if !usage.Get(promptDetails).IsSet() {
 		usage = usage.With(promptDetails, e.usage.Get(promptDetails))
 	}
+	for _, name := range cacheFigures {
+		if details := usage.Get(promptDetails); !details.Get(name[0]).IsSet() && e.usage.Get(promptDetails).Get(name[0]).IsSet() {
+			usage = usage.With(promptDetails, details.With(name[0], "0")) // another kind of engine has ended the answer
+		}
+	}
 	e.send("message_delta", `,"delta":{"stop_reason":`+reason+`,"stop_sequence":`+sequence+`},"usage":`+usageOf(usage))
 	e.send("message_stop", "")
 }
@@ -118,12 +123,15 @@ func (e *encoder) stopReason(ending codec.Ending) jsonedit.Value {
 
 const promptDetails = "prompt_tokens_details"
 
+// cacheFigures has their names in chat and here.
+var cacheFigures = [][2]string{{"cached_tokens", "cache_read_input_tokens"}, {"created_cache_tokens", "cache_creation_input_tokens"}}
+
 // usageOf converts chat's usage. Here input_tokens leaves out those that were read from the cache or written to it.
 func usageOf(chat jsonedit.Value) jsonedit.Value {
 	input, _ := chat.Get("prompt_tokens").Int()
 	output, _ := chat.Get("completion_tokens").Int()
 	usage := object
-	for _, name := range [][2]string{{"cached_tokens", "cache_read_input_tokens"}, {"created_cache_tokens", "cache_creation_input_tokens"}} {
+	for _, name := range cacheFigures {
 		if tokens, told := chat.Get(promptDetails).Get(name[0]).Int(); told {
 			input -= tokens
 			usage = usage.With(name[1], jsonedit.Int(tokens))

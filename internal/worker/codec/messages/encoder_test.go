@@ -183,6 +183,7 @@ func TestUsageCountsEachPromptTokenOnce(t *testing.T) {
 		{"", plain, "0 0 0 0", "50 0 0 7"},
 		{plain, cached, "50 0 0 0", "2 32 16 7"},
 		{cached, plain, "2 32 16 0", "2 32 16 7"},
+		{cached, `{"prompt_tokens":50,"completion_tokens":7,"prompt_tokens_details":{"cached_tokens":8}}`, "2 32 16 0", "42 8 0 7"},
 		{`{"prompt_tokens":50,"prompt_tokens_details":null}`, "", "50 0 0 0", "50 0 0 0"},
 	} {
 		client := newClient(t, c.head)

@@ -109,6 +109,8 @@ func digest(value jsonedit.Value) (hash uint64, size int) {
 		sum, item uint64
 		ordered   bool
 	}
+	// A call's arguments are text to the request's parser, so that has not bounded their nesting.
+	const deepest = 256
 	var open level
 	outer := make([]level, 0, 16)
 	for text := string(value); text != ""; {
@@ -118,7 +120,9 @@ func digest(value jsonedit.Value) (hash uint64, size int) {
 			size--
 		case ':':
 		case '{', '[':
-			outer, open = append(outer, open), level{ordered: text[0] == '['}
+			if len(outer) < deepest {
+				outer, open = append(outer, open), level{ordered: text[0] == '['}
+			}
 		case ',', '}', ']':
 			if open.ordered {
 				open.sum = mix(open.sum, 0)

@@ -47,6 +47,15 @@ func TestShortCallsUseALargeWorkerOnlyWhileNoLongOneWaits(t *testing.T) {
 	})
 }
 
+func TestAShortCallThatOnlyALargeWorkerCanServeKeepsItsTurn(t *testing.T) {
+	inUnequalFleet(t, byDefault, func(t *testing.T, r *rig) {
+		r.ask("X", long)
+		r.ask("a", short, func(n *Need) { n.Holder = "large" })
+		r.ask("YZ", long)
+		expect(t, "the order", r.finish(3), "aYZ")
+	})
+}
+
 func TestLongCallsDoNotTakeEveryLeaseOfARouter(t *testing.T) {
 	inUnequalFleet(t, func(c *Config) { c.MaxLeases = 1 }, func(t *testing.T, r *rig) {
 		r.ask("X", long)

@@ -34,6 +34,7 @@ type offering struct {
 	hopeless   bool
 	// candidates may be given a call now, if they have room.
 	candidates
+	smallestLimit int // among them
 }
 
 // candidates is some workers, and the pool of their accounts in the same order.
@@ -142,6 +143,9 @@ func (s *Scheduler) survey(l *line) {
 	l.hasWorkers, l.hopeless = len(found.candidates) > 0, found.hopeless
 	// A paused worker is as good as full, but its cache is not worth waiting for.
 	l.workers = slices.DeleteFunc(found.candidates, func(w *fleet.Worker) bool { return w.Paused != "" && l.fit.Route.RunsModel() })
+	if len(l.workers) > 0 {
+		l.smallestLimit = slices.MinFunc(l.workers, func(a, b *fleet.Worker) int { return cmp.Compare(a.MaxModelLen, b.MaxModelLen) }).MaxModelLen
+	}
 	if l.pool = s.Balancer.NewPool(accountsOf(l.workers)); len(s.offerings) >= maxKeptLines {
 		clear(s.offerings)
 	}

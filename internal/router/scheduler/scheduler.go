@@ -139,20 +139,19 @@ func (s *Scheduler) serve(now time.Time) {
 	}
 }
 
-// longest reorders the lines, and returns those of them that need the largest workers. Their calls go first, so
-// a shorter one gets such a worker's room only if none of them wants it. The last lease goes by turn alone,
-// since a short call has no other way to one.
+// longest reorders the lines, and returns those of them that can use only the largest workers. Their calls go first, so
+// another gets such a worker's room only if none of them wants it. The last lease goes by turn alone,
+// since that other call has no other way to one.
 func (s *Scheduler) longest(lines []*line) []*line {
 	if s.view.LengthPolicy != fleet.LengthFit || s.leases.Load()+1 >= int64(s.MaxLeases) {
 		return lines
 	}
 	count, most := 0, 0
 	for i, l := range lines {
-		class := max(l.key.lengthClass, l.key.wantedClass)
-		if class > most {
-			count, most = 0, class
+		if l.smallestLimit > most {
+			count, most = 0, l.smallestLimit
 		}
-		if class == most {
+		if l.smallestLimit == most {
 			lines[count], lines[i] = l, lines[count]
 			count++
 		}

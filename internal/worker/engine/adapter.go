@@ -146,6 +146,8 @@ type Traits struct {
 	// TruncatesSilently says that the engine refuses no prompt, but drops its oldest messages and cuts
 	// the rest, and that it may put a completion's through a template. CountTokens refuses a chat that would lose any.
 	TruncatesSilently bool
+	// CutsLongInputs says that the engine may cut an input to its limit, or to a token less, where others refuse it.
+	CutsLongInputs bool
 	// ScoresApart says that a query and a document are two sequences to the engine, each under its limit.
 	ScoresApart bool
 	// FindsAdapters says that the engine may load an adapter that it does not list, when it is first used.

@@ -19,12 +19,12 @@ func (c *Call) poolWithinLimit(ctx context.Context) *protocol.End {
 	if end := overLimit(c.admitted(c.body).CheckPadding()); end != nil {
 		return end
 	}
-	cutsShorter := c.handsBack() && request.CutsPoolingToLimit()
+	cutsShorter := c.handsBack() && (request.CutsPoolingToLimit() || request.Traits.CutsLongInputs)
 	truncated := request.TruncatePooling()
 	end := c.exchange(ctx, c.body)
 	served := end.Outcome == protocol.OutcomeServed
 	counted := end.Report != nil && end.Report.Usage != nil && end.Report.Usage.Prompt > 0
-	if served && cutsShorter && (!counted || end.Report.Usage.Prompt >= request.Limit) {
+	if served && cutsShorter && (!counted || end.Report.Usage.Prompt >= request.Limit-1) {
 		return c.handBack(c.Request.Limit)
 	}
 	fits := c.EngineLimit == request.Limit && !request.Traits.TruncatesSilently || counted && end.Report.Usage.Prompt <= request.Limit
@@ -72,7 +72,14 @@ func (c *Call) tryPooling(ctx context.Context, body *jsonedit.Object) (int, erro
 	} else if engine.IsRefusal(err) {
 		return 0, nil
 	}
-	tokens, _ := reply.Get("usage").Get("prompt_tokens").Int()
-	billed, _ := reply.Get("meta").Get("billed_units").Get("input_tokens").Int() // Cohere's API
-	return max(tokens, billed), err
+	tokens, _ := pooledTokens(reply.Get("usage"), reply.Get("meta")).Int()
+	return tokens, err
+}
+
+// pooledTokens takes those members of a reply. Cohere's API has its count in the second.
+func pooledTokens(usage, meta jsonedit.Value) jsonedit.Value {
+	if tokens := usage.Get("prompt_tokens"); tokens.IsSet() {
+		return tokens
+	}
+	return meta.Get("billed_units").Get("input_tokens")
 }

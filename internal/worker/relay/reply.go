@@ -32,7 +32,7 @@ func (c *Call) relayReply(ctx context.Context) *protocol.End {
 	case dialect == protocol.DialectTokenize:
 		reply.Set("max_model_len", jsonedit.Int(c.Request.Limit))
 	case dialect == protocol.DialectPooling:
-		if usage := newUsage(reply.Get("usage").Get("prompt_tokens"), "0", ""); usage != nil {
+		if usage := newUsage(pooledTokens(reply.Get("usage"), reply.Get("meta")), "0", ""); usage != nil {
 			end.Report = &metrics.Report{Usage: usage, Sequences: max(reply.Get("data").Len(), reply.Get("results").Len()), FinishReason: "stop"}
 		}
 	case dialect.Chunked():
@@ -55,7 +55,8 @@ func (c *Call) relayReply(ctx context.Context) *protocol.End {
 		if err := c.checkFinish(ctx, end.Report.FinishReason); err != nil {
 			return c.failure(err)
 		}
-		if c.outgrew(end.Report.FinishReason, end.Report.Usage) {
+		// An engine may have its own field for several answers, and one usage does not show that each had room.
+		if c.outgrew(end.Report.FinishReason, end.Report.Usage) || c.cramped && end.Report.Sequences > 1 {
 			return c.failure(c.overflow())
 		}
 		if c.turn != nil {

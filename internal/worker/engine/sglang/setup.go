@@ -39,6 +39,7 @@ type serverSettings struct {
 	Times              bool   `json:"enable_metrics"`
 	Speculation        string `json:"speculative_algorithm"`
 	StoresResponses    bool   `json:"enable_response_store"`
+	AutoTruncates      bool   `json:"allow_auto_truncate"`
 	LacksPrefixCache   bool   `json:"disable_radix_cache"`
 	LacksTokenizer     bool   `json:"skip_tokenizer_init"`
 	ReasoningParser    string `json:"reasoning_parser"`
@@ -77,6 +78,7 @@ func (s *adapter) readSetup(ctx context.Context, model modelInfo) (*serverSetup,
 		ContinuesChatText:   true,
 		CountsAsItStreams:   true,
 		StoresResponses:     settings.StoresResponses,
+		CutsLongInputs:      settings.AutoTruncates,
 		SummarizesReasoning: true,
 		Carriers:            slices.Repeat([]engine.Carrier{s.carry}, carryTries),
 		ResumeGaps:          resumeGaps,

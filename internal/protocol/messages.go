@@ -138,7 +138,7 @@ type Load struct {
 	QueuedTokens int `msg:"queued_tokens,omitempty"`
 	// QueuedPairs is the sum of their Work.PromptPairs.
 	QueuedPairs int `msg:"queued_pairs,omitempty"`
-	// PrefilledTokens and PrefilledPairs count what has left those two since the link began.
+	// PrefilledTokens and PrefilledPairs count what the engine has computed of those two since the link began.
 	// Reports are merged, so a whole prefill may fall between two of them.
 	PrefilledTokens int `msg:"prefilled_tokens,omitempty"`
 	PrefilledPairs  int `msg:"prefilled_pairs,omitempty"`

@@ -66,9 +66,7 @@ func (a *Account) Report(load protocol.Load) {
 	a.balancer.mu.Lock()
 	defer a.balancer.mu.Unlock()
 	now := a.balancer.Now()
-	// The queue also shrinks by prompts that did not pass through the worker, which it cannot count.
-	shrunk, counted := queuedIn(a.reported).minus(queuedIn(load)), prefilledIn(load).minus(prefilledIn(a.reported))
-	a.meter.advance(a.total(), now, counted.plus(shrunk.minus(counted)))
+	a.meter.advance(a.total(), now, prefilledIn(load).minus(prefilledIn(a.reported)))
 	a.reported, a.fullUntil = load, time.Time{}
 	a.post(now)
 }

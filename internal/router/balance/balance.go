@@ -68,7 +68,7 @@ func (d Demand) tokens(perByte float64) int {
 	if d.Prompt == nil {
 		return 0
 	}
-	return max(d.Prompt.Counted+int(float64(d.Prompt.TextBytes())*perByte), 1)
+	return int(min(max(float64(d.Prompt.Counted)+float64(d.Prompt.TextBytes())*perByte, 1), mostTokens))
 }
 
 func (d Demand) blocks() []uint64 {

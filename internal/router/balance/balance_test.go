@@ -341,6 +341,20 @@ func TestUsageCorrectsTheEstimates(t *testing.T) {
 	}
 }
 
+func TestAnAbsurdUsageDoesNotBreakTheBooks(t *testing.T) {
+	for _, tokens := range []int{mostTokens, 1e13} {
+		b, accounts := newFleet(Auto, 2)
+		_, booking := b.Book(b.NewPool(accounts), stream("hi"), 0)
+		booking.Release(served(metrics.Usage{Prompt: tokens, Completion: tokens}, metrics.Timing{}))
+		accounts[1].Report(protocol.Load{Requests: 1, Limit: 1})
+		for i := range 4 {
+			if _, booking = b.Book(b.NewPool(accounts), stream(text(i, 100000)), 0); booking == nil || booking.Work.PromptPairs < 0 {
+				t.Fatalf("after a usage of %d tokens, the booking is %+v", tokens, booking)
+			}
+		}
+	}
+}
+
 func TestAPromptThatWasNotComputedLeavesTheIndexAsItWas(t *testing.T) {
 	onlyClosed := &protocol.End{Outcome: protocol.OutcomeServed, Report: &metrics.Report{Carried: 5}}
 	for _, end := range []*protocol.End{nil, {Outcome: protocol.OutcomeRefused}, {Outcome: protocol.OutcomeFull}, onlyClosed} {

@@ -12,6 +12,8 @@ const (
 	assumedTokensPerByte = 0.25
 	assumedOutput        = 256
 	assumedLongPrompt    = 4096
+	// mostTokens is beyond any model's limit, and small enough that sums of its square do not overflow.
+	mostTokens = 1 << 25
 	// ratioMemory is the weight that a ratio's past keeps at each new call.
 	ratioMemory = 0.98
 )
@@ -53,7 +55,7 @@ func (b *Booking) learn(end *protocol.End, now time.Time) {
 	}
 	tokens, usage := b.Work.ContextTokens, end.Report.Usage
 	// The usage of a resumed answer, or of several, is not that of one pass through the engine.
-	if usage != nil && end.Report.Carried == 0 && b.Work.Sequences == 1 {
+	if usage != nil && end.Report.Carried == 0 && b.Work.Sequences == 1 && max(usage.Prompt, usage.Completion) <= mostTokens {
 		tokens = usage.Prompt
 		b.learnUsage(usage)
 		for _, s := range b.samples(end.Report.Timing, usage) {

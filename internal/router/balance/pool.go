@@ -47,13 +47,12 @@ func (b *Balancer) NewPool(accounts []*Account) *Pool {
 	p.norms, p.sweptAt = new(all.norms()), now
 	var lastPick uint64
 	for _, a := range accounts {
-		if a.seat == noSeat {
-			if !b.roster.seat(a) {
-				return p
-			}
-			a.norms = p.norms
-			a.post(now)
+		if a.seat == noSeat && !b.roster.seat(a) {
+			return p
 		}
+		// Views may follow each other faster than a sweep gets through.
+		a.norms = p.norms
+		a.post(now)
 		if a.lastPick >= lastPick {
 			lastPick, p.turn = a.lastPick, a.seat
 		}

@@ -62,6 +62,7 @@ func (b *Balancer) Retain(accounts []*Account) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	r := &b.roster
+	r.catchUp(b.Now()) // no pick does so once the fleet is small again
 	departed := slices.Clone(r.taken)
 	for _, a := range accounts {
 		if a.seat != noSeat {

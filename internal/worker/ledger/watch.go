@@ -38,7 +38,7 @@ type Watch struct {
 	toldAt    uint64 // by ledger.changes
 	due       bool
 	allowance int
-	// These count the prompts of others that have left the queue.
+	// These count the prompts of others that the engine has computed.
 	prefilledTokens, prefilledPairs int
 }
 
@@ -92,7 +92,7 @@ func (w *Watch) noteRebooking(e *Entry, before counts, limitMoved bool) {
 	if own && before.sequences == 0 {
 		w.allowance = min(w.allowance+1, mostAllowance)
 	}
-	if !own {
+	if !own && e.booked.sequences > 0 { // a call that ends while it is queued has computed nothing
 		w.prefilledTokens += max(before.queuedTokens-e.booked.queuedTokens, 0)
 		w.prefilledPairs += max(before.queuedPairs-e.booked.queuedPairs, 0)
 	}

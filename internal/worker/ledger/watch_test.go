@@ -88,6 +88,14 @@ func TestAPrefillBetweenTwoReportsIsStillTold(t *testing.T) {
 	}
 }
 
+func TestAPromptThatWasRefusedIsNotToldAsPrefilled(t *testing.T) {
+	b := newListener(t, 100)
+	b.admit("a", largePrompt).Release()
+	if load := b.Take(); load.PrefilledTokens != 0 {
+		t.Errorf("the load is %+v", load)
+	}
+}
+
 func TestNewsThatWouldChangeAChoiceGoesAtOnce(t *testing.T) {
 	b := newListener(t, 100)
 	entry := b.admit("a", largePrompt)

@@ -160,7 +160,7 @@ func (a *Account) option(n *norms, now time.Time) option {
 	o := option{Sequences: load.Sequences, ContextTokens: load.ContextTokens, queued: a.queued(), speed: n.typical, name: a.name, lastPick: a.lastPick}
 	if a.fit.usable(now) {
 		o.speed = a.fit.speed
-	} else if times := float64(a.reported.TokenGap) / float64(n.quickest); times >= muchSlower {
+	} else if times := a.slowness(n); times >= muchSlower {
 		// A slow worker is slow to finish the calls that a fit needs. Its own word comes
 		// sooner, but is too coarse for small differences.
 		o.speed = n.typical.slower(times)
@@ -170,6 +170,16 @@ func (a *Account) option(n *norms, now time.Time) option {
 		o.queued = a.stillQueued(o.speed, now)
 	}
 	return o
+}
+
+// slowness is the time between the worker's tokens, as a multiple of what a quick one would need.
+// A long prefill holds up the tokens of any engine, which can be allowed for once speeds are known.
+func (a *Account) slowness(n *norms) float64 {
+	expected := n.quickest.Seconds()
+	if n.fitted {
+		expected += n.typical.time(a.queued().plus(a.meter.largest))
+	}
+	return a.reported.TokenGap.Seconds() / expected
 }
 
 // benefitOfDoubt is the share of its doubted blocks that a worker is credited with. That is

@@ -192,6 +192,27 @@ func TestASlowWorkerGetsLessAndANewOneItsShare(t *testing.T) {
 	})
 }
 
+func TestALongPrefillDoesNotMakeANewWorkerLookSlow(t *testing.T) {
+	for gap, want := range map[time.Duration]bool{2 * time.Second: false, 40 * time.Second: true} {
+		synctest.Test(t, func(t *testing.T) {
+			b, accounts := newFleet(Auto, 2)
+			warm(accounts, gpu)
+			accounts[0].Report(protocol.Load{TokenGap: 10 * time.Millisecond})
+			_, booking := b.Book(b.NewPool(accounts[1:]), stream(text("a", 40000)), 0)
+			for _, when := range []string{"during", "after"} {
+				accounts[1].Report(protocol.Load{TokenGap: gap})
+				norms, _ := b.listCandidates(b.NewPool(accounts), Demand{}, b.Now())
+				if slow := accounts[1].option(&norms, b.Now()).speed != norms.typical; slow != want {
+					t.Errorf("%v between tokens %s a prefill of 2 s: slow is %t", gap, when, slow)
+				}
+				if when == "during" {
+					booking.Prefilled()
+				}
+			}
+		})
+	}
+}
+
 func TestAWorkerThatWasSlowGetsAnotherChance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, accounts := newFleet(Auto, 2)

@@ -13,12 +13,21 @@ type meter struct {
 	contextSeconds float64
 	// queueMoved is when a prefill last ended, or the queue was last empty.
 	queueMoved time.Time
+	// largest is the largest prefill that has ended within about lately, and largestAt is when.
+	largest   prefill
+	largestAt time.Time
 }
+
+// lately is as far back as a worker's report of the time between its tokens may reach.
+const lately = 2 * time.Second
 
 // advance is called before each change of the load.
 func (m *meter) advance(load Load, now time.Time, prefilled prefill) {
 	if !m.at.IsZero() {
 		m.contextSeconds += float64(max(load.ContextTokens-load.QueuedTokens, 0)) * now.Sub(m.at).Seconds()
+	}
+	if prefilled.tokens > m.largest.tokens || now.Sub(m.largestAt) > lately {
+		m.largest, m.largestAt = prefilled, now
 	}
 	if m.at, m.prefilled = now, m.prefilled.plus(prefilled); prefilled.tokens > 0 || load.QueuedTokens == 0 {
 		m.queueMoved = now

@@ -41,7 +41,7 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 			call.Adapter, call.EngineLimit, call.StatedLimit = w.control.Forgiving(seen.Adapter), seen.Catalog.MaxModelLen, w.config.MaxModelLen
 			end = w.run(ctx, stream, call, held, entry.Prefilled)
 		}
-		if end.Outcome == protocol.OutcomeServed {
+		if end != nil && end.Outcome == protocol.OutcomeServed {
 			entry.Prefilled() // its only token may have come with its end
 		}
 		entry.Release()

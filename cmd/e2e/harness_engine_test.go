@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"flotilla/worker/sim"
@@ -21,6 +22,7 @@ type engine struct {
 	server    *httptest.Server
 	simulator *sim.Server
 	worker    *process
+	crashed   atomic.Bool
 
 	mu        sync.Mutex
 	last      map[string]received // by path
@@ -44,6 +46,9 @@ func startEngine(t *testing.T, config sim.Config) *engine {
 	}
 	e := &engine{t: t, simulator: simulator, last: map[string]received{}, overrides: map[string]http.HandlerFunc{}}
 	e.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if e.crashed.Load() {
+			panic(http.ErrAbortHandler)
+		}
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		e.mu.Lock()
@@ -67,8 +72,10 @@ func startEngine(t *testing.T, config sim.Config) *engine {
 	return e
 }
 
-// crash closes the engine's port and connections.
+// crash closes the engine's port and connections. They close one by one, and like a dead
+// process it answers on none of them meanwhile.
 func (e *engine) crash() {
+	e.crashed.Store(true)
 	_ = e.server.Listener.Close()
 	e.server.CloseClientConnections()
 }

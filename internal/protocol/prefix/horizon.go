@@ -52,14 +52,14 @@ type Probe struct {
 	branch uint32
 }
 
-// Probe is called before the prompt is used, and its result given to Learn.
-func (x *Index) Probe(blocks []uint64, bytes int) (p Probe) {
+// Probe is called with the prompt's Match before the prompt is used, and its result given to Learn.
+func (x *Index) Probe(blocks []uint64, held Match, bytes int) (p Probe) {
 	if bytes < shortestProbe || x.tokens <= x.capacity {
 		return p
 	}
-	if held := x.Match(blocks).Blocks; held < len(blocks) {
+	if held.Blocks < len(blocks) {
 		// Of calls that overlap, the later ones hit what the first has just computed.
-		p.branch = uint32(scramble(blocks[held]) >> 32)
+		p.branch = uint32(scramble(blocks[held.Blocks]) >> 32)
 		running := &x.branches[uint8(p.branch)]
 		if *running == p.branch {
 			return p

@@ -33,7 +33,7 @@ func (o *offloading) prompt(id int) []uint64 {
 // serve returns the blocks that the index promised, and those that the engine had.
 func (o *offloading) serve(id int) (promised, had int) {
 	blocks := o.prompt(id)
-	probe := o.Probe(blocks, Span(len(blocks)))
+	probe := o.Probe(blocks, o.Match(blocks), Span(len(blocks)))
 	promised, had = o.Match(blocks).Blocks, o.engine.Match(blocks).Blocks
 	for _, x := range []*Index{o.Index, o.engine} {
 		x.Use(blocks, 0.25, 0)
@@ -92,7 +92,7 @@ func TestCallsThatOverlapProveNothingByHittingEachOther(t *testing.T) {
 	o := newOffloading(1, 0)
 	o.run(1000)
 	blocks := o.prompt(1 << 20)
-	first, second := o.Probe(blocks, Span(len(blocks))), o.Probe(blocks, Span(len(blocks)))
+	first, second := o.Probe(blocks, o.Match(blocks), Span(len(blocks))), o.Probe(blocks, o.Match(blocks), Span(len(blocks)))
 	o.Learn(second, 1)
 	if o.Learn(first, 0); o.horizon != newHorizon(statedCapacity) {
 		t.Errorf("%+v", o.horizon)

@@ -13,6 +13,8 @@ import (
 type Load struct {
 	// QueuedTokens is Q: the uncached prompt tokens that await their prefill.
 	QueuedTokens int
+	// QueuedPairs counts, for each of those, the tokens before it in its prompt.
+	QueuedPairs int
 	// Sequences is B: the sequences in flight.
 	Sequences int
 	// ContextTokens is K: their prompt tokens, cached or not.
@@ -34,7 +36,6 @@ type Account struct {
 
 	requests  int           // ours, in flight
 	booked    Load          // ours
-	pairs     int           // those of our queued tokens
 	reported  protocol.Load // everyone else's
 	fullUntil time.Time     // it has sent a request back
 	trust     trust
@@ -121,6 +122,7 @@ func (a *Account) Statement() Statement {
 func (a *Account) total() Load {
 	return Load{
 		QueuedTokens:  a.booked.QueuedTokens + a.reported.QueuedTokens,
+		QueuedPairs:   a.booked.QueuedPairs + a.reported.QueuedPairs,
 		Sequences:     a.booked.Sequences + a.reported.Requests,
 		ContextTokens: a.booked.ContextTokens + a.reported.ContextTokens,
 	}
@@ -130,16 +132,13 @@ func (a *Account) full(now time.Time) bool {
 	return a.reported.Limit > 0 && a.total().Sequences >= a.reported.Limit || now.Before(a.fullUntil)
 }
 
-func queuedIn(load protocol.Load) prefill {
-	return prefill{float64(load.QueuedTokens), float64(load.QueuedPairs)}
-}
-
 func prefilledIn(load protocol.Load) prefill {
 	return prefill{float64(load.PrefilledTokens), float64(load.PrefilledPairs)}
 }
 
 func (a *Account) queued() prefill {
-	return queuedIn(a.reported).plus(prefill{float64(a.booked.QueuedTokens), float64(a.pairs)})
+	load := a.total()
+	return prefill{float64(load.QueuedTokens), float64(load.QueuedPairs)}
 }
 
 // stillQueued leaves out what the engine has probably computed already. Only a first

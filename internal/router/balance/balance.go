@@ -126,7 +126,7 @@ func (b *Balancer) Book(pool *Pool, demand Demand, waited time.Duration) (chosen
 	if demand.Session != 0 {
 		b.sessions.put(demand.Session, account.id)
 	}
-	return chosen, account.book(demand, r, b.options[best], now)
+	return chosen, account.book(demand, r, &b.options[best], b.matches[best], now)
 }
 
 // listCandidates sets behind to the workers that are to be scored. It leaves out resting
@@ -218,7 +218,7 @@ func (b *Balancer) describe(pool *Pool, norms *norms, demand Demand, now time.Ti
 			// The prompt is computed here anyway, and waiting for that is no worse than
 			// computing it elsewhere.
 			if first := demand.Family.first[a]; first != nil {
-				o.cached, o.queued = r.prompt, o.queued.minus(first.queued)
+				o.cached, o.queued = r.prompt, o.queued.minus(first.queued())
 			}
 		}
 	}

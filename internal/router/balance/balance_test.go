@@ -440,7 +440,7 @@ func TestAPromptWithoutAStreamLeavesTheQueueAtItsPredictedPrefill(t *testing.T) 
 		for _, step := range []struct {
 			after time.Duration
 			want  Load
-		}{{2700 * time.Millisecond, Load{60000, 1, 60000}}, {600 * time.Millisecond, Load{0, 1, 60000}}} {
+		}{{2700 * time.Millisecond, Load{60000, 60000 * 60000 / 2, 1, 60000}}, {600 * time.Millisecond, Load{0, 0, 1, 60000}}} {
 			time.Sleep(step.after)
 			synctest.Wait()
 			if got := accounts[0].Statement().Total; got != step.want {

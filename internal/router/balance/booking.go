@@ -18,41 +18,40 @@ type Booking struct {
 
 	account *Account
 	demand  Demand
-	queued  prefill // Work's, until it is prefilled
 	timer   *time.Timer
 
 	// What the request found at the worker.
-	index *prefix.Index
-	held  prefix.Match
-	probe prefix.Probe
-	ahead prefill
-	// Readings at the booking and, unless it is zero, at the end of the prefill.
-	booked, prefilled meter
-	// batch is nil until the end of the prefill.
-	batch    *batch
-	released bool
+	index  *prefix.Index
+	held   prefix.Match
+	probe  prefix.Probe
+	ahead  prefill
+	booked meter
+	// batch is nil until the end of the prefill, and prefilled is the reading then.
+	batch     *batch
+	prefilled meter
+	released  bool
 }
 
-func (a *Account) book(demand Demand, r request, o option, now time.Time) *Booking {
+// book takes the account's option for the request, and what its index holds of the prompt.
+func (a *Account) book(demand Demand, r request, o *option, held prefix.Match, now time.Time) *Booking {
 	a.meter.advance(a.total(), now, prefill{})
-	b := &Booking{account: a, demand: demand, index: a.index, ahead: o.queued, booked: a.meter}
+	b := &Booking{account: a, demand: demand, index: a.index, held: held, ahead: o.queued, booked: a.meter}
 	b.Work = protocol.Work{
 		Streamed: demand.Streamed, Sequences: demand.Sequences,
 		PromptTokens: r.prompt - o.cached, PromptPairs: int(r.beyond(o.cached).pairs), ContextTokens: r.prompt,
 	}
-	b.queued = b.expected()
 	a.trust.noteSent(now)
 	a.requests++
 	a.booked.Sequences += demand.Sequences
 	a.booked.QueuedTokens += b.Work.PromptTokens
-	a.pairs += b.Work.PromptPairs
+	a.booked.QueuedPairs += b.Work.PromptPairs
 	a.booked.ContextTokens += r.prompt
 	a.post(now)
 
 	// The rest of a burst must see the prompt here already. Nothing is evicted for
 	// it yet, because the engine may refuse it.
 	if blocks := demand.blocks(); len(blocks) > 0 {
-		b.held, b.probe = a.index.Match(blocks), a.index.Probe(blocks, demand.Prompt.Bytes)
+		b.probe = a.index.Probe(blocks, held, demand.Prompt.Bytes)
 		a.index.Expect(blocks, float64(r.prompt)/float64(demand.Prompt.Bytes))
 	}
 	if family := demand.Family; family != nil && family.first[a] == nil {
@@ -62,7 +61,7 @@ func (a *Account) book(demand Demand, r request, o option, now time.Time) *Booki
 		family.first[a], family.workers = b, append(family.workers, a)
 	}
 	if !demand.Streamed {
-		b.Work.Prefill = max(seconds(o.speed.time(b.ahead.plus(b.queued))), time.Millisecond)
+		b.Work.Prefill = max(seconds(o.speed.time(b.ahead.plus(b.expected()))), time.Millisecond)
 		b.timer = time.AfterFunc(b.Work.Prefill, b.Prefilled)
 	}
 	return b
@@ -73,10 +72,20 @@ func (b *Booking) expected() prefill {
 	return prefill{float64(b.Work.PromptTokens), float64(b.Work.PromptPairs)}
 }
 
+// queued is the part of that which the worker still has to compute.
+func (b *Booking) queued() prefill {
+	if b.batch != nil {
+		return prefill{}
+	}
+	return b.expected()
+}
+
+// unqueue is called just before the booking is prefilled or released.
 func (b *Booking) unqueue() {
-	b.account.booked.QueuedTokens -= int(b.queued.tokens)
-	b.account.pairs -= int(b.queued.pairs)
-	b.queued = prefill{}
+	if b.batch == nil {
+		b.account.booked.QueuedTokens -= b.Work.PromptTokens
+		b.account.booked.QueuedPairs -= b.Work.PromptPairs
+	}
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
@@ -97,7 +106,7 @@ func (b *Booking) Prefilled() {
 
 func (b *Booking) notePrefilled(now time.Time) {
 	a := b.account
-	a.meter.advance(a.total(), now, b.queued)
+	a.meter.advance(a.total(), now, b.queued())
 	b.unqueue()
 	b.prefilled, b.batch = a.meter, a.noteFirstToken(now)
 }
@@ -131,7 +140,7 @@ func (b *Booking) Release(end *protocol.End) {
 	case end != nil && end.Outcome == protocol.OutcomeFull:
 		a.fullUntil = now.Add(fullPause)
 		b.withdraw()
-	case b.prefilled.at.IsZero(), end != nil && !b.demand.Streamed:
+	case b.batch == nil, end != nil && !b.demand.Streamed:
 		b.withdraw()
 	}
 	a.post(now)

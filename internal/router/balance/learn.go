@@ -103,6 +103,11 @@ func (b *Booking) computed(usage *metrics.Usage) prefill {
 	return prefillOf(usage.Prompt, min(*usage.Cached, usage.Prompt-1))
 }
 
+// sharedUntil is the call's own prefill and all others that have ended between its booking and a later count of the meter.
+func (b *Booking) sharedUntil(prefilled prefill, usage *metrics.Usage) prefill {
+	return b.computed(usage).plus(prefilled.minus(b.booked.prefilled).minus(b.expected()))
+}
+
 // samples returns what a call's phases say of the worker's speed.
 func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample {
 	ended := b.account.meter
@@ -113,8 +118,7 @@ func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample 
 	var samples []sample
 	// Only a batch that found no queue and left none is known to have shared its steps with no other prompt.
 	if b.ahead.tokens == 0 && b.batch.drained {
-		others := b.batch.prefilled.minus(b.booked.prefilled).minus(b.expected())
-		first := sample{prefill: b.computed(usage).plus(others), steps: 1, context: context, seconds: timing.Prefill.Seconds()}
+		first := sample{prefill: b.sharedUntil(b.batch.prefilled, usage), steps: 1, context: context, seconds: timing.Prefill.Seconds()}
 		// A worker's timing has the engine's HTTP server in it too, which would outweigh a small prefill.
 		if s := b.account.fit.speed; timing.Source == metrics.SourceEngine || s.time(first.prefill) >= s.predict(first)/2 {
 			samples = append(samples, first)
@@ -134,10 +138,9 @@ func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample 
 // wholeCall is the coarse sample of a call whose phases cannot be told apart.
 func (b *Booking) wholeCall(usage *metrics.Usage) sample {
 	ended := b.account.meter
-	others := ended.prefilled.minus(b.booked.prefilled).minus(b.expected())
 	steps := float64(max(usage.Completion, 1))
 	return sample{
-		prefill: b.computed(usage).plus(others),
+		prefill: b.sharedUntil(ended.prefilled, usage),
 		steps:   steps, context: steps * max(ended.contextSince(b.booked), float64(usage.Prompt)),
 		seconds: ended.at.Sub(b.booked.at).Seconds(),
 	}

@@ -32,7 +32,7 @@ func (c *Cache) Begin(router string, request *protocol.Request, dialect protocol
 	t.index = c.index
 	// The usage of a resumed answer, or of several, is not that of one pass through the engine.
 	if !request.Resumes && request.Work.Sequences == 1 {
-		t.probe = t.index.Probe(t.prompt, t.promptBytes)
+		t.probe = t.index.Probe(t.prompt, t.index.Match(t.prompt), t.promptBytes)
 	}
 	return t
 }

@@ -3,15 +3,16 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
 
 func TestVLLMServesAChatAmongThePromptsOfAList(t *testing.T) {
 	const prompts, batch = 200, 4
-	url := startVLLM(t, "VLLM_LIST_URL", "python", gpt2Model, "--max-model-len", "2048", "--max-num-seqs", "4").await(t)
+	engine := startVLLM(t, "VLLM_LIST_URL", "python", gpt2Model, "--max-model-len", "2048", "--max-num-seqs", "4")
 	r := startRouter(t)
-	r.attach("a", url)
+	r.attach("a", engine.await(t))
 	finished := func() float64 { return r.scrape().sum("vllm:request_success_total") }
 	list := later(func() reply { return r.post(completionPath, promptList(prompts, 24)) })
 
@@ -25,6 +26,12 @@ func TestVLLMServesAChatAmongThePromptsOfAList(t *testing.T) {
 		t.Logf("after %v prompts, a chat's first token took %v, in which %v more finished", before, took.Round(time.Millisecond), ahead)
 		expect(t, "the chat was served in its turn", ahead <= c.mostAhead, true)
 		answer.rest().ok(t)
+	}
+	await(t, func() error {
+		return differs("the engine's queue shows", r.worker("a").Get("engine_waiting").Int() > 0, true)
+	})
+	if engine.process != nil {
+		expect(t, "its load is read from the short page", strings.Count(engine.log(), "GET /metrics/?name") > 1, true)
 	}
 	expect(t, "choices", (<-list).ok(t).get("choices.#").Int(), prompts)
 }

@@ -22,7 +22,12 @@ type Samples map[string][]Sample
 // Scrape reads the named gauges and counters from the engine's /metrics. An
 // engine that refuses the page has none.
 func Scrape(ctx context.Context, client *Client, names ...string) (Samples, error) {
-	page, err := client.Fetch(ctx, "/metrics", nil)
+	return ScrapeAt(ctx, client, "/metrics", names)
+}
+
+// ScrapeAt is Scrape for a page at another target.
+func ScrapeAt(ctx context.Context, client *Client, target string, names []string) (Samples, error) {
+	page, err := client.Fetch(ctx, target, nil)
 	if IsRefusal(err) {
 		return nil, nil
 	} else if err != nil {

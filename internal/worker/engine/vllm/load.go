@@ -3,6 +3,7 @@ package vllm
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 	"strconv"
 
@@ -17,6 +18,21 @@ const (
 	// engineLabel holds a series' data-parallel rank, counted over all machines.
 	engineLabel = "engine"
 )
+
+var (
+	loadSeries = []string{runningGauge, waitingGauge, kvUsageGauge, promptCounter, outputCounter}
+	// shortLoadPage has only those. The Python frontend filters nothing without the slash.
+	shortLoadPage = "/metrics/?" + url.Values{"name[]": loadSeries}.Encode()
+)
+
+// learnLoadPage takes the short page if that has every rank of the whole one. It costs the Python
+// frontend a sixth of the time, in the process that relays all tokens.
+func (v *adapter) learnLoadPage(ctx context.Context, whole engine.Samples) {
+	short, _ := engine.ScrapeAt(ctx, v.client, shortLoadPage, loadSeries) // the whole page always serves
+	if ranks := len(short[promptCounter]); ranks > 0 && ranks == len(whole[promptCounter]) {
+		v.loadPage = shortLoadPage
+	}
+}
 
 // learnRanks reads the data-parallel ranks behind the port, and the size of their
 // caches. The Rust frontend does not tell the size.
@@ -51,7 +67,7 @@ func (v *adapter) learnRanks(found engine.Samples) error {
 func takesRankHeader(version string) bool { return !releasedBefore(version, "0.12") }
 
 func (v *adapter) Load(ctx context.Context) (*engine.Load, error) {
-	found, err := engine.Scrape(ctx, v.client, runningGauge, waitingGauge, kvUsageGauge, promptCounter, outputCounter)
+	found, err := engine.ScrapeAt(ctx, v.client, v.loadPage, loadSeries)
 	if v.rankLabel != "" {
 		found.Keep(engineLabel, v.rankLabel)
 	}

@@ -6,7 +6,9 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"flotilla/internal/protocol"
@@ -30,7 +32,7 @@ func ranksOf(t *testing.T, version, page string) []*adapter {
 	t.Helper()
 	client := enginetest.ClientOf(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, page) }))
 	learn := func(client *engine.Client) *adapter {
-		v := &adapter{client: client, traits: engine.Traits{Version: version}}
+		v := &adapter{client: client, loadPage: "/metrics", traits: engine.Traits{Version: version}}
 		found, err := engine.Scrape(t.Context(), client, runningGauge, promptCounter, cacheConfig)
 		if err := errors.Join(err, v.learnRanks(found)); err != nil {
 			t.Fatal(err)
@@ -46,6 +48,35 @@ func ranksOf(t *testing.T, version, page string) []*adapter {
 		ranks = append(ranks, learn(client.ForRank(rank)))
 	}
 	return ranks
+}
+
+func TestTheLoadIsReadFromTheShortPageIfThatIsComplete(t *testing.T) {
+	busy := twoRanks(t, "busy")
+	for name, c := range map[string]struct {
+		status         int
+		short, readsAt string
+	}{
+		"it is served":        {http.StatusOK, busy, "/metrics/"},
+		"it is unknown":       {http.StatusNotFound, "", "/metrics"},
+		"it fails":            {http.StatusInternalServerError, "", "/metrics"},
+		"its filter is blind": {http.StatusOK, "", "/metrics"},
+		"it lacks a rank":     {http.StatusOK, regexp.MustCompile(`.*engine="1".*\n`).ReplaceAllString(busy, ""), "/metrics"},
+	} {
+		var last atomic.Value
+		v := &adapter{loadPage: "/metrics", client: enginetest.ClientOf(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			page := busy
+			if last.Store(r.URL.Path); r.URL.Path != "/metrics" {
+				w.WriteHeader(c.status)
+				page = c.short
+			}
+			_, _ = io.WriteString(w, page)
+		}))}
+		whole, _ := engine.Scrape(t.Context(), v.client, promptCounter)
+		v.learnLoadPage(t.Context(), whole)
+		if load, err := v.Load(t.Context()); load == nil || load.Running != 1 || last.Load() != c.readsAt {
+			t.Errorf("%s: read %+v, %v at %v", name, load, err, last.Load())
+		}
+	}
 }
 
 func TestEachRankIsCountedAndHasItsOwnLoad(t *testing.T) {

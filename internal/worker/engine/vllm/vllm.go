@@ -33,6 +33,7 @@ type adapter struct {
 	takesChatIDs, diesOfLabels, saltsCohereEmbed bool
 	// rankLabel marks the series of the client's rank, and is empty for a client of all ranks.
 	rankLabel string
+	loadPage  string
 }
 
 func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
@@ -40,7 +41,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if owner := models[0].OwnedBy; owner != "vllm" && owner != "vllm-frontend-rs" {
 		return nil, nil
 	}
-	v := &adapter{client: client, model: models[0].ID, traits: engine.Traits{
+	v := &adapter{client: client, model: models[0].ID, loadPage: "/metrics", traits: engine.Traits{
 		Name:              "vllm",
 		DefaultMaxTokens:  map[protocol.Dialect]int{protocol.DialectCompletion: 16},
 		ClampsAtLimit:     true,
@@ -93,6 +94,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 	if err := v.learnRanks(found); err != nil {
 		return nil, err
 	}
+	v.learnLoadPage(ctx, found)
 	if err := v.learnCohereSalt(ctx); err != nil {
 		return nil, err
 	}

@@ -88,7 +88,7 @@ func TestLoadAndCacheSizeAreRead(t *testing.T) {
 
 // setGauge changes a value of the recorded /metrics, until the test ends.
 func (r *replay) setGauge(name, value string) {
-	r.edit("GET /metrics", func(page string) string {
+	r.edit("GET "+r.adapter.(*adapter).loadPage, func(page string) string {
 		return regexp.MustCompile(`(?m)^(`+name+`\{.*\}) \S+$`).ReplaceAllString(page, "$1 "+value)
 	})
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -144,13 +145,14 @@ func TestUnderFitASampledStreamBeginsOnlyWhereItCanGoOn(t *testing.T) {
 		flag, fields string
 		resumed      float64
 	}{
-		"alike":                    {fields: withUsage, resumed: 1},
-		"both without the plugin":  {small: sim.Config{DisablePlugin: true}, large: sim.Config{DisablePlugin: true}, fields: withUsage, resumed: 1},
-		"tools without the plugin": {small: sim.Config{DisablePlugin: true}, large: sim.Config{DisablePlugin: true}, fields: withUsage + `,"tool_choice":"none",` + tools},
-		"a further gap":            {large: sim.Config{DisablePlugin: true}, fields: withUsage},
-		"other weights":            {large: sim.Config{Weights: "other"}, fields: withUsage},
-		"samples on other weights": {large: sim.Config{Weights: "other"}, fields: withUsage + `,"n":2`},
-		"no resuming":              {flag: "--no-resume-streams", fields: withUsage},
+		"alike":                              {fields: withUsage, resumed: 1},
+		"both without the plugin":            {small: sim.Config{DisablePlugin: true}, large: sim.Config{DisablePlugin: true}, fields: withUsage, resumed: 1},
+		"tools without the plugin":           {small: sim.Config{DisablePlugin: true}, large: sim.Config{DisablePlugin: true}, fields: withUsage + `,"tool_choice":"none",` + tools},
+		"a further gap":                      {large: sim.Config{DisablePlugin: true}, fields: withUsage},
+		"other weights":                      {large: sim.Config{Weights: "other"}, fields: withUsage},
+		"samples on other weights":           {large: sim.Config{Weights: "other"}, fields: withUsage + `,"n":2`},
+		"an open message without the plugin": {small: sim.Config{DisablePlugin: true}, large: sim.Config{DisablePlugin: true}, fields: withUsage + `,"add_generation_prompt":false`},
+		"no resuming":                        {flag: "--no-resume-streams", fields: withUsage},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -200,6 +202,41 @@ func TestUnderFitInputsAreNotCutToASmallWorkersLimit(t *testing.T) {
 	}
 	expect(t, "calls that were handed back", r.attempts("outgrown") >= 3, true)
 	r.post("/rerank", rerank(1100, "")).refused(t, 400, "maximum context length is 1024 tokens")
+}
+
+func TestUnderFitAnInputIsNotTakenInPiecesByASmallWorker(t *testing.T) {
+	t.Parallel()
+	r := startFitRouter(t)
+	for name, limit := range map[string]int{"small": 256, "large": 1024} {
+		// As with vLLM's chunked processing, no input is too long for it.
+		e := startEngine(t, sim.Config{Instant: true, MaxModelLen: limit})
+		e.override("/v1/embeddings", func(w http.ResponseWriter, request *http.Request) {
+			tokens := 1 + strings.Count(textOfBody(request), " word")
+			answer(200, "application/json", fmt.Sprintf(`{"data":[{}],"usage":{"prompt_tokens":%d}}`, tokens))(w, request)
+		})
+		r.attach(name, e.url)
+	}
+	workers := func(inputs ...string) (names []string) {
+		for range 2 {
+			names = append(names, r.post("/v1/embeddings", `{"input":["`+strings.Join(inputs, `","`)+`"]}`).ok(t).worker())
+		}
+		return names
+	}
+	short := slices.Repeat([]string{words(20)}, 30)
+	expect(t, "many short inputs use the small worker", slices.Contains(workers(short...), "small"), true)
+	expect(t, "the workers of a long one among them", fmt.Sprint(workers(append(short, words(600))...)), "[large large]")
+}
+
+func TestUnderFitAStreamedListIsNotBoundToASmallWorkersWeights(t *testing.T) {
+	t.Parallel()
+	r := startFitRouter(t)
+	r.addEngine("small", sim.Config{Instant: true, MaxModelLen: 512, Weights: "other"})
+	r.addEngine("large", sim.Config{Instant: true, MaxModelLen: 1024})
+	// The longer text goes first, and has fewer tokens.
+	body := fmt.Sprintf(`{"prompt":[%q,%q],"max_tokens":4,%s,%s}`, words(200), dense(600), endlessly, withUsage)
+	for range 4 {
+		expect(t, "tokens", r.post(completionPath, body).ok(t).get("usage.completion_tokens").Int(), 8)
+	}
 }
 
 func TestUnderFitARouteThatIsNotReadGoesToItsLargestWorkers(t *testing.T) {
@@ -312,4 +349,20 @@ func TestUnderFitAStoredConversationBeginsOnALargeWorker(t *testing.T) {
 		expect(t, "worker", r.post(responsesPath, `{"input":"hi","max_output_tokens":4}`).ok(t).worker(), "large")
 	}
 	expect(t, "the worker of one that is not stored", r.post(responsesPath, `{"input":"hi","max_output_tokens":4,"store":false}`).ok(t).worker(), "small")
+}
+
+func TestUnderFitAConversationOnASmallWorkerIsToldWhyATurnIsRefused(t *testing.T) {
+	t.Parallel()
+	r := startFitRouter(t)
+	small := r.addEngineWith("small", storingEngine, "--max-model-len", "512")
+	id := r.post(responsesPath, `{"input":"hi"}`).ok(t).get("id").Str
+	r.addEngineWith("large", storingEngine, "--max-model-len", "1024")
+	turn := func(input, fields string) reply {
+		return r.post(responsesPath, fmt.Sprintf(`{"input":%q,"previous_response_id":%q%s}`, input, id, fields))
+	}
+	expect(t, "worker", turn("and", "").ok(t).worker(), "small")
+	turn(words(600), "").refused(t, 400, "has outgrown the limit of 512 tokens")
+	turn("and", `,"background":true`).refused(t, 400, "Set a `max_output_tokens`")
+	small.override(responsesPath, answer(404, "application/json", `{"error":{"message":"It is forgotten.","type":"NotFoundError","param":null,"code":404}}`))
+	turn("and", "").refused(t, 404, "It is forgotten.")
 }

@@ -99,6 +99,10 @@ func (p *part) noteLength(worker *fleet.Worker, reply *protocol.End) *protocol.E
 	case reply.Outcome != protocol.OutcomeOutgrown:
 	case reply.Length <= worker.MaxModelLen: // that would not keep the call from coming to it again
 		return protocol.EndWith(protocol.OutcomeDeclined, apierror.New(http.StatusServiceUnavailable, "The limit of worker %s has fallen.", worker.Name))
+	case p.job.StoredResponse != "" && p.job.Fields.Get("background").Bool():
+		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest,
+			"A turn in the background must fit the limit of %d tokens of the worker that stores the conversation. Set a `max_output_tokens` that does, "+
+				"or send all of the conversation as `input`, without `previous_response_id`.", worker.MaxModelLen).About("max_output_tokens"))
 	case p.job.StoredResponse != "":
 		return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest,
 			"The conversation has outgrown the limit of %d tokens of the worker that stores it. Send all of it as `input`, without `previous_response_id`.",

@@ -66,6 +66,10 @@ func (r *run) serveSplit(ctx context.Context, plan *split.Plan, sink Sink, resul
 		result.End = protocol.EndWith(protocol.OutcomeRefused, refusal)
 		return nil
 	}
+	// The first prompt binds the others to its worker's weights, and a stream cannot start again if one outgrows those.
+	if r.fit.ByLength && r.job.Streamed && len(plan.Prompts) > 1 {
+		r.fit.Length = largestOnly
+	}
 	for round := 1; ; round++ {
 		s := &spread{
 			run: r, plan: plan, siblings: siblings{huddle: newHuddle()}, freed: make(chan struct{}, 1),

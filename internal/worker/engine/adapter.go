@@ -131,6 +131,8 @@ type Traits struct {
 	Carriers []Carrier
 	// ResumeGaps say which cut streams it cannot continue.
 	ResumeGaps []protocol.ResumeGap
+	// LosesReasoning, if set, reports whether a chat that is cut after any reasoning falls into one of them.
+	LosesReasoning func(ctx context.Context, request *jsonedit.Object) bool
 	// AsChat has the dialects whose requests its chat route can serve.
 	AsChat map[protocol.Dialect]codec.Translator
 	// BeginsOnOwnRoute has those of them whose own route tells a figure that chat does not. Chat then serves only a stream that was cut elsewhere.

@@ -66,6 +66,18 @@ func ForcesCall(request *jsonedit.Object) bool {
 	return choice.IsObject() || choice.Text() == "required"
 }
 
+// HasMedia reports whether a chat has a part that is not text.
+func HasMedia(request *jsonedit.Object) bool {
+	for message := range request.Get("messages").Elements() {
+		for part := range message.Get("content").Elements() {
+			if kind := part.Get("type").Text(); part.IsObject() && !part.Get("text").IsSet() && kind != "refusal" && kind != "thinking" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // GrammarOf names the field of OpenAI's API that gives a request a grammar, or returns "".
 func GrammarOf(request *jsonedit.Object) string {
 	switch {

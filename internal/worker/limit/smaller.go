@@ -2,6 +2,7 @@ package limit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"flotilla/internal/worker/engine"
@@ -11,6 +12,8 @@ import (
 type Overflow struct {
 	// Length is the least limit that is of use. It is at most the fleet's.
 	Length int
+	// Refusal is set if the engine would not count the prompt, which may be for its length.
+	Refusal *engine.StatusError
 }
 
 func (o *Overflow) Error() string { return fmt.Sprintf("the request needs a limit of %d", o.Length) }
@@ -27,13 +30,14 @@ func (r Request) Under(own int) Request {
 func (r Request) FitSmaller(ctx context.Context, count Counter, own int, mayTry bool) (cramped bool, err error) {
 	switch {
 	case !mayTry && r.MaxTokens(0) == r.Limit:
-		return false, &Overflow{r.Limit}
+		return false, &Overflow{Length: r.Limit}
 	case r.Under(own).FitWithoutCounting():
 		return false, nil
 	}
 	prompt, _, err := r.longestPrompt(ctx, count)
 	if engine.IsRefusal(err) {
-		return false, &Overflow{r.Limit} // it may be for its length, in words that are not known
+		refusal, _ := errors.AsType[*engine.StatusError](err)
+		return false, &Overflow{Length: r.Limit, Refusal: refusal}
 	} else if err != nil {
 		return false, err
 	}
@@ -46,7 +50,7 @@ func (r Request) FitSmaller(ctx context.Context, count Counter, own int, mayTry 
 		needed = max(needed, whole)
 	}
 	if needed > own {
-		return false, &Overflow{min(needed, r.Limit)}
+		return false, &Overflow{Length: min(needed, r.Limit)}
 	}
 	return whole > own, r.Under(own).Fit(ctx, func(context.Context, Request) (int, error) { return prompt, nil })
 }

@@ -250,7 +250,7 @@ func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol
 	}
 	answer, err := c.Adapter.Send(ctx, c.onTerms(sent))
 	if refusal, answered := errors.AsType[*engine.StatusError](err); answered {
-		return engineError(&protocol.End{Status: refusal.Status, Headers: refusal.Headers, Body: refusal.Body})
+		return refusedBy(refusal)
 	} else if err != nil {
 		return c.failure(err)
 	}

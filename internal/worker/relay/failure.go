@@ -71,6 +71,10 @@ func (c *Call) failure(err error) *protocol.End {
 	return badReply("%v", err)
 }
 
+func refusedBy(refusal *engine.StatusError) *protocol.End {
+	return engineError(&protocol.End{Status: refusal.Status, Headers: refusal.Headers, Body: refusal.Body})
+}
+
 // engineError classifies an engine's error reply. A 4xx passes unchanged, and
 // anything else is given OpenAI's shape if it lacks it.
 func engineError(end *protocol.End) *protocol.End {

@@ -3,6 +3,7 @@ package relay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 
 	"flotilla/internal/metrics"
@@ -29,7 +30,10 @@ func (c *Call) exchangeOrHandBack(ctx context.Context, body *jsonedit.Object) *p
 	}
 	body = body.Clone() // the call's own keeps the budget that the client is due
 	cramped, err := c.admitted(body).FitSmaller(ctx, c.count, c.ownLimit(), c.mayTry(ctx))
-	if err != nil {
+	// No other worker will tell what is wrong with the request.
+	if overflow, is := errors.AsType[*limit.Overflow](err); is && c.Request.Larger == protocol.LargerAbsent && overflow.Refusal != nil {
+		return refusedBy(overflow.Refusal)
+	} else if err != nil {
 		return c.failure(err)
 	}
 	c.cramped = c.cramped || cramped

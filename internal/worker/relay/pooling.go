@@ -27,7 +27,9 @@ func (c *Call) poolWithinLimit(ctx context.Context) *protocol.End {
 	if served && cutsShorter && (!counted || end.Report.Usage.Prompt >= request.Limit-1) {
 		return c.handBack(c.Request.Limit)
 	}
-	fits := c.EngineLimit == request.Limit && !request.Traits.TruncatesSilently || counted && end.Report.Usage.Prompt <= request.Limit
+	// An engine may take an input over its limit in pieces, which a larger one would take whole.
+	isEnginesOwn := c.EngineLimit == request.Limit && !request.Traits.TruncatesSilently && !c.handsBack()
+	fits := isEnginesOwn || counted && end.Report.Usage.Prompt <= request.Limit
 	if truncated || c.relayed || served && fits || !served && end.Status != http.StatusBadRequest {
 		return end
 	}

@@ -38,9 +38,19 @@ func IsAssured(ctx context.Context, resumer engine.Resumer, request limit.Reques
 		return false
 	case len(traits.ResumeGaps) == 0:
 		return true
-	case engine.GrammarOf(body) != "", !body.Get("tools").IsEmpty():
+	case engine.GrammarOf(body) != "", !body.Get("tools").IsEmpty(), engine.HasMedia(body), !isOpenToText(dialect, body):
+		return false
+	case dialect == protocol.DialectChat && traits.LosesReasoning != nil && traits.LosesReasoning(ctx, body):
 		return false
 	}
 	penalty, err := resumer.HiddenDefault(ctx, dialect, body)
 	return penalty == "" && err == nil
+}
+
+// isOpenToText reports whether an answer so far can be added to the request as text.
+func isOpenToText(dialect protocol.Dialect, body *jsonedit.Object) bool {
+	if dialect == protocol.DialectCompletion {
+		return body.Get("prompt").IsString()
+	}
+	return continueMessage(jsonedit.NewObject(), body, "") == nil
 }

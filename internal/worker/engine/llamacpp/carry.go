@@ -30,6 +30,7 @@ func (l *adapter) findCarriers(ctx context.Context) error {
 		l.traits.Carriers = slices.Repeat([]engine.Carrier{l.carryByPrefill}, prefillDraws)
 	default:
 		l.traits.ResumeGaps = append(l.traits.ResumeGaps, protocol.ResumeGap{Streams: "reasoning, tool calls or schemas", Remedy: "Upgrade llama.cpp to build 9222 or later."})
+		l.traits.LosesReasoning = func(context.Context, *jsonedit.Object) bool { return true }
 	}
 	return nil
 }

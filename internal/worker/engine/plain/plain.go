@@ -38,6 +38,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		Name:             "openai-compatible",
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: completionBudget},
 		ClampsAtLimit:    true,
+		CutsLongInputs:   true,
 		SaltMediaIDs:     vllm.SaltMediaIDs,
 		ResumeGaps:       []protocol.ResumeGap{{Streams: "sampled chats, or any stream of Messages or Responses"}},
 	}}

@@ -91,6 +91,14 @@ func (s *adapter) carry(ctx context.Context, cut engine.Cut) (*engine.Carried, e
 	return s.carried(ctx, template, plan{prefill: reasoning, held: answer.Answer{Reasoning: sent.Reasoning}, forced: sent.Text + calls}, isOpen)
 }
 
+func (s *adapter) losesReasoning(ctx context.Context, request *jsonedit.Object) bool {
+	if s.setup.Load().settings.ReasoningParser == "" {
+		return false // any reasoning is part of the text
+	}
+	_, err := s.checkSettings(ctx, engine.Cut{Dialect: protocol.DialectChat, Request: request}, true)
+	return err != nil
+}
+
 // checkSettings refuses what neither a prefill nor a forced text restores, and reports whether a penalty may be on.
 func (s *adapter) checkSettings(ctx context.Context, cut engine.Cut, inReasoning bool) (penalized bool, err error) {
 	request, settings := cut.Request, s.setup.Load().settings

@@ -65,6 +65,10 @@ func TestWhatItsParsersMustSeeIsForced(t *testing.T) {
 		}
 	}
 
+	for fields, want := range map[jsonedit.Value]bool{plain: false, `{"repetition_penalty":1,"separate_reasoning":false}`: true} {
+		enginetest.WantEqual(t, "it loses the reasoning of "+string(fields), s.losesReasoning(t.Context(), enginetest.CutChat(t, fields, said).Request), want)
+	}
+
 	s.setup.Store(&serverSetup{settings: serverSettings{ToolParser: "glm47"}})
 	if _, err := carry(enginetest.CutChat(t, plain, answer.Answer{}, `{"a`), false); !errors.Is(err, engine.ErrCannotCarry) || !strings.Contains(err.Error(), "glm47") {
 		t.Errorf("a call under a tool parser with a grammar: %v", err)

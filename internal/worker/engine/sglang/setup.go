@@ -82,6 +82,7 @@ func (s *adapter) readSetup(ctx context.Context, model modelInfo) (*serverSetup,
 		SummarizesReasoning: true,
 		Carriers:            slices.Repeat([]engine.Carrier{s.carry}, carryTries),
 		ResumeGaps:          resumeGaps,
+		LosesReasoning:      s.losesReasoning,
 	}
 	if budget := settings.Preferred.MaxNewTokens; budget != nil {
 		traits.DefaultMaxTokens[protocol.DialectSGLangGenerate] = *budget // the other routes always pass their own

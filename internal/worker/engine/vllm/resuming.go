@@ -59,7 +59,7 @@ func (v *adapter) SetPromptIDs(dialect protocol.Dialect, request *jsonedit.Objec
 		request.Set("prompt", ids)
 	case !v.takesChatIDs:
 		return errors.New("the engine takes no token ids in a chat (vLLM's Python frontend does on 0.32, and on 0.36 with --enable-prompt-token-ids)")
-	case hasMedia(request) || request.Get("return_prompt_text").Bool():
+	case engine.HasMedia(request) || request.Get("return_prompt_text").Bool():
 		return errors.New("the engine takes no token ids beside media or `return_prompt_text`")
 	default:
 		setChatIDs(request, ids)
@@ -69,17 +69,6 @@ func (v *adapter) SetPromptIDs(dialect protocol.Dialect, request *jsonedit.Objec
 
 func setChatIDs(request *jsonedit.Object, ids jsonedit.Value) {
 	request.Set("kv_transfer_params", jsonedit.Value("").With("prompt_token_ids", ids))
-}
-
-func hasMedia(request *jsonedit.Object) bool {
-	for message := range request.Get("messages").Elements() {
-		for part := range message.Get("content").Elements() {
-			if kind := part.Get("type").Text(); part.IsObject() && !part.Get("text").IsSet() && kind != "refusal" && kind != "thinking" {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // learnChatIDs finds whether the engine reads the ids in a chat, which depends on its release, its

@@ -149,6 +149,8 @@ type Load struct {
 	Limit int `msg:"limit,omitempty"`
 	// TokenGap is how long each sequence has lately taken for a token, or 0 if that is unknown.
 	TokenGap time.Duration `msg:"token_gap,omitempty"`
+	// TokenGapIsOpen says that the sequences still await a token, so it can show only that the engine is slow.
+	TokenGapIsOpen bool `msg:"token_gap_is_open,omitempty"`
 	// Engine is nil if the engine reports no load.
 	Engine *EngineLoad `msg:"engine,omitempty"`
 }

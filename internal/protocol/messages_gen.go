@@ -1117,8 +1117,8 @@ func (z Larger) Msgsize() (s int) {
 func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(9)
-	var zb0001Mask uint16 /* 9 bits */
+	zb0001Len := uint32(10)
+	var zb0001Mask uint16 /* 10 bits */
 	_ = zb0001Mask
 	if z.Requests == 0 {
 		zb0001Len--
@@ -1152,9 +1152,13 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x80
 	}
-	if z.Engine == nil {
+	if z.TokenGapIsOpen == false {
 		zb0001Len--
 		zb0001Mask |= 0x100
+	}
+	if z.Engine == nil {
+		zb0001Len--
+		zb0001Mask |= 0x200
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1202,6 +1206,11 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendDuration(o, z.TokenGap)
 		}
 		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "token_gap_is_open"
+			o = append(o, 0xb1, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x5f, 0x67, 0x61, 0x70, 0x5f, 0x69, 0x73, 0x5f, 0x6f, 0x70, 0x65, 0x6e)
+			o = msgp.AppendBool(o, z.TokenGapIsOpen)
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
 			// string "engine"
 			o = append(o, 0xa6, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65)
 			if z.Engine == nil {
@@ -1288,6 +1297,12 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "TokenGap")
 				return
 			}
+		case "token_gap_is_open":
+			z.TokenGapIsOpen, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TokenGapIsOpen")
+				return
+			}
 		case "engine":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -1319,7 +1334,7 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Load) Msgsize() (s int) {
-	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 13 + msgp.IntSize + 17 + msgp.IntSize + 16 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 10 + msgp.DurationSize + 7
+	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 13 + msgp.IntSize + 17 + msgp.IntSize + 16 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 10 + msgp.DurationSize + 18 + msgp.BoolSize + 7
 	if z.Engine == nil {
 		s += msgp.NilSize
 	} else {

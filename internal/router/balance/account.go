@@ -28,8 +28,8 @@ type Account struct {
 	name     uint64 // a hash, which is the same on every router
 	lastPick uint64
 
-	// seat is its number in the roster. While it has one, norms is that of a pool that it is in,
-	// and alarm is when the roster is to look at it again.
+	// seat is its number in the roster, and alarm is when that is to look at it again.
+	// norms is that of a large pool that it is in, or nil.
 	seat  int
 	norms *norms
 	alarm time.Time

@@ -59,6 +59,8 @@ type Demand struct {
 	Session uint64
 	// Family is shared by the samples of one prompt, or nil.
 	Family *Family
+	// Awaited is the worker that Book last told it to wait for, or nil.
+	Awaited *Account
 }
 
 // Tokens estimates the prompt's length before a worker is known.

@@ -192,6 +192,18 @@ func TestASlowWorkerGetsLessAndANewOneItsShare(t *testing.T) {
 	})
 }
 
+func TestAWorkerThatAwaitsItsFirstTokensMakesNoOtherLookSlow(t *testing.T) {
+	for _, open := range []bool{true, false} {
+		b, accounts := newFleet(Auto, 2)
+		accounts[0].Report(protocol.Load{TokenGap: 10 * time.Millisecond, TokenGapIsOpen: open})
+		accounts[1].Report(protocol.Load{TokenGap: 100 * time.Millisecond, TokenGapIsOpen: true})
+		norms, _ := b.listCandidates(b.NewPool(accounts), Demand{}, b.Now())
+		if slow := accounts[1].option(&norms, b.Now()).speed != norms.typical; slow == open {
+			t.Errorf("beside a gap of which open is %t, slow is %t", open, slow)
+		}
+	}
+}
+
 func TestALongPrefillDoesNotMakeANewWorkerLookSlow(t *testing.T) {
 	for gap, want := range map[time.Duration]bool{2 * time.Second: false, 40 * time.Second: true} {
 		synctest.Test(t, func(t *testing.T) {

@@ -126,7 +126,7 @@ type tally struct {
 func (t *tally) add(a *Account, now time.Time) {
 	t.density, t.output = t.density.plus(a.density), t.output.plus(a.output)
 	t.longPrefill, t.sequences = t.longPrefill.plus(a.longPrefill), t.sequences.plus(ratio{float64(a.total().Sequences), 1})
-	if gap := a.reported.TokenGap; gap > 0 && (t.quickest == 0 || gap < t.quickest) {
+	if gap := a.reported.TokenGap; gap > 0 && !a.reported.TokenGapIsOpen && (t.quickest == 0 || gap < t.quickest) {
 		t.quickest = gap
 	}
 	if a.fit.usable(now) {

@@ -56,8 +56,7 @@ func (r *roster) seat(a *Account) bool {
 	return true
 }
 
-// Retain frees what is kept for picking among other workers than these. Pools that have
-// another must not be used again.
+// Retain frees what is kept for picking among other workers than these. Earlier pools must not be used again.
 func (b *Balancer) Retain(accounts []*Account) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -65,7 +64,7 @@ func (b *Balancer) Retain(accounts []*Account) {
 	r.catchUp(b.Now()) // no pick does so once the fleet is small again
 	departed := slices.Clone(r.taken)
 	for _, a := range accounts {
-		if a.seat != noSeat {
+		if a.norms = nil; a.seat != noSeat && len(accounts) > largestScanned {
 			departed.put(a.seat, false)
 		}
 	}
@@ -103,7 +102,7 @@ func (a *Account) post(now time.Time) {
 		}
 	}
 	r.rankings[bySequences].put(a.seat, a.total().Sequences)
-	if rule := a.balancer.policy.rule(); rule != nil {
+	if rule := a.balancer.policy.rule(); rule != nil && a.norms != nil {
 		o := a.option(a.norms, now)
 		answer := a.norms.memory / intakeMemory
 		r.rankings[byPrefill].put(a.seat, rankOf(o.speed.step+o.speed.time(o.queued)+o.prefilling*answer))

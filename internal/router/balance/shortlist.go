@@ -70,6 +70,9 @@ func (s *shortlist) addForCost(demand Demand, home uint64) {
 	if a := s.roster.byID[home]; a != nil {
 		s.add(a.seat)
 	}
+	if demand.Awaited != nil {
+		s.add(demand.Awaited.seat)
+	}
 	if demand.Family != nil {
 		s.addFamily(demand.Family.workers)
 	}

@@ -188,6 +188,57 @@ func TestALargePoolOffersTheOneWorkerThatMatters(t *testing.T) {
 	}
 }
 
+func TestARequestGetsTheHolderThatItAwaitsAmongManyFullOnes(t *testing.T) {
+	b, accounts := newFleet(Auto, 100)
+	pool, demand := b.NewPool(accounts), stream(text("hot", 100000))
+	full := protocol.Load{Requests: 8, Limit: 8}
+	for _, a := range accounts[:40] {
+		a.Learn(protocol.Cache{Entries: demand.Prompt.Entries(0, 0.25, 100000)})
+		a.Report(full)
+	}
+	for _, a := range accounts[40:] {
+		a.Report(protocol.Load{Requests: 4, Limit: 8})
+	}
+	for i, awaited := range accounts[:40] {
+		awaited.Report(protocol.Load{Requests: 7, Limit: 8})
+		demand.Awaited = awaited
+		chosen, booking := b.Book(pool, demand, 0)
+		if chosen != i || booking == nil {
+			t.Fatalf("worker %d has room, and the choice is %d", i, chosen)
+		}
+		booking.Release(nil)
+		awaited.Report(full)
+	}
+}
+
+func TestAPoolThatHasShrunkChoosesAsOneThatWasAlwaysSmall(t *testing.T) {
+	// The others that stay serve another model.
+	for _, staying := range []int{16, 40} {
+		synctest.Test(t, func(t *testing.T) {
+			prefilling := func(wasLarge bool) float64 {
+				b, accounts := newFleet(Auto, 40)
+				if wasLarge {
+					b.NewPool(accounts)
+				}
+				b.Retain(accounts[:staying])
+				if staying == 16 && b.roster.taken.count() > 0 {
+					t.Error("a small fleet has seats")
+				}
+				_, booking := b.Book(b.NewPool(accounts[:1]), stream(text("a", 4000)), 0)
+				booking.Prefilled()
+				for range 60 {
+					time.Sleep(time.Second)
+					accounts[0].Report(protocol.Load{})
+				}
+				return accounts[0].option(&norms{typical: assumedSpeed, memory: 300}, b.Now()).prefilling
+			}
+			if got, want := prefilling(true), prefilling(false); got != want || want == 0 {
+				t.Errorf("its share of prefills is %v, want %v", got, want)
+			}
+		})
+	}
+}
+
 func TestSlowIdleWorkersDrawNothingFromALargePool(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, accounts := newFleet(Auto, 200)

@@ -180,8 +180,9 @@ func (s *Scheduler) offer(w *waiter, passed *level, now time.Time) (goOn bool) {
 	if now.Sub(w.Since) >= s.QueueTimeout/2 {
 		waited = math.MaxInt64 // any worker is better than an error
 	}
-	start := time.Now()
-	chosen, booking := s.Balancer.Book(found.pool, w.Demand, waited)
+	start, demand := time.Now(), w.Demand
+	demand.Awaited = w.held
+	chosen, booking := s.Balancer.Book(found.pool, demand, waited)
 	s.OnPick(time.Since(start))
 	switch {
 	case booking != nil:

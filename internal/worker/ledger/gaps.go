@@ -14,8 +14,8 @@ const longestDoubt = time.Second
 // between two readings. That shows a slow engine long before it has finished an answer.
 type gapMeter struct {
 	gap time.Duration // 0 while it is unknown
-	// doubtful says that the sequences are new, and have not each had a token.
-	doubtful bool
+	// open says that the sequences have not each had a token, and so gap is only how long they have waited.
+	open bool
 
 	// output is the engine's count at the last reading that showed a whole step. inFlight is the
 	// time of all sequences from then until countedTo, and most is the most of them at once.
@@ -25,6 +25,9 @@ type gapMeter struct {
 	countedTo time.Time
 	ended     bool // a call has since the last reading
 }
+
+// doubtful reports whether the sequences are new, and have not each had a token.
+func (m *gapMeter) doubtful() bool { return m.open && m.gap < longestDoubt }
 
 // advance is called before each change of the sequences in flight.
 func (m *gapMeter) advance(sequences int, now time.Time) {
@@ -50,7 +53,7 @@ func (m *gapMeter) read(load *engine.Load, sequences int, now time.Time) {
 		next.gap = time.Duration(stepping * float64(m.inFlight) / max(tokens, oneEach))
 		// A call that ends is progress too, on an engine that generates nothing.
 		if tokens >= 0 && tokens < oneEach && !m.ended {
-			next.output, next.inFlight, next.most, next.doubtful = m.output, m.inFlight, m.most, next.gap < longestDoubt
+			next.output, next.inFlight, next.most, next.open = m.output, m.inFlight, m.most, true
 		}
 	}
 	*m = next

@@ -131,7 +131,7 @@ func (l *Ledger) limit() int {
 	} else if l.engine != nil {
 		known.gauged = true
 		known.running, known.queues = max(l.total.streaming, l.engine.Running), l.engine.Waiting > 0
-		if l.gaps.doubtful && !known.queues {
+		if l.gaps.doubtful() && !known.queues {
 			known.running = l.total.streaming
 		}
 	}
@@ -242,7 +242,8 @@ func (l *Ledger) loadFor(router string) protocol.Load {
 	}
 	return protocol.Load{
 		Requests: others.sequences + l.foreign, QueuedTokens: others.queuedTokens, QueuedPairs: others.queuedPairs,
-		ContextTokens: others.contextTokens + l.foreign*foreignTokens, Limit: l.limit(), TokenGap: l.gaps.gap, Engine: l.engine,
+		ContextTokens: others.contextTokens + l.foreign*foreignTokens, Limit: l.limit(), Engine: l.engine,
+		TokenGap: l.gaps.gap, TokenGapIsOpen: l.gaps.open,
 	}
 }
 

@@ -187,6 +187,9 @@ func TestTheGapBetweenTokensIsKnownBeforeAnyAnswerIsFinished(t *testing.T) {
 			if l.SetEngineLoad(c.after); l.loadFor("r").TokenGap != c.want {
 				t.Errorf("%s: %v, want %v", name, l.loadFor("r").TokenGap, c.want)
 			}
+			if open := l.loadFor("r").TokenGapIsOpen; open != (name == "no step yet") {
+				t.Errorf("%s: open is %t", name, open)
+			}
 		})
 	}
 }

@@ -91,11 +91,12 @@ func TestASecondRouterKnowsWhatTheWorkersHold(t *testing.T) {
 func TestASessionKeepsItsWorker(t *testing.T) {
 	t.Parallel()
 	r := startRouter(t, "--policy", "cache_aware")
-	r.addEngines(3, sim.Config{Instant: true})
+	// Without counters, and with many tokens, a stall of the host makes none of them look slow.
+	r.addEngines(3, sim.Config{Instant: true, DisableLogStats: true})
 	homes := map[string]string{}
 	for i := range 40 {
 		session := fmt.Sprint("session-", i%8)
-		worker := r.post(chatPath, chat(fmt.Sprint("nothing in common ", i)), "X-Session-ID", session).ok(t).worker()
+		worker := r.post(chatPath, chat(fmt.Sprint("nothing in common ", i), `"max_tokens":2000,"ignore_eos":true`), "X-Session-ID", session).ok(t).worker()
 		if i < 8 {
 			homes[session] = worker
 		}

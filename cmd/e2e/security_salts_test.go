@@ -93,8 +93,12 @@ func TestRoutersExpectAPrefixOnlyForTheKeyThatLeftIt(t *testing.T) {
 		events := make(chan string, 2)
 		e.override(completionPath, streamFrom(events))
 		held := openStream(t, r.api+completionPath, completion(prompt, `"stream":true`), bearer(key)...)
-		await(t, func() error { return differs("in flight", r.worker("a").Get("in_flight").Int(), 1) })
-		toPrefill := r.worker("a").Get("queued_tokens").Int()
+		var toPrefill int64
+		await(t, func() error { // the other router's last request may still count
+			worker := r.worker("a")
+			toPrefill = worker.Get("queued_tokens").Int()
+			return differs("load", worker.Get("[in_flight,sequences]").Raw, "[1,1]")
+		})
 		held.close()
 		close(events)
 		r.awaitIdle()

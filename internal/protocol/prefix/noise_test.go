@@ -120,7 +120,7 @@ func TestWhatATestModelCannotShow(t *testing.T) {
 func TestDeepArgumentsTakeNoMemoryForTheirDepth(t *testing.T) {
 	allocations := func(depth int) float64 {
 		arguments := jsonedit.Value(strings.Repeat("[", depth))
-		return testing.AllocsPerRun(1, func() { digest(arguments) })
+		return testing.AllocsPerRun(10, func() { digest(arguments) })
 	}
 	if deep, deeper := allocations(1000), allocations(1<<20); deeper > deep {
 		t.Errorf("%v allocations, and %v for a thousandth of the depth", deeper, deep)

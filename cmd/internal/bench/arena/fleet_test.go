@@ -77,8 +77,9 @@ func TestStepsTakeWhatAnH200Takes(t *testing.T) {
 		sequences, context  int
 		measured, tolerance float64
 	}{{1, 2997, 4.43, 0.42}, {97, 2997, 15.48, 0.08}, {79, 5644, 19.67, 0.08}, {23, 13585, 15.79, 0.08}, {67, 13585, 36.17, 0.08}} {
-		// The two runs differ only in steps that have every sequence decoding.
-		const steps = 20
+		// The two runs differ only in steps that have every sequence decoding, and by one more if
+		// the engine starts before the last request is in.
+		const steps = 50
 		short, long := batch{point.sequences, point.context, 2}, batch{point.sequences, point.context, 2 + steps}
 		config.MaxNumBatchedTokens = point.sequences * point.context
 		got := (long.run(t, config, unscaled).all - short.run(t, config, unscaled).all) / steps

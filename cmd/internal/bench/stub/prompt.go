@@ -58,7 +58,9 @@ func summarise(content string) (s summary, ok bool) {
 	if len(content) < headSize || len(content) > MaxPrompt {
 		return s, false
 	}
-	return summary{head: strings.Clone(content[:headSize]), size: len(content)}, true
+	// A worker whose probe of the weights is answered with nonsense would try again and again.
+	_, err := strconv.ParseUint(content[:tagSize], 16, 64)
+	return summary{head: strings.Clone(content[:headSize]), size: len(content)}, err == nil
 }
 
 func (s summary) pace() Pace  { return Pace(s.head[tagSize]) }

@@ -52,6 +52,17 @@ func TestTheEnginesAnswersPass(t *testing.T) {
 	}
 }
 
+func TestAPromptThatIsNotTheBenchmarksIsRefused(t *testing.T) {
+	response, err := http.Post(startEngine(t)+"/v1/chat/completions", "application/json",
+		strings.NewReader(`{"max_tokens":1,"messages":[{"role":"user","content":"def compute(x):\n    return x"}]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _ = response.Body.Close(); response.StatusCode != http.StatusBadRequest {
+		t.Errorf("status %d", response.StatusCode)
+	}
+}
+
 func TestClientsSpeakTheProtocolThatTheyAreNamedFor(t *testing.T) {
 	engine, err := url.Parse(startEngine(t))
 	if err != nil {

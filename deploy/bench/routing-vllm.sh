@@ -16,7 +16,7 @@ source "$here/../test-engines/common.sh"
 
 out=${1:-bin/bench-routing-vllm} bin=${BIN:-bin} port=${PORT:-18400}
 read -ra routers <<<"${ROUTERS:-flotilla vllm-router sglang-router flotilla:round_robin vllm-router:round_robin}"
-read -ra seeds <<<"${SEEDS:-1 2 3 4}"
+read -ra seeds <<<"${SEEDS:-1 2 3 4 5}"
 requests=${REQUESTS:-100} rate=${RATE:-5}
 host=127.0.0.1 admin_port=$((port + 1)) metrics_port=$((port + 2)) gossip_port=$((port + 3))
 engine_urls=("http://$host:"{$((port + 4)),$((port + 5)),$((port + 6))})

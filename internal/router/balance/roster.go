@@ -64,7 +64,8 @@ func (b *Balancer) Retain(accounts []*Account) {
 	r.catchUp(b.Now()) // no pick does so once the fleet is small again
 	departed := slices.Clone(r.taken)
 	for _, a := range accounts {
-		if a.norms = nil; a.seat != noSeat && len(accounts) > largestScanned {
+		a.norms = nil // until a large pool has it again
+		if a.seat != noSeat && len(accounts) > largestScanned {
 			departed.put(a.seat, false)
 		}
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"math/rand/v2"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -48,7 +49,13 @@ var stormFaults = []stormFault{
 	{"worker told to drain", mortalWorker, time.Second, func(s *storm, w *stormWorker, _ *rand.Rand) func() {
 		command := s.routers[0].Load().flotilla("drain", w.name, "--wait")
 		return func() {
-			expect(s.t, "the exit code of drain", command.awaitExit(), 0)
+			// The relays run in this process, so a stall of it cuts links as a partition does. The order may or may not have arrived.
+			if code := command.awaitExit(); code == 1 && strings.Contains(command.log(), "did not take the order to drain: no sign of life") {
+				s.t.Log("the link was lost under the order, so", w.name, "is sent SIGTERM")
+				_ = w.process.cmd.Process.Signal(syscall.SIGTERM) // it may have left already
+			} else {
+				expect(s.t, "the exit code of drain", code, 0)
+			}
 			s.replaceDrained(w)
 		}
 	}},

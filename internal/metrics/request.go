@@ -30,6 +30,23 @@ type Call struct {
 	// FirstOutput is when the router got the first output of a call that failed
 	// later, from the request's arrival. The figures of that output are lost.
 	FirstOutput *time.Duration
+	// Split is nil unless another worker was to compute its prompt.
+	Split *Split
+}
+
+// Split is the other leg of a call, and what came of it.
+type Split struct {
+	// Worker is the one that was to prefill.
+	Worker string
+	// Dispatched and Ended run from the request's arrival. Both are 0 if that worker was never asked.
+	Dispatched, Ended time.Duration
+	// Report is that of the prefill, whose one token is discarded. It is nil unless that was served.
+	Report *Report
+	// Outcome is a protocol.TransferOutcome, or "" if the call ended without one. Transferred says that it is the good one.
+	Outcome     string
+	Transferred bool
+	// Took is the time of the transfer.
+	Took *time.Duration
 }
 
 // FirstToken returns when the call's first token came, from the request's arrival.

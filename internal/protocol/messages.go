@@ -43,6 +43,9 @@ type Status struct {
 	ControlRoutes []string `msg:"control_routes,omitempty"`
 	// FindsAdapters says that the engine may have adapters beyond Models, for CommandFindAdapter.
 	FindsAdapters bool `msg:"finds_adapters,omitempty"`
+	// Role is that of --role. Transfer is set if it has one and its engine has been found able.
+	Role     Role      `msg:"role,omitempty"`
+	Transfer *Transfer `msg:"transfer,omitempty"`
 	// ResumeGaps are the kinds of stream that the worker may be unable to continue.
 	ResumeGaps []ResumeGap `msg:"resume_gaps,omitempty"`
 	// KVCacheTokens is the size of the engine's cache, or 0 if it is unknown.

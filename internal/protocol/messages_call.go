@@ -52,6 +52,9 @@ type Request struct {
 	KeepsWeights bool `msg:"keeps_weights,omitempty"`
 	// CountsOnly asks for no answer, but for the prompt's tokens in End.Used.
 	CountsOnly bool `msg:"counts_only,omitempty"`
+	// Partner, if set, computes the prompt for the call on a KindPrefill. PrefillOnly marks the call that it then gets.
+	Partner     *Partner `msg:"partner,omitempty"`
+	PrefillOnly bool     `msg:"prefill_only,omitempty"`
 	// Resumable asks for a resume delta with each event.
 	Resumable bool `msg:"resumable,omitempty"`
 	// Resumes says that the client has part of the answer. The deltas of that
@@ -109,6 +112,8 @@ const (
 	OutcomeUnsafe Outcome = "unsafe"
 	// OutcomeOutgrown is a call that needs a larger limit than this worker's. It is no fault.
 	OutcomeOutgrown Outcome = "outgrown"
+	// OutcomeUnpaired is a call whose Partner failed it, on an engine that cannot run it alone. It is no fault of this worker's.
+	OutcomeUnpaired Outcome = "unpaired"
 )
 
 // End closes a call.

@@ -630,8 +630,8 @@ func (z *Part) Msgsize() (s int) {
 func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(22)
-	var zb0001Mask uint32 /* 22 bits */
+	zb0001Len := uint32(24)
+	var zb0001Mask uint32 /* 24 bits */
 	_ = zb0001Mask
 	if z.Query == "" {
 		zb0001Len--
@@ -693,13 +693,21 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x80000
 	}
-	if z.Resumable == false {
+	if z.Partner == nil {
 		zb0001Len--
 		zb0001Mask |= 0x100000
 	}
-	if z.Resumes == false {
+	if z.PrefillOnly == false {
 		zb0001Len--
 		zb0001Mask |= 0x200000
+	}
+	if z.Resumable == false {
+		zb0001Len--
+		zb0001Mask |= 0x400000
+	}
+	if z.Resumes == false {
+		zb0001Len--
+		zb0001Mask |= 0x800000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -826,11 +834,29 @@ func (z *Request) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendBool(o, z.CountsOnly)
 		}
 		if (zb0001Mask & 0x100000) == 0 { // if not omitted
+			// string "partner"
+			o = append(o, 0xa7, 0x70, 0x61, 0x72, 0x74, 0x6e, 0x65, 0x72)
+			if z.Partner == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Partner.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Partner")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x200000) == 0 { // if not omitted
+			// string "prefill_only"
+			o = append(o, 0xac, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c, 0x5f, 0x6f, 0x6e, 0x6c, 0x79)
+			o = msgp.AppendBool(o, z.PrefillOnly)
+		}
+		if (zb0001Mask & 0x400000) == 0 { // if not omitted
 			// string "resumable"
 			o = append(o, 0xa9, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x61, 0x62, 0x6c, 0x65)
 			o = msgp.AppendBool(o, z.Resumable)
 		}
-		if (zb0001Mask & 0x200000) == 0 { // if not omitted
+		if (zb0001Mask & 0x800000) == 0 { // if not omitted
 			// string "resumes"
 			o = append(o, 0xa7, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x65, 0x73)
 			o = msgp.AppendBool(o, z.Resumes)
@@ -1057,6 +1083,29 @@ func (z *Request) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "CountsOnly")
 				return
 			}
+		case "partner":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Partner = nil
+			} else {
+				if z.Partner == nil {
+					z.Partner = new(Partner)
+				}
+				bts, err = z.Partner.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Partner")
+					return
+				}
+			}
+		case "prefill_only":
+			z.PrefillOnly, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PrefillOnly")
+				return
+			}
 		case "resumable":
 			z.Resumable, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -1099,6 +1148,12 @@ func (z *Request) Msgsize() (s int) {
 	} else {
 		s += z.Weights.Msgsize()
 	}
-	s += 14 + msgp.BoolSize + 12 + msgp.BoolSize + 10 + msgp.BoolSize + 8 + msgp.BoolSize
+	s += 14 + msgp.BoolSize + 12 + msgp.BoolSize + 8
+	if z.Partner == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Partner.Msgsize()
+	}
+	s += 13 + msgp.BoolSize + 10 + msgp.BoolSize + 8 + msgp.BoolSize
 	return
 }

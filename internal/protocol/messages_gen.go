@@ -897,8 +897,8 @@ func (z State) Msgsize() (s int) {
 func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(21)
-	var zb0001Mask uint32 /* 21 bits */
+	zb0001Len := uint32(23)
+	var zb0001Mask uint32 /* 23 bits */
 	_ = zb0001Mask
 	if z.Cordoned == false {
 		zb0001Len--
@@ -940,45 +940,49 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x400
 	}
-	if z.ResumeGaps == nil {
-		zb0001Len--
-		zb0001Mask |= 0x800
-	}
-	if z.KVCacheTokens == 0 {
+	if z.Transfer == nil {
 		zb0001Len--
 		zb0001Mask |= 0x1000
 	}
-	if z.EngineID == "" {
+	if z.ResumeGaps == nil {
 		zb0001Len--
 		zb0001Mask |= 0x2000
 	}
-	if z.EngineURL == "" {
+	if z.KVCacheTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x4000
 	}
-	if z.Paused == "" {
+	if z.EngineID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8000
 	}
-	if z.Revision == 0 {
+	if z.EngineURL == "" {
 		zb0001Len--
 		zb0001Mask |= 0x10000
 	}
-	if z.WishVersion == 0 {
+	if z.Paused == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20000
 	}
-	if z.MovedOn == false {
+	if z.Revision == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x40000
 	}
-	if z.AdapterFaults == nil {
+	if z.WishVersion == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x80000
 	}
-	if z.Remainder == nil {
+	if z.MovedOn == false {
 		zb0001Len--
 		zb0001Mask |= 0x100000
+	}
+	if z.AdapterFaults == nil {
+		zb0001Len--
+		zb0001Mask |= 0x200000
+	}
+	if z.Remainder == nil {
+		zb0001Len--
+		zb0001Mask |= 0x400000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -1055,7 +1059,27 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 			o = append(o, 0xae, 0x66, 0x69, 0x6e, 0x64, 0x73, 0x5f, 0x61, 0x64, 0x61, 0x70, 0x74, 0x65, 0x72, 0x73)
 			o = msgp.AppendBool(o, z.FindsAdapters)
 		}
-		if (zb0001Mask & 0x800) == 0 { // if not omitted
+		// string "role"
+		o = append(o, 0xa4, 0x72, 0x6f, 0x6c, 0x65)
+		o, err = z.Role.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Role")
+			return
+		}
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+			// string "transfer"
+			o = append(o, 0xa8, 0x74, 0x72, 0x61, 0x6e, 0x73, 0x66, 0x65, 0x72)
+			if z.Transfer == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Transfer.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Transfer")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
 			// string "resume_gaps"
 			o = append(o, 0xab, 0x72, 0x65, 0x73, 0x75, 0x6d, 0x65, 0x5f, 0x67, 0x61, 0x70, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.ResumeGaps)))
@@ -1084,42 +1108,42 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
 			// string "kv_cache_tokens"
 			o = append(o, 0xaf, 0x6b, 0x76, 0x5f, 0x63, 0x61, 0x63, 0x68, 0x65, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.KVCacheTokens)
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000) == 0 { // if not omitted
 			// string "engine_id"
 			o = append(o, 0xa9, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x69, 0x64)
 			o = msgp.AppendString(o, z.EngineID)
 		}
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000) == 0 { // if not omitted
 			// string "engine_url"
 			o = append(o, 0xaa, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65, 0x5f, 0x75, 0x72, 0x6c)
 			o = msgp.AppendString(o, z.EngineURL)
 		}
-		if (zb0001Mask & 0x8000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "paused"
 			o = append(o, 0xa6, 0x70, 0x61, 0x75, 0x73, 0x65, 0x64)
 			o = msgp.AppendString(o, string(z.Paused))
 		}
-		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000) == 0 { // if not omitted
 			// string "revision"
 			o = append(o, 0xa8, 0x72, 0x65, 0x76, 0x69, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendInt(o, z.Revision)
 		}
-		if (zb0001Mask & 0x20000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000) == 0 { // if not omitted
 			// string "wish_version"
 			o = append(o, 0xac, 0x77, 0x69, 0x73, 0x68, 0x5f, 0x76, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendInt64(o, z.WishVersion)
 		}
-		if (zb0001Mask & 0x40000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000) == 0 { // if not omitted
 			// string "moved_on"
 			o = append(o, 0xa8, 0x6d, 0x6f, 0x76, 0x65, 0x64, 0x5f, 0x6f, 0x6e)
 			o = msgp.AppendBool(o, z.MovedOn)
 		}
-		if (zb0001Mask & 0x80000) == 0 { // if not omitted
+		if (zb0001Mask & 0x200000) == 0 { // if not omitted
 			// string "adapter_faults"
 			o = append(o, 0xae, 0x61, 0x64, 0x61, 0x70, 0x74, 0x65, 0x72, 0x5f, 0x66, 0x61, 0x75, 0x6c, 0x74, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.AdapterFaults)))
@@ -1131,7 +1155,7 @@ func (z *Status) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x100000) == 0 { // if not omitted
+		if (zb0001Mask & 0x400000) == 0 { // if not omitted
 			// string "remainder"
 			o = append(o, 0xa9, 0x72, 0x65, 0x6d, 0x61, 0x69, 0x6e, 0x64, 0x65, 0x72)
 			if z.Remainder == nil {
@@ -1290,6 +1314,29 @@ func (z *Status) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			if err != nil {
 				err = msgp.WrapError(err, "FindsAdapters")
 				return
+			}
+		case "role":
+			bts, err = z.Role.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Role")
+				return
+			}
+		case "transfer":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Transfer = nil
+			} else {
+				if z.Transfer == nil {
+					z.Transfer = new(Transfer)
+				}
+				bts, err = z.Transfer.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Transfer")
+					return
+				}
 			}
 		case "resume_gaps":
 			var zb0006 uint32
@@ -1459,7 +1506,13 @@ func (z *Status) Msgsize() (s int) {
 	for za0003 := range z.ControlRoutes {
 		s += msgp.StringPrefixSize + len(z.ControlRoutes[za0003])
 	}
-	s += 15 + msgp.BoolSize + 12 + msgp.ArrayHeaderSize
+	s += 15 + msgp.BoolSize + 5 + z.Role.Msgsize() + 9
+	if z.Transfer == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Transfer.Msgsize()
+	}
+	s += 12 + msgp.ArrayHeaderSize
 	for za0004 := range z.ResumeGaps {
 		s += 1 + 8 + msgp.StringPrefixSize + len(z.ResumeGaps[za0004].Streams) + 7 + msgp.StringPrefixSize + len(z.ResumeGaps[za0004].Remedy)
 	}

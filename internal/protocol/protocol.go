@@ -8,6 +8,7 @@
 //	command: -> Command, and for some also Control or Body  <- End
 //	quota:  -> Claim, again and again  <- Grant for each
 //
+// A call that is split over two workers has further messages; see KindPrefill.
 // Closing a call's stream cancels it. Structured messages are MessagePack maps.
 // A receiver skips the keys and the kinds that it does not know, so adding one
 // needs no new Version as long as its absence keeps the old meaning.

@@ -71,6 +71,11 @@ type Config struct {
 	KeepAliveInterval time.Duration
 	Buckets           metrics.Buckets
 
+	// AlwaysSplit splits every request that has a pair of workers, whatever that costs.
+	AlwaysSplit bool
+	// PrefillPolicy and DecodePolicy choose the two workers of a split. "" is Policy.
+	PrefillPolicy, DecodePolicy string
+
 	Policy                string // a value of --policy; "" is auto
 	MaxAttempts           int
 	ResumeStreams         bool

@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"flotilla/internal/cluster"
+	"flotilla/internal/protocol"
 	"flotilla/internal/worker/launch"
 )
 
@@ -23,6 +24,8 @@ type Config struct {
 	Models         []string // of a server that offers several; empty for all
 	MaxModelLen    int      // 0 for the engine's own limit
 	WeightsVersion string   // empty for what the engine says
+	// Role is empty for a worker that only runs requests whole.
+	Role protocol.Role
 	// EngineID lets the program that runs a worker for EngineURL find it in the
 	// fleet. It has no flag, and is random if empty.
 	EngineID string

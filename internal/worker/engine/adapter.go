@@ -79,6 +79,8 @@ type Request struct {
 	Continues bool
 	// Translates is the client's dialect if this chat stands for a request of another, and otherwise empty.
 	Translates protocol.Dialect
+	// Partner, if set, is to compute the prompt. Only an engine with a Transfer is given one.
+	Partner Partner
 }
 
 // Traits are the facts about an engine that hold until it restarts.
@@ -157,6 +159,10 @@ type Traits struct {
 	OwnUsage func(reply *jsonedit.Object) *metrics.Usage
 	// FindsAdapters says that the engine may load an adapter that it does not list, when it is first used.
 	FindsAdapters bool
+	// Transfer is nil unless it can split a request with another engine. TransferRemedy is then a
+	// sentence that says what to add to its command, or "" if nothing would help.
+	Transfer       *Transfer
+	TransferRemedy string
 }
 
 // Catalog is what an engine serves.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,10 @@ type routerCmd struct {
 	accessFlags `group:"Access"`
 	limitFlags  `group:"Limits"`
 
-	Policy string `group:"Routing" default:"auto" enum:"auto,cache_aware,least_prefill,least_load,power_of_two,round_robin,random,consistent_hash" help:"How a worker is chosen: ${enum}. cache_aware is another name for auto."`
+	Policy           string  `group:"Routing" default:"auto" enum:"auto,cache_aware,least_prefill,least_load,power_of_two,round_robin,random,consistent_hash" help:"How a worker is chosen: ${enum}. cache_aware is another name for auto."`
+	PDDisaggregation bool    `group:"Routing" name:"pd-disaggregation" aliases:"vllm-pd-disaggregation" help:"Split prefill from decode for every request that has a pair of workers. Default: only where that is faster."`
+	PrefillPolicy    *string `group:"Routing" enum:"auto,cache_aware,least_prefill,least_load,power_of_two,round_robin,random,consistent_hash" placeholder:"POLICY" help:"How the worker that computes the prompt of a split request is chosen. Default: --policy."`
+	DecodePolicy     *string `group:"Routing" enum:"auto,cache_aware,least_prefill,least_load,power_of_two,round_robin,random,consistent_hash" placeholder:"POLICY" help:"How the worker that generates its answer is chosen. Default: --policy."`
 
 	MaxConcurrentRequests int           `group:"Queue" placeholder:"N" help:"Most engine calls that this router has running. Default: as many as the engines take."`
 	QueueSize             int           `group:"Queue" default:"10000" help:"Most requests that wait for a worker. Further ones get 429."`
@@ -120,8 +124,11 @@ func (c *routerCmd) config(log *slog.Logger) (router.Config, error) {
 		LengthPolicy: c.LengthPolicy, MaxModelLen: int(c.MaxModelLen), MinModelLen: int(c.MinModelLen),
 		AllowRoutes: c.AllowRoute, RequestIDHeaders: c.RequestIDHeaders, KeepAliveInterval: c.SSEKeepAliveInterval,
 
-		Policy: c.Policy, MaxConcurrentRequests: c.MaxConcurrentRequests,
-		QueueSize: c.QueueSize, QueueTimeout: c.QueueTimeout, NoWorkerTimeout: c.NoWorkerTimeout, ExpectedModels: c.ExpectModel,
+		Policy: c.Policy, AlwaysSplit: c.PDDisaggregation,
+		PrefillPolicy: *cmp.Or(c.PrefillPolicy, new(string)), DecodePolicy: *cmp.Or(c.DecodePolicy, new(string)),
+
+		MaxConcurrentRequests: c.MaxConcurrentRequests,
+		QueueSize:             c.QueueSize, QueueTimeout: c.QueueTimeout, NoWorkerTimeout: c.NoWorkerTimeout, ExpectedModels: c.ExpectModel,
 		MaxAttempts: c.MaxAttempts, ResumeStreams: c.ResumeStreams, DrainDelay: c.DrainDelay, DrainTimeout: c.DrainTimeout,
 
 		Shown:             metrics.Shown{Timing: c.EnablePerRequestMetrics, Speculation: metrics.Detail(c.PerRequestSpecDecodeMetrics)},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -9,19 +10,21 @@ import (
 
 	"flotilla/cmd/internal/shell"
 	"flotilla/internal/cluster"
+	"flotilla/internal/protocol"
 	"flotilla/internal/worker"
 )
 
 type workerCmd struct {
 	Command []string `arg:"" optional:"" help:"The command that starts the engine, after --."`
 
-	EngineURL      string        `placeholder:"URL" help:"Base URL of a running engine, in place of a command."`
-	EngineAPIKey   string        `name:"engine-api-key" guard:"" placeholder:"KEY" help:"The engine's API key. A client's key never reaches the engine."`
-	Name           string        `placeholder:"NAME" help:"Name in /workers, metrics and replies. Default: host:engine-port."`
-	Model          []string      `placeholder:"NAME" help:"Serve only this model of Ollama, MLX or another server that loads any on demand. Repeatable. Default: all that it lists."`
-	MaxModelLen    tokenCount    `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
-	WeightsVersion string        `placeholder:"TEXT" help:"Version of the weights. No answer moves between workers of different versions, and those of one version need not measure exactly alike."`
-	DrainTimeout   time.Duration `default:"25s" help:"How long running requests get to finish after SIGTERM before they are handed over. Those that no other worker can take are finished here."`
+	EngineURL      string         `placeholder:"URL" help:"Base URL of a running engine, in place of a command."`
+	EngineAPIKey   string         `name:"engine-api-key" guard:"" placeholder:"KEY" help:"The engine's API key. A client's key never reaches the engine."`
+	Name           string         `placeholder:"NAME" help:"Name in /workers, metrics and replies. Default: host:engine-port."`
+	Model          []string       `placeholder:"NAME" help:"Serve only this model of Ollama, MLX or another server that loads any on demand. Repeatable. Default: all that it lists."`
+	MaxModelLen    tokenCount     `placeholder:"TOKENS" help:"Most tokens of prompt plus output. It lowers the engine's limit, and is required for an engine that does not tell one."`
+	WeightsVersion string         `placeholder:"TEXT" help:"Version of the weights. No answer moves between workers of different versions, and those of one version need not measure exactly alike."`
+	Role           *protocol.Role `enum:"any,prefill,decode" placeholder:"ROLE" help:"Take part in splitting prefill from decode: any, prefill or decode. Default: run every request whole."`
+	DrainTimeout   time.Duration  `default:"25s" help:"How long running requests get to finish after SIGTERM before they are handed over. Those that no other worker can take are finished here."`
 
 	GPUs          []string      `group:"Launching" name:"gpus" placeholder:"ID" help:"Run an engine and a worker on each of these GPUs, or each group of them."`
 	GPUsPerEngine uint16        `group:"Launching" name:"gpus-per-engine" placeholder:"N" help:"Size of a group of --gpus. Default: 1."`
@@ -46,6 +49,7 @@ Examples:
 
     flotilla worker --join 127.0.0.1 -- vllm serve Qwen/Qwen3-8B
     flotilla worker --join 127.0.0.1 --gpus 0,1,2,3 --gpus-per-engine 2 -- vllm serve Qwen/Qwen3-32B -tp 2
+    flotilla worker --join 127.0.0.1 --gpus 0,1,2,3 --role any -- vllm serve Qwen/Qwen3-8B
     flotilla worker --join 127.0.0.1 --engine-url http://127.0.0.1:8000`
 }
 
@@ -68,7 +72,7 @@ func (c *workerCmd) Run(ctx context.Context, log *slog.Logger, stderr *shell.Spo
 func (c *workerCmd) config(log *slog.Logger) *worker.Config {
 	return &worker.Config{
 		Name: c.Name, EngineURL: c.EngineURL, Command: c.Command, EngineAPIKey: c.EngineAPIKey,
-		Models: c.Model, MaxModelLen: int(c.MaxModelLen), WeightsVersion: c.WeightsVersion,
+		Models: c.Model, MaxModelLen: int(c.MaxModelLen), WeightsVersion: c.WeightsVersion, Role: *cmp.Or(c.Role, new(protocol.Role)),
 		GPUs: c.GPUs, GPUsPerEngine: int(c.GPUsPerEngine), StartTimeout: c.StartTimeout, StopTimeout: c.StopTimeout,
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
 		GossipPort: int(c.GossipPort), LinkPort: int(c.LinkPort), HealthHost: c.HealthHost, HealthPort: int(c.HealthPort),

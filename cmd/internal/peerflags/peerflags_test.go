@@ -54,6 +54,7 @@ func TestTranslate(t *testing.T) {
 		{"--control-plane-api-keys 1:a:admin:x:y 2:b:user:hush", "--admin-key=x:y", `--control-plane-api-keys gives "2" nothing`},
 		{"--policy round_robin", "--policy=round_robin", ""},
 		{"--policy manual", "--policy=consistent_hash", "--policy manual is taken as"},
+		{"--vllm-pd-disaggregation --prefill-policy kv_aware --decode-policy random", "--pd-disaggregation --prefill-policy=auto --decode-policy=random", "--prefill-policy kv_aware is taken as"},
 		{"--cache-threshold 0.5 --insecure", "--insecure", "--cache-threshold has no effect"},
 		{"--dp-aware --insecure", "--insecure", "--dp-aware has no effect"},
 		{"--history-backend none", "", "--history-backend has no effect"},

@@ -20,7 +20,8 @@ var table = []struct {
 	{renamed("ssl-keyfile"), "tls-key-path="},
 	{inSeconds("queue-timeout"), "queue-timeout-secs="},
 	{inSeconds("drain-timeout"), "shutdown-grace-period-secs="},
-	{policy, "policy="},
+	{policy, "policy= prefill-policy= decode-policy="},
+	{switched("pd-disaggregation"), "pd-disaggregation vllm-pd-disaggregation"},
 	{logLevel, "log-level="},
 	{concurrency, "max-concurrent-requests="},
 	{attempts, "retry-max-retries= disable-retries"},
@@ -57,7 +58,7 @@ var table = []struct {
 
 	// These are refused.
 	{lacking("prefill/decode disaggregation is not supported"),
-		"pd-disaggregation vllm-pd-disaggregation mini-lb prefill... decode= prefill-policy= decode-policy= prefill-selector... " +
+		"mini-lb prefill... decode= prefill-selector... " +
 			"decode-selector... pd-kv-events= vllm-discovery-address= kv-connector="},
 	{lacking("the router does not watch Kubernetes; start each engine's pod with `flotilla worker --join ROUTER --`, and it is found"),
 		"service-discovery selector... service-discovery-port= service-discovery-namespace="},

@@ -20,6 +20,13 @@ func renamed(ours string) translator {
 	}
 }
 
+func switched(ours string) translator {
+	return func(l *line, _ flag) error {
+		l.args = append(l.args, "--"+ours)
+		return nil
+	}
+}
+
 // filled is for a list of keys. An empty one would vanish from the line, and leave its door open.
 func filled(translate translator) translator {
 	return func(l *line, f flag) error {

@@ -43,6 +43,7 @@ type series struct {
 	finished  [len(finishReasons)]uint64
 	flowed    flowed // beside counters
 	positions []int
+	transfers transfers
 	departed  time.Time // zero while the worker is in the fleet
 }
 

@@ -28,6 +28,7 @@ type workerCmd struct {
 
 	GPUs          []string      `group:"Launching" name:"gpus" placeholder:"ID" help:"Run an engine and a worker on each of these GPUs, or each group of them."`
 	GPUsPerEngine uint16        `group:"Launching" name:"gpus-per-engine" placeholder:"N" help:"Size of a group of --gpus. Default: 1."`
+	TransferHost  string        `group:"Launching" placeholder:"HOST" help:"Address at which an engine with --role hands over caches, to anyone who can reach it. Default: that of --cluster-host, unless it is public."`
 	StartTimeout  time.Duration `group:"Launching" placeholder:"DURATION" help:"A start that takes longer has failed. Default: no limit."`
 	StopTimeout   time.Duration `group:"Launching" default:"4s" help:"How long the engine gets between SIGTERM and SIGKILL."`
 
@@ -73,7 +74,8 @@ func (c *workerCmd) config(log *slog.Logger) *worker.Config {
 	return &worker.Config{
 		Name: c.Name, EngineURL: c.EngineURL, Command: c.Command, EngineAPIKey: c.EngineAPIKey,
 		Models: c.Model, MaxModelLen: int(c.MaxModelLen), WeightsVersion: c.WeightsVersion, Role: *cmp.Or(c.Role, new(protocol.Role)),
-		GPUs: c.GPUs, GPUsPerEngine: int(c.GPUsPerEngine), StartTimeout: c.StartTimeout, StopTimeout: c.StopTimeout,
+		GPUs: c.GPUs, GPUsPerEngine: int(c.GPUsPerEngine), TransferHost: c.TransferHost,
+		StartTimeout: c.StartTimeout, StopTimeout: c.StopTimeout,
 		Seeds: c.Join, ClusterName: c.ClusterName, ClusterHost: c.ClusterHost, AdvertiseHost: c.AdvertiseHost,
 		GossipPort: int(c.GossipPort), LinkPort: int(c.LinkPort), HealthHost: c.HealthHost, HealthPort: int(c.HealthPort),
 		StallTimeout: c.StallTimeout, DrainTimeout: c.DrainTimeout, Logger: log,

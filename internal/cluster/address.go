@@ -21,6 +21,14 @@ type Address struct {
 	advertise netip.Addr
 }
 
+// Local returns the one address of this machine at which others reach the process. Behind NAT that is unknown.
+func (a Address) Local() (ip netip.Addr, known bool) {
+	if !a.Bind.IsUnspecified() {
+		return a.Bind, true
+	}
+	return a.advertise, isLocal(a.advertise)
+}
+
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // ResolveAddress turns --cluster-host and --advertise-host, either of which may
@@ -72,6 +80,11 @@ func ResolveAddress(ctx context.Context, bindHost, advertiseHost string, seeds [
 	}
 	log.Info("chose the address to advertise; --advertise-host overrides it", "advertise", local.String())
 	return Address{Bind: bind, advertise: local}, nil
+}
+
+// ResolveHost turns the value of a flag into one address, of IPv4 if there is a choice.
+func ResolveHost(ctx context.Context, flag, host string) (netip.Addr, error) {
+	return resolveFlag(ctx, flag, host, true)
 }
 
 // resolveFlag returns the zero address for an empty host.

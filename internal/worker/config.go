@@ -26,6 +26,8 @@ type Config struct {
 	WeightsVersion string   // empty for what the engine says
 	// Role is empty for a worker that only runs requests whole.
 	Role protocol.Role
+	// TransferHost is where a launched engine with a Role listens for others. It is empty for the cluster's address.
+	TransferHost string
 	// EngineID lets the program that runs a worker for EngineURL find it in the
 	// fleet. It has no flag, and is random if empty.
 	EngineID string
@@ -80,6 +82,8 @@ func (c *Config) Validate() error {
 		return errors.New("give either --engine-url or -- COMMAND..., not both")
 	case c.EngineURL != "" && len(c.GPUs) > 0:
 		return errors.New("--gpus needs -- COMMAND...; the engine at --engine-url already has its GPUs")
+	case c.TransferHost != "" && (c.Role == "" || c.EngineURL != ""):
+		return errors.New("--transfer-host needs --role and -- COMMAND...; it is where the engine that the worker starts listens for other engines")
 	case len(groups) > 1 && (c.GossipPort != 0 || c.LinkPort != 0):
 		return errors.New("the workers of --gpus cannot share one --gossip-port or --link-port; leave both out")
 	case min(c.StallTimeout, c.StartTimeout, c.StopTimeout, c.DrainTimeout) < 0:

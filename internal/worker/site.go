@@ -1,15 +1,18 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"flotilla/internal/cluster"
+	"flotilla/internal/worker/engine/known"
 	"flotilla/internal/worker/launch"
 )
 
@@ -19,6 +22,38 @@ type site struct {
 	stations  []*station
 	plan      *launch.Plan // nil for an attached engine
 	logPrefix string
+}
+
+func newLaunchedSites(ctx context.Context, config *Config, guard *guardLog) (sites []*site, err error) {
+	order := launch.Order{Programs: known.Programs(), Command: config.Command, Env: os.Environ(), Key: config.EngineAPIKey, Role: config.Role}
+	if order.GPUGroups, err = launch.GroupGPUs(config.GPUs, config.GPUsPerEngine); err != nil {
+		return nil, err
+	}
+	if config.Role != "" {
+		if order.TransferHost, err = config.transferHost(ctx); ctx.Err() != nil {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	plans, err := order.Plans()
+	if err != nil {
+		return nil, err
+	}
+	sites = make([]*site, len(plans))
+	for i, plan := range plans {
+		name := config.Name
+		if name != "" && len(plans) > 1 {
+			name += "-gpu" + strings.Join(order.GPUGroups[i], "-")
+		}
+		if sites[i], err = newLaunchedSite(config, guard, name, plan); err != nil {
+			return nil, err
+		}
+		if len(plans) > 1 {
+			sites[i].logPrefix = "[" + cmp.Or(name, sites[i].stations[0].name) + "] "
+		}
+	}
+	return sites, nil
 }
 
 func newLaunchedSite(config *Config, guard *guardLog, name string, plan *launch.Plan) (*site, error) {

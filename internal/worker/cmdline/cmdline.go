@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"flotilla/internal/protocol"
 )
 
 // Port stands for the engine's port, in arguments and variables, until one is chosen.
@@ -51,6 +53,15 @@ type Call struct {
 	Dir   string // empty for the worker's own
 	// TakesFlags says that flags which are added to the command get to the engine.
 	TakesFlags bool
+
+	// Role is the worker's, or "" for none. With one, the call is to hand caches to other engines or take theirs.
+	Role protocol.Role
+	// TransferHost is the IP address of this machine at which those engines reach it, and the only one
+	// on which it may listen for them.
+	TransferHost string
+	// FreePorts returns the first of count ports in a row that are free on TransferHost, and that no other engine
+	// of the worker gets.
+	FreePorts func(count int) (int, error)
 }
 
 // Setup is what a call comes to.
@@ -72,6 +83,12 @@ type Setup struct {
 	KeyFile *KeyFile
 	// TensorParallel is how many of this machine's GPUs one copy of the model spans, if the call says.
 	TensorParallel int
+	// Transfers says that it can play the call's Role, with what is added here.
+	Transfers bool
+	// FixedPort names the setting, if any, by which the call takes a further port that two engines cannot share.
+	FixedPort string
+	// Refusal says why the call cannot be started, and what to change.
+	Refusal error
 
 	// Flags are added unless the call has them, on or off. Each is one word, or a word,
 	// a space and a value. Every release has to know them.
@@ -136,6 +153,13 @@ func (c Call) ReadFile(flag string) []byte {
 	}
 	text, _ := os.ReadFile(name)
 	return text
+}
+
+// DefaultVariable adds a variable to the setup, unless the call has it.
+func (c Call) DefaultVariable(setup *Setup, name, value string) {
+	if c.Env[name] == "" {
+		setup.Variables = append(setup.Variables, name+"="+value)
+	}
 }
 
 // TakeVariable lets an environment variable stand in for a flag that is not given.

@@ -30,7 +30,7 @@ func TestWhichGPUsEachEngineSees(t *testing.T) {
 		"a command that agrees":     {gpus: "1", command: "env HIP=1", want: []string{"CUDA=1 ZE=1"}},
 	} {
 		groups, _ := GroupGPUs(strings.Split(c.gpus, ","), 1)
-		plans, err := NewPlans(nil, words(long.Replace(c.command)+" true"), words(long.Replace(c.inherited)), "", groups)
+		plans, err := Order{Command: words(long.Replace(c.command) + " true"), Env: words(long.Replace(c.inherited)), GPUGroups: groups}.Plans()
 		if err != nil {
 			if !strings.Contains(err.Error(), c.want[0]) {
 				t.Errorf("%s: %v", name, err)

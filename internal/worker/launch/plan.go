@@ -8,14 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os/exec"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 
+	"flotilla/internal/protocol"
 	"flotilla/internal/worker/cmdline"
 )
 
@@ -34,27 +35,44 @@ type Plan struct {
 	untold bool
 }
 
-// NewPlans returns a plan for each group of GPUs, or one plan if there are none.
-// key is the worker's --engine-api-key, or "".
+// Order says which engines a worker starts.
+type Order struct {
+	Programs     []cmdline.Program
+	Command, Env []string
+	// Key is the worker's --engine-api-key, or "".
+	Key string
+	// GPUGroups each get an engine. Without any there is one engine.
+	GPUGroups [][]string
+	// Role is "" for engines that exchange no caches. The others do so on TransferHost.
+	Role         protocol.Role
+	TransferHost netip.Addr
+}
+
+// NewPlans is Order.Plans without a role.
 func NewPlans(programs []cmdline.Program, command, env []string, key string, gpuGroups [][]string) ([]*Plan, error) {
-	if _, err := exec.LookPath(command[0]); err != nil {
+	return Order{Programs: programs, Command: command, Env: env, Key: key, GPUGroups: gpuGroups}.Plans()
+}
+
+// Plans returns a plan for each engine.
+func (o Order) Plans() ([]*Plan, error) {
+	if _, err := exec.LookPath(o.Command[0]); err != nil {
 		return nil, fmt.Errorf("the engine's command: %w", err)
 	}
 	// The worker's settings hold secrets, and an engine of ours would take them for its own.
-	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return strings.HasPrefix(entry, "FLOTILLA_") })
+	env := slices.DeleteFunc(slices.Clone(o.Env), func(entry string) bool { return strings.HasPrefix(entry, "FLOTILLA_") })
 	// Python holds its output back when it goes to a pipe. Later entries win.
 	env = append([]string{"PYTHONUNBUFFERED=1"}, env...)
-	confined, gpusEach := [][]string{nil}, 0
-	if len(gpuGroups) > 0 {
+	confined := [][]string{nil}
+	if len(o.GPUGroups) > 0 {
 		var err error
-		if confined, err = confine(gpuGroups, variables{}.with(env...)); err != nil {
+		if confined, err = confine(o.GPUGroups, variables{}.with(env...)); err != nil {
 			return nil, err
 		}
-		gpusEach = len(gpuGroups[0])
 	}
 	var plans []*Plan
+	var ports portPool
 	for _, assignments := range confined {
-		plan, err := newPlan(programs, command, slices.Concat(env, assignments), key, gpusEach)
+		plan, err := o.plan(slices.Concat(env, assignments), &ports)
 		if err != nil {
 			return nil, err
 		}
@@ -62,7 +80,10 @@ func NewPlans(programs []cmdline.Program, command, env []string, key string, gpu
 			return nil, fmt.Errorf("%d engines cannot share port %s; take the port out of the command, or write %s for it",
 				len(confined), plan.setup.Port, cmdline.Port)
 		}
-		if err := plan.choosePort(plans); err != nil {
+		if plan.setup.FixedPort != "" && len(confined) > 1 {
+			return nil, fmt.Errorf("%d engines cannot share the port of %s; leave that out, and each gets its own", len(confined), plan.setup.FixedPort)
+		}
+		if err := plan.choosePort(&ports); err != nil {
 			return nil, err
 		}
 		plans = append(plans, plan)
@@ -70,21 +91,25 @@ func NewPlans(programs []cmdline.Program, command, env []string, key string, gpu
 	return plans, nil
 }
 
-// newPlan takes the number of the engine's --gpus, which is 0 without that flag.
-func newPlan(programs finder, command, environment []string, key string, gpus int) (*Plan, error) {
+// plan takes the environment of one engine in place of Env.
+func (o Order) plan(environment []string, ports *portPool) (*Plan, error) {
+	command := o.Command
 	env := variables{}.with(environment...).with("PORT=" + cmdline.Port)
-	engine, reach := programs.findReach(command, env)
+	engine, reach := finder(o.Programs).findReach(command, env)
 	call, read := cmdline.Call{Flags: cmdline.ParseFlags(command), Env: env.with(command...)}, cmdline.Call.Setup
 	if engine != nil {
 		call = cmdline.Call{Flags: cmdline.ParseFlags(engine.args), Env: engine.env, Dir: engine.dir, TakesFlags: reach != unreachable}
 		read = engine.program.Read
 	}
-	setup := read(call)
+	setup, err := o.readWithRole(read, call, ports)
+	if engine != nil && err != nil {
+		return nil, err
+	}
 	if err := checkReachable(setup); engine != nil && err != nil {
 		return nil, err
 	}
-	if gpus > 0 {
-		if err := checkGPUs(gpus, setup.TensorParallel, env, call.Env); err != nil {
+	if len(o.GPUGroups) > 0 {
+		if err := checkGPUs(len(o.GPUGroups[0]), setup.TensorParallel, env, call.Env); err != nil {
 			return nil, err
 		}
 	}
@@ -122,7 +147,7 @@ func newPlan(programs finder, command, environment []string, key string, gpus in
 		setup.KeyFile = nil
 	}
 	if needsKey && (setup.KeyVariable != "" || setup.KeyFile != nil) {
-		setup.APIKeys = []string{cmp.Or(key, cryptorand.Text())}
+		setup.APIKeys = []string{cmp.Or(o.Key, cryptorand.Text())}
 		if setup.KeyVariable != "" {
 			p.env = append(p.env, setup.KeyVariable+"="+setup.APIKeys[0])
 		}
@@ -160,41 +185,19 @@ func (p *Plan) notGiven(flags []string) []string {
 	return slices.DeleteFunc(flags, func(flag string) bool { return p.given.Has(cmdline.FlagName(flag)) })
 }
 
-// choosePort keeps below the range of outgoing connections, which could take the
-// port while the engine loads or restarts.
-func (p *Plan) choosePort(others []*Plan) (err error) {
-	if p.setup.Port != cmdline.Port {
-		if p.port, err = strconv.Atoi(p.setup.Port); err != nil || p.port < 1 || p.port > math.MaxUint16-p.setup.FurtherPorts {
-			return fmt.Errorf("cannot tell the engine's port from %q; leave it out, or write a number or %s", p.setup.Port, cmdline.Port)
-		}
-		return nil
+func (p *Plan) choosePort(ports *portPool) (err error) {
+	if p.setup.Port == cmdline.Port {
+		p.port, err = ports.take(p.setup.Host, p.portCount())
+		return err
 	}
-	err = errors.New("all are taken")
-	for range 100 {
-		p.port = 10000 + rand.IntN(10000)
-		if slices.ContainsFunc(others, func(other *Plan) bool { return other.port < p.endPort() && p.port < other.endPort() }) {
-			continue
-		}
-		if err = p.tryPorts(); err == nil {
-			return nil
-		}
-	}
-	return fmt.Errorf("find a free port for the engine: %w", err)
-}
-
-// endPort follows the engine's ports: those that serve, and then those of PortFlags.
-func (p *Plan) endPort() int { return p.port + 1 + p.setup.FurtherPorts + len(p.setup.PortFlags) }
-
-func (p *Plan) tryPorts() error {
-	for port := p.port; port < p.endPort(); port++ {
-		listener, err := net.Listen("tcp", net.JoinHostPort(p.setup.Host, strconv.Itoa(port)))
-		if err != nil {
-			return err
-		}
-		_ = listener.Close()
+	if p.port, err = strconv.Atoi(p.setup.Port); err != nil || p.port < 1 || p.port > math.MaxUint16-p.setup.FurtherPorts {
+		return fmt.Errorf("cannot tell the engine's port from %q; leave it out, or write a number or %s", p.setup.Port, cmdline.Port)
 	}
 	return nil
 }
+
+// portCount counts the engine's ports: those that serve, and after them those of PortFlags.
+func (p *Plan) portCount() int { return 1 + p.setup.FurtherPorts + len(p.setup.PortFlags) }
 
 // Addresses returns each host:port on which the engine serves. They hold across restarts.
 func (p *Plan) Addresses() (addresses []string) {
@@ -223,7 +226,7 @@ func (p *Plan) AdminKey() string { return p.setup.AdminKey }
 func (p *Plan) command(flags []string, words ...string) (args, env []string) {
 	added := slices.Concat(p.address, words)
 	for i, flag := range p.setup.PortFlags {
-		added = append(added, flag, strconv.Itoa(p.endPort()-1-i))
+		added = append(added, flag, strconv.Itoa(p.port+p.portCount()-1-i))
 	}
 	for _, flag := range flags {
 		added = append(added, strings.Fields(flag)...)

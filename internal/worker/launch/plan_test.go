@@ -21,7 +21,7 @@ func words(command string) []string {
 // planOf returns a plan that gets port 7000 if the command names none.
 func planOf(t *testing.T, command string, env ...string) *Plan {
 	t.Helper()
-	plan, err := newPlan(known.Programs(), words(command), append(env, "PATH="+os.Getenv("PATH")), "", 0)
+	plan, err := Order{Programs: known.Programs(), Command: words(command)}.plan(append(env, "PATH="+os.Getenv("PATH")), nil)
 	if err == nil {
 		if plan.port = 7000; plan.setup.Port != "{port}" {
 			err = plan.choosePort(nil)
@@ -131,7 +131,7 @@ func TestAnEngineOnAPortThatWeChoseGetsAKey(t *testing.T) {
 		if plan.APIKey() == planOf(t, command).APIKey() {
 			t.Errorf("%s gets the same key twice", command)
 		}
-		if plan, err := newPlan(known.Programs(), words(command), nil, "given", 0); err != nil || !slices.Contains(plan.env, variable+"=given") {
+		if plan, err := (Order{Programs: known.Programs(), Command: words(command), Key: "given"}).plan(nil, nil); err != nil || !slices.Contains(plan.env, variable+"=given") {
 			t.Errorf("%s with --engine-api-key: %+v, %v", command, plan, err)
 		}
 	}
@@ -182,7 +182,7 @@ func TestVariablesReachAnEngineThatFlagsDoNot(t *testing.T) {
 }
 
 func TestTheWorkersSettingsDoNotReachTheEngine(t *testing.T) {
-	plans, err := NewPlans(nil, []string{"true"}, []string{"FLOTILLA_CLUSTER_SECRET=s", "HF_HOME=/hf"}, "", nil)
+	plans, err := Order{Command: []string{"true"}, Env: []string{"FLOTILLA_CLUSTER_SECRET=s", "HF_HOME=/hf"}}.Plans()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -19,7 +19,7 @@ func TestAnEngineThatCouldNotBeReachedIsNotStarted(t *testing.T) {
 		"llama-server -m m --api-prefix llm":                           "slash at its start",
 		"sh -c llama-server~-m~m~--api-prefix~/$(cat~/etc/prefix.txt)": "write their prefix out",
 	} {
-		if _, err := newPlan(known.Programs(), words(command), nil, "", 0); err == nil || !strings.Contains(err.Error(), says) {
+		if _, err := (Order{Programs: known.Programs(), Command: words(command)}).plan(nil, nil); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%s: %v", command, err)
 		}
 	}

@@ -65,7 +65,7 @@ func TestReadingAScriptChangesNothing(t *testing.T) {
 
 func TestAPortThatAProgramComputesIsRefused(t *testing.T) {
 	for _, text := range []string{"vllm serve m --port $(pick) | tee", "eval $(settings); vllm serve m --port $P | tee"} {
-		if _, err := NewPlans(known.Programs(), []string{"sh", "-c", text}, nil, "", nil); err == nil || !strings.Contains(err.Error(), "cannot tell the engine's port") {
+		if _, err := (Order{Programs: known.Programs(), Command: []string{"sh", "-c", text}}).Plans(); err == nil || !strings.Contains(err.Error(), "cannot tell the engine's port") {
 			t.Errorf("%s: %v", text, err)
 		}
 	}

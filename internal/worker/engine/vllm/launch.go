@@ -20,7 +20,7 @@ var programs = []cmdline.Program{
 	{Commands: []string{"vllm serve", "-m vllm.*"}, DefaultPort: "8000", Read: readServe},
 	{Commands: []string{"vllm-rs serve"}, DefaultPort: "8000", Read: readRustServe},
 	// The simulator answers as vLLM does, with its statistics always on.
-	{Commands: []string{"flotilla sim"}, DefaultPort: "8000", Read: cmdline.Call.Setup},
+	{Commands: []string{"flotilla sim"}, DefaultPort: "8000", Read: readSimulator},
 }
 
 // readCommon reads what the Python and the Rust command have in common.
@@ -38,6 +38,13 @@ func readCommon(call cmdline.Call) cmdline.Setup {
 		setup.TensorParallel = 0 // Ray finds GPUs on other machines
 	}
 	setup.KeyVariable, setup.Flags, setup.PythonPackage = keyVariable, []string{promptDetailsFlag}, Plugin()
+	addConnector(call, &setup)
+	return setup
+}
+
+func readSimulator(call cmdline.Call) cmdline.Setup {
+	setup := call.Setup()
+	addConnector(call, &setup)
 	return setup
 }
 

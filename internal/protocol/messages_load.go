@@ -11,6 +11,8 @@ type Load struct {
 	// Requests counts the sequences in flight for other routers, and those that
 	// the engine reports beyond all routers'.
 	Requests int `msg:"requests,omitempty"`
+	// Prefills counts those of them that are only prefilled, for another worker to decode.
+	Prefills int `msg:"prefills,omitempty"`
 	// QueuedTokens is the prompt tokens of other routers that await their prefill.
 	QueuedTokens int `msg:"queued_tokens,omitempty"`
 	// QueuedPairs is the sum of their Work.PromptPairs.
@@ -72,6 +74,8 @@ type Work struct {
 	ContextTokens int `msg:"context_tokens,omitempty"`
 	// PromptPairs counts, for each of PromptTokens, the tokens before it.
 	PromptPairs int `msg:"prompt_pairs,omitempty"`
+	// PrefillOnly says that another worker decodes it.
+	PrefillOnly bool `msg:"prefill_only,omitempty"`
 	// Streamed says that a first token will tell when the prompt is prefilled. If not, Prefill is the estimate.
 	Streamed bool          `msg:"streamed,omitempty"`
 	Prefill  time.Duration `msg:"prefill,omitempty"`

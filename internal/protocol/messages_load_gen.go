@@ -479,52 +479,56 @@ func (z *EngineLoad) Msgsize() (s int) {
 func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(11)
-	var zb0001Mask uint16 /* 11 bits */
+	zb0001Len := uint32(12)
+	var zb0001Mask uint16 /* 12 bits */
 	_ = zb0001Mask
 	if z.Requests == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x1
 	}
-	if z.QueuedTokens == 0 {
+	if z.Prefills == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x2
 	}
-	if z.QueuedPairs == 0 {
+	if z.QueuedTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.PrefilledTokens == 0 {
+	if z.QueuedPairs == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.PrefilledPairs == 0 {
+	if z.PrefilledTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.ContextTokens == 0 {
+	if z.PrefilledPairs == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x20
 	}
-	if z.Limit == 0 {
+	if z.ContextTokens == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x40
 	}
-	if z.TokenGap == 0 {
+	if z.Limit == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x80
 	}
-	if z.TokenGapIsOpen == false {
+	if z.TokenGap == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x100
 	}
-	if z.Engine == nil {
+	if z.TokenGapIsOpen == false {
 		zb0001Len--
 		zb0001Mask |= 0x200
 	}
-	if z.Adapters == nil {
+	if z.Engine == nil {
 		zb0001Len--
 		zb0001Mask |= 0x400
+	}
+	if z.Adapters == nil {
+		zb0001Len--
+		zb0001Mask |= 0x800
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -537,46 +541,51 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendInt(o, z.Requests)
 		}
 		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "prefills"
+			o = append(o, 0xa8, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c, 0x73)
+			o = msgp.AppendInt(o, z.Prefills)
+		}
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
 			// string "queued_tokens"
 			o = append(o, 0xad, 0x71, 0x75, 0x65, 0x75, 0x65, 0x64, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.QueuedTokens)
 		}
-		if (zb0001Mask & 0x4) == 0 { // if not omitted
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
 			// string "queued_pairs"
 			o = append(o, 0xac, 0x71, 0x75, 0x65, 0x75, 0x65, 0x64, 0x5f, 0x70, 0x61, 0x69, 0x72, 0x73)
 			o = msgp.AppendInt(o, z.QueuedPairs)
 		}
-		if (zb0001Mask & 0x8) == 0 { // if not omitted
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "prefilled_tokens"
 			o = append(o, 0xb0, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c, 0x65, 0x64, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.PrefilledTokens)
 		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "prefilled_pairs"
 			o = append(o, 0xaf, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c, 0x65, 0x64, 0x5f, 0x70, 0x61, 0x69, 0x72, 0x73)
 			o = msgp.AppendInt(o, z.PrefilledPairs)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "context_tokens"
 			o = append(o, 0xae, 0x63, 0x6f, 0x6e, 0x74, 0x65, 0x78, 0x74, 0x5f, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
 			o = msgp.AppendInt(o, z.ContextTokens)
 		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "limit"
 			o = append(o, 0xa5, 0x6c, 0x69, 0x6d, 0x69, 0x74)
 			o = msgp.AppendInt(o, z.Limit)
 		}
-		if (zb0001Mask & 0x80) == 0 { // if not omitted
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
 			// string "token_gap"
 			o = append(o, 0xa9, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x5f, 0x67, 0x61, 0x70)
 			o = msgp.AppendDuration(o, z.TokenGap)
 		}
-		if (zb0001Mask & 0x100) == 0 { // if not omitted
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
 			// string "token_gap_is_open"
 			o = append(o, 0xb1, 0x74, 0x6f, 0x6b, 0x65, 0x6e, 0x5f, 0x67, 0x61, 0x70, 0x5f, 0x69, 0x73, 0x5f, 0x6f, 0x70, 0x65, 0x6e)
 			o = msgp.AppendBool(o, z.TokenGapIsOpen)
 		}
-		if (zb0001Mask & 0x200) == 0 { // if not omitted
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
 			// string "engine"
 			o = append(o, 0xa6, 0x65, 0x6e, 0x67, 0x69, 0x6e, 0x65)
 			if z.Engine == nil {
@@ -589,7 +598,7 @@ func (z *Load) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x400) == 0 { // if not omitted
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
 			// string "adapters"
 			o = append(o, 0xa8, 0x61, 0x64, 0x61, 0x70, 0x74, 0x65, 0x72, 0x73)
 			if z.Adapters == nil {
@@ -632,6 +641,12 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.Requests, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Requests")
+				return
+			}
+		case "prefills":
+			z.Prefills, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Prefills")
 				return
 			}
 		case "queued_tokens":
@@ -730,7 +745,7 @@ func (z *Load) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Load) Msgsize() (s int) {
-	s = 1 + 9 + msgp.IntSize + 14 + msgp.IntSize + 13 + msgp.IntSize + 17 + msgp.IntSize + 16 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 10 + msgp.DurationSize + 18 + msgp.BoolSize + 7
+	s = 1 + 9 + msgp.IntSize + 9 + msgp.IntSize + 14 + msgp.IntSize + 13 + msgp.IntSize + 17 + msgp.IntSize + 16 + msgp.IntSize + 15 + msgp.IntSize + 6 + msgp.IntSize + 10 + msgp.DurationSize + 18 + msgp.BoolSize + 7
 	if z.Engine == nil {
 		s += msgp.NilSize
 	} else {
@@ -749,8 +764,8 @@ func (z *Load) Msgsize() (s int) {
 func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(8)
-	var zb0001Mask uint8 /* 8 bits */
+	zb0001Len := uint32(9)
+	var zb0001Mask uint16 /* 9 bits */
 	_ = zb0001Mask
 	if z.ContextTokens == 0 {
 		zb0001Len--
@@ -760,21 +775,25 @@ func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Streamed == false {
+	if z.PrefillOnly == false {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.Prefill == 0 {
+	if z.Streamed == false {
 		zb0001Len--
 		zb0001Mask |= 0x20
 	}
-	if z.Adapter == "" {
+	if z.Prefill == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x40
 	}
-	if z.Suspect == "" {
+	if z.Adapter == "" {
 		zb0001Len--
 		zb0001Mask |= 0x80
+	}
+	if z.Suspect == "" {
+		zb0001Len--
+		zb0001Mask |= 0x100
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -798,21 +817,26 @@ func (z *Work) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendInt(o, z.PromptPairs)
 		}
 		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "prefill_only"
+			o = append(o, 0xac, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c, 0x5f, 0x6f, 0x6e, 0x6c, 0x79)
+			o = msgp.AppendBool(o, z.PrefillOnly)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "streamed"
 			o = append(o, 0xa8, 0x73, 0x74, 0x72, 0x65, 0x61, 0x6d, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Streamed)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "prefill"
 			o = append(o, 0xa7, 0x70, 0x72, 0x65, 0x66, 0x69, 0x6c, 0x6c)
 			o = msgp.AppendDuration(o, z.Prefill)
 		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "adapter"
 			o = append(o, 0xa7, 0x61, 0x64, 0x61, 0x70, 0x74, 0x65, 0x72)
 			o = msgp.AppendString(o, z.Adapter)
 		}
-		if (zb0001Mask & 0x80) == 0 { // if not omitted
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
 			// string "suspect"
 			o = append(o, 0xa7, 0x73, 0x75, 0x73, 0x70, 0x65, 0x63, 0x74)
 			o = msgp.AppendString(o, z.Suspect)
@@ -867,6 +891,12 @@ func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "PromptPairs")
 				return
 			}
+		case "prefill_only":
+			z.PrefillOnly, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PrefillOnly")
+				return
+			}
 		case "streamed":
 			z.Streamed, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -905,6 +935,6 @@ func (z *Work) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Work) Msgsize() (s int) {
-	s = 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 13 + msgp.IntSize + 9 + msgp.BoolSize + 8 + msgp.DurationSize + 8 + msgp.StringPrefixSize + len(z.Adapter) + 8 + msgp.StringPrefixSize + len(z.Suspect)
+	s = 1 + 10 + msgp.IntSize + 14 + msgp.IntSize + 15 + msgp.IntSize + 13 + msgp.IntSize + 13 + msgp.BoolSize + 9 + msgp.BoolSize + 8 + msgp.DurationSize + 8 + msgp.StringPrefixSize + len(z.Adapter) + 8 + msgp.StringPrefixSize + len(z.Suspect)
 	return
 }

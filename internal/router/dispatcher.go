@@ -23,14 +23,15 @@ func newDispatcher(config Config, startID string, past *history.Recorder, regist
 	collector := metrics.NewCollector(config.Buckets)
 	canaries := canary.New(config.Buckets)
 	registry.MustRegister(collector, canaries)
-	balancer := balance.New(balance.Policy(config.Policy), rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
+	balancer := balance.New(balance.Policy(config.Policy), rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))).
+		WithSplitPolicies(balance.Policy(config.PrefillPolicy), balance.Policy(config.DecodePolicy))
 	var workers *fleet.Fleet
 	view := func() *fleet.View { return workers.View() }
 	picks := promauto.With(registry).NewSummary(prometheus.SummaryOpts{
 		Name: "flotilla_pick_duration_seconds", Help: "Time spent on choosing workers. Picks run one at a time, so a router is full when the sum grows as fast as time.",
 	})
 	leases := scheduler.New(scheduler.Config{
-		View: view, Balancer: balancer, OnPick: func(took time.Duration) { picks.Observe(took.Seconds()) },
+		View: view, Balancer: balancer, AlwaysSplit: config.AlwaysSplit, OnPick: func(took time.Duration) { picks.Observe(took.Seconds()) },
 		// The queue must fill before the memory does, since it turns requests away fairly.
 		QueueSize: config.QueueSize, QueueBytes: int(config.MaxHeldBytes / 2), QueueTimeout: config.QueueTimeout,
 		MaxLeases: cmp.Or(config.MaxConcurrentRequests, math.MaxInt),

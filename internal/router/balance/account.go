@@ -17,6 +17,8 @@ type Load struct {
 	QueuedPairs int
 	// Sequences is B: the sequences in flight.
 	Sequences int
+	// Prefills counts those of them that another worker is to decode.
+	Prefills int
 	// ContextTokens is K: their prompt tokens, cached or not.
 	ContextTokens int
 }
@@ -51,6 +53,7 @@ type Account struct {
 	output  ratio // tokens for each answer
 	// longPrefill is the mean time of a prefill, where each counts by its time.
 	longPrefill ratio
+	link        link
 }
 
 const noSeat = -1
@@ -131,6 +134,7 @@ func (a *Account) total() Load {
 		QueuedTokens:  a.booked.QueuedTokens + a.reported.QueuedTokens,
 		QueuedPairs:   a.booked.QueuedPairs + a.reported.QueuedPairs,
 		Sequences:     a.booked.Sequences + a.reported.Requests,
+		Prefills:      a.booked.Prefills + a.reported.Prefills,
 		ContextTokens: a.booked.ContextTokens + a.reported.ContextTokens,
 	}
 }

@@ -138,7 +138,7 @@ func TestTheTimeOfASwapIsLearnedAndIsNotTakenForSlowness(t *testing.T) {
 			time.Sleep(decode)
 			booking.Release(served(metrics.Usage{Prompt: 200, Completion: 20}, metrics.Timing{Source: metrics.SourceEngine, Prefill: &prefill, Decode: &decode}))
 		}
-		norms, _ := b.listCandidates(b.NewPool(accounts), Demand{}, b.Now())
+		norms, _ := b.listCandidates(&survey{pool: b.NewPool(accounts)}, Auto, Demand{}, b.Now())
 		if after := a.fit.speed.time(prefillOf(200, 0)); math.Abs(norms.swap-0.6) > 0.05 || after > 1.5*before {
 			t.Errorf("a swap of 0.6 s is taken for %.2f, and a prefill of %.3f s for %.3f", norms.swap, before, after)
 		}

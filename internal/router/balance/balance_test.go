@@ -197,7 +197,7 @@ func TestAWorkerThatAwaitsItsFirstTokensMakesNoOtherLookSlow(t *testing.T) {
 		b, accounts := newFleet(Auto, 2)
 		accounts[0].Report(protocol.Load{TokenGap: 10 * time.Millisecond, TokenGapIsOpen: open})
 		accounts[1].Report(protocol.Load{TokenGap: 100 * time.Millisecond, TokenGapIsOpen: true})
-		norms, _ := b.listCandidates(b.NewPool(accounts), Demand{}, b.Now())
+		norms, _ := b.listCandidates(&survey{pool: b.NewPool(accounts)}, Auto, Demand{}, b.Now())
 		if slow := accounts[1].option(&norms, b.Now()).speed != norms.typical; slow == open {
 			t.Errorf("beside a gap of which open is %t, slow is %t", open, slow)
 		}
@@ -213,7 +213,7 @@ func TestALongPrefillDoesNotMakeANewWorkerLookSlow(t *testing.T) {
 			_, booking := b.Book(b.NewPool(accounts[1:]), stream(text("a", 40000)), 0)
 			for _, when := range []string{"during", "after"} {
 				accounts[1].Report(protocol.Load{TokenGap: gap})
-				norms, _ := b.listCandidates(b.NewPool(accounts), Demand{}, b.Now())
+				norms, _ := b.listCandidates(&survey{pool: b.NewPool(accounts)}, Auto, Demand{}, b.Now())
 				if slow := accounts[1].option(&norms, b.Now()).speed != norms.typical; slow != want {
 					t.Errorf("%v between tokens %s a prefill of 2 s: slow is %t", gap, when, slow)
 				}
@@ -452,7 +452,7 @@ func TestAPromptWithoutAStreamLeavesTheQueueAtItsPredictedPrefill(t *testing.T) 
 		for _, step := range []struct {
 			after time.Duration
 			want  Load
-		}{{2700 * time.Millisecond, Load{60000, 60000 * 60000 / 2, 1, 60000}}, {600 * time.Millisecond, Load{0, 0, 1, 60000}}} {
+		}{{2700 * time.Millisecond, Load{QueuedTokens: 60000, QueuedPairs: 60000 * 60000 / 2, Sequences: 1, ContextTokens: 60000}}, {600 * time.Millisecond, Load{QueuedTokens: 0, QueuedPairs: 0, Sequences: 1, ContextTokens: 60000}}} {
 			time.Sleep(step.after)
 			synctest.Wait()
 			if got := accounts[0].Statement().Total; got != step.want {

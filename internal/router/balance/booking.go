@@ -15,58 +15,103 @@ const fullPause = 50 * time.Millisecond
 type Booking struct {
 	// Work is the booking in the worker's terms.
 	Work protocol.Work
+	// Prefiller is set if another worker is to compute the prompt: the one at PrefillerAt in
+	// the Pairing's pool. That booking must be released too.
+	Prefiller   *Booking
+	PrefillerAt int
 
 	account *Account
 	demand  Demand
+	leg     leg
+	// expects says that the index has been told of the prompt.
+	expects bool
 	timer   *time.Timer
 
 	// What the request found at the worker.
-	index  *prefix.Index
-	held   prefix.Match
-	probe  prefix.Probe
-	ahead  prefill
-	need   slotNeed
-	booked meter
+	index *prefix.Index
+	held  prefix.Match
+	probe prefix.Probe
+	ahead prefill
+	// missing is what it did not find in the cache.
+	missing prefill
+	need    slotNeed
+	booked  meter
 	// batch is nil until the end of the prefill, and prefilled is the reading then.
 	batch     *batch
 	prefilled meter
 	released  bool
 }
 
-// book takes the account's option for the request, and what its index holds of the prompt.
-func (a *Account) book(demand Demand, r request, o *option, held prefix.Match, now time.Time) *Booking {
+// leg is the share of a request that a booking is for.
+type leg int
+
+const (
+	bothLegs leg = iota
+	prefillLeg
+	decodeLeg
+)
+
+// book books an option. delay is the seconds for which its worker must first wait for another.
+func (s *survey) book(index int, demand Demand, leg leg, delay float64, now time.Time) *Booking {
+	a, o, r := s.account(index), &s.options[index], s.request
+	a.balancer.picks++
+	a.lastPick = a.balancer.picks
 	a.meter.advance(a.total(), now, prefill{})
-	b := &Booking{account: a, demand: demand, index: a.index, held: held, ahead: o.queued, need: o.need, booked: a.meter}
+	b := &Booking{account: a, demand: demand, leg: leg, index: a.index, held: s.matches[index], ahead: o.queued, need: o.need, booked: a.meter}
 	b.Work = protocol.Work{
-		Streamed: demand.Streamed, Sequences: demand.Sequences, Adapter: demand.slotted(),
-		PromptTokens: r.prompt - o.cached, PromptPairs: int(r.beyond(o.cached).pairs), ContextTokens: r.prompt,
+		// A ticket tells of a prefill's end as a first token does.
+		Streamed: demand.Streamed || leg == prefillLeg, PrefillOnly: leg == prefillLeg,
+		Sequences: demand.Sequences, Adapter: demand.slotted(), ContextTokens: r.prompt,
+	}
+	b.missing = prefill{float64(r.prompt - o.cached), r.beyond(o.cached).pairs}
+	// The prompt reaches a worker that decodes only with the transfer.
+	if leg != decodeLeg {
+		b.queue(b.missing)
+		b.expect()
 	}
 	a.trust.noteSent(now)
-	a.requests++
-	a.booked.Sequences += demand.Sequences
-	a.booked.QueuedTokens += b.Work.PromptTokens
-	a.booked.QueuedPairs += b.Work.PromptPairs
-	a.booked.ContextTokens += r.prompt
-	a.bookAdapter(b.Work.Adapter, demand.Sequences)
+	b.count(1)
 	a.post(now)
-
-	// The rest of a burst must see the prompt here already. Nothing is evicted for
-	// it yet, because the engine may refuse it.
-	if blocks := demand.blocks(); len(blocks) > 0 {
-		b.probe = a.index.Probe(blocks, held, demand.Prompt.Bytes)
-		a.index.Expect(blocks, float64(r.prompt)/float64(demand.Prompt.Bytes))
+	if !b.Work.Streamed {
+		b.Work.Prefill = max(seconds(delay+o.speed.time(b.ahead.plus(b.expected()))), time.Millisecond)
+		b.timer = time.AfterFunc(b.Work.Prefill, b.Prefilled)
 	}
-	if family := demand.Family; family != nil && family.first[a] == nil {
+	return b
+}
+
+// count adds the booking's sequences to the account, or with -1 takes them out.
+func (b *Booking) count(sign int) {
+	a, sequences := b.account, sign*b.Work.Sequences
+	a.requests += sign
+	a.booked.Sequences += sequences
+	if a.booked.ContextTokens += sign * b.Work.ContextTokens; b.leg == prefillLeg {
+		a.booked.Prefills += sequences
+	}
+	a.bookAdapter(b.Work.Adapter, sequences)
+}
+
+// queue adds the prefill to the worker's queue. It is called at most once.
+func (b *Booking) queue(work prefill) {
+	b.Work.PromptTokens, b.Work.PromptPairs = int(work.tokens), int(work.pairs)
+	b.account.booked.QueuedTokens += b.Work.PromptTokens
+	b.account.booked.QueuedPairs += b.Work.PromptPairs
+}
+
+// expect lets the rest of a burst see the prompt here already. Nothing is evicted for
+// it yet, because the engine may refuse it.
+func (b *Booking) expect() {
+	a, prompt := b.account, b.demand.Prompt
+	b.expects = true
+	if blocks := b.demand.blocks(); len(blocks) > 0 {
+		b.probe = b.index.Probe(blocks, b.held, prompt.Bytes)
+		b.index.Expect(blocks, float64(b.Work.ContextTokens)/float64(prompt.Bytes))
+	}
+	if family := b.demand.Family; family != nil && family.first[a] == nil {
 		if family.first == nil {
 			family.first = map[*Account]*Booking{}
 		}
 		family.first[a], family.workers = b, append(family.workers, a)
 	}
-	if !demand.Streamed {
-		b.Work.Prefill = max(seconds(o.speed.time(b.ahead.plus(b.expected()))), time.Millisecond)
-		b.timer = time.AfterFunc(b.Work.Prefill, b.Prefilled)
-	}
-	return b
 }
 
 // expected is the prefill that the request was booked with.
@@ -127,10 +172,7 @@ func (b *Booking) Release(end *protocol.End) {
 		b.notePrefilled(now) // its only token came with its end, or it was quicker than predicted
 	}
 	a.meter.advance(a.total(), now, prefill{})
-	a.requests--
-	a.booked.Sequences -= b.Work.Sequences
-	a.booked.ContextTokens -= b.Work.ContextTokens
-	a.bookAdapter(b.Work.Adapter, -b.Work.Sequences)
+	b.count(-1)
 	b.unqueue()
 	b.released = true
 
@@ -143,7 +185,7 @@ func (b *Booking) Release(end *protocol.End) {
 	case end != nil && end.Outcome == protocol.OutcomeFull:
 		a.fullUntil = now.Add(fullPause)
 		b.withdraw()
-	case b.batch == nil, end != nil && !b.demand.Streamed:
+	case b.batch == nil, end != nil && !b.Work.Streamed:
 		b.withdraw()
 	}
 	a.post(now)
@@ -155,6 +197,9 @@ func (b *Booking) Release(end *protocol.End) {
 func (b *Booking) withdraw() {
 	if b.Work.Adapter != "" {
 		b.account.restateAdapters()
+	}
+	if !b.expects {
+		return
 	}
 	b.index.Withdraw(b.demand.blocks())
 	if family := b.demand.Family; family != nil && family.first[b.account] == b {

@@ -23,6 +23,8 @@ const (
 	leastPrefill = 16
 	// longestHold bounds the wait for a full worker while another has room.
 	longestHold = 5 * time.Second
+	// forever is a wait after which a request takes any worker that has room.
+	forever = time.Duration(math.MaxInt64)
 	// muchSlower is the factor from which a worker is no stand-in for a quicker one that is full.
 	muchSlower = 4
 )
@@ -50,7 +52,7 @@ func (r request) beyond(cached int) prefill {
 
 // option is a worker as a request sees it.
 type option struct {
-	Sequences, ContextTokens int
+	Sequences, Prefills, ContextTokens int
 	// queued leaves out what the engine has probably computed by now.
 	queued     prefill
 	speed      speed
@@ -59,6 +61,8 @@ type option struct {
 	full       bool
 	home       bool // it served the session last
 	need       slotNeed
+	// split is the zero value if the worker is to compute the prompt itself.
+	split split
 
 	name, lastPick uint64
 	cost           float64 // scratch for cheapest
@@ -99,14 +103,36 @@ var (
 // traffic, and N the sequences of a mean worker. They keep the term in step with the stall,
 // at any load and for any model. A request for an adapter also pays its slotCost.
 func timeCost(o *option, r request) float64 {
-	b, k, p, s := float64(o.Sequences), float64(o.ContextTokens), float64(r.prompt), o.speed
+	b, k, p, s := o.decoding(), float64(o.ContextTokens), float64(r.prompt), o.speed
+	decode := r.output * (s.step + s.context*(k+p) + b*s.token) / (1 - min(o.prefilling, mostPrefilling))
+	drag := r.output * (s.context*p + s.token) * b
+	prompt := o.split.cost
+	if o.split.among == nil {
+		prompt = promptCost(o, r)
+	}
+	return prompt + decode + othersWeight*drag + slotCost(o, r)
+}
+
+// promptCost is the terms of timeCost that come of computing the prompt: wait, stall and tail.
+func promptCost(o *option, r request) float64 {
+	s := o.speed
 	q, u := s.time(o.queued), s.time(r.beyond(o.cached))
 	d := u - s.time(r.beyond(max(r.held, o.cached)))
-	decode := r.output * (s.step + s.context*(k+p) + b*s.token) / (1 - min(o.prefilling, mostPrefilling))
-	stall := (u + copyWeight*d) * b
-	drag := r.output * (s.context*p + s.token) * b
-	return q + u + decode + othersWeight*(stall+drag) + r.impatience*q*(q+2*u) + slotCost(o, r)
+	return q + u + othersWeight*(u+copyWeight*d)*o.decoding() + r.impatience*q*(q+2*u)
 }
+
+// splitCost is what promptCost becomes if another worker computes the prompt. The request then waits in
+// both queues, and for a step there and the transfer.
+func splitCost(prefiller, decoder *option, r request, transfer float64) float64 {
+	return prefillerCost(prefiller, r) + prefiller.speed.step + transfer + decoder.speed.time(decoder.queued)
+}
+
+func prefillerCost(o *option, r request) float64 { return promptCost(o, r) + slotCost(o, r) }
+
+func compareCosts(a, b float64) int { return cmp.Compare(a, b) }
+
+// decoding counts the sequences that stay on the worker after their prefill.
+func (o *option) decoding() float64 { return float64(o.Sequences - o.Prefills) }
 
 // impatience is the factor of the cost's tail, for the mean sequences of a worker and a long prompt's time to its first token.
 func impatience(sequences, longWait float64) float64 { return tailWeight * (sequences + 1) / longWait }
@@ -115,7 +141,11 @@ func impatience(sequences, longWait float64) float64 { return tailWeight * (sequ
 // The first factor is the prefill that the request waits for and the second the
 // batch it joins, and their product needs no weights.
 func productCost(o *option, r request) float64 {
-	return (o.queued.tokens + r.beyond(o.cached).tokens) * float64(o.Sequences+1)
+	cached := o.cached
+	if o.split.among != nil {
+		cached = r.prompt
+	}
+	return (o.queued.tokens + r.beyond(cached).tokens) * float64(o.Sequences+1)
 }
 
 // cheapest returns the index of the best option. That is a full one if the request

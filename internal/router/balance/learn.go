@@ -57,8 +57,12 @@ func (b *Booking) learn(end *protocol.End, now time.Time) {
 	// The usage of a resumed answer, or of several, is not that of one pass through the engine.
 	if usage != nil && end.Report.Carried == 0 && b.Work.Sequences == 1 && max(usage.Prompt, usage.Completion) <= mostTokens {
 		tokens = usage.Prompt
-		b.learnUsage(usage)
-		b.learnSwap(end.Report.Timing, usage)
+		b.learnLengths(usage)
+		// What a worker that decodes tells of the prompt is its partner's doing.
+		if b.leg != decodeLeg {
+			b.learnHits(usage)
+			b.learnSwap(end.Report.Timing, usage)
+		}
 		for _, s := range b.samples(end.Report.Timing, usage) {
 			a.observe(s, now)
 		}
@@ -74,7 +78,7 @@ func (b *Booking) learn(end *protocol.End, now time.Time) {
 	}
 }
 
-func (b *Booking) learnUsage(usage *metrics.Usage) {
+func (b *Booking) learnLengths(usage *metrics.Usage) {
 	a, prompt := b.account, b.demand.Prompt
 	if prompt.Counted == 0 && prompt.Bytes > 0 {
 		// A template's own tokens would make a short prompt look dense.
@@ -84,9 +88,13 @@ func (b *Booking) learnUsage(usage *metrics.Usage) {
 		}
 		a.density.observe(float64(usage.Prompt), float64(prompt.Bytes))
 	}
-	if b.demand.Generates {
+	if b.demand.Generates && b.leg != prefillLeg {
 		a.output.observe(float64(usage.Completion), 1)
 	}
+}
+
+func (b *Booking) learnHits(usage *metrics.Usage) {
+	a, prompt := b.account, b.demand.Prompt
 	if usage.Cached != nil {
 		b.index.Learn(b.probe, float64(*usage.Cached)/float64(max(usage.Prompt, 1)))
 	}
@@ -113,15 +121,15 @@ func (b *Booking) sharedUntil(prefilled prefill, usage *metrics.Usage) prefill {
 func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample {
 	ended := b.account.meter
 	if timing.Prefill == nil || timing.Decode == nil && usage.Completion > 1 {
-		if b.need.wait > 0 {
-			return nil // its wait for a slot would pass for slowness
+		if b.need.wait > 0 || b.leg == decodeLeg {
+			return nil // its wait for a slot or a partner would pass for slowness
 		}
 		return []sample{b.wholeCall(usage)}
 	}
 	context := max(ended.contextSince(b.prefilled), float64(usage.Prompt))
 	var samples []sample
 	// Only a batch that found no queue and left none is known to have shared its steps with no other prompt.
-	if b.ahead.tokens == 0 && b.batch.drained && !b.need.swaps && b.need.wait == 0 {
+	if b.leg != decodeLeg && b.ahead.tokens == 0 && b.batch.drained && !b.need.swaps && b.need.wait == 0 {
 		first := sample{prefill: b.sharedUntil(b.batch.prefilled, usage), steps: 1, context: context, seconds: timing.Prefill.Seconds()}
 		// A worker's timing has the engine's HTTP server in it too, which would outweigh a small prefill.
 		if s := b.account.fit.speed; timing.Source == metrics.SourceEngine || s.time(first.prefill) >= s.predict(first)/2 {
@@ -133,7 +141,7 @@ func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample 
 		others := ended.prefilled.minus(b.batch.prefilled)
 		return append(samples, sample{prefill: others, steps: steps, context: steps * context, seconds: timing.Decode.Seconds()})
 	}
-	if samples == nil && !b.account.fit.usable(ended.at) {
+	if samples == nil && b.leg != decodeLeg && !b.account.fit.usable(ended.at) {
 		return []sample{b.wholeCall(usage)}
 	}
 	return samples

@@ -18,6 +18,8 @@ const (
 // to them, and keeping one takes none.
 type Pool struct {
 	accounts []*Account
+	// pairings is in the order of accounts, and nil if none of them can hand its prefills to another.
+	pairings []Pairing
 
 	// The rest is for a large pool. members is nil in any other.
 	members seats

@@ -31,7 +31,8 @@ type roster struct {
 
 	taken, full, resting seats
 	rankings             [orders]ranking
-	// holders numbers the indexes by seat. It is nil if the policy ignores caches.
+	// rule ranks by cost, and holders numbers the indexes by seat. Both are nil if the policies ignore caches.
+	rule     *rule
 	holders  *prefix.Holders
 	adapters adapterIndex
 	alarms   alarms
@@ -108,7 +109,7 @@ func (a *Account) post(now time.Time) {
 		}
 	}
 	r.rankings[bySequences].put(a.seat, a.total().Sequences)
-	if rule := a.balancer.policy.rule(); rule != nil && a.norms != nil {
+	if rule := r.rule; rule != nil && a.norms != nil {
 		o := a.option(a.norms, now)
 		answer := a.norms.memory / intakeMemory
 		r.rankings[byPrefill].put(a.seat, rankOf(o.speed.step+o.speed.time(o.queued)+o.prefilling*answer))

@@ -1,7 +1,9 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -14,9 +16,11 @@ import (
 	"flotilla/internal/router/scheduler"
 )
 
-// leg is one worker's share of an attempt.
+// leg is the share of an attempt that answers.
 type leg struct {
 	lease *scheduler.Lease
+	// prefill is nil unless another worker computes the prompt.
+	prefill *prefillLeg
 	// release ends the lease. It takes what Lease.Release does.
 	release func(*protocol.End)
 	request protocol.Request
@@ -38,6 +42,9 @@ func (p *part) newLeg(lease *scheduler.Lease, released func()) *leg {
 	l := &leg{lease: lease, request: p.request, engine: metrics.Engine{Model: lease.Worker.BaseModel(), Worker: lease.Worker.Name}}
 	l.request.Limit, l.request.Weights, l.request.Work, l.request.Resumes = lease.Fit.Limit, p.weightsFor(lease), lease.Work(), p.progress.relayed
 	l.request.Larger, l.request.KeepsWeights = p.largerThan(lease), !lease.Fit.Versions.IsAll()
+	if lease.Prefill != nil {
+		l.prefill = p.newPrefillLeg(l)
+	}
 	if p.siblings != nil {
 		p.siblings.begin()
 	}
@@ -51,16 +58,9 @@ func (p *part) newLeg(lease *scheduler.Lease, released func()) *leg {
 	return l
 }
 
-// attempt runs the legs in order until one is not served, and releases them all. The
-// end is that of the last one that ran. An error means that the client has left.
-func (p *part) attempt(ctx context.Context, legs []*leg) (end retry.End, err error) {
-	for i, l := range legs {
-		if i > 0 && (err != nil || end.Reply.Outcome != protocol.OutcomeServed) {
-			l.release(nil)
-		} else {
-			end, err = p.runLeg(ctx, l)
-		}
-	}
+// attempt runs the leg, with its prefill if it has one, and releases both. An error means that the client has left.
+func (p *part) attempt(ctx context.Context, l *leg) (retry.End, error) {
+	end, err := p.runLeg(ctx, l)
 	// The end of a whole answer follows at once, and goes out with what is buffered.
 	if err == nil && (p.siblings != nil || end.Reply.Outcome != protocol.OutcomeServed) {
 		err = p.sink.Event(nil, false)
@@ -75,8 +75,16 @@ func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
 	if l.untie != nil {
 		l.untie()
 	}
+	var prefillFailure *protocol.End
+	if l.prefill != nil {
+		prefillFailure = l.prefill.finish()
+	}
 	if err == nil && reply.Outcome == protocol.OutcomeCrashed {
 		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: l.lease.Worker.Name, Dispatched: l.dispatched, Apart: l.lease.Apart()})
+	}
+	// One that was served all the same is no danger.
+	if err == nil && reply.Outcome != protocol.OutcomeServed && prefillFailure != nil && prefillFailure.Outcome == protocol.OutcomeCrashed {
+		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: l.prefill.place.Worker.Name, Dispatched: l.prefill.call.dispatched})
 	}
 	if err == nil && (l.leavesRoomForOthers(reply) || reply.Outcome == protocol.OutcomeOutgrown) {
 		l.release(nil)
@@ -84,23 +92,33 @@ func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
 		l.release(reply)
 	}
 	p.record(l, reply)
-	if err != nil {
+	switch {
+	case err != nil:
 		return retry.End{}, err
-	}
-	if reply.Outcome == protocol.OutcomeServed {
+	case reply.Outcome == protocol.OutcomeServed:
 		return retry.End{Reply: reply}, nil
+	case reply.Outcome == protocol.OutcomeUnpaired && l.prefill != nil:
+		partner := l.prefill.place.Worker
+		return p.noteFailure(l, partner, cmp.Or(prefillFailure, lost(partner, protocol.OutcomeFailed, errNotTransferred))), nil
 	}
-	return p.noteFailure(l, p.noteLength(l.lease.Worker, reply)), nil
+	return p.noteFailure(l, l.lease.Worker, p.noteLength(l.lease.Worker, reply)), nil
 }
+
+var errNotTransferred = errors.New("the prompt that it had computed did not reach the worker that decodes")
 
 // leavesRoomForOthers reports whether a worker is full only for the likes of this call: for
 // large bodies, or for suspects while it runs another router's.
 func (l *leg) leavesRoomForOthers(reply *protocol.End) bool {
-	return reply.Outcome == protocol.OutcomeFull && (l.lease.Fit.Suspect || reply.Reason == string(apierror.ReasonMemoryFull))
+	return reply.Outcome == protocol.OutcomeFull && l.lease.Fit.Suspect || isFullForSome(reply)
 }
 
-// noteFailure keeps what the next attempt needs of a leg that was not served.
-func (p *part) noteFailure(l *leg, reply *protocol.End) retry.End {
+// isFullForSome reports whether a worker has no room for a body so large.
+func isFullForSome(reply *protocol.End) bool {
+	return reply.Outcome == protocol.OutcomeFull && reply.Reason == string(apierror.ReasonMemoryFull)
+}
+
+// noteFailure keeps what the next attempt needs of a leg that was not served, through the fault of the given worker.
+func (p *part) noteFailure(l *leg, worker *fleet.Worker, reply *protocol.End) retry.End {
 	if p.progress.relayed && p.siblings == nil {
 		p.fit.Weights = l.request.Weights
 	}
@@ -113,7 +131,6 @@ func (p *part) noteFailure(l *leg, reply *protocol.End) retry.End {
 	if reply.Outcome == protocol.OutcomeCrashed && p.siblings != nil && p.history.Crashes == 0 {
 		p.siblings.cut.Add(1)
 	}
-	worker := l.lease.Worker
 	return retry.End{
 		Reply: reply, StartID: worker.StartID, Kind: scheduler.KindOf(worker, l.request.Limit), RoomForOthers: l.leavesRoomForOthers(reply),
 		Relayed: p.progress.relayed, Resumable: len(p.progress.state) > 0, Reweighted: l.reweighted, Overdue: !p.hasTimeLeft(),
@@ -157,7 +174,7 @@ func (p *part) call(ctx context.Context, l *leg) (end *protocol.End, err error) 
 	if l.request.Resumes {
 		_ = stream.Send(protocol.KindResume, p.progress.state)
 	}
-	end, err = p.relay(stream, l)
+	end, err = p.relay(ctx, stream, l)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}

@@ -11,8 +11,8 @@ import (
 	"flotilla/internal/router/scheduler"
 )
 
-// findWorkers waits until the part has the legs of an attempt. If it gets none, the end says why.
-func (p *part) findWorkers(ctx context.Context) ([]*leg, retry.End) {
+// findWorkers waits until the part has the leg of an attempt. If it gets none, the end says why.
+func (p *part) findWorkers(ctx context.Context) (*leg, retry.End) {
 	for {
 		standing := p.Quarantine.Standing(&p.accused)
 		if standing == quarantine.Banned {
@@ -40,7 +40,7 @@ func (p *part) findWorkers(ctx context.Context) ([]*leg, retry.End) {
 		if now := p.Quarantine.Standing(&p.accused); now <= standing {
 			l.checksWorker = p.history.Failures > 0 || now != quarantine.Clear
 			p.placed()
-			return []*leg{l}, retry.End{}
+			return l, retry.End{}
 		}
 		l.release(nil)
 		p.standing = scheduler.Returning
@@ -65,6 +65,8 @@ func (p *part) need(standing quarantine.Standing) scheduler.Need {
 	}
 	p.measure(&need.Fit)
 	need.Versions = p.versionsFor(need.Fit)
+	// A ticket is good for one sequence, no other engine has a stored response or knows a picked adapter, and what may kill an engine gets only one.
+	need.Whole = p.demand.Sequences > 1 || need.Holder != "" || need.PicksAdapter || standing != quarantine.Clear
 	if standing != quarantine.Clear {
 		need.Accused, need.Suspect = p.accused.Digest(), standing == quarantine.Suspect
 	}

@@ -84,11 +84,11 @@ func (p *part) serve(ctx context.Context) (*protocol.End, error) {
 
 func (p *part) attemptUntilEnd(ctx context.Context) (*protocol.End, error) {
 	for {
-		legs, end := p.findWorkers(ctx)
+		l, end := p.findWorkers(ctx)
 		err := ctx.Err()
-		if len(legs) > 0 {
+		if l != nil {
 			p.waited += time.Since(p.asked)
-			end, err = p.attempt(ctx, legs)
+			end, err = p.attempt(ctx, l)
 			p.asked = time.Now()
 		}
 		if err != nil {
@@ -137,13 +137,18 @@ func (p *part) record(l *leg, end *protocol.End) {
 		Worker: worker.Name, Model: l.engine.Model, WeightsVersion: worker.WeightsVersion,
 		Waited: p.waited, Dispatched: l.dispatched.Sub(arrival), Ended: time.Since(arrival),
 	}
+	if l.prefill != nil {
+		call.Split = &l.prefill.split
+	}
 	if end != nil && end.Outcome == protocol.OutcomeServed {
 		call.Report = end.Report
 	} else if !l.first.IsZero() {
 		call.FirstOutput = new(l.first.Sub(arrival))
 	}
 	p.calls = append(p.calls, call)
-	p.engine = l.engine
+	if p.engine = l.engine; call.Split != nil {
+		p.series.observeSplit(call)
+	}
 	if call.Report == nil {
 		return
 	}

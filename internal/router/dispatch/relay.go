@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"time"
@@ -8,23 +9,16 @@ import (
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/link"
+	"flotilla/internal/router/budget"
+	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/retry"
 )
 
 // relay passes the worker's events to the sink until the end. Its error is the sink's.
-func (p *part) relay(stream *link.Stream, l *leg) (*protocol.End, error) {
+func (p *part) relay(ctx context.Context, stream *link.Stream, l *leg) (*protocol.End, error) {
 	worker := l.lease.Worker
-	lost := func(outcome protocol.Outcome, cause error) (*protocol.End, error) {
-		return protocol.EndWith(outcome, apierror.New(http.StatusBadGateway, "Worker %s was lost before the answer was finished: %v.", worker.Name, cause)), nil
-	}
 	reserved := 0 // for the message in hand
-	stream.Reserve = func(bytes int) error {
-		if refusal := p.job.Hold.GrowReply(bytes); refusal != nil {
-			return refusal
-		}
-		reserved += bytes
-		return nil
-	}
+	stream.Reserve = reserveFrom(p.job.Hold, &reserved)
 	defer func() { p.job.Hold.Shrink(reserved) }()
 	if sink, eager := p.sink.(EagerSink); eager {
 		stream.Express = func(kind protocol.Kind, message []byte) bool {
@@ -43,20 +37,8 @@ func (p *part) relay(stream *link.Stream, l *leg) (*protocol.End, error) {
 		p.job.Hold.Shrink(reserved)
 		reserved = 0
 		kind, message, err := stream.Receive()
-		if refusal, noRoom := errors.AsType[*apierror.Error](err); noRoom {
-			return protocol.EndWith(protocol.OutcomeRefused, refusal), nil
-		}
-		// Silence on either side is the network's doing or the machine's, not the request's.
-		if errors.Is(err, link.ErrSilent) || errors.Is(err, link.ErrGoodbye) || errors.Is(err, link.ErrSecret) {
-			// A link that was past saving when the call was made says nothing about the call.
-			// After a partition or a freeze many are, and trying each would spend the whole budget.
-			if l.first.IsZero() && time.Since(l.dispatched) < link.MaxSilence {
-				return notLinked(worker, err), nil
-			}
-			return lost(protocol.OutcomeFailed, err)
-		}
 		if err != nil {
-			return lost(protocol.OutcomeCrashed, err)
+			return brokenOff(worker, err, l.first.IsZero() && time.Since(l.dispatched) < link.MaxSilence), nil
 		}
 		var event protocol.Event
 		switch kind {
@@ -65,6 +47,14 @@ func (p *part) relay(stream *link.Stream, l *leg) (*protocol.End, error) {
 			if end, err = protocol.DecodeEnd(message); err == nil {
 				reserved -= min(reserved, len(message)) // the reply is kept until the client has it
 				return end, nil
+			}
+		case protocol.KindPrefill:
+			if err = l.prefill.begin(ctx, message, stream); err == nil {
+				continue
+			}
+		case protocol.KindSettlement:
+			if err = l.prefill.settle(message, l.lease); err == nil {
+				continue
 			}
 		case protocol.KindAccepted:
 			p.accepted()
@@ -82,11 +72,43 @@ func (p *part) relay(stream *link.Stream, l *leg) (*protocol.End, error) {
 			}
 		}
 		if err != nil {
-			return lost(protocol.OutcomeFailed, err)
+			return lost(worker, protocol.OutcomeFailed, err), nil
 		}
 		if err := p.sink.Event(event.Data, stream.Buffered()); err != nil {
 			return nil, err
 		}
 		p.job.Position.Advance(&event.Progress)
 	}
+}
+
+// reserveFrom returns a Stream's Reserve, which adds what it takes to a count.
+func reserveFrom(hold *budget.Hold, reserved *int) func(int) error {
+	return func(bytes int) error {
+		if refusal := hold.GrowReply(bytes); refusal != nil {
+			return refusal
+		}
+		*reserved += bytes
+		return nil
+	}
+}
+
+// brokenOff is the end of a call whose stream has failed. early says that it was made within link.MaxSilence, and has had no output.
+func brokenOff(worker *fleet.Worker, err error, early bool) *protocol.End {
+	if refusal, noRoom := errors.AsType[*apierror.Error](err); noRoom {
+		return protocol.EndWith(protocol.OutcomeRefused, refusal)
+	}
+	// Silence on either side is the network's doing or the machine's, not the request's.
+	if !errors.Is(err, link.ErrSilent) && !errors.Is(err, link.ErrGoodbye) && !errors.Is(err, link.ErrSecret) {
+		return lost(worker, protocol.OutcomeCrashed, err)
+	}
+	// A link that was past saving when the call was made says nothing about the call.
+	// After a partition or a freeze many are, and trying each would spend the whole budget.
+	if early {
+		return notLinked(worker, err)
+	}
+	return lost(worker, protocol.OutcomeFailed, err)
+}
+
+func lost(worker *fleet.Worker, outcome protocol.Outcome, cause error) *protocol.End {
+	return protocol.EndWith(outcome, apierror.New(http.StatusBadGateway, "Worker %s was lost before the answer was finished: %v.", worker.Name, cause))
 }

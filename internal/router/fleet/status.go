@@ -32,6 +32,9 @@ func readStatus(data []byte) (protocol.Status, error) {
 	}
 	makeText((*string)(&status.State), &status.Reason, &status.Engine, &status.EngineVersion, &status.WeightsVersion)
 	makeText((*string)(&status.Paused), &status.EngineID, &status.EngineURL)
+	if makeText((*string)(&status.Role)); status.Transfer != nil {
+		makeText(&status.Transfer.Kind, &status.Transfer.Address)
+	}
 	for i := range status.Models {
 		model := &status.Models[i]
 		makeText(&model.ID, &model.OwnedBy, &model.Root, &model.Parent)

@@ -26,7 +26,8 @@ func (v *View) successor(leaving *Worker, offer *protocol.Offer) *Worker {
 		serves := w.StartID != leaving.StartID && w.State == protocol.StateReady && w.Paused == "" && !w.Account.Statement().Resting
 		fits := w.Fits(offer.Model, offer.Route, length, offer.Weights)
 		resumes := !offer.Begun || w.Engine == leaving.Engine && len(w.ResumeGaps) == 0
-		return serves && fits && resumes && (offer.Weights == nil || offer.Weights.Matches(w.WeightsOf(offer.Model)))
+		playsRole := w.ServesAlone() || w.Prefills() == (leaving.Role == protocol.RolePrefill)
+		return serves && playsRole && fits && resumes && (offer.Weights == nil || offer.Weights.Matches(w.WeightsOf(offer.Model)))
 	})
 	if at < 0 {
 		return nil

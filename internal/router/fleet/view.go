@@ -26,6 +26,8 @@ type Worker struct {
 	protocol.Status
 	Conn    *link.Conn // nil while the link is down
 	Account *balance.Account
+	// Lacks is the role of the partner for want of which it is unhealthy, or "".
+	Lacks protocol.Role
 
 	// reported says that the log has told of this life already, and that it still has not linked.
 	reported bool
@@ -136,6 +138,7 @@ func (v *View) Next(workers []*Worker, bounds Bounds, now time.Time) *View {
 	slices.SortFunc(workers, func(a, b *Worker) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.StartID, b.StartID))
 	})
+	holdOutUnpaired(workers)
 	next := &View{Workers: workers, LengthPolicy: cmp.Or(bounds.Policy, LengthMin), byID: servedModels(workers, bounds.Policy)}
 	serving := len(next.byID) > 0
 	if next.Routes = v.Routes; serving {

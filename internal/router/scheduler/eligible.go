@@ -46,12 +46,15 @@ const (
 	smallerLimit drawbacks = 1 << iota // the answer may outgrow it
 	disfavoured
 	ofDisfavouredKind
+	forPrefills // it is meant to run no request whole
 )
 
 // prospects is what the fleet offers a call.
 type prospects struct {
 	// candidates are the best of the ready workers that fit.
 	candidates []*fleet.Worker
+	// prefillers has, for each of them that has any, the best of those that could compute the prompt. Many share a team.
+	prefillers map[*fleet.Worker]*fleet.Team
 	// hopeless says that the fleet is up, and yet none of its workers would fit later either.
 	hopeless bool
 }
@@ -65,26 +68,39 @@ func (f *Fit) prospects(view *fleet.View) (found prospects) {
 		}
 		workers = model.Workers
 	}
-	var least drawbacks
+	var able []*fleet.Worker
 	anyReady, anyFit := false, false
 	for _, worker := range workers {
 		if !f.Versions.Has(worker.WeightsVersion) {
 			continue
 		}
 		ready, fits := f.isReady(worker), f.fits(worker)
-		anyReady, anyFit = anyReady || ready, anyFit || fits
-		if !ready || !fits {
-			continue
-		}
-		switch rank := f.drawbacksOf(worker); {
-		case len(found.candidates) == 0 || rank < least:
-			found.candidates, least = append(found.candidates[:0], worker), rank
-		case rank == least:
-			found.candidates = append(found.candidates, worker)
+		anyReady, anyFit = anyReady || ready, anyFit || fits && f.mayAnswer(worker)
+		if ready && fits {
+			able = append(able, worker)
 		}
 	}
+	found.prefillers = f.prefillers(workers)
+	found.candidates = best(slices.DeleteFunc(able, func(w *fleet.Worker) bool {
+		return !f.mayAnswer(w) || f.needsPrefiller(w) && found.prefillers[w] == nil
+	}), f.drawbacksOf)
 	found.hopeless = anyReady && !anyFit
 	return found
+}
+
+// best keeps the workers with the least drawbacks.
+func best(workers []*fleet.Worker, drawbacksOf func(*fleet.Worker) drawbacks) []*fleet.Worker {
+	var least drawbacks
+	kept := workers[:0]
+	for _, worker := range workers {
+		switch rank := drawbacksOf(worker); {
+		case len(kept) == 0 || rank < least:
+			kept, least = append(kept[:0], worker), rank
+		case rank == least:
+			kept = append(kept, worker)
+		}
+	}
+	return kept
 }
 
 func (f *Fit) isReady(worker *fleet.Worker) bool {
@@ -111,6 +127,9 @@ func (f *Fit) drawbacksOf(worker *fleet.Worker) (rank drawbacks) {
 	}
 	if f.Disfavoured.hasKindOf(worker, f.Limit) {
 		rank |= ofDisfavouredKind
+	}
+	if worker.Role == protocol.RolePrefill {
+		rank |= forPrefills
 	}
 	return rank
 }

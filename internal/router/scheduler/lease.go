@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"sync/atomic"
+
 	"flotilla/internal/protocol"
 	"flotilla/internal/router/balance"
 	"flotilla/internal/router/fleet"
@@ -11,6 +13,8 @@ type Lease struct {
 	Worker *fleet.Worker
 	// Fit is that of the need, as the fleet has changed it during the wait.
 	Fit Fit
+	// Prefill is nil unless another worker is to compute the prompt.
+	Prefill *Prefill
 
 	scheduler *Scheduler
 	booking   *balance.Booking
@@ -39,12 +43,37 @@ func (l *Lease) Work() protocol.Work {
 // Prefilled is told of the call's first output. That frees no room, so it wakes nobody.
 func (l *Lease) Prefilled() { l.booking.Prefilled() }
 
+// Settle is told what has come of the lease's Prefill.
+func (l *Lease) Settle(settlement protocol.Settlement) { l.booking.Settle(settlement) }
+
 // Release must be called once, with the call's end, or nil if that says nothing of the
 // worker. It does not wait for the waiters to be woken.
 func (l *Lease) Release(end *protocol.End) {
-	l.booking.Release(end)
+	if l.booking.Release(end); l.Prefill != nil {
+		l.Prefill.Release(nil)
+	}
 	if l.scheduler.leases.Add(-1); l.trial != nil {
 		l.scheduler.endTrial(l)
 	}
 	l.scheduler.WakeForRoom()
+}
+
+// Prefill is a place on the worker that computes a lease's prompt. The two count as one lease.
+type Prefill struct {
+	Worker *fleet.Worker
+
+	scheduler *Scheduler
+	booking   *balance.Booking
+	released  atomic.Bool
+}
+
+// Work is the place in the worker's terms.
+func (p *Prefill) Work() protocol.Work { return p.booking.Work }
+
+// Release frees the place ahead of its lease, and takes what Lease.Release does. Only its first call counts.
+func (p *Prefill) Release(end *protocol.End) {
+	if !p.released.Swap(true) {
+		p.booking.Release(end)
+		p.scheduler.WakeForRoom()
+	}
 }

@@ -36,12 +36,15 @@ type offering struct {
 	// candidates may be given a call now, if they have room.
 	candidates
 	smallestLimit int // among them
+	prefillers    map[*fleet.Worker]*fleet.Team
 }
 
 // candidates is some workers, and the pool of their accounts in the same order.
 type candidates struct {
 	workers []*fleet.Worker
 	pool    *balance.Pool
+	// teams has, for each of them that has any, those that could compute its prompts.
+	teams map[*fleet.Worker]*candidates
 }
 
 // lineKey is a Fit in comparable form, and all else that decides whether a worker can take a call.
@@ -55,7 +58,7 @@ type lineKey struct {
 	wantedClass            int // and how many are under what is wanted
 	stamp                  string
 	measured               bool
-	picksAdapter           bool
+	picksAdapter, whole    bool
 	barred, disfavoured    string
 	accused                bool
 	suspect                string
@@ -73,7 +76,7 @@ func (s *Scheduler) keyOf(w *waiter, f *Fit) lineKey {
 		return lineKey{sought: *w.sought, seeks: true}
 	}
 	key := lineKey{
-		model: f.Model, holder: f.Holder, route: f.Route, limit: f.Limit, provisional: f.Provisional, picksAdapter: f.PicksAdapter,
+		model: f.Model, holder: f.Holder, route: f.Route, limit: f.Limit, provisional: f.Provisional, picksAdapter: f.PicksAdapter, whole: f.Whole,
 		version: f.Versions.Only, otherVersions: strings.Join(f.Versions.Except, "\n"),
 		barred: f.Barred.key(), disfavoured: f.Disfavoured.key(), accused: f.Accused != "", needsRoom: w.Demand.Prompt != nil, held: w.held,
 	}
@@ -143,13 +146,13 @@ func (s *Scheduler) survey(l *line) {
 		return
 	}
 	found := l.fit.prospects(s.view)
-	l.hasWorkers, l.hopeless = len(found.candidates) > 0, found.hopeless
+	l.hasWorkers, l.hopeless, l.prefillers = len(found.candidates) > 0, found.hopeless, found.prefillers
 	// A paused worker is as good as full, but its cache is not worth waiting for.
 	l.workers = slices.DeleteFunc(found.candidates, func(w *fleet.Worker) bool { return w.Paused != "" && l.fit.Route.RunsModel() })
 	if len(l.workers) > 0 {
 		l.smallestLimit = slices.MinFunc(l.workers, func(a, b *fleet.Worker) int { return cmp.Compare(a.MaxModelLen, b.MaxModelLen) }).MaxModelLen
 	}
-	if l.pool = s.Balancer.NewPool(accountsOf(l.workers)); len(s.offerings) >= maxKeptLines {
+	if l.candidates = s.newCandidates(l.workers, l.prefillers); len(s.offerings) >= maxKeptLines {
 		clear(s.offerings)
 	}
 	s.offerings[key] = l.offering

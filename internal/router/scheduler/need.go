@@ -79,6 +79,8 @@ type Fit struct {
 	Weights  *protocol.Weights
 	// PicksAdapter says that only the engine that stamped Weights has them; see protocol.PicksAdapter.
 	PicksAdapter bool
+	// Whole says that the call is split over two workers only where neither could serve it alone.
+	Whole bool
 	// Barred workers never serve, and Disfavoured ones only if no other is ready.
 	Barred, Disfavoured Workers
 	// Accused names a body under which engines have gone down. If it is a Suspect, it shares

@@ -43,6 +43,9 @@ type Config struct {
 	// OnPick is told how long each choice of a worker took.
 	OnPick func(time.Duration)
 
+	// AlwaysSplit splits every call that has a pair of workers, whatever that costs.
+	AlwaysSplit bool
+
 	// QueueSize and QueueBytes bound the newcomers that wait.
 	QueueSize    int
 	QueueBytes   int
@@ -187,6 +190,9 @@ func (s *Scheduler) offer(w *waiter, passed *level, now time.Time) (goOn bool) {
 	switch {
 	case booking != nil:
 		w.lease = s.newLease(found.workers[chosen], booking, w.Fit)
+		if booking.Prefiller != nil {
+			w.lease.Prefill = &Prefill{Worker: found.teams[found.workers[chosen]].workers[booking.PrefillerAt], scheduler: s, booking: booking.Prefiller}
+		}
 		s.turns.noteServed(w, passed)
 		s.end(w, nil)
 	case chosen == balance.NoneNow || found.workers[chosen].Account == w.held:
@@ -202,7 +208,12 @@ func (s *Scheduler) offer(w *waiter, passed *level, now time.Time) (goOn bool) {
 }
 
 // Waiting counts the waiters by their model, which is "" unless the fleet has it or expects it.
-func (s *Scheduler) Waiting() map[string]int {
+func (s *Scheduler) Waiting() map[string]int { return s.waiting(func(*line) bool { return true }) }
+
+// WaitingForPrefill counts those of them that lack a prefill worker, or room on one.
+func (s *Scheduler) WaitingForPrefill() map[string]int { return s.waiting(s.lacksPrefill) }
+
+func (s *Scheduler) waiting(counted func(*line) bool) map[string]int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	counts := map[string]int{}
@@ -211,7 +222,7 @@ func (s *Scheduler) Waiting() map[string]int {
 		if key.sought.Expected {
 			model = key.sought.Model
 		}
-		if len(l.waiters) > 0 {
+		if len(l.waiters) > 0 && counted(l) {
 			counts[model] += len(l.waiters)
 		}
 	}

@@ -29,7 +29,7 @@ func (s *Scheduler) candidates(l *line) candidates {
 		}
 		return len(running.leases) > 1 || running.leases[l.fit.Accused] == 0
 	})
-	l.apart, l.apartAt = &candidates{workers, s.Balancer.NewPool(accountsOf(workers))}, s.trialChanges
+	l.apart, l.apartAt = new(s.newCandidates(workers, l.prefillers)), s.trialChanges
 	return *l.apart
 }
 

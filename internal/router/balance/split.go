@@ -1,0 +1,136 @@
+package balance
+
+import (
+	"slices"
+	"time"
+
+	"flotilla/internal/protocol"
+)
+
+// Pairing says who could compute prompts for a worker.
+type Pairing struct {
+	// Prefillers is nil if nobody could. It may have the worker itself, which is then passed over.
+	Prefillers *Pool
+	// Required says that the worker takes a prompt only together with one of them.
+	Required bool
+}
+
+// Pair gives each of a new pool's workers its Pairing, and keeps the slice.
+func (p *Pool) Pair(pairings []Pairing) { p.pairings = pairings }
+
+// split is the way to have an option's prompt computed by another worker.
+type split struct {
+	// among has that worker's option at the index.
+	among *survey
+	index int
+	// cost takes the place of promptCost, and lasts is the seconds until the cache has arrived.
+	cost, lasts float64
+}
+
+// planSplits gives a split to each of the pick's options for which that is required or cheaper. One that must
+// wait for a prefill worker counts as full. It reports whether any still has room.
+func (b *Balancer) planSplits(demand Demand, now time.Time) (room bool) {
+	own, looked := &b.own, 0
+	for i := range own.options {
+		own.request.held = max(own.request.held, own.options[i].cached)
+		pool := own.pool.pairings[own.behind[i]].Prefillers
+		if pool == nil || b.surveyOf(pool, looked) != nil {
+			continue
+		}
+		if looked == len(b.prefillers) {
+			b.prefillers = append(b.prefillers, &survey{})
+		}
+		among := b.prefillers[looked]
+		looked++
+		b.look(among, pool, b.prefillPolicy, demand, now)
+		for j := range among.options {
+			own.request.held = max(own.request.held, among.options[j].cached)
+		}
+	}
+	for _, among := range b.prefillers[:looked] {
+		b.planWith(among, now)
+	}
+	return slices.ContainsFunc(own.options, func(o option) bool { return !o.full })
+}
+
+func (b *Balancer) surveyOf(pool *Pool, looked int) *survey {
+	for _, among := range b.prefillers[:looked] {
+		if among.pool == pool {
+			return among
+		}
+	}
+	return nil
+}
+
+// planWith is planSplits for the options that one survey's workers could prefill for.
+func (b *Balancer) planWith(among *survey, now time.Time) {
+	own := &b.own
+	r := own.request
+	r.output = 0
+	first := b.choosePrefiller(among, r, NoneNow)
+	for i := range own.options {
+		o, pairing := &own.options[i], own.pool.pairings[own.behind[i]]
+		if pairing.Prefillers != among.pool {
+			continue
+		}
+		index := first
+		if first != NoneNow && among.account(first) == own.account(i) {
+			index = b.choosePrefiller(among, r, first)
+		}
+		if index == NoneNow {
+			o.full = o.full || pairing.Required
+			continue
+		}
+		prefiller := &among.options[index]
+		transfer := b.transfer.between(among.account(index), own.account(i), r.prompt-o.cached, o.speed, now)
+		way := split{among: among, index: index, cost: splitCost(prefiller, o, r, transfer)}
+		way.lasts = prefiller.speed.time(prefiller.queued.plus(r.beyond(prefiller.cached))) + transfer
+		if pairing.Required || way.cost < promptCost(o, r) {
+			o.split = way
+		}
+	}
+}
+
+// choosePrefiller returns the index of an option with room, other than the one left out, or NoneNow.
+func (b *Balancer) choosePrefiller(among *survey, r request, leftOut int) int {
+	if leftOut != NoneNow {
+		among.options[leftOut].full = true
+		defer func() { among.options[leftOut].full = false }()
+	}
+	if !slices.ContainsFunc(among.options, func(o option) bool { return !o.full }) {
+		return NoneNow
+	}
+	if b.prefillPolicy.rule() == &byTime {
+		return least(among.options, b.random.IntN, func(*option) bool { return true }, func(x, y *option) int {
+			return compareCosts(prefillerCost(x, r), prefillerCost(y, r))
+		})
+	}
+	r.waited = forever
+	return b.prefillPolicy.choose(among.options, r, b.random.IntN)
+}
+
+// bookSplit books an option and the worker that is to prefill for it.
+func (s *survey) bookSplit(index int, demand Demand, now time.Time) *Booking {
+	way := s.options[index].split
+	booking := s.book(index, demand, decodeLeg, way.lasts, now)
+	booking.Prefiller, booking.PrefillerAt = way.among.book(way.index, demand, prefillLeg, 0, now), way.among.behind[way.index]
+	return booking
+}
+
+// Settle is told what has come of a booking's split, before the call's first output.
+func (b *Booking) Settle(settlement protocol.Settlement) {
+	a, from := b.account, b.Prefiller.account
+	a.balancer.mu.Lock()
+	defer a.balancer.mu.Unlock()
+	if b.released || b.expects {
+		return
+	}
+	now := a.balancer.Now()
+	b.expect()
+	a.balancer.transfer.observe(from, a, b.missing, settlement, now)
+	if settlement.Outcome != protocol.TransferDone && b.batch == nil {
+		a.meter.advance(a.total(), now, prefill{})
+		b.queue(b.missing)
+		a.post(now)
+	}
+}

@@ -1,0 +1,89 @@
+package balance
+
+import (
+	"time"
+
+	"flotilla/internal/protocol"
+)
+
+const (
+	// assumedTransferShare is the time to move a token's cache, as a share of that to compute it, until transfers have been timed.
+	assumedTransferShare = 1.0 / 8
+	// mostSurprise bounds one transfer, as a multiple of its prediction. The first between two engines has their handshake in it.
+	mostSurprise = 4
+	// linkMemory is the weight that the past keeps at each transfer.
+	linkMemory = 0.95
+)
+
+// transferFit finds, from the whole fleet's transfers, a time for each and one for each of its tokens.
+type transferFit struct {
+	// Decaying sums for least squares, in which a transfer counts by one over its predicted time.
+	weight, tokens, squares, seconds, products float64
+	at                                         time.Time
+}
+
+// link is how long a worker's transfers take, as a multiple of the fleet's.
+type link struct {
+	slowness ratio
+	at       time.Time
+}
+
+// factor forgets a link that has not been used, so that one which was avoided gets another chance.
+func (l *link) factor(now time.Time) float64 {
+	const credit = 2 // transfers that went as the fleet's do
+	if now.Sub(l.at) >= fitLife {
+		l.slowness = ratio{}
+	}
+	return l.slowness.plus(ratio{credit, credit}).or(1)
+}
+
+// typical is the seconds for so many tokens, to an engine of the given speed.
+func (f *transferFit) typical(tokens float64, s speed, now time.Time) float64 {
+	if now.Sub(f.at) >= fitLife {
+		*f = transferFit{}
+	}
+	// Two assumed transfers, a small and a large one, stand in for what the samples cannot tell.
+	const assumedWeight = 0.1
+	sums := *f
+	for _, size := range [...]float64{0, assumedLongPrompt} {
+		seconds := s.step + assumedTransferShare*s.token*size
+		sums.add(size, seconds, assumedWeight/seconds)
+	}
+	perToken := (sums.weight*sums.products - sums.tokens*sums.seconds) / (sums.weight*sums.squares - sums.tokens*sums.tokens)
+	perToken = min(max(perToken, 0), sums.seconds/sums.tokens)
+	return (sums.seconds-perToken*sums.tokens)/sums.weight + perToken*tokens
+}
+
+func (f *transferFit) add(tokens, seconds, weight float64) {
+	f.weight, f.tokens, f.squares = f.weight+weight, f.tokens+weight*tokens, f.squares+weight*tokens*tokens
+	f.seconds, f.products = f.seconds+weight*seconds, f.products+weight*tokens*seconds
+}
+
+// between is the seconds to move so many tokens. The slower end sets the pace.
+func (f *transferFit) between(from, to *Account, tokens int, s speed, now time.Time) float64 {
+	return f.typical(float64(tokens), s, now) * max(from.link.factor(now), to.link.factor(now))
+}
+
+// observe takes a transfer that has failed as a very slow one of its two workers, so that they are soon split less.
+func (f *transferFit) observe(from, to *Account, moved prefill, settlement protocol.Settlement, now time.Time) {
+	failed := settlement.Outcome == protocol.TransferFailed || settlement.Outcome == protocol.TransferDoubted
+	if !failed && (settlement.Outcome != protocol.TransferDone || settlement.Took == nil) {
+		return
+	}
+	s := to.balancer.fleet.speed
+	if to.fit.usable(now) {
+		s = to.fit.speed
+	}
+	typical := max(f.typical(moved.tokens, s, now), shortestStep)
+	took := mostSurprise * typical * max(from.link.factor(now), to.link.factor(now))
+	if !failed {
+		took = min(took, max(settlement.Took.Seconds(), 0))
+		const m = linkMemory
+		*f = transferFit{m * f.weight, m * f.tokens, m * f.squares, m * f.seconds, m * f.products, now}
+		f.add(moved.tokens, min(took, mostSurprise*typical), 1/typical)
+	}
+	const slowest = 1e4
+	for _, end := range [...]*link{&from.link, &to.link} {
+		end.slowness, end.at = ratio{linkMemory*end.slowness.above + min(took/typical, slowest), linkMemory*end.slowness.below + 1}, now
+	}
+}

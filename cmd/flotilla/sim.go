@@ -38,6 +38,13 @@ type simCmd struct {
 	MaxLoRAs     int           `group:"Adapters" name:"max-loras" default:"1" help:"Adapters that a rank runs at once."`
 	LoRASwapTime time.Duration `group:"Adapters" name:"lora-swap-time" default:"100ms" help:"Cost of bringing an adapter into a slot."`
 
+	KVTransferConfig    string        `group:"Transfers" name:"kv-transfer-config" placeholder:"JSON" help:"vLLM's option, with NixlConnector. Lets the simulator hand prompts to others, and take theirs."`
+	SideChannelHost     string        `group:"Transfers" env:"VLLM_NIXL_SIDE_CHANNEL_HOST" default:"127.0.0.1" help:"Address at which other simulators read prompts."`
+	SideChannelPort     int           `group:"Transfers" env:"VLLM_NIXL_SIDE_CHANNEL_PORT" placeholder:"PORT" help:"Its port, to which each rank adds its number; by default a free one."`
+	KVTransferBandwidth float64       `group:"Transfers" name:"kv-transfer-bandwidth" default:"50e9" help:"Bytes a second that a rank sends, and that it receives."`
+	KVTransferLatency   time.Duration `group:"Transfers" name:"kv-transfer-latency" default:"1ms" help:"Fixed cost of a transfer."`
+	KVTokenBytes        float64       `group:"Transfers" name:"kv-token-bytes" default:"131072" help:"Size of a token in the KV cache."`
+
 	DisableLogStats             bool   `group:"Statistics" help:"Give no per-request metrics and no vllm: series."`
 	EnablePerRequestMetrics     bool   `group:"Statistics" default:"true" negatable:"" help:"Put timings in each reply."`
 	PerRequestSpecDecodeMetrics string `group:"Statistics" default:"detailed" enum:"none,summary,detailed" help:"Speculation figures in each reply: none, summary or detailed."`
@@ -60,7 +67,17 @@ Example:
 
 // Run serves until ctx ends, and then drops running requests, as vLLM does.
 func (c *simCmd) Run(ctx context.Context, log *slog.Logger) error {
-	engine, err := sim.New(c.config())
+	settings := c.config()
+	if c.KVTransferConfig != "" {
+		transfer, err := sim.ParseKVTransfer(c.KVTransferConfig)
+		if err != nil {
+			return fmt.Errorf("--kv-transfer-config: %w", err)
+		}
+		transfer.Host, transfer.Port = c.SideChannelHost, c.SideChannelPort
+		transfer.Bandwidth, transfer.Latency, transfer.TokenBytes = c.KVTransferBandwidth, c.KVTransferLatency, c.KVTokenBytes
+		settings.KVTransfer = transfer
+	}
+	engine, err := sim.New(settings)
 	if err != nil {
 		return err
 	}

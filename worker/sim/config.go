@@ -30,7 +30,7 @@ type Config struct {
 	ServedModelNames []string
 	// Frontend is the vLLM frontend to imitate: "python". With "rust" there are no
 	// per-request metrics, Messages or Responses, n > 1 and prompt lists are refused, and
-	// kv_transfer_params is ignored.
+	// token ids in kv_transfer_params are ignored.
 	Frontend string
 	// DisablePlugin makes it a vLLM without Flotilla's plugin, which ignores carried output.
 	DisablePlugin bool
@@ -60,6 +60,9 @@ type Config struct {
 	KVCacheTokens int
 	// NumSpeculativeTokens is the number of drafts a step verifies: none.
 	NumSpeculativeTokens int
+
+	// KVTransfer, if set, lets the server hand prompts to others and take theirs.
+	KVTransfer *KVTransfer
 
 	// EnableLoRA adds the routes that load and unload adapters.
 	EnableLoRA bool
@@ -119,6 +122,9 @@ func (c Config) withDefaults() Config {
 	c.MaxLoRAs = cmp.Or(c.MaxLoRAs, 1)
 	c.LoRASwapTime = cmp.Or(c.LoRASwapTime, 100*time.Millisecond)
 	c.Speed = cmp.Or(c.Speed, 1)
+	if c.KVTransfer != nil {
+		c.KVTransfer = c.KVTransfer.withDefaults()
+	}
 	return c
 }
 
@@ -140,7 +146,7 @@ func (c Config) validate() error {
 	case c.KVCacheTokens < c.MaxModelLen:
 		return fmt.Errorf("a KV cache of %d tokens cannot hold one request of the maximum length, %d", c.KVCacheTokens, c.MaxModelLen)
 	}
-	return nil
+	return c.KVTransfer.validate()
 }
 
 func (c Config) frontend() *api.Frontend {
@@ -175,8 +181,12 @@ func (c Config) engine() *engine.Engine {
 			Noise:        engine.Noise{Jitter: c.Jitter, Drift: c.Drift, Period: c.scaled(driftPeriod), Seed: c.NoiseSeed},
 		}
 	}
-	return engine.New(engine.Limits{
+	limits := engine.Limits{
 		MaxSeqs: c.MaxNumSeqs, MaxBatchedTokens: c.MaxNumBatchedTokens,
 		KVCacheTokens: c.KVCacheTokens, Drafts: c.NumSpeculativeTokens, LoRAs: c.MaxLoRAs,
-	}, cost)
+	}
+	if c.KVTransfer != nil {
+		limits.Lease = c.KVTransfer.Lease
+	}
+	return engine.New(limits, cost)
 }

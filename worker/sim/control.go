@@ -35,6 +35,7 @@ func (s *Server) addControls() {
 		"/collective_rpc":        {http.MethodPost, s.serveRPC},
 		"/update_weight_version": {http.MethodPost, s.serveNewVersion},
 		"/weight_info":           {http.MethodGet, s.serveWeightInfo},
+		"/server_info":           {http.MethodGet, s.serveInfo},
 		"/is_paused":             {http.MethodGet, c.serveState},
 		"/is_sleeping":           {http.MethodGet, c.serveState},
 	})
@@ -67,6 +68,7 @@ func (c *controls) serveSleep(w http.ResponseWriter, r *http.Request) {
 	if !c.pause(w, r) {
 		return
 	}
+	c.expireLeases()
 	c.flush(true)
 	c.mu.Lock()
 	c.offloaded = []string{"weights", "kv_cache"}

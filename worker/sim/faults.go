@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,7 +35,20 @@ type faults struct {
 	HealthHang   bool `json:"health_hang"`
 	// MissingAdapter is a path from which no adapter can be loaded.
 	MissingAdapter string `json:"missing_adapter"`
+
+	HoldTransfer  transferPoint `json:"hold_transfer"`
+	FailTransfers bool          `json:"fail_transfers"`
+	DropRenewals  bool          `json:"drop_renewals"`
 }
+
+// transferPoint is where a hand-over can be held.
+type transferPoint string
+
+const (
+	atTicket transferPoint = "ticket" // the blocks are kept, and the reply is not yet sent
+	atQueue  transferPoint = "queue"  // the request that has the ticket waits for room
+	atRead   transferPoint = "read"   // it has room, and its blocks are under way
+)
 
 func parseFaults(body []byte) (faults, error) {
 	var f faults
@@ -47,6 +61,9 @@ func parseFaults(body []byte) (faults, error) {
 		if status != 0 && (status < 400 || status > 599) {
 			return f, fmt.Errorf("%d is not an error status", status)
 		}
+	}
+	if at := f.HoldTransfer; at != "" && at != atTicket && at != atQueue && at != atRead {
+		return f, fmt.Errorf("hold_transfer %q is not %s, %s or %s", at, atTicket, atQueue, atRead)
 	}
 	if f.Count < 0 {
 		return f, errors.New("count is negative")
@@ -105,6 +122,7 @@ func (b *faultBoard) replace(set faults) {
 	defer b.mu.Unlock()
 	for _, rank := range b.ranks {
 		rank.Freeze(set.Hold)
+		rank.HoldRemote(set.HoldTransfer == atQueue)
 	}
 	close(b.replaced)
 	b.set, b.taken, b.replaced = set, 0, make(chan struct{})
@@ -126,6 +144,36 @@ func (b *faultBoard) take() (faults, <-chan struct{}) {
 	}
 	b.taken++
 	return b.set, b.replaced
+}
+
+// pass waits while hand-overs are held at a point, and returns the faults that let them go.
+func (b *faultBoard) pass(ctx context.Context, point transferPoint) (faults, error) {
+	for {
+		set, replaced := b.current()
+		if set.HoldTransfer != point {
+			return set, nil
+		}
+		select {
+		case <-replaced:
+		case <-ctx.Done():
+			return set, ctx.Err()
+		}
+	}
+}
+
+// AwaitRead implements nixl.Faults.
+func (b *faultBoard) AwaitRead(ctx context.Context) error {
+	set, err := b.pass(ctx, atRead)
+	if err == nil && set.FailTransfers {
+		return errors.New("the simulator was told to fail this transfer")
+	}
+	return err
+}
+
+// DropsRenewals implements nixl.Faults.
+func (b *faultBoard) DropsRenewals() bool {
+	set, _ := b.current()
+	return set.DropRenewals
 }
 
 func (s *Server) serveFaults(w http.ResponseWriter, r *http.Request) {

@@ -21,6 +21,7 @@ const (
 	abortedEarly         // by a fault: the reply is whole, with "abort" as its finish
 	clientLeft
 	engineDied
+	transferFailed
 	firstEventError
 	connectionCut
 	endedEarly // by a fault: the response ends cleanly, but the reply is not whole
@@ -41,6 +42,11 @@ func (s *Server) generator(route api.Route) http.HandlerFunc {
 		}
 		reply := newReply(w, g.call, g.faults, s.frontend.Rust)
 		end := g.run(r.Context(), reply)
+		if end == completed && g.ticket.RemoteDecode && !isProbe(r) {
+			if _, err := s.faults.pass(r.Context(), atTicket); err != nil {
+				end = clientLeft
+			}
+		}
 		switch end {
 		case completed:
 			counted.finished.Add(1)
@@ -54,6 +60,8 @@ func (s *Server) generator(route api.Route) http.HandlerFunc {
 			reply.finish()
 		case engineDied:
 			reply.fail(s.frontend.EngineDead().On(route))
+		case transferFailed:
+			reply.fail(s.frontend.Failure(http.StatusInternalServerError, "Internal server error").On(route))
 		case firstEventError:
 			reply.fail(s.injected(g.faults.FirstEventError).On(route))
 		case endedEarly:
@@ -69,6 +77,7 @@ func (s *Server) generator(route api.Route) http.HandlerFunc {
 type generation struct {
 	server   *Server
 	call     *api.Call
+	ticket   api.Ticket
 	rank     *engine.Engine
 	delay    time.Duration // before the rank gets it
 	faults   faults
@@ -80,36 +89,52 @@ func (s *Server) accept(route api.Route, w http.ResponseWriter, r *http.Request)
 	if err != nil {
 		return nil, err
 	}
-	g := &generation{server: s}
+	g := &generation{server: s, ticket: s.ticket(body)}
+	if isProbe(r) {
+		g.ticket.RemotePrefill = false // it runs beside the ranks, where nothing can be received
+	}
+	if err = g.prepare(route, r, body); err != nil && !err.OfSchema() {
+		s.giveBack(g.ticket)
+	}
+	return g, err
+}
+
+func (g *generation) prepare(route api.Route, r *http.Request, body []byte) (err *api.Error) {
+	s := g.server
 	frontend, adapter := s.frontendFor(body)
 	if g.call, err = frontend.Parse(route, body, r.Header.Get("X-Request-Id"), time.Now().Unix()); err != nil {
-		return nil, err
+		return err
 	}
 	if g.rank, err = s.pickRank(r.Header.Get("X-data-parallel-rank")); err != nil {
-		return nil, err
+		return err
+	}
+	if g.ticket.RemotePrefill && len(g.ticket.BlockIDs) == 0 {
+		s.stop() // vLLM's engine core fails an assertion
 	}
 	if s.isClosed() {
-		return nil, s.frontend.EngineDead()
+		return s.frontend.EngineDead()
+	}
+	weights := s.weights.seed.Load()
+	if adapter != nil {
+		weights ^= xxhash.Sum64String("adapter " + adapter.Path)
 	}
 	for i := range g.call.Requests {
-		g.call.Requests[i].Seed ^= s.weights.seed.Load()
-		if adapter != nil {
-			g.call.Requests[i].Seed ^= xxhash.Sum64String("adapter " + adapter.Path)
-			g.call.Requests[i].LoRA = adapter
-		}
+		request := &g.call.Requests[i]
+		request.Seed, request.Weights, request.LoRA = request.Seed^weights, weights, adapter
 	}
+	g.call.Connect(g.ticket, s.connectors[g.rank].source)
 	if isProbe(r) {
 		g.rank = s.aside
-		return g, nil
+		return nil
 	}
 	g.delay = s.config.scaled(s.config.RequestTime)
 	if g.faults, g.replaced = s.faults.take(); g.faults.Status != 0 {
-		return nil, s.injected(g.faults.Status)
+		return s.injected(g.faults.Status)
 	}
 	if g.faults.LeakSplitPrompts {
 		g.call.LeakSplitPrompts()
 	}
-	return g, nil
+	return nil
 }
 
 // pickRank obeys a header that holds a number, and otherwise takes the least loaded rank.
@@ -140,6 +165,7 @@ func (g *generation) run(ctx context.Context, reply reply) outcome {
 		select {
 		case <-time.After(g.delay):
 		case <-ctx.Done():
+			g.server.giveBack(g.ticket)
 			return clientLeft
 		case <-g.server.closed:
 			return engineDied
@@ -148,6 +174,13 @@ func (g *generation) run(ctx context.Context, reply reply) outcome {
 	strikesAt := g.faults.strikesAt()
 	job := g.rank.Submit(g.call.Requests, strikesAt)
 	defer job.Abort()
+	if g.ticket.RemotePrefill {
+		pulling, stop := context.WithCancel(ctx)
+		defer stop()
+		for i := range g.call.Requests {
+			g.server.connectors[g.rank].Pull(pulling, job, i, g.ticket.Source)
+		}
+	}
 
 	end := completed
 	due := strikesAt == 0
@@ -180,6 +213,9 @@ func (g *generation) run(ctx context.Context, reply reply) outcome {
 		case <-job.Ready():
 			outputs = job.Take(outputs)
 			for _, out := range outputs {
+				if out.Result != nil && out.Result.Finish == engine.Failed {
+					return transferFailed
+				}
 				reply.add(out)
 				if generated[out.Index] += len(out.Tokens); out.Result != nil {
 					open--

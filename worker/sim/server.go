@@ -35,6 +35,10 @@ type Server struct {
 	adapters adapters
 	aside    *engine.Engine // for probes
 
+	// Both are nil without Config.KVTransfer.
+	connectors map[*engine.Engine]connector
+	transfers  *transferHistograms
+
 	closed  <-chan struct{}
 	stop    context.CancelFunc
 	engines sync.WaitGroup
@@ -45,7 +49,7 @@ type route struct {
 	serve  http.HandlerFunc
 }
 
-// New starts a server's engines. The caller listens, and calls Close.
+// New starts a server's engines, and their side channels. The caller listens, and calls Close.
 func New(config Config) (*Server, error) {
 	config = config.withDefaults()
 	if err := config.validate(); err != nil {
@@ -64,6 +68,12 @@ func New(config Config) (*Server, error) {
 	s.engines.Go(func() { s.aside.Run(ctx) })
 	s.weights.load(config.Weights)
 	s.faults = newFaultBoard(s.ranks)
+	if config.KVTransfer != nil {
+		if err := s.connect(ctx); err != nil {
+			s.Close()
+			return nil, fmt.Errorf("simulator: %w", err)
+		}
+	}
 	s.routes = map[string]route{
 		"/v1/chat/completions": {http.MethodPost, s.generator(api.Chat)},
 		"/v1/completions":      {http.MethodPost, s.generator(api.Completions)},
@@ -75,6 +85,7 @@ func New(config Config) (*Server, error) {
 		"/metrics":             {http.MethodGet, s.metricsHandler()},
 		"/sim/faults":          {http.MethodPost, s.serveFaults},
 		"/sim/stats":           {http.MethodGet, s.serveStats},
+		"/sim/expire_leases":   {http.MethodPost, s.serveExpireLeases},
 	}
 	if !s.frontend.Rust {
 		s.routes["/v1/responses"] = route{http.MethodPost, s.generator(api.Responses)}

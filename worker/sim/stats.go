@@ -1,7 +1,7 @@
 package sim
 
 import (
-	"fmt"
+	"encoding/json"
 	"net/http"
 	"sync/atomic"
 )
@@ -20,16 +20,26 @@ func (s *Server) serveStats(w http.ResponseWriter, _ *http.Request) {
 	// Outcomes are read first: a request is counted after it has left its
 	// engine, so one that shows as ended never shows as running too.
 	c := &s.counts
-	finished, aborted, failed := c.finished.Load(), c.aborted.Load(), c.failed.Load()
-	var running, waiting, preemptions, swaps int
+	totals := map[string]int{"finished": int(c.finished.Load()), "aborted": int(c.aborted.Load()), "failed": int(c.failed.Load())}
 	for _, rank := range s.ranks {
 		stats := rank.Stats()
-		running += stats.Running
-		waiting += stats.Waiting
-		preemptions += stats.Preemptions
-		swaps += stats.Swaps
+		totals["running"] += stats.Running
+		totals["waiting"] += stats.Waiting
+		totals["preemptions"] += stats.Preemptions
+		totals["lora_swaps"] += stats.Swaps
+		if connector, found := s.connectors[rank]; found {
+			totals["leases"] += stats.Leases
+			totals["expired_leases"] += stats.ExpiredLeases
+			totals["renewals"] += stats.Renewals
+			totals["sending"] += connector.Sending()
+			totals["queued_tickets"] += stats.QueuedRemote
+			totals["receiving"] += stats.Receiving
+			totals["transfers"] += stats.Transfers
+			totals["wrong_transfers"] += stats.WrongTransfers
+			totals["failed_transfers"] += stats.FailedTransfers
+		}
 	}
-	writeJSON(w, http.StatusOK, fmt.Appendf(nil,
-		`{"running":%d,"waiting":%d,"received":%d,"finished":%d,"aborted":%d,"failed":%d,"tokenize":%d,"preemptions":%d,"lora_swaps":%d}`,
-		running, waiting, c.received.Load(), finished, aborted, failed, c.tokenize.Load(), preemptions, swaps))
+	totals["received"], totals["tokenize"] = int(c.received.Load()), int(c.tokenize.Load())
+	body, _ := json.Marshal(totals) // numbers always encode
+	writeJSON(w, http.StatusOK, body)
 }

@@ -40,7 +40,7 @@ type body struct {
 	PromptLogprobs null                   `json:"prompt_logprobs,omitzero"`
 	PromptTokenIDs *[]model.Token         `json:"prompt_token_ids,omitzero"`
 	PromptText     null                   `json:"prompt_text,omitzero"`
-	KVTransfer     null                   `json:"kv_transfer_params"`
+	KVTransfer     *Ticket                `json:"kv_transfer_params"`
 	ECTransfer     null                   `json:"ec_transfer_params"`
 	Metrics        figure[requestMetrics] `json:"metrics,omitzero"`
 }
@@ -88,7 +88,7 @@ func (b *gathered) Bytes() []byte {
 	python := null(!b.frontend.Rust)
 	reply := body{
 		ID: b.id, Object: "text_completion", Created: b.created, Model: b.frontend.Names[0],
-		ServiceTier: python, Fingerprint: fingerprint, Usage: b.usage(), Metrics: b.metrics(),
+		ServiceTier: python, Fingerprint: fingerprint, Usage: b.usage(), KVTransfer: b.issued(), Metrics: b.metrics(),
 	}
 	for i, result := range b.results {
 		c := choice{Index: i, FinishReason: result.Finish, StopReason: orNull(result.Stop), RoutedExperts: python}

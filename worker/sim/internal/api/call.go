@@ -9,6 +9,7 @@ import (
 
 	"flotilla/worker/sim/internal/engine"
 	"flotilla/worker/sim/internal/model"
+	"flotilla/worker/sim/internal/nixl"
 )
 
 // Route is a generation route.
@@ -41,6 +42,9 @@ type Call struct {
 	echoOnly bool // nothing follows the echo
 
 	parsesCalls, namesTool bool
+
+	ticket Ticket      // of the request
+	source nixl.Source // for that of the reply
 
 	tokenIDs, finalUsage, continuousUsage bool
 	// candidates is how many tokens have their log probability at each place of a whole completion.

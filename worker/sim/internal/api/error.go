@@ -25,6 +25,9 @@ func (e *Error) On(route Route) *Error {
 	return e
 }
 
+// OfSchema reports whether the request was refused before its route saw it.
+func (e *Error) OfSchema() bool { return e.kind == validationKind }
+
 const validationKind = "Bad Request"
 
 // Body returns the JSON of an error reply or event.

@@ -133,8 +133,12 @@ func (m messagesDialect) whole(parts []*part) []byte {
 	for i, p := range parts {
 		blocks[i] = block(p, p.text.String(), m.signature())
 	}
-	return fmt.Appendf(nil, `{"id":%s,"type":"message","role":"assistant","content":[%s],"model":%s,%s,"usage":%s}`, marshal(m.id),
-		strings.Join(blocks, ","), marshal(m.frontend.Names[0]), strings.TrimSuffix(m.stop(), `,"stop_sequence":null`), m.usage())
+	var ticket string
+	if issued := m.issued(); issued != nil {
+		ticket = `,"kv_transfer_params":` + string(marshal(issued))
+	}
+	return fmt.Appendf(nil, `{"id":%s,"type":"message","role":"assistant","content":[%s],"model":%s,%s,"usage":%s%s}`, marshal(m.id),
+		strings.Join(blocks, ","), marshal(m.frontend.Names[0]), strings.TrimSuffix(m.stop(), `,"stop_sequence":null`), m.usage(), ticket)
 }
 
 func block(p *part, text, signature string) string {

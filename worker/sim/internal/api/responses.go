@@ -77,7 +77,7 @@ var echoed = [][2]string{
 	{"tool_choice", `"auto"`}, {"tools", "[]"}, {"background", "false"}, {"max_tool_calls", "null"}, {"previous_response_id", "null"},
 	{"prompt", "null"}, {"reasoning", "null"}, {"service_tier", `"auto"`}, {"text", "null"}, {"top_logprobs", "null"},
 	{"truncation", `"disabled"`}, {"user", "null"}, {"presence_penalty", "0.0"}, {"frequency_penalty", "0.0"},
-	{"kv_transfer_params", "null"}, {"ec_transfer_params", "null"}, {"input_messages", "null"}, {"output_messages", "null"},
+	{"ec_transfer_params", "null"}, {"input_messages", "null"}, {"output_messages", "null"},
 }
 
 // responsesDialect writes the replies of the Responses API.
@@ -165,6 +165,11 @@ func (r *responsesDialect) response(status string, parts []*part, usage string) 
 	}
 	b := fmt.Appendf(nil, `{"id":%s,"created_at":%d,"incomplete_details":%s,"model":%s,"object":"response","output":[%s],"max_output_tokens":%d,"status":%q,"usage":%s`,
 		marshal(r.id), r.created, details, marshal(r.frontend.Names[0]), strings.Join(items, ","), r.Requests[0].MaxTokens, status, usage)
+	var ticket *Ticket
+	if !r.Stream {
+		ticket = r.issued()
+	}
+	b = fmt.Appendf(b, `,"kv_transfer_params":%s`, marshal(ticket))
 	for _, member := range echoed {
 		b = fmt.Appendf(b, `,%q:%s`, member[0], cmp.Or(gjson.GetBytes(r.body, member[0]+"|@ugly").Raw, member[1]))
 	}

@@ -46,6 +46,10 @@ func (t *tally) finish(index int) engine.Finish {
 // cacheTokens returns how many tokens of the first prompt were found in the cache, and how many were added to it.
 func (t *tally) cacheTokens() (cached, created int) {
 	cached = t.results[0].Cached
+	if received := t.results[0].Received; t.ticket.RemotePrefill {
+		// vLLM reports the hits of the engine that gave the ticket.
+		return valueOr(t.ticket.Cached, cached+received), max(len(t.Requests[0].Prompt)/engine.BlockSize*engine.BlockSize-cached-received, 0)
+	}
 	return cached, len(t.Requests[0].Prompt)/engine.BlockSize*engine.BlockSize - cached
 }
 

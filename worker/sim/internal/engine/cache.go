@@ -9,6 +9,7 @@ func blocksFor(tokens int) int { return (tokens + BlockSize - 1) / BlockSize }
 type block struct {
 	hash       uint64 // of all tokens up to the block's end, if named
 	named      bool
+	harm       uint64 // not 0 if it holds something other than its name says
 	refs       int
 	prev, next *block
 }
@@ -79,9 +80,9 @@ func (c *cache) grow(blocks []*block, n int) ([]*block, bool) {
 }
 
 // name offers a full block for reuse, unless another has the same content.
-func (c *cache) name(b *block, hash uint64) {
+func (c *cache) name(b *block, hash, harm uint64) {
 	if c.byHash[hash] == nil {
-		b.hash, b.named = hash, true
+		b.hash, b.harm, b.named = hash, harm, true
 		c.byHash[hash] = b
 	}
 }

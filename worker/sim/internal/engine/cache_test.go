@@ -6,7 +6,7 @@ import "testing"
 func use(c *cache, hashes ...uint64) ([]*block, int) {
 	blocks, hits := c.acquire(hashes, len(hashes))
 	for i := hits; i < len(blocks); i++ {
-		c.name(blocks[i], hashes[i])
+		c.name(blocks[i], hashes[i], 0)
 	}
 	return blocks, hits
 }

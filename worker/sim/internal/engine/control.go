@@ -5,15 +5,15 @@ import "slices"
 // AbortAll ends every sequence at once, and returns how many there were.
 func (e *Engine) AbortAll() (count int) {
 	e.change(func(s *scheduler) {
-		for _, seq := range slices.Concat(s.running, s.waiting) {
-			s.abort(seq)
+		for _, seq := range slices.Concat(s.running, s.receiving, s.waiting) {
+			s.end(seq, Aborted)
 			count++
 		}
 	})
 	return count
 }
 
-// Flush forgets every stored prefix. Unless forced, it refuses while a sequence holds blocks.
+// Flush forgets every stored prefix. Unless forced, it refuses while a sequence or a lease holds blocks.
 func (e *Engine) Flush(forced bool) (done bool) {
 	e.change(func(s *scheduler) {
 		if done = forced || s.cache.used == 0; !done {

@@ -8,13 +8,15 @@ import (
 	"time"
 )
 
-// Limits size an engine. All but Drafts and LoRAs are positive.
+// Limits size an engine. All but Drafts, LoRAs and Lease are positive.
 type Limits struct {
 	MaxSeqs          int // running at once
 	MaxBatchedTokens int // computed in one step
 	KVCacheTokens    int
 	Drafts           int // speculative tokens per step
 	LoRAs            int // adapters in one step
+	// Lease is how long the blocks of a Request with Keep are kept.
+	Lease time.Duration
 }
 
 // maxCatchUp is how much lateness later steps make up for. Timers overshoot,
@@ -73,6 +75,7 @@ func (e *Engine) Run(ctx context.Context) {
 		now := time.Now()
 		e.sched.complete(batch, now)
 		clear(batch)
+		nextExpiry := e.sched.expire(now)
 		batch = e.sched.plan(batch[:0], now)
 		seconds := e.cost.of(batch)
 		e.mu.Unlock()
@@ -80,7 +83,11 @@ func (e *Engine) Run(ctx context.Context) {
 		switch {
 		case len(batch) == 0:
 			late = 0
+			if timer.Stop(); !nextExpiry.IsZero() {
+				timer.Reset(nextExpiry.Sub(now))
+			}
 			select {
+			case <-timer.C:
 			case <-e.changed:
 			case <-ctx.Done():
 			}

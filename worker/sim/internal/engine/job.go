@@ -45,7 +45,7 @@ func (j *Job) Resume() {
 func (j *Job) Abort() {
 	j.engine.change(func(s *scheduler) {
 		for _, seq := range j.seqs {
-			s.abort(seq)
+			s.end(seq, Aborted)
 		}
 	})
 }

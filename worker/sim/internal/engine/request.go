@@ -18,6 +18,12 @@ type Request struct {
 	Prompt    []model.Token
 	CacheSalt string // only requests with equal salts share cached blocks
 	LoRA      *LoRA  // nil for the model itself
+	Weights   uint64 // tells apart those that compute other blocks from the same tokens
+
+	// Keep, if set, is the name of a lease under which the blocks stay when the sequence has ended well.
+	Keep string
+	// Remote says that another engine has the prompt's blocks. See Job.Wanted.
+	Remote bool
 
 	MaxTokens, MinTokens int
 	IgnoreEOS            bool
@@ -33,6 +39,7 @@ const (
 	Stopped Finish = "stop"
 	Length  Finish = "length"
 	Aborted Finish = "abort"
+	Failed  Finish = "error" // its transfer did
 )
 
 // Output is what one step gave one sequence.
@@ -46,9 +53,11 @@ type Output struct {
 
 // Result describes a sequence that has ended.
 type Result struct {
-	Finish Finish
-	Stop   string // the stop string that matched, if any
-	Cached int    // prompt tokens found in the cache on first being scheduled
+	Finish   Finish
+	Stop     string // the stop string that matched, if any
+	Cached   int    // prompt tokens found in the cache on first being admitted
+	Received int    // prompt tokens that came from another engine
+	Kept     int    // blocks under its lease
 
 	// A time is zero if the sequence never got that far.
 	Queued, Scheduled, FirstToken, LastToken time.Time

@@ -17,6 +17,10 @@ type scheduler struct {
 	frozen  bool        // no sequence may generate
 	left    int         // how many the last plan left waiting
 	totals  Totals
+
+	receiving   []*sequence // have blocks, which another engine fills
+	leases      map[string]*lease
+	holdsRemote bool
 }
 
 // work is one sequence's share of a step.
@@ -31,6 +35,7 @@ func newScheduler(limits Limits) *scheduler {
 	return &scheduler{
 		limits: limits,
 		cache:  newCache(blocksFor(limits.KVCacheTokens)),
+		leases: map[string]*lease{},
 		slots:  slots{size: limits.LoRAs},
 		totals: Totals{AcceptedAt: make([]int, limits.Drafts)},
 	}
@@ -51,20 +56,25 @@ func (s *scheduler) plan(batch []work, now time.Time) []work {
 	if s.totals.Preemptions > preemptions && len(batch) > 0 {
 		return batch // the cache is full, so a newcomer would only be preempted in turn
 	}
+	s.requeueReceived()
 	held := s.holdSlots()
 	for passed := 0; passed < len(s.waiting) && len(s.running) < s.limits.MaxSeqs && budget > 0; {
 		seq := s.waiting[passed]
 		needsSlot := seq.LoRA != nil && !slices.Contains(held, seq.LoRA)
-		if needsSlot && len(held) == s.limits.LoRAs {
+		if needsSlot && len(held) == s.limits.LoRAs || seq.Remote && s.holdsRemote {
 			passed++ // as in vLLM, later sequences overtake it
 			continue
 		}
-		if !s.admit(seq, now) {
+		if seq.blocks == nil && !s.admit(seq) {
 			break
 		}
 		copy(s.waiting[1:], s.waiting[:passed])
 		s.waiting[0] = nil
-		s.waiting, s.running = s.waiting[1:], append(s.running, seq)
+		if s.waiting = s.waiting[1:]; seq.Remote && s.ask(seq) {
+			s.receiving = append(s.receiving, seq)
+			continue
+		}
+		s.schedule(seq, now)
 		w := s.share(seq, budget, 0)
 		if needsSlot {
 			held = append(held, seq.LoRA)
@@ -96,15 +106,18 @@ func (s *scheduler) share(seq *sequence, budget, maxDrafts int) work {
 }
 
 // admit reserves blocks for all of seq's tokens, reusing a cached prefix.
-func (s *scheduler) admit(seq *sequence, now time.Time) bool {
+func (s *scheduler) admit(seq *sequence) bool {
 	reusable := seq.hashes[:(seq.length()-1)/BlockSize] // the last token is always computed
 	blocks, hits := s.cache.acquire(reusable, blocksFor(seq.length()))
 	if blocks == nil {
 		return false
 	}
 	seq.blocks, seq.named, seq.computed = blocks, hits, hits*BlockSize
-	if seq.result.Scheduled.IsZero() {
-		seq.result.Scheduled, seq.result.Cached = now, min(hits, (len(seq.Prompt)-1)/BlockSize)*BlockSize
+	for _, b := range blocks[:hits] {
+		seq.spoil(b.harm)
+	}
+	if !seq.admitted {
+		seq.admitted, seq.result.Cached = true, min(hits, (len(seq.Prompt)-1)/BlockSize)*BlockSize
 		s.totals.CacheQueries += len(seq.Prompt)
 		s.totals.CacheHits += seq.result.Cached
 	}
@@ -138,7 +151,7 @@ func (s *scheduler) start(w work) work {
 
 func (s *scheduler) advance(seq *sequence, computed int) {
 	for seq.computed = computed; seq.named < computed/BlockSize; seq.named++ {
-		s.cache.name(seq.blocks[seq.named], seq.hashes[seq.named])
+		s.cache.name(seq.blocks[seq.named], seq.hashes[seq.named], seq.harm)
 	}
 }
 
@@ -156,21 +169,25 @@ func (s *scheduler) complete(batch []work, now time.Time) {
 		if seq.generated == 0 {
 			s.totals.PromptTokens += len(seq.Prompt)
 			s.totals.CachedPromptTokens += seq.result.Cached
+			s.totals.ReceivedPromptTokens += seq.result.Received
 		}
 		before := seq.decoded()
 		tokens := seq.generate(w.drafts, now)
 		s.totals.countStep(w.drafts, seq.decoded()-before)
 		s.advance(seq, seq.length()-1)
 		if seq.ended() {
+			if seq.Keep != "" {
+				s.keep(seq, now)
+			}
 			s.remove(seq)
 		}
 		seq.emit(tokens)
 	}
 }
 
-func (s *scheduler) abort(seq *sequence) {
+func (s *scheduler) end(seq *sequence, finish Finish) {
 	if !seq.ended() {
-		seq.result.Finish = Aborted
+		seq.result.Finish = finish
 		s.remove(seq)
 		seq.emit(nil)
 	}
@@ -178,12 +195,12 @@ func (s *scheduler) abort(seq *sequence) {
 
 // remove takes seq out of its queue and frees its blocks.
 func (s *scheduler) remove(seq *sequence) {
-	queue := &s.running
-	if seq.blocks == nil {
-		queue = &s.waiting
+	for _, queue := range []*[]*sequence{&s.running, &s.receiving, &s.waiting} {
+		if i := slices.Index(*queue, seq); i >= 0 {
+			*queue = slices.Delete(*queue, i, i+1)
+			break
+		}
 	}
-	i := slices.Index(*queue, seq)
-	*queue = slices.Delete(*queue, i, i+1)
 	s.cache.release(seq.blocks)
 	seq.blocks = nil
 }

@@ -11,6 +11,8 @@ import (
 // sequence is a Request in progress:
 //
 //	waiting <-> running -> ended, and waiting -> ended by an abort
+//
+// A Remote one first goes waiting -> receiving -> waiting, and has its blocks from then on.
 type sequence struct {
 	Request
 	job   *Job
@@ -21,6 +23,9 @@ type sequence struct {
 	text      detokenizer
 	generated int
 	result    Result
+	admitted  bool     // has had blocks before
+	wanted    chan int // see Job.Wanted
+	harm      uint64   // not 0 once it has used a block with the wrong content
 
 	hash   uint64   // of the salt and all tokens
 	hashes []uint64 // hash at the end of each full block
@@ -42,6 +47,9 @@ func newSequence(req Request, job *Job, index int, now time.Time) *sequence {
 	if req.LoRA != nil { // vLLM keys its blocks by these two, and not by what the files hold
 		s.hash = xxhash.Sum64String(req.CacheSalt + "\x00" + req.LoRA.Name + "\x00" + req.LoRA.Path)
 	}
+	if req.Remote {
+		s.wanted = make(chan int, 1)
+	}
 	s.text = newDetokenizer(req.Stops, req.KeepStop, s.context.Unfinished())
 	if !req.Task.IsProse() {
 		s.script = model.Script(req.Task, req.Prompt, req.Carried, req.Sampling, req.MaxTokens)
@@ -53,6 +61,26 @@ func newSequence(req Request, job *Job, index int, now time.Time) *sequence {
 		s.chain(t, len(req.Prompt)+i+1)
 	}
 	return s
+}
+
+// content is what the blocks of the prompt hold if all is well. Unlike their names, it does not depend on the salt.
+func (s *sequence) content() Content {
+	hash := s.Weights
+	for _, t := range s.Prompt {
+		hash = model.Chain(hash, t)
+	}
+	return Content{Hash: hash, Blocks: blocksFor(len(s.Prompt))}
+}
+
+// spoil makes the rest of the answer another than the right one.
+func (s *sequence) spoil(harm uint64) {
+	if s.harm != 0 || harm == 0 {
+		return
+	}
+	s.harm = harm
+	if s.context.Seed ^= harm; s.generated == 0 && !s.Task.IsProse() {
+		s.script = model.Script(s.Task, s.Prompt, s.Carried, s.context.Sampling, s.MaxTokens)
+	}
 }
 
 func (s *sequence) length() int { return len(s.Prompt) + len(s.Carried) + s.decoded() }

@@ -7,18 +7,25 @@ type Stats struct {
 	Running, Waiting           int
 	PassedOver                 int     // of those waiting, the ones that a step has had no room for
 	Blocks                     int     // in the KV cache
-	CacheUsage                 float64 // the share of blocks that running sequences hold
+	CacheUsage                 float64 // the share of blocks that sequences and leases hold
 	RunningLoRAs, WaitingLoRAs []string
+	// Of those waiting, QueuedRemote have yet to begin their transfers, and Receiving have begun them.
+	QueuedRemote, Receiving int
+	Leases                  int
 	Totals
 }
 
 // Totals are counters over an engine's life.
 type Totals struct {
 	PromptTokens, CachedPromptTokens int // counted at a sequence's first token
+	ReceivedPromptTokens             int // from other engines, and not among the cached
 	GeneratedTokens                  int
 	CacheQueries, CacheHits          int // in tokens
 	Preemptions                      int
 	Swaps                            int // of adapters into slots
+
+	Transfers, WrongTransfers, FailedTransfers int // to this engine; the wrong are among the first
+	Renewals, ExpiredLeases, LateReleases      int
 
 	DraftSteps, DraftTokens, AcceptedTokens int
 	AcceptedAt                              []int // by position in the draft
@@ -39,10 +46,16 @@ func (t *Totals) countStep(drafts, generated int) {
 
 func (s *scheduler) stats() Stats {
 	stats := Stats{
-		Running: len(s.running), Waiting: len(s.waiting), PassedOver: min(s.left, len(s.waiting)),
+		Running: len(s.running), Waiting: len(s.waiting) + len(s.receiving), PassedOver: min(s.left, len(s.waiting)) + len(s.receiving),
+		Receiving: len(s.receiving), Leases: len(s.leases),
 		Blocks: s.cache.capacity, CacheUsage: float64(s.cache.used) / float64(s.cache.capacity),
 		RunningLoRAs: adapterNames(s.running), WaitingLoRAs: adapterNames(s.waiting),
 		Totals: s.totals,
+	}
+	for _, seq := range s.waiting {
+		if seq.Remote {
+			stats.QueuedRemote++
+		}
 	}
 	stats.AcceptedAt = slices.Clone(stats.AcceptedAt)
 	return stats

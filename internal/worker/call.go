@@ -31,7 +31,7 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 	} else if route.Dialect == protocol.DialectStoredResponse && seen.State == protocol.StateReady {
 		// Fetching or cancelling is no new work, so it passes a cordon, a drain and a full engine.
 		call.Adapter = seen.Adapter
-		end = w.run(ctx, stream, call, held, func() {})
+		end = w.run(ctx, stream, call, held, nil)
 	} else if entry, err := w.ledger.Admit(stream.PeerID(), request.Work); errors.Is(err, ledger.ErrFull) {
 		end = protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has no room: %v.", err))
 	} else if err != nil {
@@ -39,7 +39,7 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 	} else {
 		if end = w.decline(seen, request); end == nil {
 			call.Adapter, call.EngineLimit, call.StatedLimit = w.control.Forgiving(seen.Adapter), seen.Catalog.MaxModelLen, w.config.MaxModelLen
-			end = w.run(ctx, stream, call, held, entry.Prefilled)
+			end = w.run(ctx, stream, call, held, entry)
 		}
 		if end != nil && end.Outcome == protocol.OutcomeServed {
 			entry.Prefilled() // its only token may have come with its end
@@ -63,12 +63,18 @@ func (w *worker) decline(seen *probe.Engine, request *protocol.Request) *protoco
 	return nil
 }
 
-// run relays the call. It returns nil if the client has left.
-func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call, held *heldCall, onPrefilled func()) *protocol.End {
+// run relays the call. It returns nil if the client has left. entry is nil for a call that generates nothing.
+func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call, held *heldCall, entry *ledger.Entry) *protocol.End {
 	body, err := receive(stream, protocol.KindBody)
-	if err == nil && call.Request.Resumes {
+	request := call.Request
+	isLeg := entry != nil && (request.Partner != nil || request.PrefillOnly)
+	if request.Resumes || isLeg {
 		body = bytes.Clone(body) // the next message may reuse its memory
-		call.Deltas, err = receive(stream, protocol.KindResume)
+	}
+	if err == nil && request.Resumes && !request.PrefillOnly {
+		if call.Deltas, err = receive(stream, protocol.KindResume); isLeg {
+			call.Deltas = bytes.Clone(call.Deltas)
+		}
 	}
 	if err != nil {
 		return nil
@@ -87,12 +93,25 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 	defer cut(nil)
 	w.roster.setRunning(held, &engineCall{body: body, resumer: call.Adapter, cut: cut})
 	defer w.roster.setRunning(held, nil)
+	send, serve := stream.Send, call.Run
+	var paired *partner
+	if isLeg && request.PrefillOnly {
+		serve = w.prefill(stream, call, held, func() {
+			watch.Blocked() // for the other worker
+			entry.Release()
+		})
+	} else if isLeg {
+		paired = w.pair(stream, call, held, watch, entry)
+		send = paired.send
+	}
 	prefilled := false
 	call.OnOutput = func() {
 		if watch.Output(); !prefilled {
 			prefilled = true
 			call.Prefilled() // first, so that a report of the ledger's change has the prompt too
-			onPrefilled()
+			if entry != nil {
+				entry.Prefilled()
+			}
 		}
 	}
 	call.Send = func(kind protocol.Kind, message []byte) error {
@@ -101,9 +120,12 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 		}
 		watch.Blocked()
 		defer watch.Unblocked()
-		return stream.Send(kind, message)
+		return send(kind, message)
 	}
-	end := explainCut(tracked, held, w.runOnWeights(tracked, call, body))
+	end := explainCut(tracked, held, w.runOnWeights(tracked, call, func(ctx context.Context) *protocol.End { return serve(ctx, body) }))
+	if paired != nil {
+		paired.finish(end)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return nil // which says nothing about the engine

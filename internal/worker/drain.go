@@ -72,7 +72,12 @@ func (w *worker) conclude(ctx context.Context, stream *link.Stream, held *heldCa
 	}
 	err := stream.Send(protocol.KindEnd, end.Encode())
 	if err == nil && follows {
-		if _, err = receive(stream, protocol.KindLost); err == nil {
+		if held.lost != nil {
+			err = <-held.lost
+		} else {
+			_, err = receive(stream, protocol.KindLost)
+		}
+		if err == nil {
 			return lost
 		}
 	}

@@ -39,6 +39,8 @@ type heldCall struct {
 	request  *protocol.Request
 	route    protocol.Route
 	standing atomic.Int32
+	// lost is set if a goroutine reads the call's stream. It tells of KindLost with nil, or else why the stream ended.
+	lost <-chan error
 
 	// roster.mu guards the rest.
 	running *engineCall // nil unless the engine has the call
@@ -79,7 +81,7 @@ func (c *heldCall) maySend(kind protocol.Kind, message []byte) bool {
 
 // offer returns what a successor would need, or false if none will do. It runs under roster.mu.
 func (c *heldCall) offer(now standing) (protocol.Offer, bool) {
-	if c.running == nil || now == tied || now == handedOver || c.route.Dialect == protocol.DialectStoredResponse {
+	if c.running == nil || now == tied || now == handedOver || c.request.PrefillOnly || c.route.Dialect == protocol.DialectStoredResponse {
 		return protocol.Offer{}, false
 	}
 	offer := protocol.Offer{Model: c.request.Model, Route: c.route, Limit: c.request.Limit, Begun: now == resumable}

@@ -87,7 +87,11 @@ func (w *worker) followEngine() *probe.Engine {
 	seen := w.prober.Engine()
 	if seen.Adapter != nil {
 		traits := seen.Adapter.Traits()
-		w.cache.Follow(seen.Starts+w.control.State().Flushes, traits.KVCacheTokens)
+		emptied := seen.Starts + w.control.State().Flushes
+		if transfer := traits.Transfer; transfer != nil && transfer.Abandoned != nil {
+			emptied += transfer.Abandoned()
+		}
+		w.cache.Follow(emptied, traits.KVCacheTokens)
 		w.ledger.SetSlots(traits.Slots)
 	}
 	return seen
@@ -98,7 +102,7 @@ func (w *worker) status() *protocol.Status {
 	standing := w.wish.Standing()
 	held := standing.Weights
 	status := &protocol.Status{
-		State: seen.State, Reason: seen.Reason, MaxModelLen: seen.Catalog.MaxModelLen, EngineID: w.engineID, EngineURL: w.engineURL,
+		State: seen.State, Reason: seen.Reason, MaxModelLen: seen.Catalog.MaxModelLen, EngineID: w.engineID, EngineURL: w.engineURL, Role: w.config.Role,
 		Models: held.Models, WeightsVersion: held.Version, Revision: standing.Revision,
 		Paused: standing.Paused, WishVersion: standing.WishVersion, MovedOn: standing.MovedOn, AdapterFaults: standing.Faults,
 	}
@@ -120,6 +124,9 @@ func (w *worker) status() *protocol.Status {
 		status.Engine, status.EngineVersion, status.Routes = traits.Name, traits.Version, routesOf(seen)
 		status.ControlRoutes, status.ResumeGaps = controlRoutesOf(seen), traits.ResumeGaps
 		status.KVCacheTokens, status.FindsAdapters = traits.KVCacheTokens, traits.FindsAdapters
+		if transfer := w.transferOf(seen); transfer != nil {
+			status.Transfer = &transfer.Transfer
+		}
 	}
 	if status.Cordoned = w.cordoned.Load(); status.Cordoned {
 		status.State, status.Reason = protocol.StateExcluded, "it is cordoned"

@@ -49,7 +49,7 @@ func newStation(config *Config, guard *guardLog, name, url string, plan *launch.
 	if err != nil {
 		return nil, err
 	}
-	client = client.ForModels(config.Models)
+	client = client.ForModels(config.Models).ForRole(config.Role)
 	s := &station{config: config, guard: guard, name: cmp.Or(name, defaultName(client.URL())), client: client, dismissed: notify.NewSignal()}
 	s.log = config.Logger.With("worker", s.name)
 	s.monitor = probe.New(probe.Config{

@@ -14,9 +14,9 @@ import (
 
 // runOnWeights runs a call on the weights that it names, if it names any. If they change
 // meanwhile, the router hears of it before any further event.
-func (w *worker) runOnWeights(ctx context.Context, call *relay.Call, body []byte) *protocol.End {
+func (w *worker) runOnWeights(ctx context.Context, call *relay.Call, run func(context.Context) *protocol.End) *protocol.End {
 	if call.Request.Weights == nil {
-		return call.Run(ctx, body)
+		return run(ctx)
 	}
 	retired, err := w.weights.Hold(ctx, call.Request)
 	// Holding may have taken a while.
@@ -55,7 +55,7 @@ func (w *worker) runOnWeights(ctx context.Context, call *relay.Call, body []byte
 		return send(kind, message)
 	}
 	stop := context.AfterFunc(retired, tell)
-	end := call.Run(ctx, body)
+	end := run(ctx)
 	stop()
 	if tellOfChange(); errors.Is(context.Cause(ctx), weights.ErrChangedUnannounced) {
 		return relay.Decline(weights.ErrChangedUnannounced.Error())

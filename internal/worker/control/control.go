@@ -98,6 +98,9 @@ type Controller struct {
 	mute   life       // in which the engine has turned out not to tell whether it stands still
 	active int        // calls under way
 	begun  int        // calls ever
+	loans  map[*Loan]struct{}
+	// reclaiming counts the calls under way that may empty the cache.
+	reclaiming int
 }
 
 // life tells one stretch of an engine's health from the next.
@@ -109,7 +112,7 @@ type life struct {
 // New returns a controller. It tells the monitor when to
 // expect no sign of life, so the monitor must not be running yet.
 func New(client *engine.Client, monitor *probe.Monitor, log *slog.Logger) *Controller {
-	c := &Controller{client: client, monitor: monitor, log: log}
+	c := &Controller{client: client, monitor: monitor, log: log, loans: map[*Loan]struct{}{}}
 	c.state.Store(&State{})
 	monitor.ExcuseWhile(func() bool { return c.State().Pause() != "" || c.awaited.Load() > 0 })
 	return c
@@ -137,6 +140,7 @@ func (c *Controller) Do(ctx, awaited context.Context, order protocol.Control, bo
 		c.active--
 	}()
 
+	defer c.reclaim(ctx, order.Action)()
 	began, err := time.Now(), errors.New("the engine has not answered its worker yet")
 	if adapter != nil {
 		err = call.run(ctx, adapter)

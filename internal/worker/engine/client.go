@@ -77,6 +77,7 @@ type Client struct {
 	rank   *int // nil leaves the choice of a data-parallel rank to the engine
 	kept   *sync.Map
 	models []string
+	role   protocol.Role
 }
 
 // NewClient returns a client for the engine at rawURL. The key goes on every call, or
@@ -119,6 +120,16 @@ func (c *Client) ForModels(names []string) *Client {
 	chosen.models = names
 	return &chosen
 }
+
+// ForRole returns a client for a worker with this role.
+func (c *Client) ForRole(role protocol.Role) *Client {
+	chosen := *c
+	chosen.role = role
+	return &chosen
+}
+
+// Role returns that of ForRole, or "" if the worker splits no request.
+func (c *Client) Role() protocol.Role { return c.role }
 
 // IsFor reports whether the client is for the model that has these names.
 func (c *Client) IsFor(names ...string) bool {

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"time"
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
@@ -19,6 +20,8 @@ type Transfer struct {
 	// Prefill computes the prompt of a request that another worker's adapter gave to Partner.Prefill. An
 	// answer other than 2xx is a *StatusError. Ending ctx must stop the engine's work.
 	Prefill func(ctx context.Context, request Request) (Ticket, error)
+	// Abandoned, if set, counts the times that the adapter has given up the engine's prefix cache.
+	Abandoned func() int
 }
 
 // Ticket is a prompt that an engine has computed for another.
@@ -27,6 +30,10 @@ type Ticket struct {
 	Body    []byte
 	Usage   *metrics.Usage
 	Figures Figures
+	// Lease is how long the engine that prefilled holds the cache for the other to fetch, or 0 if that has it already.
+	Lease time.Duration
+	// Withdrawn is set by Partner.Prefill. It is closed if the partner no longer answers for the ticket.
+	Withdrawn <-chan struct{}
 }
 
 // Partner is another worker's engine, of the same Kind and weights, that stands ready to compute a request's prompt.
@@ -35,7 +42,7 @@ type Partner interface {
 	// Address is that of its Transfer.
 	Address() string
 	// Prefill has it compute the prompt of a request, of which the Target and the JSON travel. It waits for the
-	// ticket, whose Figures stay behind. If the partner refuses the request itself, the error is a *StatusError, and otherwise it wraps ErrUnpaired.
+	// ticket, whose Lease stays behind. If the partner refuses the request itself, the error is a *StatusError, and otherwise it wraps ErrUnpaired.
 	Prefill(ctx context.Context, request Request) (Ticket, error)
 	// Settle lets the partner go. Only the first call counts, and no Prefill succeeds after it.
 	Settle(protocol.Settlement)

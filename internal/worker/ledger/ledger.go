@@ -30,14 +30,19 @@ type counts struct {
 	contextTokens int
 	streaming     int // sequences whose first token has come
 	unseen        int // sequences that are not streamed
+	away          int // sequences that wait for another worker to compute their prompt
 }
 
 func (c counts) plus(other counts, times int) counts {
 	return counts{
 		c.sequences + times*other.sequences, c.queuedTokens + times*other.queuedTokens, c.queuedPairs + times*other.queuedPairs,
 		c.contextTokens + times*other.contextTokens, c.streaming + times*other.streaming, c.unseen + times*other.unseen,
+		c.away + times*other.away,
 	}
 }
+
+// inEngine returns the sequences that the engine has.
+func (c counts) inEngine() int { return c.sequences - c.away }
 
 // Ledger is safe for concurrent use.
 type Ledger struct {
@@ -141,6 +146,7 @@ func (l *Ledger) limit() int {
 			known.running = l.total.streaming
 		}
 	}
+	known.away = l.total.away
 	return known.limit()
 }
 
@@ -162,7 +168,18 @@ func (e *Entry) Prefilled() {
 	e.rebook(now)
 }
 
-// Release takes the request out of the ledger.
+// SetAway says whether the request waits for another worker, and so not for the engine.
+func (e *Entry) SetAway(away bool) {
+	e.ledger.mu.Lock()
+	defer e.ledger.mu.Unlock()
+	now := e.booked
+	if now.away = 0; away {
+		now.away = now.sequences
+	}
+	e.rebook(now)
+}
+
+// Release takes the request out of the ledger. It may be called again.
 func (e *Entry) Release() {
 	if e.timer != nil {
 		e.timer.Stop()
@@ -181,7 +198,7 @@ func (e *Entry) rebook(now counts) {
 		return
 	}
 	l := e.ledger
-	l.gaps.advance(l.total.sequences+l.foreign, time.Now())
+	l.gaps.advance(l.total.inEngine()+l.foreign, time.Now())
 	change := now.plus(e.booked, -1)
 	l.total = l.total.plus(change, 1)
 	if l.byRouter[e.router] = l.byRouter[e.router].plus(change, 1); l.byRouter[e.router] == (counts{}) {
@@ -220,7 +237,7 @@ func (l *Ledger) setEngineLoad(load *engine.Load, asked bool) {
 	defer l.mu.Unlock()
 	l.asked = asked
 	now, before := time.Now(), l.engine
-	l.gaps.read(load, l.total.sequences+l.foreign, now)
+	l.gaps.read(load, l.total.inEngine()+l.foreign, now)
 	l.engine, l.foreign = nil, 0
 	if load != nil {
 		l.engine, l.foreign = &load.EngineLoad, max(0, load.Running+load.Waiting-max(l.peak, l.lastPeak))
@@ -231,7 +248,7 @@ func (l *Ledger) setEngineLoad(load *engine.Load, asked bool) {
 	}
 	if !l.hurried || now.Sub(l.roundBegan) >= round {
 		l.lastPeak, l.peak = l.peak, l.total.sequences
-		silent := l.total.sequences - l.total.streaming - l.total.unseen
+		silent := max(0, l.total.inEngine()-l.total.streaming-l.total.unseen)
 		l.overdue, l.silent = silent > 0 && l.silent > l.begun, silent
 		l.pace, l.begun, l.roundBegan = l.begun, 0, now
 	}

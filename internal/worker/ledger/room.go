@@ -22,6 +22,8 @@ type evidence struct {
 	gauged bool
 	// pace is the sequences that it began in about the last second.
 	pace int
+	// away is the sequences that wait for another worker. They take no place in its queue yet.
+	away int
 }
 
 // limit returns how many sequences the engine should have in hand: those it runs,
@@ -31,9 +33,9 @@ type evidence struct {
 func (e evidence) limit() int {
 	switch {
 	case e.slots > 0:
-		return e.slots + max(shortQueue/2, e.slots/4, e.pace/2)
+		return e.slots + e.away + max(shortQueue/2, e.slots/4, e.pace/2)
 	case e.queues:
-		return e.running + max(shortQueue, e.running/4, e.pace/2)
+		return e.running + e.away + max(shortQueue, e.running/4, e.pace/2)
 	}
 	window := openWindow
 	if e.gauged {
@@ -41,7 +43,7 @@ func (e evidence) limit() int {
 	}
 	// It moves in steps, so that routers need not be told of every request.
 	step := window / 2
-	return window + 2*(max(e.running, e.pace/4)/step*step)
+	return window + 2*(max(e.running+e.away, e.pace/4)/step*step)
 }
 
 // tolerance is how far over its limit a worker still admits. Routers act on a limit

@@ -20,6 +20,8 @@ import (
 const (
 	readyInterval   = time.Second
 	waitingInterval = 250 * time.Millisecond
+	// misfitInterval is for an engine that does not fit the worker's role. Each look at it is a whole detection.
+	misfitInterval = 3 * time.Second
 	// hurriedInterval gives an engine time to begin what it has just been sent.
 	hurriedInterval = 100 * time.Millisecond
 	roundTimeout    = 10 * time.Second
@@ -149,6 +151,9 @@ func (m *Monitor) probe(ctx context.Context) time.Duration {
 	if life != nil {
 		m.tellSupervisor()
 	}
+	if errors.As(err, &roleError{}) {
+		return misfitInterval
+	}
 	if m.view.State != protocol.StateReady || err != nil && m.callFailed.Load() {
 		return waitingInterval
 	}
@@ -178,6 +183,9 @@ func (m *Monitor) look(ctx context.Context, last view) (seen view, err error) {
 	seen = view{Engine: Engine{State: protocol.StateReady}}
 	if seen.Adapter, err = engine.Detect(ctx, m.config.Client, m.config.StatedLimit, known.Kinds...); err != nil {
 		return view{}, err
+	}
+	if err := checkRole(m.config.Client.Role(), seen.Adapter.Traits()); err != nil {
+		return view{}, roleError{err}
 	}
 	if seen.Catalog, err = ask(ctx, seen.Adapter); err != nil {
 		return view{}, err
@@ -228,7 +236,7 @@ func (m *Monitor) judge(seen view, err error) view {
 	if m.failures++; progressed {
 		m.failures = 0
 	}
-	certain := engine.IsUnreachable(err) || errors.Is(err, engine.ErrKeyRefused)
+	certain := engine.IsUnreachable(err) || errors.Is(err, engine.ErrKeyRefused) || errors.As(err, &roleError{})
 	if next.State == protocol.StateReady {
 		if !certain && m.failures < maxFailures {
 			return next

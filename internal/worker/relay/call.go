@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
 	"flotilla/internal/protocol/jsonedit"
@@ -34,6 +35,9 @@ type Call struct {
 	// Cache, if set, learns the prompt and the answer on behalf of Router.
 	Cache  *cache.Cache
 	Router string
+
+	// Partner, if set, is to compute the prompt.
+	Partner engine.Partner
 
 	// Deltas holds the resume deltas of a request that Resumes.
 	Deltas []byte
@@ -77,7 +81,11 @@ type Call struct {
 
 // Run returns when the engine has finished, or ctx has ended.
 func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
-	end := c.handBackRefusal(c.run(ctx, body))
+	return c.conclude(ctx, c.handBackRefusal(c.run(ctx, body)))
+}
+
+// conclude adds to an end what the engine's health and the cache have to say.
+func (c *Call) conclude(ctx context.Context, end *protocol.End) *protocol.End {
 	suspect := end.Outcome == protocol.OutcomeFailed || end.Outcome == protocol.OutcomeBusy && end.Status == http.StatusServiceUnavailable
 	if suspect && engine.WhyDown(ctx, c.Adapter) != nil {
 		end.Outcome = protocol.OutcomeCrashed
@@ -87,7 +95,11 @@ func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
 	}
 	// A cut answer that lacked only its end has not reached this engine.
 	if c.turn != nil && end.Report != nil && c.answer != nil {
-		end.Cached = c.turn.Finish(end.Report.Usage)
+		usage := end.Report.Usage
+		if c.Partner != nil && usage != nil { // its cached tokens may be those of the other engine
+			usage = &metrics.Usage{Prompt: usage.Prompt, Completion: usage.Completion}
+		}
+		end.Cached = c.turn.Finish(usage)
 	}
 	return end
 }
@@ -251,13 +263,19 @@ func (c *Call) onTerms(request engine.Request) engine.Request {
 	return request
 }
 
+func (c *Call) headers() []protocol.Header {
+	return append(slices.Clip(c.Request.Headers), protocol.Header{Name: "X-Request-Id", Value: c.Request.ID})
+}
+
 // exchange sends the body to the engine and relays the answer.
 func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol.End {
 	c.sent = time.Now()
-	headers := append(slices.Clip(c.Request.Headers), protocol.Header{Name: "X-Request-Id", Value: c.Request.ID})
-	sent := engine.Request{Route: c.Route, Target: c.target, Headers: headers, JSON: c.withIDs(request), Raw: c.raw, Continues: c.continuation != nil}
+	sent := engine.Request{Route: c.Route, Target: c.target, Headers: c.headers(), JSON: c.withIDs(request), Raw: c.raw, Continues: c.continuation != nil}
 	if c.translation != nil {
 		sent.Translates = c.translation.dialect
+	}
+	if c.trial == nil || c.needsPartner() { // a trial has left the prompt in the engine's own cache
+		sent.Partner = c.Partner
 	}
 	answer, err := c.Adapter.Send(ctx, c.onTerms(sent))
 	if refusal, answered := errors.AsType[*engine.StatusError](err); answered {

@@ -55,5 +55,9 @@ func isTooLong(err error) bool {
 // ask makes a call of our own on the client's behalf. It has the client's headers,
 // or a trial's prefill would escape the request's priority.
 func (c *Call) ask(ctx context.Context, route protocol.Route, body *jsonedit.Object) (jsonedit.Value, error) {
-	return engine.Ask(ctx, c.Adapter, c.onTerms(engine.Request{Route: route, Target: route.Path, Headers: c.Request.Headers, JSON: body}))
+	request := engine.Request{Route: route, Target: route.Path, Headers: c.Request.Headers, JSON: body}
+	if c.needsPartner() && route.Dialect.Generates() {
+		request.Partner = borrowed{c.Partner}
+	}
+	return engine.Ask(ctx, c.Adapter, c.onTerms(request))
 }

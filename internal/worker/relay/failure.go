@@ -59,6 +59,8 @@ func (c *Call) failure(err error) *protocol.End {
 	switch _, unsafe := errors.AsType[*resume.UnsafeError](err); {
 	case unsafe, errors.Is(err, resume.ErrWrongWay):
 		return c.cannotContinue(err.Error())
+	case errors.Is(err, engine.ErrUnpaired):
+		return protocol.EndWith(protocol.OutcomeUnpaired, apierror.New(http.StatusServiceUnavailable, "The request could not be split: %v.", err))
 	case engine.Shortage(err) != "":
 		return protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has run out of %s.", engine.Shortage(err)))
 	case engine.IsUnreachable(err):

@@ -74,7 +74,8 @@ func (c *routerCmd) Help() string {
 Examples:
 
     flotilla router --host 0.0.0.0 --cluster-host 10.0.0.5 --cluster-secret-file /etc/flotilla/secret
-    flotilla router --worker-urls http://10.0.0.7:8000 http://10.0.0.8:8000`
+    flotilla router --worker-urls http://10.0.0.7:8000 http://10.0.0.8:8000
+    flotilla router --prefill http://10.0.0.7:8000 --decode http://10.0.0.8:8000`
 }
 
 // Rewrite takes the flags of the routers that people switch from.
@@ -137,7 +138,7 @@ func (c *routerCmd) config(log *slog.Logger) (router.Config, error) {
 	if config.DefaultAdapters, err = parseLoRAModules(c.LoRAModules); err != nil {
 		return router.Config{}, err
 	}
-	c.limitFlags.apply(&config, len(c.WorkerURLs) > 0, log)
+	c.limitFlags.apply(&config, c.namesEngines(), log)
 	err = c.accessFlags.apply(&config)
 	return config, err
 }

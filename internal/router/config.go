@@ -13,6 +13,7 @@ import (
 
 	"flotilla/internal/cluster"
 	"flotilla/internal/metrics"
+	"flotilla/internal/protocol"
 	"flotilla/internal/router/attach"
 	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/names"
@@ -52,8 +53,10 @@ type Config struct {
 	LinkCompression string // auto, always or never
 
 	// EngineURLs each get a worker in this process, as do the engines that admin calls add.
-	EngineURLs   []string
-	EngineAPIKey string
+	EngineURLs []string
+	// PrefillURLs and DecodeURLs get workers with those roles, and one that is in both gets the role any.
+	PrefillURLs, DecodeURLs []string
+	EngineAPIKey            string
 	// RunWorker runs such a worker until ctx ends and it has drained.
 	RunWorker func(ctx context.Context, engine Engine) error
 
@@ -108,6 +111,7 @@ type Engine struct {
 	APIKey string
 	// Seed is the router's gossip address.
 	Seed string
+	Role protocol.Role // "" for none
 }
 
 func (c *Config) check() error {
@@ -120,10 +124,39 @@ func (c *Config) check() error {
 	if slices.ContainsFunc(c.ExpectedModels, func(name string) bool { return name == "" || !utf8.ValidString(name) }) {
 		return errors.New("--expect-model needs the name of a model, as clients ask for it")
 	}
-	for _, url := range c.EngineURLs {
-		if _, err := attach.ParseURL(url); err != nil {
-			return fmt.Errorf("--worker-urls: %w", err)
+	_, err := c.engineRoles()
+	return err
+}
+
+// engineRoles has the role of each engine that the settings name, by its URL.
+func (c *Config) engineRoles() (map[string]protocol.Role, error) {
+	roles := map[string]protocol.Role{}
+	for _, list := range []struct {
+		flag string
+		role protocol.Role
+		urls []string
+	}{{"--worker-urls", "", c.EngineURLs}, {"--prefill", protocol.RolePrefill, c.PrefillURLs}, {"--decode", protocol.RoleDecode, c.DecodeURLs}} {
+		for _, text := range list.urls {
+			switch url, err := attach.ParseURL(text); {
+			case err != nil:
+				return nil, fmt.Errorf("%s: %w", list.flag, err)
+			case roles[url] == "" || roles[url] == list.role:
+				roles[url] = list.role
+			default:
+				roles[url] = protocol.RoleAny
+			}
 		}
 	}
-	return nil
+	return roles, nil
+}
+
+// attachEngines starts a worker for each engine that the settings name.
+func (c *Config) attachEngines(pool *attach.Pool) error {
+	roles, err := c.engineRoles()
+	for url, role := range roles {
+		if _, _, err := pool.AddAs(role, url, ""); err != nil {
+			return fmt.Errorf("attach to %s: %w", url, err)
+		}
+	}
+	return err
 }

@@ -79,6 +79,9 @@ func policy(l *line, f flag) error {
 	case "kv_aware":
 		l.note(f, theirs+" is taken as auto, which follows the engines' caches without their events")
 		l.set(f.name, "auto")
+	case "bucket":
+		l.note(f, theirs+" is taken as auto, which weighs the length of each prompt")
+		l.set(f.name, "auto")
 	case "sticky_least_loaded", "manual":
 		l.note(f, theirs+" is taken as consistent_hash, which keeps each X-Session-ID on one worker")
 		l.set(f.name, "consistent_hash")
@@ -87,6 +90,24 @@ func policy(l *line, f flag) error {
 	}
 	return nil
 }
+
+// prefill takes a URL, and then perhaps the bootstrap port of that server or "none".
+func prefill(l *line, f flag) error {
+	if len(f.values) == 0 || len(f.values) > 2 {
+		return errPrefillShape
+	}
+	l.set(f.name, f.values[0])
+	if len(f.values) == 1 || strings.EqualFold(f.values[1], "none") {
+		return nil
+	}
+	if _, err := strconv.ParseUint(f.values[1], 10, 16); err != nil {
+		return errPrefillShape
+	}
+	l.note(f, "has no use for the bootstrap port "+f.values[1]+": each server is asked for its own")
+	return nil
+}
+
+var errPrefillShape = errors.New("expected URL, URL BOOTSTRAP_PORT or URL none; repeat the flag for each engine")
 
 func logLevel(l *line, f flag) error {
 	l.set(f.name, cmp.Or(map[string]string{"warning": "warn", "critical": "error"}[f.values[0]], f.values[0]))

@@ -19,12 +19,16 @@ const maxEngines = 1024
 
 // The errors of Add that are not the fault of the URL.
 var (
-	ErrOtherKey = errors.New("this engine has been added with another api_key; remove it, and add it again")
-	ErrClosed   = errors.New("this router is shutting down")
+	ErrOtherKey  = errors.New("this engine has been added with another api_key; remove it, and add it again")
+	ErrOtherRole = errors.New("this engine has been added with another worker_type; remove it, and add it again")
+	ErrClosed    = errors.New("this router is shutting down")
 )
 
 // Engine is router.Engine, which has the comments.
-type Engine struct{ ID, URL, APIKey, Seed string }
+type Engine struct {
+	ID, URL, APIKey, Seed string
+	Role                  protocol.Role
+}
 
 // Config holds a pool's settings.
 type Config struct {
@@ -49,6 +53,7 @@ type Pool struct {
 type Attachment struct {
 	ID, URL string
 	apiKey  string
+	role    protocol.Role
 	stop    context.CancelFunc
 	ended   chan struct{}
 }
@@ -72,8 +77,13 @@ func ParseURL(text string) (string, error) {
 	return base.String(), nil
 }
 
-// Add starts a worker for the engine, unless it has one. apiKey may be "".
+// Add is AddAs without a role.
 func (p *Pool) Add(engineURL, apiKey string) (a *Attachment, isNew bool, err error) {
+	return p.AddAs("", engineURL, apiKey)
+}
+
+// AddAs starts a worker for the engine, unless it has one. role and apiKey may be "".
+func (p *Pool) AddAs(role protocol.Role, engineURL, apiKey string) (a *Attachment, isNew bool, err error) {
 	if engineURL, err = ParseURL(engineURL); err != nil {
 		return nil, false, err
 	}
@@ -84,18 +94,20 @@ func (p *Pool) Add(engineURL, apiKey string) (a *Attachment, isNew bool, err err
 		return nil, false, ErrClosed
 	case known != nil && apiKey != "" && apiKey != known.apiKey:
 		return nil, false, ErrOtherKey
+	case known != nil && role != "" && role != known.role:
+		return nil, false, ErrOtherRole
 	case known != nil:
 		return known, false, nil
 	case len(p.byURL) >= maxEngines:
 		return nil, false, fmt.Errorf("a router attaches to at most %d engines; put `flotilla worker` in front of further ones", maxEngines)
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	a = &Attachment{ID: cluster.NewStartID(), URL: engineURL, apiKey: cmp.Or(apiKey, p.config.APIKey), stop: stop, ended: make(chan struct{})}
+	a = &Attachment{ID: cluster.NewStartID(), URL: engineURL, apiKey: cmp.Or(apiKey, p.config.APIKey), role: role, stop: stop, ended: make(chan struct{})}
 	p.byURL[engineURL] = a
 	p.running.Go(func() {
 		defer close(a.ended)
 		defer p.Remove(a) // it may have been told to drain
-		if err := p.config.Run(ctx, Engine{ID: a.ID, URL: a.URL, APIKey: a.apiKey, Seed: p.config.Seed}); err != nil {
+		if err := p.config.Run(ctx, Engine{ID: a.ID, URL: a.URL, APIKey: a.apiKey, Seed: p.config.Seed, Role: role}); err != nil {
 			p.config.Logger.Error("cannot run a worker for an engine", "engine_url", a.URL, "error", err)
 		}
 	})

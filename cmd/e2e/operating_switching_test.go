@@ -73,7 +73,7 @@ func TestFlagsForFeaturesThatWeLackAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	engine := startEngine(t, sim.Config{Instant: true}).url
 	for line, says := range map[string]string{
-		"--pd-disaggregation --prefill A 9001 --prefill A --decode A --policy cache_aware":                 "--decode: prefill/decode disaggregation is not supported",
+		"--vllm-pd-disaggregation --kv-connector mooncake --prefill A 9001 --decode A":                     "--kv-connector: vLLM's caches move only by NIXL",
 		"--service-discovery --selector app=vllm-worker role=inference --service-discovery-namespace test": "--selector: ",
 		"--worker-urls " + strings.Replace(engine, "http", "grpc", 1):                                      "gRPC",
 	} {
@@ -211,7 +211,7 @@ func TestWorkersAreManagedWithTheOtherRoutersRoutes(t *testing.T) {
 			remove().ok(t)
 			r.awaitServing(0)
 		}
-		for _, body := range []string{"", `{"url":"ftp://"}`, fmt.Sprintf(`{"url":%q,"worker_type":"prefill"}`, e.url)} {
+		for _, body := range []string{"", `{"url":"ftp://"}`, fmt.Sprintf(`{"url":%q,"worker_type":"encode"}`, e.url)} {
 			expect(t, "adding "+body, post(t, base+"/workers", body).get("code").Str, "ADD_WORKER_FAILED")
 		}
 	}

@@ -13,6 +13,8 @@ const (
 	// copyWeight is the stalls that a token costs, beyond its own, if another worker
 	// holds it: the copy evicts what later requests must then compute again.
 	copyWeight = 5
+	// recomputeWeight is its counterpart for the prompts that queue at a worker which does nothing but prefill.
+	recomputeWeight = 15
 	// tailWeight prices late first tokens against the mean. Without it long prompts gather on few
 	// workers, where they stall little, and wait for each other.
 	tailWeight = 1.0 / 8
@@ -39,6 +41,7 @@ type request struct {
 	key        uint64 // for consistent hashing
 	held       int    // the most of the prompt that any option has cached
 	waited     time.Duration
+	maySplit   bool
 	// swap is the seconds to bring an adapter into a slot, and answer the steps for which a mean request holds one.
 	swap, answer float64
 }
@@ -113,23 +116,19 @@ func timeCost(o *option, r request) float64 {
 	return prompt + decode + othersWeight*drag + slotCost(o, r)
 }
 
-// promptCost is the terms of timeCost that come of computing the prompt: wait, stall and tail.
+// promptCost is the terms of timeCost that come of computing the prompt: wait, stall and tail. Where requests
+// may be split, a stall counts in full, since no sequence need meet it. And a worker that only prefills stalls
+// nobody, so a prefix that it computes anew is priced by how busy it is.
 func promptCost(o *option, r request) float64 {
 	s := o.speed
 	q, u := s.time(o.queued), s.time(r.beyond(o.cached))
 	d := u - s.time(r.beyond(max(r.held, o.cached)))
-	return q + u + othersWeight*(u+copyWeight*d)*o.decoding() + r.impatience*q*(q+2*u)
+	cost := q + u + othersWeight*(u+copyWeight*d)*o.decoding() + r.impatience*q*(q+2*u)
+	if r.maySplit {
+		cost += (1-othersWeight)*u*o.decoding() + recomputeWeight*d*min(o.prefilling, mostPrefilling)
+	}
+	return cost
 }
-
-// splitCost is what promptCost becomes if another worker computes the prompt. The request then waits in
-// both queues, and for a step there and the transfer.
-func splitCost(prefiller, decoder *option, r request, transfer float64) float64 {
-	return prefillerCost(prefiller, r) + prefiller.speed.step + transfer + decoder.speed.time(decoder.queued)
-}
-
-func prefillerCost(o *option, r request) float64 { return promptCost(o, r) + slotCost(o, r) }
-
-func compareCosts(a, b float64) int { return cmp.Compare(a, b) }
 
 // decoding counts the sequences that stay on the worker after their prefill.
 func (o *option) decoding() float64 { return float64(o.Sequences - o.Prefills) }

@@ -1,6 +1,7 @@
 package balance
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -31,6 +32,7 @@ type split struct {
 // wait for a prefill worker counts as full. It reports whether any still has room.
 func (b *Balancer) planSplits(demand Demand, now time.Time) (room bool) {
 	own, looked := &b.own, 0
+	own.request.maySplit = true
 	for i := range own.options {
 		own.request.held = max(own.request.held, own.options[i].cached)
 		pool := own.pool.pairings[own.behind[i]].Prefillers
@@ -66,7 +68,8 @@ func (b *Balancer) surveyOf(pool *Pool, looked int) *survey {
 func (b *Balancer) planWith(among *survey, now time.Time) {
 	own := &b.own
 	r := own.request
-	r.output = 0
+	// A pool of decoding workers has far more sequences than the fleet's mean worker.
+	r.impatience = (r.impatience + among.request.impatience) / 2
 	first := b.choosePrefiller(among, r, NoneNow)
 	for i := range own.options {
 		o, pairing := &own.options[i], own.pool.pairings[own.behind[i]]
@@ -81,14 +84,22 @@ func (b *Balancer) planWith(among *survey, now time.Time) {
 			o.full = o.full || pairing.Required
 			continue
 		}
-		prefiller := &among.options[index]
-		transfer := b.transfer.between(among.account(index), own.account(i), r.prompt-o.cached, o.speed, now)
-		way := split{among: among, index: index, cost: splitCost(prefiller, o, r, transfer)}
-		way.lasts = prefiller.speed.time(prefiller.queued.plus(r.beyond(prefiller.cached))) + transfer
+		way := split{among: among, index: index}
+		way.cost, way.lasts = splitCost(&among.options[index], o, r, b.transfer.between(among.account(index), own.account(i), o.speed, now))
 		if pairing.Required || way.cost < promptCost(o, r) {
 			o.split = way
 		}
 	}
+}
+
+// splitCost returns those of a split. The request waits in both workers' queues, and between them for a step and the transfer.
+// What its tokens take on the link counts towards the tail, so a slow link gets the prompts that it delays least.
+func splitCost(prefiller, decoder *option, r request, link transferSpeed) (cost, lasts float64) {
+	prefilled := prefiller.speed.time(prefiller.queued.plus(r.beyond(prefiller.cached)))
+	onLink := link.token * float64(r.prompt-decoder.cached)
+	handed := prefiller.speed.step + link.each + onLink
+	tail := r.impatience * onLink * (onLink + 2*prefilled)
+	return promptCost(prefiller, r) + slotCost(prefiller, r) + handed + decoder.speed.time(decoder.queued) + tail, prefilled + handed
 }
 
 // choosePrefiller returns the index of an option with room, other than the one left out, or NoneNow.
@@ -102,7 +113,7 @@ func (b *Balancer) choosePrefiller(among *survey, r request, leftOut int) int {
 	}
 	if b.prefillPolicy.rule() == &byTime {
 		return least(among.options, b.random.IntN, func(*option) bool { return true }, func(x, y *option) int {
-			return compareCosts(prefillerCost(x, r), prefillerCost(y, r))
+			return cmp.Compare(promptCost(x, r)+slotCost(x, r), promptCost(y, r)+slotCost(y, r))
 		})
 	}
 	r.waited = forever

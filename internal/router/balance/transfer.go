@@ -15,7 +15,10 @@ const (
 	linkMemory = 0.95
 )
 
-// transferFit finds, from the whole fleet's transfers, a time for each and one for each of its tokens.
+// transferSpeed is the seconds for each transfer, and for each of its tokens.
+type transferSpeed struct{ each, token float64 }
+
+// transferFit finds a transferSpeed from the whole fleet's transfers.
 type transferFit struct {
 	// Decaying sums for least squares, in which a transfer counts by one over its predicted time.
 	weight, tokens, squares, seconds, products float64
@@ -37,8 +40,8 @@ func (l *link) factor(now time.Time) float64 {
 	return l.slowness.plus(ratio{credit, credit}).or(1)
 }
 
-// typical is the seconds for so many tokens, to an engine of the given speed.
-func (f *transferFit) typical(tokens float64, s speed, now time.Time) float64 {
+// typical is that between any two workers, of which the one that decodes has the given speed.
+func (f *transferFit) typical(s speed, now time.Time) transferSpeed {
 	if now.Sub(f.at) >= fitLife {
 		*f = transferFit{}
 	}
@@ -51,7 +54,7 @@ func (f *transferFit) typical(tokens float64, s speed, now time.Time) float64 {
 	}
 	perToken := (sums.weight*sums.products - sums.tokens*sums.seconds) / (sums.weight*sums.squares - sums.tokens*sums.tokens)
 	perToken = min(max(perToken, 0), sums.seconds/sums.tokens)
-	return (sums.seconds-perToken*sums.tokens)/sums.weight + perToken*tokens
+	return transferSpeed{each: (sums.seconds - perToken*sums.tokens) / sums.weight, token: perToken}
 }
 
 func (f *transferFit) add(tokens, seconds, weight float64) {
@@ -59,9 +62,10 @@ func (f *transferFit) add(tokens, seconds, weight float64) {
 	f.seconds, f.products = f.seconds+weight*seconds, f.products+weight*tokens*seconds
 }
 
-// between is the seconds to move so many tokens. The slower end sets the pace.
-func (f *transferFit) between(from, to *Account, tokens int, s speed, now time.Time) float64 {
-	return f.typical(float64(tokens), s, now) * max(from.link.factor(now), to.link.factor(now))
+// between is that of two workers. The slower end sets the pace.
+func (f *transferFit) between(from, to *Account, s speed, now time.Time) transferSpeed {
+	typical, times := f.typical(s, now), max(from.link.factor(now), to.link.factor(now))
+	return transferSpeed{typical.each * times, typical.token * times}
 }
 
 // observe takes a transfer that has failed as a very slow one of its two workers, so that they are soon split less.
@@ -74,7 +78,8 @@ func (f *transferFit) observe(from, to *Account, moved prefill, settlement proto
 	if to.fit.usable(now) {
 		s = to.fit.speed
 	}
-	typical := max(f.typical(moved.tokens, s, now), shortestStep)
+	usual := f.typical(s, now)
+	typical := max(usual.each+usual.token*moved.tokens, shortestStep)
 	took := mostSurprise * typical * max(from.link.factor(now), to.link.factor(now))
 	if !failed {
 		took = min(took, max(settlement.Took.Seconds(), 0))

@@ -3,7 +3,6 @@ package router
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -110,10 +109,8 @@ func Run(ctx context.Context, config Config) error {
 	if !adminPort.isLoopback() && len(credentials.adminKeys) == 0 {
 		log.Warn("the admin port is open beyond loopback, so it serves only /metrics; --admin-key opens the status page and admin calls")
 	}
-	for _, url := range config.EngineURLs {
-		if _, _, err := attached.Add(url, ""); err != nil {
-			return fmt.Errorf("--worker-urls: %w", err)
-		}
+	if err := config.attachEngines(attached); err != nil {
+		return err
 	}
 	select {
 	case err = <-apiPort.serve(origins.Handler(handler), credentials.tls()):

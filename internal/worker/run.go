@@ -16,7 +16,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"flotilla/internal/worker/engine/known"
 	"flotilla/internal/worker/launch"
 )
 
@@ -33,7 +32,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	guard := newGuardLog(config.Logger)
-	sites, err := newSites(&config, guard)
+	sites, err := newSites(ctx, &config, guard)
 	if err != nil {
 		return err
 	}
@@ -55,33 +54,12 @@ func Run(ctx context.Context, config Config) error {
 	return group.Wait()
 }
 
-func newSites(config *Config, guard *guardLog) ([]*site, error) {
+func newSites(ctx context.Context, config *Config, guard *guardLog) ([]*site, error) {
 	if len(config.Command) == 0 {
 		s, err := newStation(config, guard, config.Name, config.EngineURL, nil)
 		return []*site{{config: config, stations: []*station{s}}}, err
 	}
-	groups, err := launch.GroupGPUs(config.GPUs, config.GPUsPerEngine)
-	if err != nil {
-		return nil, err
-	}
-	plans, err := launch.NewPlans(known.Programs(), config.Command, os.Environ(), config.EngineAPIKey, groups)
-	if err != nil {
-		return nil, err
-	}
-	sites := make([]*site, len(plans))
-	for i, plan := range plans {
-		name := config.Name
-		if name != "" && len(plans) > 1 {
-			name += "-gpu" + strings.Join(groups[i], "-")
-		}
-		if sites[i], err = newLaunchedSite(config, guard, name, plan); err != nil {
-			return nil, err
-		}
-		if len(plans) > 1 {
-			sites[i].logPrefix = "[" + cmp.Or(name, sites[i].stations[0].name) + "] "
-		}
-	}
-	return sites, nil
+	return newLaunchedSites(ctx, config, guard)
 }
 
 // defaultName is host:engine-port, with this machine's name for a local engine. A path

@@ -24,6 +24,9 @@ const (
 
 var errNoSuchWorker = errors.New("there is no such worker; GET /workers lists them")
 
+// workerTypes has the role for each worker_type.
+var workerTypes = map[string]protocol.Role{"": "", "regular": "", "prefill": protocol.RolePrefill, "decode": protocol.RoleDecode, "any": protocol.RoleAny}
+
 // membership adds and removes engines by their URLs.
 type membership struct{ Config }
 
@@ -40,12 +43,12 @@ func writeMemberError(w http.ResponseWriter, status int, code string, err error)
 	writeJSONAs(w, status, map[string]string{"error": err.Error(), "code": code})
 }
 
-// attach is Pool.Add, but an engine whose workers are leaving gets new ones.
-func (m membership) attach(url, apiKey string) (added *attach.Attachment, isNew bool, err error) {
+// attach is Pool.AddAs, but an engine whose workers are leaving gets new ones.
+func (m membership) attach(role protocol.Role, url, apiKey string) (added *attach.Attachment, isNew bool, err error) {
 	if known := m.Attached.Find(url); known != nil && len(m.workersOf(known.ID)) > 0 {
 		m.releaseIfDrained(known.ID)
 	}
-	return m.Attached.Add(url, apiKey)
+	return m.Attached.AddAs(role, url, apiKey)
 }
 
 // releaseIfDrained frees the URL of an attached engine none of whose workers stays.
@@ -61,7 +64,7 @@ func (m membership) workersOf(id string) engine {
 
 func statusOfBadAdd(err error) int {
 	switch {
-	case errors.Is(err, attach.ErrOtherKey):
+	case errors.Is(err, attach.ErrOtherKey), errors.Is(err, attach.ErrOtherRole):
 		return http.StatusConflict
 	case errors.Is(err, attach.ErrClosed):
 		return http.StatusServiceUnavailable
@@ -78,13 +81,13 @@ func (m membership) post(w http.ResponseWriter, r *http.Request) {
 	}
 	var added *attach.Attachment
 	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxAddedBody)).Decode(&request)
-	switch {
+	switch role, known := workerTypes[request.Type]; {
 	case err != nil, request.URL == "":
 		err = errors.New(`the body must be JSON like {"url": "http://127.0.0.1:8000"}`)
-	case request.Type != "" && request.Type != "regular":
-		err = fmt.Errorf("worker_type %.40q: prefill/decode disaggregation is not supported", request.Type)
+	case !known:
+		err = fmt.Errorf("worker_type must be regular, prefill, decode or any, not %.40q", request.Type)
 	default:
-		added, _, err = m.attach(request.URL, request.APIKey)
+		added, _, err = m.attach(role, request.URL, request.APIKey)
 	}
 	if err != nil {
 		writeMemberError(w, statusOfBadAdd(err), "ADD_WORKER_FAILED", err)
@@ -105,7 +108,7 @@ func (m membership) post(w http.ResponseWriter, r *http.Request) {
 
 // add answers in plain text, once the engine serves.
 func (m membership) add(w http.ResponseWriter, r *http.Request) {
-	added, isNew, err := m.attach(r.URL.Query().Get("url"), r.URL.Query().Get("api_key"))
+	added, isNew, err := m.attach("", r.URL.Query().Get("url"), r.URL.Query().Get("api_key"))
 	switch {
 	case err != nil:
 	case !isNew:

@@ -100,7 +100,7 @@ func (s *eventStream) read(name []byte, data *jsonedit.Object) protocol.Kind {
 	case protocol.DialectResponses:
 		if finish := readFinish(dialect, data.Get("response")); finish != "" {
 			s.finished, s.end.Event, s.end.Body = true, string(name), data.Append(nil)
-			s.report = metrics.Report{Sequences: 1, FinishReason: finish, Usage: readUsage(dialect, data.Get("response"))}
+			s.report = metrics.Report{Sequences: 1, FinishReason: finish, Usage: engine.ReadUsage(dialect, data.Get("response"))}
 		}
 		return kindOf(strings.HasSuffix(eventType, ".delta"))
 	case protocol.DialectMessages:
@@ -113,12 +113,12 @@ func (s *eventStream) read(name []byte, data *jsonedit.Object) protocol.Kind {
 		}
 		switch eventType {
 		case "message_start":
-			if usage := readUsage(dialect, jsonedit.Value("").With("usage", s.messageUsage)); usage != nil {
+			if usage := engine.ReadUsage(dialect, jsonedit.Value("").With("usage", s.messageUsage)); usage != nil {
 				s.call.progress.PromptTokens = usage.Prompt
 			}
 		case "message_delta":
 			s.report.FinishReason = readFinish(dialect, data.Get("delta"))
-			if s.report.Usage = readUsage(dialect, jsonedit.Value("").With("usage", s.messageUsage)); s.report.Usage != nil {
+			if s.report.Usage = engine.ReadUsage(dialect, jsonedit.Value("").With("usage", s.messageUsage)); s.report.Usage != nil {
 				s.call.progress.PromptTokens, s.call.progress.OutputTokens, s.call.progress.OutputIsGuessed = s.report.Usage.Prompt, s.report.Usage.Completion, false
 			}
 		case "message_stop":
@@ -130,7 +130,7 @@ func (s *eventStream) read(name []byte, data *jsonedit.Object) protocol.Kind {
 			s.finished, s.report.FinishReason = true, finish
 			// Each sequence of a batch reports only its own usage.
 			if s.report.Sequences++; s.report.Sequences == 1 {
-				s.report.Usage = readUsage(dialect, data.Value())
+				s.report.Usage = engine.ReadUsage(dialect, data.Value())
 				if s.call.cached != nil {
 					s.call.cached.Reply(data) // by default, each event has all of the answer so far
 				}

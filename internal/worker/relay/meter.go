@@ -7,6 +7,7 @@ import (
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
 )
 
 // maxMetered bounds the sequences of one call whose tokens are kept apart.
@@ -22,12 +23,12 @@ type meter struct {
 
 // measure reads a reply or an event, and reports whether it told of any tokens.
 func (c *Call) measure(reply *jsonedit.Object, index int) bool {
-	usage := readUsage(c.Route.Dialect, reply.Select("usage", "meta_info").Value())
+	usage := engine.ReadUsage(c.Route.Dialect, reply.Select("usage", "meta_info").Value())
 	if usage == nil {
-		usage = readUsage(protocol.DialectResponses, reply.Select("usage").Value())
+		usage = engine.ReadUsage(protocol.DialectResponses, reply.Select("usage").Value())
 	}
 	if usage == nil {
-		usage = newUsage(pooledTokens(reply.Get("usage"), reply.Get("meta")), "0", "")
+		usage = engine.NewUsage(pooledTokens(reply.Get("usage"), reply.Get("meta")), "0", "")
 	}
 	if read := c.Adapter.Traits().OwnUsage; usage == nil && read != nil {
 		usage = read(reply)

@@ -34,11 +34,11 @@ func (c *Call) relayReply(ctx context.Context) *protocol.End {
 	case dialect == protocol.DialectTokenize:
 		reply.Set("max_model_len", jsonedit.Int(c.Request.Limit))
 	case dialect == protocol.DialectPooling:
-		if usage := newUsage(pooledTokens(reply.Get("usage"), reply.Get("meta")), "0", ""); usage != nil {
+		if usage := engine.NewUsage(pooledTokens(reply.Get("usage"), reply.Get("meta")), "0", ""); usage != nil {
 			end.Report = &metrics.Report{Usage: usage, Sequences: max(reply.Get("data").Len(), reply.Get("results").Len()), FinishReason: "stop"}
 		}
 	case dialect.Chunked():
-		end.Report = &metrics.Report{Usage: openAIUsage(reply.Get("usage"))}
+		end.Report = &metrics.Report{Usage: engine.OpenAIUsage(reply.Get("usage"))}
 		for choice := range reply.Get("choices").Elements() {
 			end.Report.Sequences++
 			end.Report.FinishReason = choice.Get("finish_reason").Text()
@@ -50,7 +50,7 @@ func (c *Call) relayReply(ctx context.Context) *protocol.End {
 	case dialect.Generates():
 		// A response that runs in the background has nothing to report yet.
 		if finish := readFinish(dialect, reply.Value()); finish != "" {
-			end.Report = &metrics.Report{Usage: readUsage(dialect, reply.Value()), Sequences: 1, FinishReason: finish}
+			end.Report = &metrics.Report{Usage: engine.ReadUsage(dialect, reply.Value()), Sequences: 1, FinishReason: finish}
 		}
 	}
 	if end.Report == nil && c.Route.RunsModel() && dialect != protocol.DialectResponses {

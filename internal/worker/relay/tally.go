@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/resume"
 )
 
@@ -20,7 +21,7 @@ func (s *chunkStream) readUsage() jsonedit.Value {
 	if s.call.continuation != nil {
 		usage = s.call.continuation.Usage(usage)
 	}
-	if counts := openAIUsage(usage); counts != nil {
+	if counts := engine.OpenAIUsage(usage); counts != nil {
 		s.report.Usage, s.running, s.output = counts, true, counts.Completion
 		s.call.progress.PromptTokens = counts.Prompt
 		s.call.progress.OutputTokens = max(s.call.progress.OutputTokens, s.output)
@@ -107,5 +108,5 @@ func (s *chunkStream) keepUsage(usage jsonedit.Value) {
 	final.Set("choices", "[]")
 	final.Set("usage", usage)
 	s.usageChunk = final.Append(s.usageChunk[:0])
-	s.report.Usage, s.ending.Usage = openAIUsage(usage), jsonedit.Value(strings.Clone(string(usage)))
+	s.report.Usage, s.ending.Usage = engine.OpenAIUsage(usage), jsonedit.Value(strings.Clone(string(usage)))
 }

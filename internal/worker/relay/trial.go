@@ -27,7 +27,7 @@ func (c *Call) countByTrial(ctx context.Context, request limit.Request) (int, er
 	if err != nil {
 		return 0, err
 	}
-	usage := readUsage(request.Dialect, reply)
+	usage := engine.ReadUsage(request.Dialect, reply)
 	if usage == nil {
 		return 0, errors.New("it reports no usage, so prompts cannot be held to the fleet limit")
 	}
@@ -49,7 +49,7 @@ func (c *Call) countUndropped(ctx context.Context, request limit.Request, tokens
 		return tokens, nil
 	}
 	reply, err := c.ask(ctx, c.Route, request.OneToken())
-	if usage := readUsage(request.Dialect, reply); usage != nil && usage.Prompt == tokens {
+	if usage := engine.ReadUsage(request.Dialect, reply); usage != nil && usage.Prompt == tokens {
 		return limit.OverEngineLimit, nil
 	}
 	return tokens, err
@@ -100,7 +100,7 @@ func (t *trial) correctEvent(event *jsonedit.Object) {
 // corrected leaves the counts of any other prompt alone: those of a list, of a continuation,
 // or of several turns with tools.
 func (t *trial) corrected(counts jsonedit.Value, holder string, members []string) jsonedit.Value {
-	usage := readUsage(t.dialect, jsonedit.Value("").With(holder, counts))
+	usage := engine.ReadUsage(t.dialect, jsonedit.Value("").With(holder, counts))
 	if usage == nil || usage.Cached == nil || usage.Prompt != t.promptTokens {
 		return counts
 	}

@@ -41,6 +41,9 @@ type Measurement struct {
 	Precise bool `msg:"precise,omitempty"`
 	// Text is a hash of the greedy answers of an engine that gives no log probabilities.
 	Text string `msg:"text,omitempty"`
+	// Blind says that the engine computes no prompt by itself, and so has neither Likeliest nor Text.
+	// Only its checkpoint or a declared version can show its weights to be another engine's.
+	Blind bool `msg:"blind,omitempty"`
 	// Checkpoint is what the engine loaded, if that is known and it cannot have taken other weights since.
 	Checkpoint Checkpoint `msg:"checkpoint"`
 }
@@ -123,7 +126,7 @@ func (w *Weights) Differences(other *Weights) (found []Difference) {
 	}
 	if a, b := w.Measured, other.Measured; a != nil && b != nil {
 		sizesDiffer := a.Bytes != b.Bytes && min(a.Bytes, b.Bytes) > 0
-		note(sizesDiffer || a.Text != b.Text || a.Distance(b) > w.tolerance(other), DifferentWeights)
+		note(sizesDiffer || w.answersDiffer(other), DifferentWeights)
 		note(a.Tokenizer != b.Tokenizer, DifferentTokenizer)
 		note(a.Template != b.Template, DifferentTemplate)
 	}
@@ -133,12 +136,26 @@ func (w *Weights) Differences(other *Weights) (found []Difference) {
 	return found
 }
 
+// answersDiffer goes by where the weights came from if either engine has no answers to compare.
+func (w *Weights) answersDiffer(other *Weights) bool {
+	a, b := w.Measured, other.Measured
+	if a.Blind || b.Blind {
+		return w.haveOtherOrigins(other)
+	}
+	return a.Text != b.Text || a.Distance(b) > w.tolerance(other)
+}
+
+func (w *Weights) haveOtherOrigins(other *Weights) bool {
+	a, b := w.Measured.Checkpoint, other.Measured.Checkpoint
+	return w.Updates != other.Updates || a.Kind == b.Kind && a.ID != b.ID
+}
+
 // tolerance is next to none for weights that are known to come from different checkpoints or
 // updates, because a step of training may move the figures less than another GPU does.
 func (w *Weights) tolerance(other *Weights) float64 {
 	a, b := w.Measured, other.Measured
 	switch {
-	case w.Updates != other.Updates, a.Checkpoint.Kind == b.Checkpoint.Kind && a.Checkpoint.ID != b.Checkpoint.ID:
+	case w.haveOtherOrigins(other):
 		return repeatTolerance
 	case a.Precise && b.Precise:
 		return preciseTolerance

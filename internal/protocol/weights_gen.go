@@ -100,8 +100,8 @@ func (z Checkpoint) Msgsize() (s int) {
 func (z *Measurement) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(7)
-	var zb0001Mask uint8 /* 7 bits */
+	zb0001Len := uint32(8)
+	var zb0001Mask uint8 /* 8 bits */
 	_ = zb0001Mask
 	if z.Tokenizer == "" {
 		zb0001Len--
@@ -126,6 +126,10 @@ func (z *Measurement) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Text == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20
+	}
+	if z.Blind == false {
+		zb0001Len--
+		zb0001Mask |= 0x40
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -170,6 +174,11 @@ func (z *Measurement) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "text"
 			o = append(o, 0xa4, 0x74, 0x65, 0x78, 0x74)
 			o = msgp.AppendString(o, z.Text)
+		}
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
+			// string "blind"
+			o = append(o, 0xa5, 0x62, 0x6c, 0x69, 0x6e, 0x64)
+			o = msgp.AppendBool(o, z.Blind)
 		}
 		// string "checkpoint"
 		o = append(o, 0xaa, 0x63, 0x68, 0x65, 0x63, 0x6b, 0x70, 0x6f, 0x69, 0x6e, 0x74)
@@ -288,6 +297,12 @@ func (z *Measurement) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Text")
 				return
 			}
+		case "blind":
+			z.Blind, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Blind")
+				return
+			}
 		case "checkpoint":
 			var zb0005 uint32
 			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
@@ -327,7 +342,7 @@ func (z *Measurement) Msgsize() (s int) {
 	for za0001 := range z.Likeliest {
 		s += msgp.ArrayHeaderSize + (len(z.Likeliest[za0001]) * (15 + msgp.Uint32Size + msgp.Float32Size))
 	}
-	s += 8 + msgp.BoolSize + 5 + msgp.StringPrefixSize + len(z.Text) + 11 + 1 + msgp.StringPrefixSize + len(z.Checkpoint.Kind) + msgp.StringPrefixSize + len(z.Checkpoint.ID)
+	s += 8 + msgp.BoolSize + 5 + msgp.StringPrefixSize + len(z.Text) + 6 + msgp.BoolSize + 11 + 1 + msgp.StringPrefixSize + len(z.Checkpoint.Kind) + msgp.StringPrefixSize + len(z.Checkpoint.ID)
 	return
 }
 

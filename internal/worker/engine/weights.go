@@ -15,4 +15,6 @@ type Weights struct {
 	MayBePrecise bool
 	// Replaceable says that the engine takes new weights while it runs.
 	Replaceable bool
+	// Blind says that the engine computes no prompt by itself, so its answers show nothing of them.
+	Blind bool
 }

@@ -3,8 +3,10 @@ package weights
 import (
 	"context"
 	"errors"
+	"net"
 	"net/netip"
 	"net/url"
+	"slices"
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/worker/weights/checkpoint"
@@ -35,7 +37,7 @@ func (t *Tracker) identifier(e *entry) func(context.Context) protocol.Checkpoint
 	case catalog.Weights.Replaceable:
 		unknowable = errors.New("the engine takes new weights at its own port")
 	case !t.local:
-		unknowable = errors.New("the engine's URL is not on loopback")
+		unknowable = errors.New("the engine's URL is not an address of this machine")
 	case model.Parent != "" && !base.Known():
 		unknowable = errors.New("the checkpoint of its base is unknown")
 	}
@@ -58,7 +60,15 @@ func (t *Tracker) identifier(e *entry) func(context.Context) protocol.Checkpoint
 	}
 }
 
-func isLoopback(engine *url.URL) bool {
+// isLocal reports an engine on loopback or on another address of this machine, where one that prefills may have to listen.
+func isLocal(engine *url.URL) bool {
 	ip, err := netip.ParseAddr(engine.Hostname())
-	return engine.Hostname() == "localhost" || err == nil && (ip.IsLoopback() || ip.IsUnspecified())
+	if err != nil {
+		return engine.Hostname() == "localhost"
+	}
+	own, _ := net.InterfaceAddrs() // then only loopback counts
+	return ip.IsLoopback() || ip.IsUnspecified() || slices.ContainsFunc(own, func(address net.Addr) bool {
+		prefix, err := netip.ParsePrefix(address.String())
+		return err == nil && prefix.Addr() == ip
+	})
 }

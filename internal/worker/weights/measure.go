@@ -80,6 +80,9 @@ func (g gauge) measure(ctx context.Context) (*protocol.Measurement, error) {
 
 // weigh measures the weights alone, in the best way that the engine allows.
 func (g gauge) weigh(ctx context.Context) (*protocol.Measurement, error) {
+	if g.told.Blind {
+		return &protocol.Measurement{Bytes: g.told.Bytes, Blind: true}, nil
+	}
 	completion := func(prompt jsonedit.Value) jsonedit.Value { return jsonedit.Value(`{}`).With("prompt", prompt) }
 	var choices []jsonedit.Value
 	var err error

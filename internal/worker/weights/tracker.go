@@ -112,7 +112,7 @@ type Tracker struct {
 
 // New returns a tracker that works while Run does. label is the operator's name for the weights, if any.
 func New(monitor *probe.Monitor, control *control.Controller, engineURL *url.URL, label string, log *slog.Logger) *Tracker {
-	return &Tracker{monitor: monitor, control: control, label: label, local: isLoopback(engineURL), created: time.Now(), log: log, report: &Report{}}
+	return &Tracker{monitor: monitor, control: control, label: label, local: isLocal(engineURL), created: time.Now(), log: log, report: &Report{}}
 }
 
 // Run follows the engine until ctx ends.

@@ -2,13 +2,16 @@
 # Real SGLang on a CPU, for tests only: its makers do not support this set-up.
 #
 #   sglang.sh setup                    install it over the test vLLM, whose torch it borrows; quick when already there
-#   sglang.sh serve MODEL [FLAG...]    serve distilgpt2 or scripted
+#   sglang.sh serve MODEL [FLAG...]    serve distilgpt2 or scripted; a prefill or decode server transfers with NIXL
 set -euo pipefail
 here=$(dirname "${BASH_SOURCE[0]}")
 # shellcheck source=deploy/test-engines/common.sh
 source "$here/common.sh"
 
 env_dir=$ENGINES_DIR/sglang
+# Only the servers of a pair see it.
+nixl_dir=$ENGINES_DIR/sglang-nixl
+nixl=(nixl==1.5.2 nixl-cu12==1.5.2)
 
 install_sglang() {
   say "Installing SGLang for the CPU in $env_dir"
@@ -20,6 +23,7 @@ install_sglang() {
 setup() {
   VLLM_RELEASE=0.32 "$here/vllm.sh" setup
   ensure "$env_dir" "$(cat "$here"/sglang/{requirements.txt,sgl_kernel.py})" install_sglang
+  ensure "$nixl_dir" "${nixl[*]}" pip_exactly "$env_dir" --target "$nixl_dir" "${nixl[@]}"
 }
 
 serve() {
@@ -28,6 +32,11 @@ serve() {
   if [[ " $* " == *" --enable-lora "* ]]; then
     PYTHONPATH=$(cd "$here/sglang/unpinned" && pwd)
     export PYTHONPATH PYTHONDONTWRITEBYTECODE=1
+  fi
+  if [[ " $* " == *" --disaggregation-mode"* ]]; then
+    PYTHONPATH=$(cd "$here/sglang/nixl" && pwd):$nixl_dir
+    export PYTHONPATH PYTHONDONTWRITEBYTECODE=1 UCX_TLS=tcp,self UCX_NET_DEVICES=lo
+    set -- --disaggregation-transfer-backend nixl --disaggregation-decode-retraction-backup cpu_tensor "$@"
   fi
   enter_models "$model"
   export SGLANG_USE_CPU_ENGINE=1 TORCHDYNAMO_DISABLE=1 OMP_NUM_THREADS=1 SGLANG_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo

@@ -116,7 +116,7 @@ func (s *adapter) checkSettings(ctx context.Context, cut engine.Cut, inReasoning
 	if err := s.checkReasoningTags(ctx, cut); err != nil {
 		return false, err
 	}
-	hidden, err := s.HiddenDefault(ctx, cut.Dialect, request)
+	hidden, err := s.hiddenDefault(ctx, cut)
 	if err != nil && !engine.IsRefusal(err) && !errors.Is(err, engine.ErrDefaultsUnknown) {
 		return false, err
 	}

@@ -1,6 +1,11 @@
 package sglang
 
 import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/cmdline"
 )
@@ -18,5 +23,41 @@ func readCommand(call cmdline.Call) cmdline.Setup {
 			return []byte("api-key: " + jsonedit.String(key) + "\n")
 		}}
 	}
+	setup.Refusal = addRole(call, &setup)
 	return setup
+}
+
+const modeFlag, bootstrapFlag = "--disaggregation-mode", "--disaggregation-bootstrap-port"
+
+// addRole adds what the call lacks to play its role. The transfer backend is left to SGLang's default.
+func addRole(call cmdline.Call, setup *cmdline.Setup) error {
+	given := transferSettings{Mode: protocol.Role(call.Flags.Value(cmdline.FlagName(modeFlag)))}
+	switch {
+	case call.Role == protocol.RoleAny:
+		return errors.New("an SGLang server has one role for life, so --role any does not work with it; give --role prefill or --role decode")
+	case given.Mode != call.Role && given.hasRole():
+		return fmt.Errorf("the engine has %s %s, so give the worker --role %[2]s", modeFlag, given.Mode)
+	case call.Role == "":
+		return nil
+	case given.Mode == "null":
+		return fmt.Errorf("--role does not work with %s null; leave one of them out", modeFlag)
+	case given.Mode == "" && !call.TakesFlags:
+		return fmt.Errorf("--role needs a flag that cannot be added to this command; give the engine %s %s, or end its line in the script with \"$@\"", modeFlag, call.Role)
+	}
+	setup.Transfers, setup.Flags = true, append(setup.Flags, modeFlag+" "+string(call.Role))
+	call.DefaultVariable(setup, "SGLANG_HOST_IP", call.TransferHost)
+	if call.Role != protocol.RolePrefill {
+		return nil
+	}
+	// The bootstrap server has no address of its own, so the API listens there too.
+	if setup.Host == "" && call.TakesFlags {
+		setup.Host, setup.Flags = call.TransferHost, append(setup.Flags, "--host "+call.TransferHost)
+	}
+	if call.Flags.Has(cmdline.FlagName(bootstrapFlag)) || !call.TakesFlags {
+		setup.FixedPort = bootstrapFlag
+		return nil
+	}
+	port, err := call.FreePorts(1)
+	setup.Flags = append(setup.Flags, bootstrapFlag+" "+strconv.Itoa(port))
+	return err
 }

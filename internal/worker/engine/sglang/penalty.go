@@ -2,6 +2,7 @@ package sglang
 
 import (
 	"context"
+	"encoding/json"
 	"math"
 	"sync"
 
@@ -32,13 +33,24 @@ type defaultPenalty struct {
 
 // HiddenDefault finds the generation config's repetition_penalty, which only chats get and no route shows.
 func (s *adapter) HiddenDefault(ctx context.Context, dialect protocol.Dialect, request *jsonedit.Object) (string, error) {
-	if dialect != protocol.DialectChat || request.Get("repetition_penalty").IsSet() {
+	return s.hiddenDefault(ctx, engine.Cut{Dialect: dialect, Request: request})
+}
+
+// hiddenDefault can make its trial on a decode server only if the cut has an Ask, which brings a partner.
+func (s *adapter) hiddenDefault(ctx context.Context, cut engine.Cut) (string, error) {
+	if cut.Dialect != protocol.DialectChat || cut.Request.Get("repetition_penalty").IsSet() {
 		return "", nil
 	}
 	s.penalty.mu.Lock()
 	defer s.penalty.mu.Unlock()
 	if setup := s.setup.Load(); s.penalty.setup != setup {
-		isOn, err := s.tryDefaultPenalty(ctx)
+		ask := s.fetch
+		if setup.settings.decodes() {
+			if ask = cut.Ask; ask == nil {
+				return "", engine.ErrDefaultsUnknown
+			}
+		}
+		isOn, err := s.tryDefaultPenalty(ctx, ask)
 		if err != nil {
 			return "", err
 		}
@@ -50,27 +62,39 @@ func (s *adapter) HiddenDefault(ctx context.Context, dialect protocol.Dialect, r
 	return "", nil
 }
 
-func (s *adapter) tryDefaultPenalty(ctx context.Context) (isOn bool, err error) {
-	unpenalized, err := s.leads(ctx, "1.0")
+// asker makes a call that is not streamed, and returns the reply.
+type asker func(ctx context.Context, path string, body *jsonedit.Object) (jsonedit.Value, error)
+
+func (s *adapter) fetch(ctx context.Context, path string, body *jsonedit.Object) (jsonedit.Value, error) {
+	reply, err := s.client.Fetch(ctx, path, body.Bytes())
+	return jsonedit.Value(reply), err
+}
+
+func (s *adapter) tryDefaultPenalty(ctx context.Context, ask asker) (isOn bool, err error) {
+	unpenalized, err := s.leads(ctx, ask, "1.0")
 	if err != nil {
 		return false, err
 	}
-	if byDefault, err := s.leads(ctx, ""); err != nil || differ(unpenalized, byDefault) {
+	if byDefault, err := s.leads(ctx, ask, ""); err != nil || differ(unpenalized, byDefault) {
 		return err == nil, err
 	}
-	if faint, err := s.leads(ctx, faintPenalty); err != nil || differ(unpenalized, faint) {
+	if faint, err := s.leads(ctx, ask, faintPenalty); err != nil || differ(unpenalized, faint) {
 		return false, err
 	}
 	return false, engine.ErrDefaultsUnknown
 }
 
 // leads returns how far each token of the trial is ahead of its runner-up. An empty penalty is left out.
-func (s *adapter) leads(ctx context.Context, penalty jsonedit.Value) (leads [trialTokens]float64, err error) {
-	trial := jsonedit.Value(trialChat).With("model", jsonedit.String(s.names.Load().current)).With("max_tokens", jsonedit.Int(trialTokens))
-	if penalty != "" {
-		trial = trial.With("repetition_penalty", penalty)
+func (s *adapter) leads(ctx context.Context, ask asker, penalty jsonedit.Value) (leads [trialTokens]float64, err error) {
+	trial, _ := jsonedit.Parse([]byte(trialChat)) // it is well-formed
+	trial.Set("model", jsonedit.String(s.names.Load().current))
+	trial.Set("max_tokens", jsonedit.Int(trialTokens))
+	trial.Set("repetition_penalty", penalty)
+	text, err := ask(ctx, "/v1/chat/completions", trial)
+	if err != nil {
+		return leads, err
 	}
-	reply, err := engine.FetchJSON[struct {
+	var reply struct {
 		Choices []struct {
 			Logprobs struct {
 				Content []struct {
@@ -78,8 +102,8 @@ func (s *adapter) leads(ctx context.Context, penalty jsonedit.Value) (leads [tri
 				}
 			}
 		}
-	}](ctx, s.client, "/v1/chat/completions", []byte(trial))
-	if err != nil {
+	}
+	if err := json.Unmarshal([]byte(text), &reply); err != nil {
 		return leads, err
 	}
 	if len(reply.Choices) != 1 || len(reply.Choices[0].Logprobs.Content) != trialTokens {

@@ -77,7 +77,11 @@ func (s *adapter) tryHabits(ctx context.Context, sample jsonedit.Value, settings
 	if err := request.Load(sample.With("model", jsonedit.String(s.names.Load().current)).With("store", jsonedit.False).With("max_output_tokens", "1")); err != nil {
 		return fits, err
 	}
-	reply, err := s.client.Fetch(ctx, "/v1/responses", request.Bytes())
+	trial := request.Clone()
+	if settings.decodes() {
+		skipPrefill(trial)
+	}
+	reply, err := s.client.Fetch(ctx, "/v1/responses", trial.Bytes())
 	if err != nil && !engine.IsRefusal(err) {
 		return fits, err
 	}

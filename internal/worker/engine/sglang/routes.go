@@ -15,6 +15,12 @@ var ownRoutes = slices.Concat(
 	engine.Posts(protocol.Route{SkipsModel: true}, "/v1/detokenize", "/parse_function_call", "/separate_reasoning"),
 )
 
+// routesWithRole are those that a pair of servers can share, and those that run no model.
+var routesWithRole = []string{
+	"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/generate",
+	"/v1/messages/count_tokens", "/tokenize", "/detokenize", "/v1/tokenize", "/v1/detokenize", "/parse_function_call", "/separate_reasoning",
+}
+
 var controlRoutes = []string{
 	"/pause_generation", "/continue_generation", "/abort_request", "/slow_down", "/checkpoint", "/*_elastic_ep", "/pd_role_switch",
 	"/flush_cache", "/clear_*", "/*_memory_occupation", "/freeze_gc", "/*hicache*", "/unified-cache", "/*_session", "/*_external_corp*",

@@ -27,7 +27,15 @@ type call struct {
 	figures      engine.Figures
 }
 
-func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Call, err error) {
+func (s *adapter) Send(ctx context.Context, request engine.Request) (engine.Call, error) {
+	if settings := s.setup.Load().settings; settings.hasRole() {
+		return s.sendWithRole(ctx, request, settings)
+	}
+	return s.send(ctx, request, s.client.Send)
+}
+
+// send checks and edits a request, and then passes it on.
+func (s *adapter) send(ctx context.Context, request engine.Request, pass func(context.Context, engine.Request) (engine.Call, error)) (_ engine.Call, err error) {
 	if refusal := s.checkLoRA(request); refusal != nil {
 		return nil, engine.Refusal(refusal)
 	}
@@ -54,7 +62,6 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 			request.JSON.Set("routed_dp_rank", jsonedit.Int(rank)) // this route ignores the rank's header
 		}
 	}
-	send := s.client.Send
 	if slices.Contains(foreignRoutes, request.Route.Path) {
 		if request.JSON == nil {
 			return nil, engine.BadRequest("", "The request body is not a JSON object.")
@@ -62,9 +69,9 @@ func (s *adapter) Send(ctx context.Context, request engine.Request) (_ engine.Ca
 		if err := s.fitForeign(ctx, request); err != nil {
 			return nil, err
 		}
-		send = s.sendForeign
+		pass = s.sendForeign
 	}
-	if call.Call, err = send(ctx, request); err != nil {
+	if call.Call, err = pass(ctx, request); err != nil {
 		return nil, wrapFailure(err)
 	}
 	if request.Route.Dialect == protocol.DialectChat && call.Head().Streamed && request.JSON != nil && !request.JSON.Get("tools").IsEmpty() {

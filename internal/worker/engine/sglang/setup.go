@@ -23,6 +23,7 @@ type serverSetup struct {
 
 // serverSettings is the part of /server_info that we read.
 type serverSettings struct {
+	transferSettings
 	Version       string `json:"version"`
 	Name          string `json:"served_model_name"`
 	Revision      string `json:"revision"`
@@ -97,6 +98,9 @@ func (s *adapter) readSetup(ctx context.Context, model modelInfo) (*serverSetup,
 		traits.Ranks = ranks
 		traits.FollowsRank = map[protocol.Dialect]bool{protocol.DialectChat: true, protocol.DialectCompletion: true, protocol.DialectSGLangGenerate: true}
 	}
+	if err := s.describeTransfer(ctx, settings, &traits); err != nil {
+		return nil, err
+	}
 	return &serverSetup{settings: settings, traits: traits}, nil
 }
 
@@ -105,15 +109,23 @@ func (s *adapter) readSetup(ctx context.Context, model modelInfo) (*serverSetup,
 // after the prompt and the tokens that EAGLE reserves; the longest prompt has them
 // all. The scheduler also keeps up to two pages of the cache back, and may leave a
 // request that would fill the rest in its queue for ever, so a third is left free.
+// A decode server does the same with a prompt that leaves less than its reserve.
 func (s serverSettings) limit() int {
 	if s.KVCacheTokens == 0 {
 		return s.LongestPrompt + 1
 	}
-	return min(s.LongestPrompt+1, s.KVCacheTokens-3*s.PageSize)
+	usable := s.KVCacheTokens - 3*s.PageSize
+	if s.decodes() {
+		usable -= s.Reserved
+	}
+	return min(s.LongestPrompt+1, usable)
 }
 
 // serves reports whether a route works here. SGLang mounts all of them, whatever its model is.
 func (s serverSettings) serves(path string, model modelInfo) bool {
+	if s.hasRole() && !slices.Contains(routesWithRole, path) {
+		return false
+	}
 	switch path {
 	case "/generate":
 		return model.Generates

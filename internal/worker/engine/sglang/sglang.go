@@ -93,7 +93,7 @@ func (s *adapter) Catalog(ctx context.Context) (engine.Catalog, error) {
 	if model.WeightVersion == "default" {
 		model.WeightVersion = ""
 	}
-	catalog.Weights = engine.Weights{Version: model.WeightVersion, MayBePrecise: true, Replaceable: setup.settings.AdminKey != ""}
+	catalog.Weights = engine.Weights{Version: model.WeightVersion, MayBePrecise: true, Replaceable: setup.settings.AdminKey != "", Blind: setup.settings.decodes()}
 	if version := cmp.Or(model.WeightVersion, setup.settings.Revision); version != "" {
 		catalog.WeightsVersion += "@" + version
 	}
@@ -150,6 +150,8 @@ type loadPage struct {
 		PrefillSteps int     `json:"total_prefill_steps"`
 		// DecodeMoments begins with the number of decode steps so far.
 		DecodeMoments []float64 `json:"decode_moments"`
+		// Taken is when the scheduler last wrote these figures.
+		Taken float64 `json:"timestamp"`
 	} `json:"loads"`
 }
 
@@ -167,6 +169,7 @@ func (s *adapter) Load(ctx context.Context) (*engine.Load, error) {
 	if err != nil {
 		return nil, err
 	}
+	setup, names := s.setup.Load(), s.names.Load()
 	var load engine.Load
 	var ranks, kvUsage float64
 	for _, rank := range loads.Ranks {
@@ -181,12 +184,16 @@ func (s *adapter) Load(ctx context.Context) (*engine.Load, error) {
 		if len(rank.DecodeMoments) > 0 {
 			load.Progress += rank.DecodeMoments[0]
 		}
+		// A scheduler that only waits for the other engine of a pair takes no steps, and has not stalled.
+		if setup != nil && setup.settings.hasRole() {
+			load.Progress += rank.Taken
+		}
 	}
 	if ranks == 0 {
 		return nil, nil
 	}
 	load.KVUsage = new(kvUsage / ranks)
-	if setup, names := s.setup.Load(), s.names.Load(); setup != nil && names != nil && setup.settings.EnablesLoRA {
+	if setup != nil && names != nil && setup.settings.EnablesLoRA {
 		load.LoRAs = engine.LoRAs{Slots: cmp.Or(setup.settings.LoRASlots, setup.settings.LoRAsPerBatch), Names: engine.LoRANames(names.models)}
 	}
 	return &load, nil

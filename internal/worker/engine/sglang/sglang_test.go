@@ -26,7 +26,8 @@ func TestSGLangTellsItsTraits(t *testing.T) {
 			"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens",
 			"/generate", "/tokenize", "/detokenize", "/v1/score",
 		},
-		OwnRoutes: slices.DeleteFunc(slices.Clone(ownRoutes), func(route protocol.Route) bool { return route.Path == "/encode" || route.Path == cohereEmbed }), ControlRoutes: controlRoutes,
+		TransferRemedy: transferRemedy,
+		OwnRoutes:      slices.DeleteFunc(slices.Clone(ownRoutes), func(route protocol.Route) bool { return route.Path == "/encode" || route.Path == cohereEmbed }), ControlRoutes: controlRoutes,
 		DefaultMaxTokens: map[protocol.Dialect]int{protocol.DialectCompletion: 16, protocol.DialectSGLangGenerate: 128},
 	})
 }

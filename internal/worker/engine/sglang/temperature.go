@@ -17,6 +17,9 @@ const underflow = -80
 // take that of the model's generation config, which no route shows. Without one, chat takes 1 and Responses take 0.7.
 // The trial goes by how far apart the likeliest first tokens are in log probability, which a temperature divides.
 func (s *adapter) tryTemperature(ctx context.Context) (_ jsonedit.Value, failure error) {
+	if s.setup.Load().settings.decodes() {
+		return "", errUnknownHabit // a first token is the other engine's
+	}
 	ranks := 5
 	likeliest := func(path string, trial jsonedit.Value) (logprobs []float64) {
 		reply, err := s.client.Fetch(ctx, path, []byte(trial.With("model", jsonedit.String(s.names.Load().current)).With("top_logprobs", jsonedit.Int(ranks))))

@@ -1,0 +1,208 @@
+package sglang
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"flotilla/internal/protocol"
+	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
+)
+
+// verdictDelay is how long a failed transfer waits for the partner to say that it has refused the request.
+const verdictDelay = 250 * time.Millisecond
+
+var errTransfer = fmt.Errorf("%w: the transfer between the engines failed, and their logs say why", engine.ErrUnpaired)
+
+// sendWithRole is Send on a prefill or a decode server.
+func (s *adapter) sendWithRole(ctx context.Context, request engine.Request, settings serverSettings) (engine.Call, error) {
+	switch generates := request.Route.Dialect.Generates() && request.JSON != nil; {
+	case generates && request.ForClient && (request.Partner == nil || !settings.decodes()):
+		return nil, fmt.Errorf("%w: an SGLang %s server runs no request by itself", engine.ErrUnpaired, settings.Mode)
+	case generates && request.Partner != nil:
+		return s.decode(ctx, request)
+	case generates && settings.decodes():
+		request.JSON = request.JSON.Clone()
+		skipPrefill(request.JSON)
+	}
+	return s.send(ctx, request, s.client.Send)
+}
+
+// decode runs a request whose prompt the partner computes.
+func (s *adapter) decode(ctx context.Context, request engine.Request) (engine.Call, error) {
+	if field := engine.FirstOn(request.JSON, "return_hidden_states", "return_routed_experts"); field != "" {
+		return nil, engine.BadRequest(field, "`%s` does not work where one SGLang server prefills and another decodes. Leave it out.", field)
+	}
+	at, err := readBootstrap(request.Partner.Address())
+	if err != nil {
+		return nil, err
+	}
+	p := pair{client: s.client, room: newRoom(), prefill: request}
+	p.prefill.JSON = request.JSON.Clone()
+	p.room.book(p.prefill.JSON, at)
+	return s.send(ctx, p.prefill, p.send)
+}
+
+// pair is the two calls of one request. Each engine waits minutes for the other, so they begin and end together.
+type pair struct {
+	client *engine.Client
+	room   room
+	// prefill is without the edits for our engine, since the partner makes its own.
+	prefill engine.Request
+}
+
+type prefilled struct {
+	ticket engine.Ticket
+	err    error
+}
+
+// send returns once the partner has delivered and our engine has begun its answer, or either has failed.
+func (p pair) send(ctx context.Context, own engine.Request) (engine.Call, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	partnerCtx, dropPartner := context.WithCancel(ctx)
+	defer dropPartner()
+	answer := &pairedCall{cancel: cancel}
+	partnerEnded, begun := make(chan prefilled, 1), make(chan error, 1)
+	go func() {
+		ticket, err := own.Partner.Prefill(partnerCtx, p.prefill)
+		partnerEnded <- prefilled{ticket, err}
+	}()
+	go func() { begun <- p.begin(ctx, own, answer) }()
+
+	var leg prefilled
+	var err error
+	select {
+	case leg = <-partnerEnded:
+		if leg.err != nil {
+			cancel()
+		} else {
+			p.settleDone() // a whole reply is long in coming, and the partner's part is over
+		}
+		if err = <-begun; leg.err != nil && !engine.IsRefusal(err) {
+			err = leg.err
+		}
+	case err = <-begun:
+		switch {
+		case errors.Is(err, errTransfer):
+			defer time.AfterFunc(verdictDelay, dropPartner).Stop()
+		case err != nil, answer.failed:
+			dropPartner() // it would wait for an engine that has given up
+		}
+		switch leg = <-partnerEnded; {
+		case errors.Is(err, errTransfer) && engine.IsRefusal(leg.err), err == nil && !answer.failed && leg.err != nil:
+			err = leg.err
+		case err == nil && !answer.failed:
+			p.settleDone()
+		}
+	}
+	if err != nil {
+		answer.Close()
+		return nil, p.conclude(err)
+	}
+	answer.prompts = newPromptLogprobs(own.Route.Dialect, leg.ticket.Body)
+	return answer, nil
+}
+
+// settleDone leaves a cut answer's partner to the worker, which may have to try another way of continuing.
+func (p pair) settleDone() {
+	if !p.prefill.Continues {
+		p.prefill.Partner.Settle(protocol.Settlement{Outcome: protocol.TransferDone})
+	}
+}
+
+// conclude keeps the partner after a refusal, since the worker may send the request again with a lower budget.
+func (p pair) conclude(err error) error {
+	switch refusal, answered := errors.AsType[*engine.StatusError](err); {
+	case answered:
+		refusal.Body = quotedBooking.ReplaceAll(refusal.Body, nil)
+	case errors.Is(err, errTransfer):
+		p.prefill.Partner.Settle(protocol.Settlement{Outcome: protocol.TransferFailed})
+	case errors.Is(err, engine.ErrUnpaired):
+		p.prefill.Partner.Settle(protocol.Settlement{Outcome: protocol.TransferNoTicket})
+	}
+	return err
+}
+
+// preambles are the events that a stream has before the engine has the prompt's cache, or fails to get it.
+var preambles = []string{"response.created", "response.in_progress", "message_start", "ping"}
+
+// maxAhead is more than the preambles of any stream.
+const maxAhead = 8
+
+// begin calls our engine, and reads until it is clear whether that got the cache.
+func (p pair) begin(ctx context.Context, own engine.Request, answer *pairedCall) (err error) {
+	answer.Call, err = p.client.Send(ctx, own)
+	if failure, answered := errors.AsType[*engine.StatusError](err); answered {
+		hidesCause := own.Route.Dialect == protocol.DialectMessages && failure.Status == http.StatusInternalServerError
+		if hidesCause || p.room.failedIn(failure.Body) {
+			return errTransfer
+		}
+	}
+	for err == nil {
+		var event *engine.Event
+		if event, err = answer.Call.Next(); err != nil {
+			break
+		}
+		if answer.failed = tellsFailure(event); answer.failed && p.room.failedIn(event.Bytes()) {
+			return errTransfer
+		}
+		answer.ahead = append(answer.ahead, eventOf(event, jsonedit.Value(event.Bytes())))
+		if len(answer.ahead) == maxAhead || !slices.Contains(preambles, string(event.Name)) {
+			break
+		}
+	}
+	return err
+}
+
+// eventOf returns an event like another, but with this content and in memory of its own.
+func eventOf(like *engine.Event, content jsonedit.Value) *engine.Event {
+	event, _ := engine.Whole(content).Next() // its first never fails
+	event.Kind, event.Name = like.Kind, bytes.Clone(like.Name)
+	return event
+}
+
+// tellsFailure reports a reply or an event, of any route, that ends its answer with an error or an abort.
+func tellsFailure(event *engine.Event) bool {
+	return slices.ContainsFunc(repliesIn(event), func(reply jsonedit.Value) bool {
+		return reply.Get("error").IsSet() || reply.Get("response").Get("error").IsSet() || reply.Get("status").Text() == "cancelled" ||
+			reply.Get("choices").First().Get("finish_reason").Text() == "abort" || reply.Get("meta_info").Get("finish_reason").Get("type").Text() == "abort"
+	})
+}
+
+// repliesIn lists the replies of /generate to a list of prompts, or any other's one.
+func repliesIn(event *engine.Event) []jsonedit.Value {
+	if event.Kind == engine.EventArray {
+		return slices.Collect(jsonedit.Value(event.Bytes()).Elements())
+	}
+	return []jsonedit.Value{jsonedit.Value(event.Bytes())}
+}
+
+// pairedCall is the answer of a decode server.
+type pairedCall struct {
+	engine.Call // nil until the engine has begun one
+	cancel      func()
+	ahead       []*engine.Event // read, and not yet returned
+	failed      bool            // the last of those tells a failure
+	prompts     *promptLogprobs
+}
+
+func (c *pairedCall) Next() (event *engine.Event, err error) {
+	if len(c.ahead) > 0 {
+		event, c.ahead = c.ahead[0], c.ahead[1:]
+	} else if event, err = c.Call.Next(); err != nil {
+		return nil, err
+	}
+	return c.prompts.addTo(event), nil
+}
+
+func (c *pairedCall) Close() {
+	if c.Call != nil {
+		c.Call.Close()
+	}
+	c.cancel()
+}

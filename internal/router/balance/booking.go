@@ -23,7 +23,7 @@ type Booking struct {
 	account *Account
 	demand  Demand
 	leg     leg
-	// expects says that the index has been told of the prompt.
+	// expects says that the index has been told of the prompt. Only a split that is not settled has not.
 	expects bool
 	timer   *time.Timer
 
@@ -172,7 +172,9 @@ func (b *Booking) Release(end *protocol.End) {
 		b.notePrefilled(now) // its only token came with its end, or it was quicker than predicted
 	}
 	a.meter.advance(a.total(), now, prefill{})
-	b.count(-1)
+	if b.count(-1); !b.expects {
+		a.link.awaited--
+	}
 	b.unqueue()
 	b.released = true
 

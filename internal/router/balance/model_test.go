@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"flotilla/internal/metrics"
+	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/prefix"
 )
 
@@ -25,6 +26,8 @@ type modelCall struct {
 	prompt, cached, output  int
 	promptLeft, outputLeft  int
 	arrived, firstTokenTime time.Time
+	// then is set on a prefill for another worker, and hands the prompt over.
+	then func()
 }
 
 func (e *modelEngine) step(ended func(*modelCall)) {
@@ -59,6 +62,8 @@ type model struct {
 	traffic         traffic
 	perWorkerSecond float64
 	lasts           time.Duration
+	// tokenTransfer is the seconds to move a token's cache, where the pool has pairings.
+	tokenTransfer float64
 }
 
 // times are those of a run's calls, in seconds and in order of size.
@@ -84,9 +89,33 @@ func (m model) run(seed uint64) (firstToken, whole times) {
 		engines[i] = modelEngine{speed: m.speeds[i], cache: prefix.NewIndex(0)}
 	}
 	var answered [][]uint64
+	begin := func(e *modelEngine, c *modelCall) {
+		e.cache.Use(c.blocks, 0.25, 0)
+		if e.cache.Trim(); len(e.calls) == 0 {
+			e.stepEnds = now
+		}
+		e.calls = append(e.calls, c)
+	}
+	var transfers []func() (arrived bool)
+	handOver := func(to *modelEngine, c *modelCall) {
+		took := seconds(m.tokenTransfer * float64(c.promptLeft))
+		due := now.Add(took)
+		transfers = append(transfers, func() bool {
+			if now.After(due) {
+				c.promptLeft = 1
+				c.booking.Settle(protocol.Settlement{Outcome: protocol.TransferDone, Took: &took})
+				begin(to, c)
+			}
+			return now.After(due)
+		})
+	}
 	ended := func(c *modelCall) {
 		c.booking.Release(served(metrics.Usage{Prompt: c.prompt, Completion: c.output, Cached: &c.cached},
 			metrics.Timing{Source: metrics.SourceWorker, Prefill: new(c.firstTokenTime.Sub(c.arrived)), Decode: new(now.Sub(c.firstTokenTime))}))
+		if c.then != nil {
+			c.then()
+			return
+		}
 		answered = append(answered, c.blocks)
 		firstToken, whole = append(firstToken, c.firstTokenTime.Sub(c.arrived).Seconds()), append(whole, now.Sub(c.arrived).Seconds())
 	}
@@ -98,17 +127,21 @@ func (m model) run(seed uint64) (firstToken, whole times) {
 			e := &engines[chosen]
 			c.booking, c.cached, c.arrived = booking, prefix.Span(e.cache.Match(c.blocks).Blocks)/4, now
 			c.promptLeft, c.outputLeft = c.prompt-c.cached, c.output
-			e.cache.Use(c.blocks, 0.25, 0)
-			if e.cache.Trim(); len(e.calls) == 0 {
-				e.stepEnds = now
+			if booking.Prefiller == nil {
+				begin(e, c)
+				continue
 			}
-			e.calls = append(e.calls, c)
+			leg, prefiller := *c, &engines[booking.PrefillerAt]
+			leg.booking, leg.cached, leg.then = booking.Prefiller, prefix.Span(prefiller.cache.Match(c.blocks).Blocks)/4, func() { handOver(e, c) }
+			leg.promptLeft, leg.output, leg.outputLeft = leg.prompt-leg.cached, 1, 1
+			begin(prefiller, &leg)
 		}
+		transfers = slices.DeleteFunc(transfers, func(arrived func() bool) bool { return arrived() })
 		for i := range engines {
 			for e := &engines[i]; len(e.calls) > 0 && !e.stepEnds.After(now); {
 				e.step(ended)
 			}
-			busy = busy || len(engines[i].calls) > 0
+			busy = busy || len(engines[i].calls)+len(transfers) > 0
 		}
 	}
 	slices.Sort(firstToken)

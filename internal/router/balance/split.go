@@ -86,7 +86,7 @@ func (b *Balancer) planWith(among *survey, now time.Time) {
 		}
 		way := split{among: among, index: index}
 		way.cost, way.lasts = splitCost(&among.options[index], o, r, b.transfer.between(among.account(index), own.account(i), o.speed, now))
-		if pairing.Required || way.cost < promptCost(o, r) {
+		if pairing.Required || way.cost < promptCost(o, r) && own.account(i).link.mayTakeMore() {
 			o.split = way
 		}
 	}
@@ -124,6 +124,7 @@ func (b *Balancer) choosePrefiller(among *survey, r request, leftOut int) int {
 func (s *survey) bookSplit(index int, demand Demand, now time.Time) *Booking {
 	way := s.options[index].split
 	booking := s.book(index, demand, decodeLeg, way.lasts, now)
+	booking.account.link.awaited++
 	booking.Prefiller, booking.PrefillerAt = way.among.book(way.index, demand, prefillLeg, 0, now), way.among.behind[way.index]
 	return booking
 }
@@ -137,6 +138,7 @@ func (b *Booking) Settle(settlement protocol.Settlement) {
 		return
 	}
 	now := a.balancer.Now()
+	a.link.awaited--
 	b.expect()
 	a.balancer.transfer.observe(from, a, b.missing, settlement, now)
 	if settlement.Outcome != protocol.TransferDone && b.batch == nil {

@@ -29,13 +29,18 @@ type transferFit struct {
 type link struct {
 	slowness ratio
 	at       time.Time
+	// awaited counts the splits to the worker that are not settled, and arrived those that have been done since the last that was not.
+	awaited, arrived int
 }
+
+// mayTakeMore lets a link prove itself, so that one which is blocked or very slow holds up few requests before that is known.
+func (l *link) mayTakeMore() bool { return l.awaited <= l.arrived }
 
 // factor forgets a link that has not been used, so that one which was avoided gets another chance.
 func (l *link) factor(now time.Time) float64 {
 	const credit = 2 // transfers that went as the fleet's do
 	if now.Sub(l.at) >= fitLife {
-		l.slowness = ratio{}
+		l.slowness, l.arrived = ratio{}, 0
 	}
 	return l.slowness.plus(ratio{credit, credit}).or(1)
 }
@@ -71,7 +76,13 @@ func (f *transferFit) between(from, to *Account, s speed, now time.Time) transfe
 // observe takes a transfer that has failed as a very slow one of its two workers, so that they are soon split less.
 func (f *transferFit) observe(from, to *Account, moved prefill, settlement protocol.Settlement, now time.Time) {
 	failed := settlement.Outcome == protocol.TransferFailed || settlement.Outcome == protocol.TransferDoubted
-	if !failed && (settlement.Outcome != protocol.TransferDone || settlement.Took == nil) {
+	done := settlement.Outcome == protocol.TransferDone
+	if failed {
+		to.link.arrived = 0
+	} else if done {
+		to.link.arrived, to.link.at = to.link.arrived+1, now
+	}
+	if !failed && (!done || settlement.Took == nil) {
 		return
 	}
 	s := to.balancer.fleet.speed

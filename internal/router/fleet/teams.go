@@ -76,7 +76,8 @@ func holdOutUnpaired(workers []*Worker) {
 				continue
 			}
 			worker.State = protocol.StateUnhealthy
-			worker.Reason = fmt.Sprintf("it cannot serve alone, and no %s worker with its weights and engine (%s) is ready", worker.Lacks, worker.Transfer.Kind)
+			worker.Reason = fmt.Sprintf("it cannot serve alone, and no %s worker with its weights and engine (%s) is ready. "+
+				"Weights count as the same only if both workers find the same files, or have the same --weights-version", worker.Lacks, worker.Transfer.Kind)
 		}
 	}
 }

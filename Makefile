@@ -20,7 +20,7 @@ LLAMACPP := deploy/test-engines/llamacpp.sh
 export CGO_ENABLED := 1
 
 .PHONY: help build install static package test fuzz test-memory test-deploy test-package test-clients
-.PHONY: chaos test-netns test-browser recovery-times scheduling-times team-times lint demo test-llamacpp test-vllm test-sglang test-ollama bench-routing bench-dynamo bench-overhead bench-scale generate clean libzmq
+.PHONY: chaos test-netns test-browser recovery-times scheduling-times team-times lint demo test-llamacpp test-vllm test-sglang test-ollama bench-routing bench-roles bench-dynamo bench-overhead bench-scale generate clean libzmq
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -125,6 +125,10 @@ test-clients: libzmq ## Run vllm bench serve and Python's openai through a route
 
 bench-routing: build ## Compare routers over simulated engines (under an hour); TRACE=FILE adds a Mooncake trace
 	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
+
+bench-roles: build ## Compare ways to split prefill from decode, over simulated engines (20 minutes); TRACE=FILE adds a Mooncake trace
+	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" --suite deploy/bench/roles.yaml --out bin/bench-roles \
+		--parts usual $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
 
 bench-dynamo: build ## Compare with Dynamo's KV router on its mock engines (Linux); TRACE=FILE replays a Mooncake trace
 	peers=$$(deploy/bench/dynamo.sh) && exec bin/flotilla-bench routing --peers "$$peers" --suite deploy/bench/dynamo.yaml --out bin/bench-dynamo \

@@ -27,7 +27,7 @@ type routingCmd struct {
 	Stress    []string       `group:"What to run" placeholder:"NAME" help:"The workloads for levels, burst and capacity. Default: the first that runs."`
 	Levels    []float64      `group:"What to run" default:"0.5,0.85,1" help:"The loads of levels, as shares of the sustained rate (${default})."`
 	Burst     float64        `group:"What to run" default:"1.75" help:"The load of a burst, which interrupts a load of 0.5 for a quarter of the requests (${default})."`
-	Routers   []arena.Router `group:"What to run" placeholder:"NAME" help:"Run only these: smg, sglang-router, vllm-router, dynamo or flotilla-POLICY. Default: the first three and the policies round_robin, least_prefill and auto; on Dynamo's engines, dynamo and auto."`
+	Routers   []arena.Router `group:"What to run" placeholder:"NAME" help:"Run only these: smg, sglang-router, vllm-router, dynamo or flotilla-POLICY. Default: those that the suite lists, or the first three and the policies round_robin, least_prefill and auto; on Dynamo's engines, dynamo and auto."`
 	Seeds     []uint64       `group:"What to run" default:"1,2,3" help:"Seeds to run (${default})."`
 	Redo      string         `group:"What to run" default:"none" enum:"none,flagged,all" help:"Which results of the chosen workloads, routers and seeds to delete first, at every load: ${enum}."`
 
@@ -42,6 +42,8 @@ func (c *routingCmd) Help() string {
 	return `Each run gets a fresh fleet and leaves a JSON file, so the parts share their runs and an interrupted comparison resumes where it stopped. A result is kept until its workload, fleet or rate changes: after a change to Flotilla, use --redo. "--redo flagged --slowdown 2" replaces the runs that the host was too busy for. The report covers the chosen workloads and seeds, with every router and part that has results for them.
 
 A router's capacity is the highest rate at which it keeps the workload's latency target. The best peer's is the figure for sustained_rate in the suite.
+
+With deploy/bench/roles.yaml as the suite, the engines can transfer prompts, and there are further routers: flotilla-any, flotilla-any-slow-link, and fixed splits such as flotilla-5p3d, vllm-router-5p3d and vllm-router-5p3d-PREFILL_POLICY-DECODE_POLICY.
 
 With deploy/bench/dynamo.yaml as the suite, the engines are Dynamo's mock ones, which deploy/bench/dynamo.sh installs. Dynamo listens on every interface, so the command then moves into a network namespace of its own, or refuses to run.
 
@@ -84,9 +86,6 @@ func (c *routingCmd) Run(ctx context.Context) error {
 		if err := suite.Admit(router); err != nil {
 			return err
 		}
-		if !slices.Contains(shown, router) {
-			shown = append(shown, router)
-		}
 	}
 	if len(chosen) == 0 {
 		chosen = shown
@@ -94,11 +93,16 @@ func (c *routingCmd) Run(ctx context.Context) error {
 	runs := newRuns(a, suite, arena.Store(filepath.Join(c.Out, "runs")), c.Parallel, c.Slowdown)
 	err = c.runAll(ctx, runs, c.entrants(suite, chosen))
 
+	for _, router := range runs.store.Routers() {
+		if !slices.Contains(shown, router) {
+			shown = append(shown, router)
+		}
+	}
 	results := c.gather(runs, c.entrants(suite, shown))
 	if len(results.Runs) == 0 {
 		return err
 	}
-	fmt.Printf("\n%s\nThe report, the plot and the runs are in %s.\n", results.Markdown(), c.Out)
+	fmt.Printf("\n%s\nThe report and the runs are in %s.\n", results.Markdown(), c.Out)
 	return errors.Join(err, results.Save(c.Out))
 }
 

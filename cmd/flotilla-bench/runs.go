@@ -52,8 +52,8 @@ func (r *runs) findOrMake(ctx context.Context, entrant arena.Trial, load arena.L
 	t, start := r.suite.At(entrant, load), time.Now()
 	t.Scenario.Scale.Speedup /= r.slowdown
 	arrived := release
-	if t.Mockers.Used() {
-		arrived = nil // starting the next run's mockers takes the whole host, and would delay the last answers
+	if t.Mockers.Used() || t.Fleet.Link.Used() {
+		arrived = nil // starting the next run would delay the last answers of mockers, and show in the gaps between tokens
 	}
 	result, err := r.arena.Run(ctx, t, arrived)
 	if err != nil {

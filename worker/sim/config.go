@@ -97,6 +97,10 @@ type Config struct {
 	Jitter, Drift float64
 	// NoiseSeed fixes both.
 	NoiseSeed uint64
+	// StepsPerToken is for benchmarks in which a token stands for that many, and a step for only one: 1.
+	// A sequence's tokens after the first come in pairs, one step apart and twice this many steps after
+	// the last pair. So every second gap is a true one.
+	StepsPerToken int
 	// Speed divides all these times: 1.
 	Speed float64
 	// Instant makes them all nothing.
@@ -136,7 +140,7 @@ func (c Config) validate() error {
 		return fmt.Errorf("speculation metrics %q are not %s, %s or %s", c.SpecMetrics, specNone, specSummary, specDetailed)
 	case slices.Contains(c.ServedModelNames, ""):
 		return errors.New("a served model name is empty")
-	case min(c.MaxModelLen, c.DefaultMaxTokens, c.DataParallelSize, c.MaxNumSeqs, c.MaxNumBatchedTokens, c.NumSpeculativeTokens, c.MaxLoRAs) < 0:
+	case min(c.MaxModelLen, c.DefaultMaxTokens, c.DataParallelSize, c.MaxNumSeqs, c.MaxNumBatchedTokens, c.NumSpeculativeTokens, c.MaxLoRAs, c.StepsPerToken) < 0:
 		return errors.New("lengths and counts cannot be negative")
 	case min(c.StepTime, c.ContextTokenTime, c.SequenceTime, c.RequestTime, c.LoRASwapTime) < 0,
 		min(c.PrefillRate, c.PrefillSquareNanos, c.Speed) < 0, math.IsNaN(c.PrefillRate + c.PrefillSquareNanos + c.Speed):
@@ -184,6 +188,7 @@ func (c Config) engine() *engine.Engine {
 	limits := engine.Limits{
 		MaxSeqs: c.MaxNumSeqs, MaxBatchedTokens: c.MaxNumBatchedTokens,
 		KVCacheTokens: c.KVCacheTokens, Drafts: c.NumSpeculativeTokens, LoRAs: c.MaxLoRAs,
+		Rest: 2 * max(c.StepsPerToken-1, 0),
 	}
 	if c.KVTransfer != nil {
 		limits.Lease = c.KVTransfer.Lease

@@ -64,11 +64,17 @@ func (a Arena) play(ctx context.Context, t Trial, plan workload.Plan, log *os.Fi
 		// No shim can stand between Dynamo's router and its engines, so it alone is told the answers' lengths.
 		ExactMaxTokens: t.Router == Dynamo,
 	}
-	result, err := replay.Run(ctx, server, plan, replay.Options{WarmUp: t.Scenario.WarmUp, CutOff: true, Arrived: arrived})
+	result, err := replay.Run(ctx, server, plan, replay.Options{WarmUp: t.Scenario.WarmUp, CutOff: true, PairedTokens: t.Fleet.Link.Used(), Arrived: arrived})
 	if err != nil {
 		return replay.Result{}, context.Cause(ctx)
 	}
-	result.Preemptions = simulators.preemptions()
+	if !t.Mockers.Used() {
+		result.Preemptions = new(simulators.total("preemptions"))
+	}
+	if t.Fleet.Link.Used() {
+		result.Split = new(float64(simulators.total("transfers")) / float64(result.Sent))
+		result.BadTransfers = simulators.total("wrong_transfers") + simulators.total("failed_transfers")
+	}
 	return result, nil
 }
 
@@ -82,6 +88,9 @@ func (a Arena) raise(ctx context.Context, stage *Stage, t Trial) (url string, e 
 	case t.Mockers.Used():
 		e.urls, err = a.startMockers(ctx, stage, t)
 	default:
+		if t.Router == AnyRoleOnSlowLink {
+			t.Fleet.Link.Gigabits /= slowLinkFactor
+		}
 		e, err = startEngines(t.Fleet, t.Scenario, t.Seed)
 	}
 	if err != nil {

@@ -32,6 +32,7 @@ type Fleet struct {
 	MaxModelLen         int           `json:"max_model_len" yaml:"max_model_len"`
 	MaxNumBatchedTokens int           `json:"max_num_batched_tokens" yaml:"max_num_batched_tokens"`
 	MaxNumSeqs          int           `json:"max_num_seqs" yaml:"max_num_seqs"`
+	Link                Link          `json:"link,omitzero" yaml:"link"`
 }
 
 // engine scales one engine. A token stands for Shrink tokens and a step for
@@ -40,7 +41,7 @@ type Fleet struct {
 // by the one and divided by the other. Jitter averages out over the steps that
 // one stands for.
 func (f Fleet) engine(scale workload.Scale) sim.Config {
-	return sim.Config{
+	config := sim.Config{
 		Model:               model,
 		MaxModelLen:         scale.Tokens(f.MaxModelLen),
 		KVCacheTokens:       scale.Tokens(f.KVCacheTokens),
@@ -56,6 +57,16 @@ func (f Fleet) engine(scale workload.Scale) sim.Config {
 		Drift:               f.Drift,
 		Speed:               scale.Speedup,
 	}
+	if !f.Link.Used() {
+		return config
+	}
+	// A long step would hide the pauses that prefills cause, and overcharge an engine that only prefills.
+	// So here a step stays one step, with its share of the budget, and a token takes Shrink of them.
+	config.StepsPerToken, config.MaxNumBatchedTokens = int(scale.Shrink), scale.Tokens(f.MaxNumBatchedTokens)
+	config.StepTime, config.SequenceTime, config.Jitter = f.StepTime, f.SequenceTime, f.Jitter
+	config.ContextTokenTime = time.Duration(float64(f.ContextTokenTime) * scale.Shrink)
+	config.KVTransfer = &sim.KVTransfer{Recompute: true, Bandwidth: f.Link.Gigabits * 1e9 / 8, TokenBytes: f.Link.TokenBytes * scale.Shrink, Latency: f.Link.Latency}
+	return config
 }
 
 // engines are simulators with empty caches. They run in this process, which
@@ -101,22 +112,18 @@ func (e *engines) add(config sim.Config) error {
 	return nil
 }
 
-// preemptions adds up the simulators' counts. It is nil if there are no simulators.
-func (e *engines) preemptions() *int {
-	if len(e.simulators) == 0 {
-		return nil
-	}
-	var sum int
+// total adds up one of the simulators' counts.
+func (e *engines) total(name string) (sum int) {
 	for _, simulator := range e.simulators {
-		sum += preemptionsOf(simulator)
+		sum += countOf(simulator, name)
 	}
-	return &sum
+	return sum
 }
 
-func preemptionsOf(simulator *sim.Server) int {
+func countOf(simulator *sim.Server, name string) int {
 	reply := httptest.NewRecorder()
 	simulator.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/sim/stats", nil))
-	return int(gjson.GetBytes(reply.Body.Bytes(), "preemptions").Int())
+	return int(gjson.GetBytes(reply.Body.Bytes(), name).Int())
 }
 
 func (e *engines) stop() {

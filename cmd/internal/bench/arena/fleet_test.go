@@ -55,7 +55,7 @@ func (b batch) run(t *testing.T, config sim.Config, scale workload.Scale) (took 
 			})
 		}
 		requests.Wait()
-		took.all, took.preemptions = 1000*time.Since(start).Seconds()*scale.Speedup, preemptionsOf(engine)
+		took.all, took.preemptions = 1000*time.Since(start).Seconds()*scale.Speedup, countOf(engine, "preemptions")
 	})
 	return took
 }

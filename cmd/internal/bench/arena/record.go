@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"flotilla/cmd/internal/bench/replay"
@@ -40,6 +41,17 @@ func readRecord(path string) (record Record, ok bool) {
 	content, err := os.ReadFile(path)
 	ok = err == nil && json.Unmarshal(content, &record) == nil
 	return record, ok
+}
+
+// Routers lists those that have a record, each once.
+func (s Store) Routers() (routers []Router) {
+	files, _ := os.ReadDir(string(s)) // a store that cannot be read has none
+	for _, file := range files {
+		if record, ok := readRecord(filepath.Join(string(s), file.Name())); ok && !slices.Contains(routers, record.Trial.Router) {
+			routers = append(routers, record.Trial.Router)
+		}
+	}
+	return routers
 }
 
 // Save replaces the trial's record.

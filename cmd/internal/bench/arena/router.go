@@ -29,6 +29,9 @@ func Peers() []Router { return []Router{smg, sglangRouter, vllmRouter} }
 
 // Routers are the suite's usual contestants. Any other that it admits is one too.
 func (s Suite) Routers() []Router {
+	if len(s.Contestants) > 0 {
+		return slices.Clone(s.Contestants)
+	}
 	if s.Mockers.Used() {
 		return []Router{Dynamo, flotillaPrefix + "auto"}
 	}
@@ -40,11 +43,15 @@ func (r Router) IsPeer() bool { return r == Dynamo || slices.Contains(Peers(), r
 
 // Admit refuses a name that stands for no router that can run on the suite's engines.
 func (s Suite) Admit(r Router) error {
-	switch {
+	switch p, fixed := r.pools(); {
+	case r.role(0) != "" && !s.Fleet.Link.Used():
+		return fmt.Errorf("router %s needs engines that can transfer: use make bench-roles", r)
+	case fixed && p.prefill+p.decode != s.Fleet.Engines:
+		return fmt.Errorf("router %s does not add up to the fleet's %d engines", r, s.Fleet.Engines)
 	case r == Dynamo && !s.Mockers.Used():
 		return fmt.Errorf("router %s runs only on its own mock engines: use make bench-dynamo", r)
-	case !r.IsPeer() && !strings.HasPrefix(string(r), flotillaPrefix):
-		return fmt.Errorf("router %q is none of %v, nor %sPOLICY", r, append(Peers(), Dynamo), flotillaPrefix)
+	case !fixed && !r.IsPeer() && !strings.HasPrefix(string(r), flotillaPrefix):
+		return fmt.Errorf("router %q is none of %v, nor %sPOLICY, nor like %s", r, append(Peers(), Dynamo), flotillaPrefix, poolsUsage)
 	}
 	return nil
 }
@@ -68,16 +75,16 @@ func (p Programs) deploy(router Router, engineURLs []string, speedup float64) (d
 	if err != nil {
 		return deployment{}, err
 	}
-	if router.IsPeer() {
+	if router.program().IsPeer() {
 		return p.deployPeer(router, engineURLs, speedup, ports[0], ports[1]), nil
 	}
-	return p.deployFlotilla(strings.TrimPrefix(string(router), flotillaPrefix), engineURLs, ports[0], ports[1], ports[2]), nil
+	return p.deployFlotilla(router, engineURLs, ports[0], ports[1], ports[2]), nil
 }
 
 func (p Programs) deployPeer(router Router, engineURLs []string, speedup float64, port, metricsPort string) deployment {
-	bin := filepath.Join(p.PeersDir, string(router), "bin")
+	bin := filepath.Join(p.PeersDir, string(router.program()), "bin")
 	var command []string
-	switch router {
+	switch router.program() {
 	case vllmRouter:
 		command = []string{filepath.Join(bin, "vllm-router"), "--log-level", "warning"}
 	case sglangRouter:
@@ -91,22 +98,25 @@ func (p Programs) deployPeer(router Router, engineURLs []string, speedup float64
 		}
 	}
 	command = slices.Concat(command, []string{
-		"--policy", "cache_aware", "--worker-startup-check-interval", "1",
-		"--host", loopback, "--port", port, "--prometheus-host", loopback, "--prometheus-port", metricsPort, "--worker-urls",
-	}, engineURLs)
+		"--worker-startup-check-interval", "1",
+		"--host", loopback, "--port", port, "--prometheus-host", loopback, "--prometheus-port", metricsPort,
+	}, router.engineFlags(engineURLs))
 	return deployment{commands: [][]string{command}, api: localURL(port), workerList: localURL(port) + "/workers"}
 }
 
-func (p Programs) deployFlotilla(policy string, engineURLs []string, port, adminPort, gossipPort string) deployment {
+func (p Programs) deployFlotilla(router Router, engineURLs []string, port, adminPort, gossipPort string) deployment {
+	policy := strings.TrimPrefix(string(router.program()), flotillaPrefix)
 	// The other routers encrypt nothing either. A --cluster-secret overrides this.
 	shared := []string{"--insecure", "--log-level", "warn", "--cluster-name", "bench-" + rand.Text()[:8]}
 	commands := [][]string{append([]string{
 		p.Flotilla, "router", "--policy", policy, "--port", port, "--admin-port", adminPort, "--gossip-port", gossipPort,
 	}, shared...)}
-	for _, url := range engineURLs {
-		commands = append(commands, append([]string{
-			p.Flotilla, "worker", "--join", net.JoinHostPort(loopback, gossipPort), "--engine-url", url,
-		}, shared...))
+	for i, url := range engineURLs {
+		worker := []string{p.Flotilla, "worker", "--join", net.JoinHostPort(loopback, gossipPort), "--engine-url", url}
+		if role := router.role(i); role != "" {
+			worker = append(worker, "--role", role)
+		}
+		commands = append(commands, append(worker, shared...))
 	}
 	return deployment{commands: commands, api: localURL(port), workerList: localURL(adminPort) + "/workers"}
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 
 	"go.yaml.in/yaml/v3"
@@ -20,6 +21,8 @@ const TraceSource = "trace"
 type Suite struct {
 	Fleet   Fleet   `yaml:"fleet"`
 	Mockers Mockers `yaml:"dynamo_mockers"`
+	// Contestants replace the usual ones.
+	Contestants []Router `yaml:"routers"`
 	// Load is the share of a scenario's sustained rate that its runs offer.
 	Load      float64    `yaml:"load"`
 	Scenarios []Scenario `yaml:"workloads"`
@@ -64,9 +67,19 @@ func (s Suite) validate() error {
 	if f := s.Fleet; s.Mockers != (Mockers{}) && (!s.Mockers.Used() || min(f.KVCacheTokens, f.MaxModelLen, f.MaxNumBatchedTokens, f.MaxNumSeqs) < 1) {
 		return errors.New("dynamo_mockers needs a positive speed, and the fleet's kv_cache_tokens, max_model_len, max_num_batched_tokens and max_num_seqs")
 	}
+	if l := s.Fleet.Link; l.Used() && (min(l.Gigabits, l.TokenBytes) <= 0 || s.Mockers.Used()) {
+		return errors.New("fleet.link needs positive gigabits and token_bytes, and cannot go with dynamo_mockers")
+	}
+	for _, router := range s.Contestants {
+		if err := s.Admit(router); err != nil {
+			return err
+		}
+	}
 	for _, c := range s.Scenarios {
-		_, generated := workload.Shapes()[c.Source]
+		shape, generated := workload.Shapes()[c.Source]
 		switch {
+		case s.Fleet.Link.Used() && (shape.Turns > 0 || c.Scale.Shrink != math.Trunc(c.Scale.Shrink)):
+			return fmt.Errorf("%s: with fleet.link, shrink must be a whole number and the source cannot be chats", c.Name)
 		case !generated && c.Source != TraceSource:
 			return fmt.Errorf("%s: unknown source %q", c.Name, c.Source)
 		case c.Requests < 1 || min(c.Scale.Shrink, c.Scale.Speedup, c.SustainedRate) <= 0:

@@ -54,7 +54,7 @@ func (t Trial) Rate() float64 { return t.Load.Steady * t.Scenario.SustainedRate 
 
 // FullSize puts a result's latencies on the clock of the full-size system.
 func (t Trial) FullSize(r replay.Result) replay.Result {
-	for _, l := range []*replay.Latency{&r.FirstToken, &r.EndToEnd, &r.Lateness} {
+	for _, l := range []*replay.Latency{&r.FirstToken, &r.EndToEnd, &r.Gap, &r.Lateness} {
 		for _, seconds := range []*float64{&l.Mean, &l.P50, &l.P99} {
 			*seconds *= t.Scenario.Scale.Speedup
 		}

@@ -61,7 +61,9 @@ type request struct {
 type answer struct {
 	text       string
 	firstToken time.Time
-	usage      gjson.Result
+	// gaps are between the events that have a choice, from the first of them on.
+	gaps  []time.Duration
+	usage gjson.Result
 }
 
 type client struct {
@@ -158,6 +160,7 @@ func readAnswer(stream io.Reader, textField string) (answer, error) {
 	var a answer
 	var text strings.Builder
 	var finish string
+	var last time.Time
 	for events := sse.NewReader(stream, maxEventBytes); ; {
 		event, err := events.Next()
 		switch {
@@ -179,6 +182,13 @@ func readAnswer(stream io.Reader, textField string) (answer, error) {
 		}
 		if reason := choice.Get("finish_reason").Str; reason != "" {
 			finish = reason
+		}
+		if choice.Exists() {
+			now := time.Now()
+			if !last.IsZero() {
+				a.gaps = append(a.gaps, now.Sub(last))
+			}
+			last = now
 		}
 		text.WriteString(choice.Get(textField).Str)
 		// A chat's first chunk may hold only the role, before any token exists.

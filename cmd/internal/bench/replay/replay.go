@@ -20,6 +20,9 @@ type Options struct {
 	// CutOff drops the turns that come due after the last session has started,
 	// when the load is no longer the one that was asked for.
 	CutOff bool
+	// PairedTokens says that the engines send tokens in pairs, as sim.Config.StepsPerToken has them do.
+	// The gaps within pairs are then measured. It is for completions.
+	PairedTokens bool
 	// Progress, if not nil, is a terminal to keep a status line on.
 	Progress io.Writer
 	// FirstFailure, if not nil, is told at once of the first request that fails.
@@ -34,6 +37,8 @@ type sample struct {
 	late, firstToken, end     time.Duration
 	prompt, output, requested int
 	cached                    *int
+	gaps                      []time.Duration
+	unpaired                  bool // its events are not one for each token, so its pairs are unknown
 	err                       error
 }
 
@@ -113,6 +118,14 @@ func (p *player) play(ctx context.Context, session workload.Session) {
 	}
 }
 
+// withinPairs returns every second gap. The first token is in no pair.
+func withinPairs(gaps []time.Duration) (within []time.Duration) {
+	for i := 1; i < len(gaps); i += 2 {
+		within = append(within, gaps[i])
+	}
+	return within
+}
+
 func (p *player) send(ctx context.Context, due time.Duration, req request) (string, sample) {
 	dueAt := p.start.Add(due)
 	s := sample{due: due, late: time.Since(dueAt), requested: req.MaxTokens}
@@ -122,6 +135,9 @@ func (p *player) send(ctx context.Context, due time.Duration, req request) (stri
 	s.prompt, s.output = int(a.usage.Get("prompt_tokens").Int()), int(a.usage.Get("completion_tokens").Int())
 	if cached := a.usage.Get("prompt_tokens_details.cached_tokens"); cached.Exists() {
 		s.cached = new(int(cached.Int()))
+	}
+	if p.options.PairedTokens {
+		s.gaps, s.unpaired = withinPairs(a.gaps), len(a.gaps)+1 != s.output
 	}
 	p.progress.ended.Add(1)
 	if err != nil && p.progress.failed.Add(1) == 1 && p.options.FirstFailure != nil && ctx.Err() == nil {

@@ -117,3 +117,16 @@ func TestTheSearchEndsJustUnderTheLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestTheGapIsOverThePairsOfAllCountedAnswers(t *testing.T) {
+	const s = time.Second
+	r := summarize([]sample{
+		{due: 0, gaps: []time.Duration{99 * s}},
+		{due: s, gaps: withinPairs([]time.Duration{50 * s, s, 50 * s, 2 * s, 50 * s})},
+		{due: s, gaps: withinPairs([]time.Duration{50 * s, 6 * s})},
+		{due: s, gaps: []time.Duration{99 * s}, unpaired: true},
+	}, s, nil)
+	if r.Gap != (Latency{Mean: 3, P50: 2, P99: 6}) || len(r.Flags()) != 1 {
+		t.Errorf("the gap is %+v, with the flags %q", r.Gap, r.Flags())
+	}
+}

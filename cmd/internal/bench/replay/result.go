@@ -28,9 +28,17 @@ type Result struct {
 	Long int `json:"long_answers"`
 	// Preemptions is the engines' count over the whole run, or nil if unknown.
 	Preemptions *int `json:"preemptions,omitempty"`
+	// Split is the share of all requests whose prompt came from another engine, or nil if none could.
+	Split *float64 `json:"split,omitempty"`
+	// BadTransfers counts those that failed, or brought the wrong blocks.
+	BadTransfers int `json:"bad_transfers,omitzero"`
 
 	FirstToken Latency `json:"first_token_seconds"`
 	EndToEnd   Latency `json:"end_to_end_seconds"`
+	// Gap is the time between two tokens, over the gaps of all requests. It needs Options.PairedTokens.
+	Gap Latency `json:"gap_seconds,omitzero"`
+	// Unpaired counts the answers whose gaps could not be told.
+	Unpaired int `json:"unpaired_answers,omitzero"`
 
 	PromptTokens int `json:"prompt_tokens"`
 	OutputTokens int `json:"output_tokens"`
@@ -75,12 +83,18 @@ func (r Result) Flags() []string {
 	if r.Long > 0 {
 		flags = append(flags, fmt.Sprintf("%d long answers", r.Long))
 	}
+	if r.Unpaired > 0 {
+		flags = append(flags, fmt.Sprintf("%d answers without an event for each token", r.Unpaired))
+	}
+	if r.BadTransfers > 0 {
+		flags = append(flags, fmt.Sprintf("%d failed or wrong transfers", r.BadTransfers))
+	}
 	return flags
 }
 
 func summarize(samples []sample, warmUp time.Duration, hostCPU *float64) Result {
 	r := Result{Sent: len(samples), HostCPU: hostCPU}
-	var firstToken, endToEnd, lateness []time.Duration
+	var firstToken, endToEnd, lateness, gaps []time.Duration
 	var cached int
 	var cacheReported bool
 	for _, s := range samples {
@@ -101,6 +115,11 @@ func summarize(samples []sample, warmUp time.Duration, hostCPU *float64) Result 
 		}
 		r.Measured++
 		firstToken, endToEnd, lateness = append(firstToken, s.firstToken), append(endToEnd, s.end), append(lateness, s.late)
+		if s.unpaired {
+			r.Unpaired++
+		} else {
+			gaps = append(gaps, s.gaps...)
+		}
 		r.PromptTokens += s.prompt
 		r.OutputTokens += s.output
 		if s.cached != nil {
@@ -108,6 +127,7 @@ func summarize(samples []sample, warmUp time.Duration, hostCPU *float64) Result 
 		}
 	}
 	r.FirstToken, r.EndToEnd, r.Lateness = describe(firstToken), describe(endToEnd), describe(lateness)
+	r.Gap = describe(gaps)
 	if cacheReported && r.PromptTokens > 0 {
 		r.CacheHits = new(float64(cached) / float64(r.PromptTokens))
 	}

@@ -36,12 +36,18 @@ type Comparison struct {
 func contestOf(r arena.Record) string      { return r.Trial.Scenario.Name + " at " + r.Trial.Load.String() }
 func routerOf(r arena.Record) arena.Router { return r.Trial.Router }
 
+func (c Comparison) hasRoles() bool { return len(c.Runs) > 0 && c.Runs[0].Trial.Fleet.Link.Used() }
+
 // Markdown returns a table for each workload and load, one for each workload's capacities, and a list of the flagged runs.
 func (c Comparison) Markdown() string {
 	var text strings.Builder
-	text.WriteString(preamble)
-	for _, contest := range groupBy(c.Runs, contestOf) {
-		text.WriteString(latencySection(contest))
+	if c.hasRoles() {
+		text.WriteString(rolesSections(c.Runs))
+	} else {
+		text.WriteString(preamble)
+		for _, contest := range groupBy(c.Runs, contestOf) {
+			text.WriteString(latencySection(contest))
+		}
 	}
 	for _, contest := range groupBy(c.Capacities, func(c arena.Capacity) string { return c.Kept.Trial.Scenario.Name }) {
 		text.WriteString(capacitySection(contest))
@@ -111,7 +117,11 @@ func capacitySection(contest []arena.Capacity) string {
 }
 
 // Save writes routing.md into a directory that exists, and routing.svg if there are runs at the usual load.
+// A comparison of roles has only roles.md.
 func (c Comparison) Save(dir string) error {
+	if c.hasRoles() {
+		return os.WriteFile(filepath.Join(dir, "roles.md"), []byte(c.Markdown()), 0o644)
+	}
 	err := os.WriteFile(filepath.Join(dir, "routing.md"), []byte(c.Markdown()), 0o644)
 	usual := slices.DeleteFunc(slices.Clone(c.Runs), func(r arena.Record) bool { return r.Trial.Load != c.Usual })
 	if err != nil || len(usual) == 0 {

@@ -15,11 +15,11 @@ type figure struct {
 	of   func(replay.Result) float64
 }
 
-var figures = []figure{
-	{"Mean end-to-end time", func(r replay.Result) float64 { return r.EndToEnd.Mean }},
-	{"p99 first-token time", func(r replay.Result) float64 { return r.FirstToken.P99 }},
-	{"p99 end-to-end time", func(r replay.Result) float64 { return r.EndToEnd.P99 }},
-}
+var (
+	endToEndMean  = figure{"Mean end-to-end time", func(r replay.Result) float64 { return r.EndToEnd.Mean }}
+	firstTokenP99 = figure{"p99 first-token time", func(r replay.Result) float64 { return r.FirstToken.P99 }}
+	figures       = []figure{endToEndMean, firstTokenP99, {"p99 end-to-end time", func(r replay.Result) float64 { return r.EndToEnd.P99 }}}
+)
 
 // scores hold one figure of one contest, by router and seed.
 type scores map[arena.Router]map[uint64]float64
@@ -73,9 +73,15 @@ func higher(a, b float64) bool { return a > b }
 
 // toBestPeer compares a router with the peer whose mean is best, of those that ran all its seeds.
 func (s scores) toBestPeer(router arena.Router, better func(a, b float64) bool) spread {
-	var worst spread // the ratio to the best peer is the least flattering
-	for peer, theirs := range s {
-		ranAll := peer.IsPeer()
+	_, ratio := s.toBest(router, arena.Router.IsPeer, better)
+	return ratio
+}
+
+// toBest is toBestPeer for any rivals, and also names the best. That is "" if there is none.
+func (s scores) toBest(router arena.Router, isRival func(arena.Router) bool, better func(a, b float64) bool) (best arena.Router, worst spread) {
+	// The ratio to the best rival is the least flattering.
+	for rival, theirs := range s {
+		ranAll := isRival(rival) && len(s[router]) > 0
 		for seed := range s[router] {
 			ranAll = ranAll && theirs[seed] > 0
 		}
@@ -83,10 +89,10 @@ func (s scores) toBestPeer(router arena.Router, better func(a, b float64) bool) 
 			continue
 		}
 		if ratio := s.over(router, func(seed uint64) float64 { return theirs[seed] }); worst == (spread{}) || better(worst.overall, ratio.overall) {
-			worst = ratio
+			best, worst = rival, ratio
 		}
 	}
-	return worst
+	return best, worst
 }
 
 // average returns the mean of some runs at full size, with the most host CPU and the slowest
@@ -97,7 +103,7 @@ func average(records []arena.Record) (mean replay.Result, speedup float64) {
 	add := func(sum *replay.Latency, l replay.Latency) {
 		sum.Mean, sum.P50, sum.P99 = sum.Mean+l.Mean/n, sum.P50+l.P50/n, sum.P99+l.P99/n
 	}
-	var hits float64
+	var hits, split float64
 	for _, record := range records {
 		r := record.Trial.FullSize(record.Result)
 		speedup = min(speedup, record.Trial.Scenario.Scale.Speedup)
@@ -105,6 +111,11 @@ func average(records []arena.Record) (mean replay.Result, speedup float64) {
 		mean.Errors += r.Errors
 		add(&mean.FirstToken, r.FirstToken)
 		add(&mean.EndToEnd, r.EndToEnd)
+		add(&mean.Gap, r.Gap)
+		if r.Split != nil {
+			split += *r.Split / n
+			mean.Split = &split
+		}
 		if r.CacheHits != nil {
 			hits += *r.CacheHits / n
 			mean.CacheHits = &hits

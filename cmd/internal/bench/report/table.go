@@ -62,6 +62,9 @@ func latencyCells(r replay.Result) []string {
 func Line(r replay.Result) string {
 	line := fmt.Sprintf("end to end %.2f s mean, first token %.2f s p99, cache hits %s, %d measured, host CPU %s",
 		r.EndToEnd.Mean, r.FirstToken.P99, percent(r.CacheHits), r.Measured, percent(r.HostCPU))
+	if r.Split != nil {
+		line += fmt.Sprintf(", gap %.0f ms p99, split %s", 1000*r.Gap.P99, percent(r.Split))
+	}
 	if flags := r.Flags(); len(flags) > 0 {
 		line += "; FLAGGED: " + strings.Join(flags, ", ")
 	}

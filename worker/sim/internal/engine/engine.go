@@ -8,13 +8,15 @@ import (
 	"time"
 )
 
-// Limits size an engine. All but Drafts, LoRAs and Lease are positive.
+// Limits size an engine. The first three are positive.
 type Limits struct {
 	MaxSeqs          int // running at once
 	MaxBatchedTokens int // computed in one step
 	KVCacheTokens    int
 	Drafts           int // speculative tokens per step
 	LoRAs            int // adapters in one step
+	// Rest is how many steps a sequence takes part in without a token, after its first, third, fifth and so on.
+	Rest int
 	// Lease is how long the blocks of a Request with Keep are kept.
 	Lease time.Duration
 }

@@ -48,6 +48,11 @@ func (s *scheduler) plan(batch []work, now time.Time) []work {
 	budget := s.limits.MaxBatchedTokens
 	preemptions := s.totals.Preemptions
 	for i := 0; i < len(s.running) && budget > 0; i++ {
+		if seq := s.running[i]; seq.resting > 0 && seq.computed == seq.length()-1 {
+			batch = append(batch, work{seq: seq})
+			seq.resting--
+			continue
+		}
 		w := s.share(s.running[i], budget, s.limits.Drafts)
 		if w.tokens > 0 && s.makeRoom(w) {
 			batch, budget = append(batch, s.start(w)), budget-w.tokens
@@ -175,6 +180,7 @@ func (s *scheduler) complete(batch []work, now time.Time) {
 		tokens := seq.generate(w.drafts, now)
 		s.totals.countStep(w.drafts, seq.decoded()-before)
 		s.advance(seq, seq.length()-1)
+		seq.resting = seq.generated % 2 * s.limits.Rest
 		if seq.ended() {
 			if seq.Keep != "" {
 				s.keep(seq, now)

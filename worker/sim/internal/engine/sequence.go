@@ -34,6 +34,7 @@ type sequence struct {
 	blocks   []*block
 	computed int // tokens whose KV exists, or will at the end of this step
 	named    int // blocks offered for reuse
+	resting  int // steps left of Limits.Rest
 }
 
 func newSequence(req Request, job *Job, index int, now time.Time) *sequence {

@@ -48,11 +48,6 @@ type Order struct {
 	TransferHost netip.Addr
 }
 
-// NewPlans is Order.Plans without a role.
-func NewPlans(programs []cmdline.Program, command, env []string, key string, gpuGroups [][]string) ([]*Plan, error) {
-	return Order{Programs: programs, Command: command, Env: env, Key: key, GPUGroups: gpuGroups}.Plans()
-}
-
 // Plans returns a plan for each engine.
 func (o Order) Plans() ([]*Plan, error) {
 	if _, err := exec.LookPath(o.Command[0]); err != nil {

@@ -17,6 +17,7 @@ type accessFlags struct {
 	APIKeyFile       string   `name:"api-key-file" guard:"" placeholder:"FILE" help:"YAML file of named keys, a line \"NAME: KEY\" for each. Read again when it changes."`
 	SharePrefixCache bool     `help:"Let API keys reuse each other's cached prompts, by which one can guess another's. Keys with a cache-salt stay apart."`
 	AdminKey         []string `guard:"" placeholder:"KEY" help:"Key of the admin port, needed if that is open beyond loopback. Repeatable."`
+	ExposeKeyMetrics bool     `help:"Keep the API keys' names and usage in /metrics, which needs no key, when the admin port is open beyond loopback."`
 	SSLCertfile      string   `name:"ssl-certfile" guard:"" placeholder:"FILE" help:"Serve the API over TLS with this certificate chain. Read again when it changes."`
 	SSLKeyfile       string   `name:"ssl-keyfile" guard:"" placeholder:"FILE" help:"Its key, if that is not in the same file."`
 	AllowedOrigins   []string `sep:"none" placeholder:"ORIGIN" help:"Let web pages of this origin call the API, such as https://chat.example.com or *. Repeatable, or a JSON list."`
@@ -29,7 +30,7 @@ func (f *accessFlags) apply(config *router.Config) (err error) {
 	}
 	config.APIKeys, config.APIKeyFile, config.AdminKeys = f.APIKey, f.APIKeyFile, f.AdminKey
 	config.CertFile, config.KeyFile = f.SSLCertfile, cmp.Or(f.SSLKeyfile, f.SSLCertfile)
-	config.SharePrefixCache, config.Profiling = f.SharePrefixCache, f.EnablePprof
+	config.SharePrefixCache, config.Profiling, config.ExposeKeyMetrics = f.SharePrefixCache, f.EnablePprof, f.ExposeKeyMetrics
 	config.AllowedOrigins, err = parseOrigins(f.AllowedOrigins)
 	return err
 }

@@ -25,7 +25,7 @@ services:
       context: ../..
       dockerfile: deploy/docker/Dockerfile
       target: flotilla
-    command: [router, --host=0.0.0.0, --admin-host=0.0.0.0, --cluster-host=router, --drain-timeout=1h]
+    command: [router, --host=0.0.0.0, --admin-host=0.0.0.0, --expose-key-metrics, --cluster-host=router, --drain-timeout=1h]
     environment:
       FLOTILLA_CLUSTER_SECRET: ${FLOTILLA_CLUSTER_SECRET:?run deploy/docker/secrets.sh first}
       FLOTILLA_API_KEY: ${FLOTILLA_API_KEY:?run deploy/docker/secrets.sh first}

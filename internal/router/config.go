@@ -36,6 +36,7 @@ type Config struct {
 	KeyFile          string
 	AllowedOrigins   []string
 	Profiling        bool
+	ExposeKeyMetrics bool
 
 	MaxPayloadSize int64
 	MaxHeaderSize  int

@@ -30,6 +30,7 @@ type counts struct {
 	contextTokens int
 	streaming     int // sequences whose first token has come
 	unseen        int // sequences that are not streamed
+	prefills      int // sequences that another worker decodes
 	away          int // sequences that wait for another worker to compute their prompt
 }
 
@@ -37,7 +38,7 @@ func (c counts) plus(other counts, times int) counts {
 	return counts{
 		c.sequences + times*other.sequences, c.queuedTokens + times*other.queuedTokens, c.queuedPairs + times*other.queuedPairs,
 		c.contextTokens + times*other.contextTokens, c.streaming + times*other.streaming, c.unseen + times*other.unseen,
-		c.away + times*other.away,
+		c.prefills + times*other.prefills, c.away + times*other.away,
 	}
 }
 
@@ -126,6 +127,9 @@ func (l *Ledger) Admit(router string, work protocol.Work) (*Entry, error) {
 		l.suspect, l.suspects = work.Suspect, l.suspects+1
 	}
 	booked := counts{sequences: max(work.Sequences, 1), queuedTokens: work.PromptTokens, queuedPairs: work.PromptPairs, contextTokens: work.ContextTokens}
+	if work.PrefillOnly {
+		booked.prefills = booked.sequences
+	}
 	if !work.Streamed {
 		booked.unseen = booked.sequences
 		entry.timer = time.AfterFunc(work.Prefill, entry.Prefilled)
@@ -268,7 +272,7 @@ func (l *Ledger) loadFor(router string) protocol.Load {
 		others.queuedTokens += min(l.foreign, l.engine.Waiting) * foreignTokens
 	}
 	return protocol.Load{
-		Requests: others.sequences + l.foreign, QueuedTokens: others.queuedTokens, QueuedPairs: others.queuedPairs,
+		Requests: others.sequences + l.foreign, Prefills: others.prefills, QueuedTokens: others.queuedTokens, QueuedPairs: others.queuedPairs,
 		ContextTokens: others.contextTokens + l.foreign*foreignTokens, Limit: l.limit(), Engine: l.engine,
 		TokenGap: l.gaps.gap, TokenGapIsOpen: l.gaps.open,
 	}

@@ -15,20 +15,26 @@ const (
 	runningGauge, waitingGauge, kvUsageGauge = "vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"
 	promptCounter, outputCounter             = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
 	cacheConfig                              = "vllm:cache_config_info"
+	// reasonGauge divides waitingGauge. A request whose cache is being fetched is "deferred".
+	reasonGauge = "vllm:num_requests_waiting_by_reason"
 	// engineLabel holds a series' data-parallel rank, counted over all machines.
 	engineLabel = "engine"
 )
 
-var (
-	loadSeries = []string{runningGauge, waitingGauge, kvUsageGauge, promptCounter, outputCounter}
-	// shortLoadPage has only those. The Python frontend filters nothing without the slash.
-	shortLoadPage = "/metrics/?" + url.Values{"name[]": loadSeries}.Encode()
-)
+func (v *adapter) loadSeries() []string {
+	series := []string{runningGauge, waitingGauge, kvUsageGauge, promptCounter, outputCounter}
+	if v.client.Role() != "" {
+		series = append(series, reasonGauge)
+	}
+	return series
+}
 
 // learnLoadPage takes the short page if that has every rank of the whole one. It costs the Python
 // frontend a sixth of the time, in the process that relays all tokens.
 func (v *adapter) learnLoadPage(ctx context.Context, whole engine.Samples) {
-	short, _ := engine.ScrapeAt(ctx, v.client, shortLoadPage, loadSeries) // the whole page always serves
+	// The Python frontend filters nothing without the slash.
+	shortLoadPage := "/metrics/?" + url.Values{"name[]": v.loadSeries()}.Encode()
+	short, _ := engine.ScrapeAt(ctx, v.client, shortLoadPage, v.loadSeries()) // the whole page always serves
 	if ranks := len(short[promptCounter]); ranks > 0 && ranks == len(whole[promptCounter]) {
 		v.loadPage = shortLoadPage
 	}
@@ -67,15 +73,20 @@ func (v *adapter) learnRanks(found engine.Samples) error {
 func takesRankHeader(version string) bool { return !releasedBefore(version, "0.12") }
 
 func (v *adapter) Load(ctx context.Context) (*engine.Load, error) {
-	found, err := engine.ScrapeAt(ctx, v.client, v.loadPage, loadSeries)
+	found, err := engine.ScrapeAt(ctx, v.client, v.loadPage, v.loadSeries())
 	if v.rankLabel != "" {
 		found.Keep(engineLabel, v.rankLabel)
 	}
 	if len(found[runningGauge])+len(found[promptCounter]) == 0 {
 		return nil, err
 	}
+	running, waiting := int(found.Sum(runningGauge)), int(found.Sum(waitingGauge))
+	// A fetch is no sign that the engine lacks room.
+	reasons := engine.Samples{reasonGauge: found[reasonGauge]}
+	reasons.Keep("reason", "deferred")
+	fetching := min(int(reasons.Sum(reasonGauge)), waiting)
 	return &engine.Load{
-		EngineLoad: protocol.EngineLoad{Running: int(found.Sum(runningGauge)), Waiting: int(found.Sum(waitingGauge)), KVUsage: found.Mean(kvUsageGauge)},
+		EngineLoad: protocol.EngineLoad{Running: running + fetching, Waiting: waiting - fetching, KVUsage: found.Mean(kvUsageGauge)},
 		// The token counters rest during a chunked prefill, but the cache fills.
 		Progress: found.Sum(promptCounter, outputCounter, kvUsageGauge), OutputTokens: new(found.Sum(outputCounter)),
 		LoRAs: v.readLoRAs(ctx, found.Sum(promptCounter) > 0),

@@ -69,7 +69,7 @@ func (v *adapter) readLoRAs(ctx context.Context, hasWorked bool) engine.LoRAs {
 	listed := cmp.Or(v.loras.listed.Load(), new([]string))
 	if len(*listed) > 0 && hasWorked && v.loras.slots.Load() == 0 && v.loras.asked.Load() < mostTries {
 		page := "/metrics"
-		if v.loadPage == shortLoadPage {
+		if v.loadPage != page {
 			page = "/metrics/?" + url.Values{"name[]": {loraInfo}}.Encode()
 		}
 		found, err := engine.ScrapeAt(ctx, v.client, page, []string{loraInfo})

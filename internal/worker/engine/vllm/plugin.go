@@ -22,9 +22,11 @@ func Plugin() fs.FS {
 	return files
 }
 
+const outputIDsField = "flotilla_output_ids"
+
 // setOutputIDs puts them where no client can: routers refuse that field.
 func setOutputIDs(request *jsonedit.Object, ids []int) {
-	request.Set("kv_transfer_params", jsonedit.Value("").With("flotilla_output_ids", jsonedit.Ints(ids)))
+	request.Set("kv_transfer_params", jsonedit.Value("").With(outputIDsField, jsonedit.Ints(ids)))
 }
 
 // pluginTrial is what a short completion shows of an engine.

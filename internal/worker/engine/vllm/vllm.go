@@ -27,6 +27,8 @@ type adapter struct {
 	weights weightsReader
 	loras   loraState
 	salts   *loadSalts
+	// connector is nil unless the worker has a role, and the engine can transfer.
+	connector *connector
 	// ownNames are those of the model itself.
 	ownNames []string
 
@@ -97,7 +99,7 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		v.traits.FindsAdapters = refusal.Status == http.StatusMethodNotAllowed
 	}
 	// With several API servers a gauge may be absent until its rank has worked, but no counter is.
-	found, err := engine.Scrape(ctx, client, runningGauge, promptCounter, cacheConfig, draftCounter)
+	found, err := engine.Scrape(ctx, client, runningGauge, promptCounter, cacheConfig, draftCounter, expiredCounter, fetchGauge)
 	if engine.IsUnreachable(err) { // an engine can serve without its metrics
 		return nil, err
 	}
@@ -120,6 +122,9 @@ func detect(ctx context.Context, server engine.Server) (engine.Adapter, error) {
 		return nil, err
 	}
 	v.learnCarriers(ctx)
+	if err := v.learnTransfer(ctx, found, models[0]); err != nil {
+		return nil, err
+	}
 	return v, nil
 }
 
@@ -179,5 +184,14 @@ func (v *adapter) Send(ctx context.Context, request engine.Request) (engine.Call
 		return nil, err
 	}
 	request.CacheSalt = v.saltForLoad(request)
-	return send(ctx, v.client, request, v.saltsCohereEmbed)
+	switch {
+	case v.connector == nil || !readsCacheOnce(request):
+		if request.Partner != nil {
+			request.Partner.Settle(protocol.Settlement{Outcome: protocol.TransferUnused})
+		}
+		return send(ctx, v.client, request, v.saltsCohereEmbed)
+	case request.Partner != nil:
+		return v.sendSplit(ctx, request)
+	}
+	return v.sendGuarded(ctx, request)
 }

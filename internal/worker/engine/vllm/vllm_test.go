@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	chatPath, completionPath = "/v1/chat/completions", "/v1/completions"
 	// thought is the scripted model's reasoning. As a question, it lets n-grams predict the answer.
 	thought  = "The user wants a note, so I will call the tools."
 	question = `"messages":[{"role":"user","content":"` + thought + `"}]`

@@ -85,6 +85,16 @@ groups:
         annotations:
           summary: Calls to the engines of {{ $labels.job }} have kept failing for 15 minutes. See the workers' logs.
 
+      # Nor these, but for the time that it takes to compute their prompts again.
+      - alert: FlotillaTransfersFailing
+        expr: |
+          sum by (job, model_name) (rate(flotilla_transfers_total{outcome=~"no_ticket|failed|doubted"}[5m]))
+          / sum by (job, model_name) (rate(flotilla_transfers_total{outcome!~"unused|interrupted"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the KV transfers of {{ $labels.model_name }} in {{ $labels.job }} fail or are doubted. Check the network between the engines, and the decode workers' logs."
+
       - alert: FlotillaLinksFlapping
         expr: increase(flotilla_link_losses_total[15m]) > 5
         for: 15m

@@ -139,3 +139,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: flotilla, instance: a}
             exp_annotations: {summary: "Router a of flotilla keeps losing workers. Check the network, and that both have CPU to spare."}
+
+  - name: transfers go wrong, and requests that were cancelled or never split are not that
+    interval: 1m
+    input_series:
+      - {series: 'flotilla_transfers_total{job="flotilla", model_name="m", outcome="done"}', values: 0+8x20}
+      - {series: 'flotilla_transfers_total{job="flotilla", model_name="m", outcome="failed"}', values: 0+1x20}
+      - {series: 'flotilla_transfers_total{job="flotilla", model_name="m", outcome="doubted"}', values: 0+1x20}
+      - {series: 'flotilla_transfers_total{job="flotilla", model_name="m", outcome="unused"}', values: 0+90x20}
+      - {series: 'flotilla_transfers_total{job="flotilla-well", model_name="m", outcome="done"}', values: 0+99x20}
+      - {series: 'flotilla_transfers_total{job="flotilla-well", model_name="m", outcome="doubted"}', values: 0+1x20}
+      - {series: 'flotilla_transfers_total{job="flotilla-well", model_name="m", outcome="interrupted"}', values: 0+50x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: FlotillaTransfersFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: flotilla, model_name: m}
+            exp_annotations: {summary: "20% of the KV transfers of m in flotilla fail or are doubted. Check the network between the engines, and the decode workers' logs."}

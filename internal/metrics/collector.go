@@ -32,6 +32,8 @@ type Engine struct {
 type distributions struct {
 	histograms [histogramCount]histogram
 	limit      int
+	// transferTime is counted only for a model.
+	transferTime histogram
 }
 
 // series holds one worker's counts.
@@ -57,6 +59,8 @@ type Collector struct {
 	models map[string]*distributions // for as long as one of series has the model
 	// large is never unset: series that came and went with the fleet's size would be counted twice by a rate.
 	large bool
+	// roles is never unset either, since an autoscaler needs zeros from a pool that has lost its last worker.
+	roles bool
 	// expiredOutput is what flowed to series that are gone.
 	expiredOutput uint64
 }
@@ -71,6 +75,8 @@ type Fleet struct {
 	Engines []Engine
 	// Limits are by model. One that is left out keeps its last limit.
 	Limits map[string]int
+	// WithRoles are those of Engines that have a role.
+	WithRoles []Engine
 }
 
 // Track must be called on every change, and now and then so that departed series expire.
@@ -91,6 +97,9 @@ func (c *Collector) track(fleet Fleet, now time.Time) (outgrown bool) {
 			c.series[engine] = &series{model: c.models[engine.Model]}
 		}
 		c.series[engine].departed = time.Time{}
+	}
+	for _, engine := range fleet.WithRoles {
+		c.series[engine].transfers.shown, c.roles = true, true
 	}
 	clear(c.models)
 	maps.DeleteFunc(c.series, func(engine Engine, s *series) bool {
@@ -113,7 +122,7 @@ func (c *Collector) track(fleet Fleet, now time.Time) (outgrown bool) {
 // Describe implements prometheus.Collector. It reserves the histograms' names too, which Collect leaves to each page.
 func (c *Collector) Describe(descs chan<- *prometheus.Desc) {
 	histogramCollector(nil).Describe(descs)
-	for _, desc := range append(counters[:], successDesc, positionDesc) {
+	for _, desc := range append(counters[:], successDesc, positionDesc, transfersDesc, prefillsDesc, transferTokensDesc, transferTimeDesc) {
 		descs <- desc
 	}
 }
@@ -121,6 +130,9 @@ func (c *Collector) Describe(descs chan<- *prometheus.Desc) {
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	c.collectWorkers(out, observer.showCounters)
+	for _, metric := range c.showTransferTimes() {
+		out <- metric
+	}
 }
 
 // collectWorkers holds the lock for one worker's series at a time, since every request needs it.
@@ -139,8 +151,7 @@ func (c *Collector) collectWorkers(out chan<- prometheus.Metric, show func(obser
 
 func (o observer) showCounters(engine Engine) (metrics []prometheus.Metric) {
 	counter := func(desc *prometheus.Desc, value uint64, labels ...string) {
-		labels = append([]string{engine.Model, engine.Worker}, labels...)
-		metrics = append(metrics, prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...))
+		metrics = append(metrics, engine.counter(desc, value, labels...))
 	}
 	counts := o.counters
 	counts[promptTotal] += o.flowed.prompt.Load()
@@ -154,5 +165,9 @@ func (o observer) showCounters(engine Engine) (metrics []prometheus.Metric) {
 	for position, count := range o.positions {
 		counter(positionDesc, uint64(count), strconv.Itoa(position))
 	}
-	return metrics
+	return append(metrics, o.showTransfers(engine)...)
+}
+
+func (e Engine) counter(desc *prometheus.Desc, value uint64, labels ...string) prometheus.Metric {
+	return prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), append([]string{e.Model, e.Worker}, labels...)...)
 }

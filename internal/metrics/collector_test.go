@@ -39,7 +39,7 @@ func TestBoundsAreSpelledAsPythonSpellsThem(t *testing.T) {
 func TestSeriesOutliveARestartAndExpireAfterADeparture(t *testing.T) {
 	collector, now := NewCollector(Buckets{}), time.Now()
 	engine, limits := Engine{Model: "m", Worker: "a"}, map[string]int{"m": 100}
-	collector.track(Fleet{[]Engine{engine}, limits}, now)
+	collector.track(Fleet{Engines: []Engine{engine}, Limits: limits}, now)
 	collector.Observe(Sequence{Engine: engine, Call: Call{Report: &Report{Sequences: 1, Usage: &Usage{Prompt: 7}}}})
 	for _, step := range []struct {
 		after   time.Duration
@@ -50,7 +50,7 @@ func TestSeriesOutliveARestartAndExpireAfterADeparture(t *testing.T) {
 		{0, nil, true}, {departedSeriesLife + time.Second, nil, false},
 	} {
 		now = now.Add(step.after)
-		collector.track(Fleet{step.engines, limits}, now)
+		collector.track(Fleet{Engines: step.engines, Limits: limits}, now)
 		if page := pageOf(collector, ""); strings.Contains(page, `vllm:prompt_tokens_total{engine="a",model_name="m"} 7`) != step.shown || !step.shown && page != "" {
 			t.Fatalf("after %v with %v:\n%s", step.after, step.engines, page)
 		}

@@ -15,8 +15,8 @@ type Flow struct {
 	// Gaps is nil until there is output.
 	Gaps *Gaps
 
-	to    *flowed
-	timed bool // its first token has been counted
+	to, promptTo *flowed
+	timed        bool // its first token has been counted
 }
 
 // Direct has a flow's further tokens counted for this engine. It must come before any.
@@ -25,12 +25,18 @@ func (c *Collector) Direct(flow *Flow, engine Engine) {
 	if c.update(engine, func(o observer) { flow.to = &o.flowed }); flow.to == nil {
 		flow.to = &flowed{}
 	}
+	flow.promptTo = flow.to
+}
+
+// DirectPrompt has a flow's prompt counted for the engine that computed it, until the next Direct.
+func (c *Collector) DirectPrompt(flow *Flow, engine Engine) {
+	c.update(engine, func(o observer) { flow.promptTo = &o.flowed })
 }
 
 // Reach takes the tokens so far, and counts those that are new.
 func (f *Flow) Reach(promptTokens, outputTokens int) {
 	if promptTokens > f.PromptTokens {
-		f.to.prompt.Add(uint64(promptTokens - f.PromptTokens))
+		f.promptTo.prompt.Add(uint64(promptTokens - f.PromptTokens))
 		f.PromptTokens = promptTokens
 	}
 	if outputTokens > f.OutputTokens {

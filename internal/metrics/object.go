@@ -88,3 +88,12 @@ func (o *object) extra(field Field) {
 		o.key(field.Name).raw(field.JSON)
 	}
 }
+
+// strings writes null for none.
+func (o *object) strings(values []string) {
+	if len(values) == 0 {
+		o.raw("null")
+		return
+	}
+	list(o, values, o.string)
+}

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -54,7 +55,7 @@ type Sequence struct {
 	Flow Flow
 }
 
-// Observe counts a sequence.
+// Observe counts a sequence. A prompt that was transferred counts under the worker that computed it.
 func (c *Collector) Observe(s Sequence) {
 	c.update(s.Engine, func(o observer) {
 		report := s.Call.Report
@@ -63,7 +64,14 @@ func (c *Collector) Observe(s Sequence) {
 		if !s.Flow.timed {
 			o.time(firstTokenLatency, s.FirstToken)
 		}
-		o.observeUsage(report, s.Flow)
+		prefiller := o
+		if s.Call.Transferred() {
+			prefiller.series = cmp.Or(c.series[s.Call.prefiller()], o.series)
+		}
+		if report.Usage != nil {
+			prefiller.observePrompt(s.Call, s.Flow)
+			o.observeOutput(report, s.Flow)
+		}
 		o.observeSpeculation(report.Speculation)
 		o.observeTiming(s.Call, s.Flow.Gaps)
 	})
@@ -93,29 +101,30 @@ func (c *Collector) update(engine Engine, change func(observer)) {
 	}
 }
 
-func (o observer) observeUsage(report *Report, counted Flow) {
-	usage := report.Usage
-	if usage == nil {
-		return
-	}
-	o.counters[promptTotal] += uint64(max(0, usage.Prompt-counted.PromptTokens))
-	o.counters[generationTotal] += uint64(max(0, usage.Completion-counted.OutputTokens))
-	if usage.Cached != nil {
-		o.counters[promptCached] += uint64(*usage.Cached)
-		o.counters[cacheQueries] += uint64(usage.Prompt)
-		o.counters[cacheHits] += uint64(*usage.Cached)
+func (o observer) observePrompt(call Call, counted Flow) {
+	prompt, cached := call.Report.Usage.Prompt, call.cached()
+	o.counters[promptTotal] += uint64(max(0, prompt-counted.PromptTokens))
+	if cached != nil {
+		o.counters[promptCached] += uint64(*cached)
+		o.counters[cacheQueries] += uint64(prompt)
+		o.counters[cacheHits] += uint64(*cached)
 	}
 	// The usage of several sequences does not tell the length of each.
+	if call.Report.Sequences != 1 {
+		return
+	}
+	if o.count(promptTokens, prompt); cached != nil {
+		o.count(prefillComputedTokens, max(0, prompt-*cached))
+	}
+}
+
+func (o observer) observeOutput(report *Report, counted Flow) {
+	o.counters[generationTotal] += uint64(max(0, report.Usage.Completion-counted.OutputTokens))
 	if report.Sequences != 1 {
 		return
 	}
-	o.count(promptTokens, usage.Prompt)
-	o.count(generationTokens, usage.Completion)
-	if report.MaxTokens > 0 {
+	if o.count(generationTokens, report.Usage.Completion); report.MaxTokens > 0 {
 		o.count(paramsMaxTokens, report.MaxTokens)
-	}
-	if usage.Cached != nil {
-		o.count(prefillComputedTokens, max(0, usage.Prompt-*usage.Cached))
 	}
 }
 
@@ -137,7 +146,7 @@ func (o observer) observeSpeculation(s *Speculation) {
 }
 
 func (o observer) observeTiming(call Call, gaps *Gaps) {
-	report, timing := call.Report, call.Report.Timing
+	report, timing := call.Report, call.Timing()
 	if gaps != nil {
 		o.addGaps(gaps)
 	}

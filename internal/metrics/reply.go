@@ -52,7 +52,7 @@ func (r *Request) JSON(shown Shown) []byte {
 	r.writeRouting(o.key("routing"), s)
 	// A figure that we do not know cannot be merged.
 	if shown.Timing && len(r.Calls) == 1 && r.Calls[0].Report != nil {
-		for _, field := range r.Calls[0].Report.Timing.Extra {
+		for _, field := range r.Calls[0].Timing().Extra {
 			o.extra(field)
 		}
 	}
@@ -104,6 +104,10 @@ func (r *Request) writeRouting(o *object, s summary) {
 	o.key("router_queue_time_ms").float(in(time.Millisecond, waited))
 	o.key("timing_source").label(string(s.source))
 	o.key("complete").raw(strconv.FormatBool(s.complete))
+	transfers := r.transfers()
+	o.key("prefill_workers").strings(transfers.Workers)
+	o.key("transfer_outcomes").strings(transfers.Outcomes)
+	o.key("transfer_time_ms").float(in(time.Millisecond, transfers.Longest))
 	o.close()
 }
 

@@ -1,9 +1,6 @@
 package metrics
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // Request gathers the engine calls that served one client request.
 type Request struct {
@@ -104,7 +101,7 @@ func (r *Request) summarize() summary {
 }
 
 func (s *summary) addTiming(call Call) {
-	timing := call.Report.Timing
+	timing := call.Timing()
 	if s.source != SourceWorker && timing.Source != "" {
 		s.source = timing.Source
 	}
@@ -137,12 +134,13 @@ type Digest struct {
 	WeightsVersion string
 	Queue          *time.Duration
 	FirstToken     *time.Duration // from arrival
+	Transfers      Transfers
 }
 
 // Digest merges the request's calls.
 func (r *Request) Digest() Digest {
 	s := r.summarize()
-	digest := Digest{Workers: r.workers(), Queue: s.queue, FirstToken: s.firstToken}
+	digest := Digest{Workers: r.workers(), Queue: s.queue, FirstToken: s.firstToken, Transfers: r.transfers()}
 	if len(r.Calls) > 0 {
 		digest.WeightsVersion = r.Calls[len(r.Calls)-1].WeightsVersion
 	}
@@ -152,9 +150,7 @@ func (r *Request) Digest() Digest {
 // workers names each worker that had a call, once.
 func (r *Request) workers() (names []string) {
 	for _, call := range r.Calls {
-		if !slices.Contains(names, call.Worker) {
-			names = append(names, call.Worker)
-		}
+		names = appendNew(names, call.Worker)
 	}
 	return names
 }

@@ -57,6 +57,9 @@ func loadOf(dispatcher *dispatch.Dispatcher) func() history.Load {
 		for _, waiting := range dispatcher.Waiting() {
 			load.Waiting += waiting
 		}
+		for _, waiting := range dispatcher.Scheduler.WaitingForPrefill() {
+			load.WaitingForPrefill += waiting
+		}
 		load.Flowed = dispatcher.Collector.FlowedOutput()
 		inEngines := 0
 		for _, worker := range dispatcher.Fleet.View().Workers {

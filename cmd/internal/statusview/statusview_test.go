@@ -22,9 +22,9 @@ var hostileDocument = strings.ReplaceAll(`{"api_url":$,"join":{"command":$},"mod
 	"pauses":[{"worker":$,"mode":$,"except":[{"model":$}]}],"updates":[{"model_path":$,"weight_version":$}],
 	"adapters":[{"name":$,"model":$,"path":$,"failures":{$:$}}],
 	"workers":[{"name":$,"state":$,"reason":$,"engine":$,"engine_version":$,"models":[$],"weights_version":$,"adapter_slots":{"resident":[$]}}],
-	"resume_gaps":[{"streams":$,"remedy":$,"workers":[$]}],
+	"roles":[{"model":$,"role":$}],"resume_gaps":[{"streams":$,"remedy":$,"workers":[$]}],
 	"events":[{"kind":"state","worker":$,"state":$,"reason":$},{"kind":"limit","model":$,"worker":$},{"kind":$}],
-	"requests":[{"id":$,"outcome":$,"key_name":$,"calls":[{"worker":$}]}]}`, "$", hostile)
+	"requests":[{"id":$,"outcome":$,"key_name":$,"calls":[{"worker":$,"prefill":{"worker":$,"outcome":$,"start_ms":1}}]}]}`, "$", hostile)
 
 func parse(t *testing.T, document string) *adminclient.Status {
 	t.Helper()
@@ -64,6 +64,22 @@ func TestEachResumeGapIsToldOnce(t *testing.T) {
 	for _, want := range []string{
 		"SERVED CANNOT RESUME a", "0 [1] d", "0 [1][2] whole",
 		"0 none [1] a, b, c and 1 more cannot resume tool calls. Start it with --flag. [2] d cannot resume a seed.",
+	} {
+		if !strings.Contains(strings.Join(strings.Fields(shown), " "), want) {
+			t.Errorf("%q is missing from:\n%s", want, shown)
+		}
+	}
+}
+
+func TestRolesAndTransfersAreShown(t *testing.T) {
+	shown := Tables(parse(t, `{"samples":[{"waiting":3,"waiting_for_prefill":2}],"workers":[{"name":"p","state":"ready","role":"prefill"}],
+		"transfers":{"outcomes":{"done":7,"doubted":1,"failed":0},"tokens":900,"p50_ms":12,"p95_ms":30},
+		"roles":[{"model":"m","role":"prefill","workers":2,"ready_workers":1,"sequences":4,"queued_tokens":500}],
+		"requests":[{"calls":[{"worker":"d","prefill":{"worker":"p","start_ms":1,"outcome":"done","transfer_ms":12}}]},
+			{"calls":[{"worker":"d","prefill":{"worker":"p","start_ms":1,"outcome":"doubted"}}]}]}`), false)
+	for _, want := range []string{
+		"3 waiting (2 for a prefill worker)", "Transfers 7 done (900 tokens, median 12 ms, p95 30 ms), 1 doubted MODEL", "m prefill 1/2 4 500",
+		"p ready - - prefill", "p > d (12 ms)", "p > d (doubted)",
 	} {
 		if !strings.Contains(strings.Join(strings.Fields(shown), " "), want) {
 			t.Errorf("%q is missing from:\n%s", want, shown)

@@ -30,7 +30,7 @@ func Tables(status *adminclient.Status, all bool) string {
 	var text strings.Builder
 	t := table{tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), all}
 	for _, section := range []func(*adminclient.Status){
-		t.summary, t.orders, t.warnings, t.models, t.versions, t.names, t.workers, t.adapters, t.keys, t.events, t.requests,
+		t.summary, t.transfers, t.orders, t.warnings, t.models, t.versions, t.names, t.roles, t.workers, t.adapters, t.keys, t.events, t.requests,
 	} {
 		section(status)
 	}
@@ -83,7 +83,11 @@ func (t table) summary(status *adminclient.Status) {
 	now := status.Samples[len(status.Samples)-1]
 	t.row("Throughput", fmt.Sprintf("%s tokens/s, %.1f requests/s", figure("%.0f", now.TokensPerSecond), now.RequestsPerSecond))
 	t.row("First token", fmt.Sprintf("median %s, p95 %s", duration(now.FirstTokenP50), duration(now.FirstTokenP95)))
-	t.row("Queue", fmt.Sprintf("%d waiting, %d in flight", now.Waiting, now.InFlight))
+	waiting := fmt.Sprint(now.Waiting, " waiting")
+	if now.WaitingForPrefill > 0 {
+		waiting += fmt.Sprintf(" (%d for a prefill worker)", now.WaitingForPrefill)
+	}
+	t.row("Queue", fmt.Sprintf("%s, %d in flight", waiting, now.InFlight))
 }
 
 func (t table) models(status *adminclient.Status) {
@@ -129,9 +133,9 @@ func (t table) workers(status *adminclient.Status) {
 			gaps[name] += fmt.Sprintf("[%d]", i+1)
 		}
 	}
-	hasVersions, hasAdapters := len(status.VersionLabels) > 0, len(status.Adapters) > 0
+	hasVersions, hasAdapters, hasRoles := len(status.VersionLabels) > 0, len(status.Adapters) > 0, len(status.Roles) > 0
 	t.heading(slices.Concat(
-		[]string{"WORKER", "STATE", "ENGINE", "MODEL"}, ifUsed(hasVersions, "VERSION"),
+		[]string{"WORKER", "STATE", "ENGINE", "MODEL"}, ifUsed(hasRoles, "ROLE"), ifUsed(hasVersions, "VERSION"),
 		[]string{"LIMIT", "LOAD", "WAITING", "KV", "CACHE HITS", "DRAFTS", "SERVED"}, ifUsed(hasAdapters, "ADAPTER SLOTS"), []string{gapsHeading},
 	)...)
 	for _, w := range status.Workers {
@@ -143,7 +147,7 @@ func (t table) workers(status *adminclient.Status) {
 		}
 		t.row(slices.Concat(
 			[]string{w.Name, state, cmp.Or(strings.TrimSpace(w.Engine+" "+w.EngineVersion), dash), cmp.Or(cmp.Or(w.Models...), dash)},
-			ifUsed(hasVersions, status.VersionLabels[w.WeightsVersion]),
+			ifUsed(hasRoles, string(w.Role)), ifUsed(hasVersions, status.VersionLabels[w.WeightsVersion]),
 			[]string{figure("%d", w.MaxModelLen), fmt.Sprint(w.Sequences), figure("%d", w.EngineWaiting)},
 			[]string{percent(w.KVCacheUsage), percent(w.CacheHitRate), percent(w.DraftAcceptanceRate), fmt.Sprint(w.Served)},
 			ifUsed(hasAdapters, slots(w.AdapterSlots)), []string{cmp.Or(gaps[w.Name], noGap)},
@@ -190,8 +194,8 @@ func (t table) requests(status *adminclient.Status) {
 	for _, r := range status.Requests[:min(len(status.Requests), recent)] {
 		var workers []string
 		for _, call := range r.Calls {
-			if !slices.Contains(workers, call.Worker) {
-				workers = append(workers, call.Worker)
+			if names := workersOf(call); !slices.Contains(workers, names) {
+				workers = append(workers, names)
 			}
 		}
 		if r.Resumed {

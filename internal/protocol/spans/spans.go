@@ -44,6 +44,11 @@ func Start(ctx context.Context, tracer trace.Tracer, call Call) (context.Context
 		if name, known := operations[route.Dialect]; known {
 			span.SetAttributes(attribute.String("gen_ai.operation.name", name))
 		}
+		if request.PrefillOnly {
+			span.SetAttributes(attribute.String("flotilla.leg", "prefill"))
+		} else if request.Partner != nil {
+			span.SetAttributes(attribute.String("flotilla.leg", "decode"))
+		}
 	}
 	propagation.TraceContext{}.Inject(ctx, carrier{request})
 	return ctx, span
@@ -94,6 +99,33 @@ func Finish(span trace.Span, result Result) {
 	if result.Status >= http.StatusInternalServerError {
 		span.SetAttributes(attribute.String("error.type", strconv.Itoa(result.Status)))
 		span.SetStatus(codes.Error, result.Outcome)
+	}
+}
+
+// AddTransfers gives the span in ctx a child for each prompt of the request that another worker was asked
+// for. It starts at the end of that prefill, and has no length unless the transfer's time is known.
+func AddTransfers(ctx context.Context, tracer trace.Tracer, request *metrics.Request) {
+	if !trace.SpanFromContext(ctx).IsRecording() {
+		return
+	}
+	for _, call := range request.Calls {
+		split := call.Split
+		if split == nil || !split.Asked() {
+			continue
+		}
+		at := request.Arrival.Add(max(split.Dispatched, split.Ended))
+		_, span := tracer.Start(ctx, "transfer", trace.WithTimestamp(at), trace.WithAttributes(
+			attribute.String("flotilla.prefill_worker", split.Worker), attribute.String("flotilla.decode_worker", call.Worker),
+			attribute.String("flotilla.outcome", split.Label()), attribute.Int("flotilla.transfer_tokens", split.Tokens()),
+		))
+		switch protocol.TransferOutcome(split.Outcome) {
+		case protocol.TransferNoTicket, protocol.TransferFailed, protocol.TransferDoubted:
+			span.SetStatus(codes.Error, split.Outcome)
+		}
+		if split.Took != nil {
+			at = at.Add(max(0, *split.Took))
+		}
+		span.End(trace.WithTimestamp(at))
 	}
 }
 

@@ -44,7 +44,7 @@ type peerFields struct {
 func peerFieldsOf(worker *fleet.Worker, load int) peerFields {
 	return peerFields{
 		ID: worker.EngineKey(), URL: worker.EngineURL, ModelID: cmp.Or(worker.BaseModel(), "unknown"), IsHealthy: worker.State == protocol.StateReady,
-		Load: load, WorkerType: "regular", ConnectionMode: "Http", Priority: 50, Cost: 1,
+		Load: load, WorkerType: peerType(worker.Role), ConnectionMode: "Http", Priority: 50, Cost: 1,
 	}
 }
 
@@ -58,9 +58,20 @@ type peerTotals struct {
 	} `json:"stats"`
 }
 
-func peerTotalsOf(workers int) (totals peerTotals) {
-	totals.Total, totals.Stats.Regular = workers, workers
+func peerTotalsOf(workers []WorkerEntry) (totals peerTotals) {
+	byType := map[string]int{}
+	for _, worker := range workers {
+		byType[worker.WorkerType]++
+	}
+	totals.Total, totals.Stats.Prefill, totals.Stats.Decode, totals.Stats.Regular = len(workers), byType["prefill"], byType["decode"], byType["regular"]
 	return totals
+}
+
+func peerType(role protocol.Role) string {
+	if role == protocol.RolePrefill || role == protocol.RoleDecode {
+		return string(role)
+	}
+	return "regular"
 }
 
 // reachable returns the engines that stay, and whose URL is known.

@@ -45,7 +45,7 @@ type StatusDocument struct {
 	Join         Join               `json:"join"`
 	LengthPolicy fleet.LengthPolicy `json:"length_policy"`
 	Models       []ModelEntry       `json:"models"`
-	// Warnings are sentences about rules and keys that do not do what they seem to.
+	// Warnings are sentences about rules, keys and roles that do not do what they seem to.
 	Warnings []string   `json:"warnings"`
 	Names    NamesEntry `json:"names"`
 	// VersionLabels has a short and unique name for each version in the document. It is empty if no model is Versioned.
@@ -54,11 +54,14 @@ type StatusDocument struct {
 	Updates       []fleet.UpdateStatus `json:"updates"`
 	Adapters      []AdapterEntry       `json:"adapters"`
 	Keys          []KeyEntry           `json:"keys"`
-	Workers       []StatusWorker       `json:"workers"`
-	Gaps          []GapEntry           `json:"resume_gaps"`
-	Samples       []history.Sample     `json:"samples"`
-	Events        []history.Event      `json:"events"`
-	Requests      []history.Request    `json:"requests"`
+	Roles         []RoleEntry          `json:"roles"`
+	// Transfers is nil unless a worker has a role.
+	Transfers *history.Transfers `json:"transfers"`
+	Workers   []StatusWorker     `json:"workers"`
+	Gaps      []GapEntry         `json:"resume_gaps"`
+	Samples   []history.Sample   `json:"samples"`
+	Events    []history.Event    `json:"events"`
+	Requests  []history.Request  `json:"requests"`
 }
 
 // ModelEntry is a model and its fleet limit.
@@ -113,6 +116,9 @@ func (s Status) document(workers *fleet.Fleet) StatusDocument {
 	}
 	document.Adapters = adapterEntries(view, wish.Adapters, document.Workers)
 	document.Warnings, document.VersionLabels = warnings(view, rules, document.Keys), shortLabels(document.versionNames())
+	if document.Roles = roleEntries(view); len(document.Roles) > 0 {
+		document.Transfers, document.Warnings = new(s.History.Transfers()), append(document.Warnings, unpairedWarnings(view)...)
+	}
 	return document
 }
 

@@ -13,7 +13,7 @@ func listWorkers(workers *fleet.Fleet) http.HandlerFunc {
 		for _, worker := range workers.View().Workers {
 			list.Workers = append(list.Workers, entryFor(worker))
 		}
-		list.peerTotals = peerTotalsOf(len(list.Workers))
+		list.peerTotals = peerTotalsOf(list.Workers)
 		writeJSON(w, list)
 	}
 }
@@ -34,6 +34,8 @@ type WorkerEntry struct {
 	Address        string                  `json:"link_address"`
 	Engine         string                  `json:"engine,omitempty"`
 	EngineVersion  string                  `json:"engine_version,omitempty"`
+	Role           protocol.Role           `json:"role,omitempty"`
+	TransferKind   string                  `json:"transfer_kind,omitempty"`
 	Models         []string                `json:"models"`
 	MaxModelLen    *int                    `json:"max_model_len"`
 	WeightsVersion string                  `json:"weights_version,omitempty"`
@@ -87,6 +89,9 @@ func entryFor(worker *fleet.Worker) WorkerEntry {
 	}
 	entry.AdapterSlots = adapterSlotsOf(account.Adapters, worker.Models)
 	entry.Paused, entry.peerFields = worker.Paused, peerFieldsOf(worker, entry.Sequences)
+	if entry.Role = worker.Role; worker.Transfer != nil {
+		entry.TransferKind = worker.Transfer.Kind
+	}
 	for _, route := range worker.Routes {
 		entry.Routes = append(entry.Routes, route.Path)
 	}

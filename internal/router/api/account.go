@@ -111,6 +111,9 @@ func (s *Server) account(ctx context.Context, span trace.Span, job *dispatch.Job
 	line = appendUse(line, result.Use)
 	line = appendMillis(line, "queue_ms", digest.Queue)
 	line = appendMillis(line, "first_token_ms", digest.FirstToken)
+	line = appendText(line, "prefill_worker", strings.Join(digest.Transfers.Workers, ","))
+	line = appendText(line, "transfer", strings.Join(digest.Transfers.Outcomes, ","))
+	line = appendMillis(line, "transfer_ms", digest.Transfers.Longest)
 	line = appendMillis(line, "duration_ms", &duration)
 	if id := trace.SpanContextFromContext(ctx); id.IsValid() {
 		line = append(line, slog.String("trace_id", id.TraceID().String()))
@@ -122,6 +125,7 @@ func (s *Server) account(ctx context.Context, span trace.Span, job *dispatch.Job
 	}
 
 	span.SetAttributes(attribute.StringSlice("flotilla.workers", digest.Workers), attribute.Int("flotilla.attempts", result.Stats.Attempts))
+	spans.AddTransfers(ctx, s.Tracer, &result.Stats)
 	spans.Finish(span, spans.Result{
 		Model: job.Model, Outcome: outcome, Status: status, Usage: result.Use.Known(), Queue: digest.Queue, FirstToken: digest.FirstToken,
 	})

@@ -52,7 +52,11 @@ func attemptLabel(outcome protocol.Outcome) string {
 	return string(outcome)
 }
 
-func (s *series) Describe(descs chan<- *prometheus.Desc) { descs <- waitingDesc }
+func (s *series) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{waitingDesc, roleReadyDesc, roleQueuedDesc, roleSequencesDesc, roleWaitingDesc} {
+		descs <- desc
+	}
+}
 
 func (s *series) Collect(out chan<- prometheus.Metric) {
 	// An autoscaler needs a zero, not a missing series.
@@ -67,4 +71,5 @@ func (s *series) Collect(out chan<- prometheus.Metric) {
 	for model, count := range waiting {
 		out <- prometheus.MustNewConstMetric(waitingDesc, prometheus.GaugeValue, float64(count), model)
 	}
+	s.collectRoles(out, waiting)
 }

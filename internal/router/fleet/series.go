@@ -14,6 +14,7 @@ var (
 	workersDesc  = prometheus.NewDesc("flotilla_workers", "Workers in each state.", []string{"state"}, nil)
 	linkUpDesc   = prometheus.NewDesc("flotilla_link_up", "1 while the link to a worker is up.", []string{"engine"}, nil)
 	inFlightDesc = prometheus.NewDesc("flotilla_requests_in_flight", "Calls from this router that a worker has in hand.", []string{"engine"}, nil)
+	roleDesc     = prometheus.NewDesc("flotilla_worker_role", "1 for the role of each worker that has one.", []string{"model_name", "engine", "role"}, nil)
 	runningDesc  = prometheus.NewDesc("vllm:num_requests_running", "Requests that the engine says it is running.", engineLabels, nil)
 	waitingDesc  = prometheus.NewDesc("vllm:num_requests_waiting", "Requests that the engine says are in its queue.", engineLabels, nil)
 	kvUsageDesc  = prometheus.NewDesc("vllm:kv_cache_usage_perc", "Share of the engine's KV cache in use, from 0 to 1.", engineLabels, nil)
@@ -38,7 +39,7 @@ func newCounters(registry prometheus.Registerer) counters {
 type gauges struct{ fleet *Fleet }
 
 func (gauges) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{limitDesc, workersDesc, linkUpDesc, inFlightDesc, runningDesc, waitingDesc, kvUsageDesc} {
+	for _, desc := range []*prometheus.Desc{limitDesc, workersDesc, linkUpDesc, inFlightDesc, roleDesc, runningDesc, waitingDesc, kvUsageDesc} {
 		descs <- desc
 	}
 }
@@ -68,6 +69,9 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		}
 		show(linkUpDesc, up, worker.Name)
 		show(inFlightDesc, float64(inFlight[worker.Name]), worker.Name)
+		if worker.Role != "" {
+			show(roleDesc, 1, worker.BaseModel(), worker.Name, string(worker.Role))
+		}
 		if load := worker.Account.Statement().Engine; load != nil && worker.Conn != nil {
 			show(runningDesc, float64(load.Running), worker.BaseModel(), worker.Name)
 			show(waitingDesc, float64(load.Waiting), worker.BaseModel(), worker.Name)

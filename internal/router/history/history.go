@@ -35,6 +35,7 @@ type Recorder struct {
 	latest      Sample
 	firstTokens ring[firstToken]
 	totals      totals
+	transfers   transfers
 	tallies     map[string]*tally // by the names in view
 }
 
@@ -45,6 +46,7 @@ func New() *Recorder {
 		requests: newRing[request](keptRequests), troubled: newRing[request](keptRequests),
 		events: newRing[Event](keptEvents), samples: newRing[Sample](keptSamples),
 		firstTokens: newRing[firstToken](keptFirstTokens), tallies: map[string]*tally{},
+		transfers: transfers{times: newRing[time.Duration](keptTransferTimes)},
 	}
 }
 

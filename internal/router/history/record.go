@@ -36,6 +36,7 @@ type call struct {
 	worker                            string
 	start, scheduled, firstToken, end time.Duration
 	finished                          bool
+	prefill                           prefill
 }
 
 // Record notes a finished request, with the outcome and status that it is counted
@@ -77,7 +78,10 @@ func (r *Recorder) Record(job *dispatch.Job, result *dispatch.Result, outcome st
 	for i := range calls {
 		c := &calls[i]
 		if tally := r.tallies[c.Worker]; tally != nil && finished(calls, i, served) {
-			tally.add(c.Report)
+			tally.add(c)
+		}
+		if c.Split != nil {
+			r.countSplit(c.Split)
 		}
 		if record.resumed && c.FirstOutput != nil {
 			r.noteResume(c.Worker, TimeOf(job.Arrival.Add(c.Ended)))
@@ -93,6 +97,9 @@ func finished(calls []metrics.Call, i int, requestServed bool) bool {
 // outline places a call's phases in order, whatever its engine claims.
 func outline(c *metrics.Call, finished bool) call {
 	o := call{worker: c.Worker, start: c.Dispatched, scheduled: unknown, firstToken: unknown, end: c.Ended, finished: finished}
+	if c.Split != nil {
+		o.prefill = outlinePrefill(c.Split)
+	}
 	first := c.FirstToken()
 	if first == nil {
 		return o

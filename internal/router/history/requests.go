@@ -36,6 +36,7 @@ type Call struct {
 	FirstToken *float64 `json:"first_token_ms"`
 	End        float64  `json:"end_ms"`
 	Finished   bool     `json:"finished"`
+	Prefill    *Prefill `json:"prefill,omitempty"`
 }
 
 // Requests returns the last requests, and the last that were retried or went wrong, newest first.
@@ -66,7 +67,7 @@ func (r *request) shown() Request {
 	for i, c := range r.calls[:len(shown.Calls)] {
 		shown.Calls[i] = Call{
 			Worker: c.worker, Start: millis(c.start), Scheduled: millisIfKnown(c.scheduled),
-			FirstToken: millisIfKnown(c.firstToken), End: millis(c.end), Finished: c.finished,
+			FirstToken: millisIfKnown(c.firstToken), End: millis(c.end), Finished: c.finished, Prefill: c.prefill.shown(),
 		}
 	}
 	return shown

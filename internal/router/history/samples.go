@@ -20,6 +20,8 @@ const (
 type Load struct {
 	InFlight int `json:"in_flight"`
 	Waiting  int `json:"waiting"`
+	// WaitingForPrefill is those of Waiting that lack only a worker to compute their prompt.
+	WaitingForPrefill int `json:"waiting_for_prefill,omitempty"`
 	// EngineWaiting is the sum over the engines that tell their queue.
 	EngineWaiting *int `json:"engine_waiting"`
 	// Flowed is the output tokens of all streams so far.

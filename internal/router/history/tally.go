@@ -36,15 +36,23 @@ type tally struct {
 }
 
 // add counts a call that served, whose report may be nil.
-func (t *tally) add(report *metrics.Report) {
+func (t *tally) add(call *metrics.Call) {
+	report := call.Report
 	if t.served++; report == nil {
 		return
 	}
-	if usage := report.Usage; usage != nil && usage.Cached != nil {
-		t.cached.add(*usage.Cached, usage.Prompt)
+	// The hits in a prompt that was transferred are those of the other worker.
+	if !call.Transferred() {
+		t.addHits(report.Usage)
 	}
 	if speculation := report.Speculation; speculation != nil {
 		t.accepted.add(speculation.Accepted, speculation.Drafted)
+	}
+}
+
+func (t *tally) addHits(usage *metrics.Usage) {
+	if usage != nil && usage.Cached != nil {
+		t.cached.add(*usage.Cached, usage.Prompt)
 	}
 }
 

@@ -2,7 +2,7 @@
 
 import { byId, create, fromTemplate, isInUse, keyedList, setClipped, setText, setTone } from "./dom.js";
 import { clock, count, dash, millis, versionLabel } from "./format.js";
-import { describeCall, drawTimeline } from "./timeline.js";
+import { describeCall, drawTimeline, workersOf } from "./timeline.js";
 
 const tones = new Map([["served", "good"], ["resumed", "saved"], ["retried", "saved"], ["refused", "warn"], ["failed", "bad"]]);
 
@@ -40,7 +40,7 @@ const list = keyedList(parent, (request) => `${request.number} ${request.arrival
   const node = fromTemplate("request");
   const part = (name) => node.querySelector(`.${name}`);
   const timeline = part("timeline");
-  const workers = [...new Set(request.calls.map((call) => call.worker))];
+  const workers = [...new Set(request.calls.map(workersOf))];
   setText(part("when"), clock(request.arrival_time + request.duration_ms / 1000));
   setText(part("pill"), verdictOf(request));
   setTone(part("pill"), tones.get(verdictOf(request)));
@@ -64,6 +64,7 @@ onlyTroubled.addEventListener("change", draw);
 export function showRequests(status) {
   requests = status.requests.map((request) => ({ ...request, label: versionLabel(status, request.weights_version) }));
   const held = isInUse(parent) || scroll.scrollTop > 0 || parent.querySelector("[open]") !== null;
+  byId("transfer-legend").hidden = status.roles.length === 0;
   byId("held").hidden = !held;
   if (!held) draw();
 }

@@ -10,13 +10,14 @@ import { showKeys } from "./keys.js";
 import { showModels } from "./models.js";
 import { showNotices } from "./notices.js";
 import { showRequests } from "./requests.js";
+import { showRoles } from "./roles.js";
 import { readStatus } from "./router.js";
 import { showRules } from "./rules.js";
 import { showVersions } from "./versions.js";
 import { showWorkers } from "./workers.js";
 
 const interval = 1000;
-const panels = [showJoin, showNotices, showCharts, showModels, showVersions, showRules, showWorkers, showAdapters, showKeys, showRequests, showEvents];
+const panels = [showJoin, showNotices, showCharts, showModels, showVersions, showRules, showRoles, showWorkers, showAdapters, showKeys, showRequests, showEvents];
 
 const main = document.querySelector("main");
 let frozen = false;

@@ -39,7 +39,7 @@ function compare(a, b) {
 }
 
 function matches(worker, words) {
-  const text = [worker.name, worker.state, worker.engine, worker.engine_version, worker.link_address, worker.weights_version, ...worker.models].join(" ").toLowerCase();
+  const text = [worker.name, worker.state, worker.role, worker.engine, worker.engine_version, worker.link_address, worker.weights_version, ...worker.models].join(" ").toLowerCase();
   return words.every((word) => text.includes(word));
 }
 
@@ -61,8 +61,8 @@ function setSlots(node, use) {
 // The old and the new life of a worker may be listed together, under one name.
 const rows = keyedList(body, (w) => `${w.link_address} ${w.name}`, ({ name }) => {
   const node = fromTemplate("worker");
-  const [models, weights, state, reason, gaps, engine, version, slots, limit, sets, load, waiting, kv, cache, drafts, served] = [
-    "model-ids", "weights", "state", "reason", "gaps", "engine", "version", "slots", "limit", "sets", "load", "waiting", "kv", "cache", "drafts", "served",
+  const [models, weights, state, role, reason, gaps, engine, version, slots, limit, sets, load, waiting, kv, cache, drafts, served] = [
+    "model-ids", "weights", "state", "role", "reason", "gaps", "engine", "version", "slots", "limit", "sets", "load", "waiting", "kv", "cache", "drafts", "served",
   ].map((part) => node.querySelector(`.${part}`));
   const button = node.querySelector("button");
   setClipped(node.querySelector(".name"), name);
@@ -76,6 +76,9 @@ const rows = keyedList(body, (w) => `${w.link_address} ${w.name}`, ({ name }) =>
     setSlots(slots, status.adapters.length > 0 ? w.adapter_slots : null);
     setText(state, w.state);
     setTone(state, (w.resting || w.pause) && w.state === "ready" ? "warn" : stateTones.get(w.state));
+    setText(role, w.role ?? "");
+    role.hidden = !w.role;
+    role.title = w.transfer_kind ?? "";
     setClipped(reason, w.reason ?? w.pause ?? (w.resting ? "resting: its last calls failed" : ""));
     setClipped(gaps, gapNumbers.has(w.name) && !reason.textContent ? `resume gaps: ${gapNumbers.get(w.name).join(", ")}` : "");
     setClipped(engine, w.engine ?? dash);

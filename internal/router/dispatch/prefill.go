@@ -163,8 +163,9 @@ func (l *prefillLeg) receive(call *prefillCall) *protocol.End {
 }
 
 // settle takes the decoding worker's Settlement, and lets the other go.
-func (l *prefillLeg) settle(message []byte, lease *scheduler.Lease) error {
+func (p *part) settle(decoding *leg, message []byte) error {
 	var settlement protocol.Settlement
+	l := decoding.prefill
 	if err := protocol.Decode(message, &settlement); err != nil || l == nil || l.settled {
 		return err
 	}
@@ -172,7 +173,9 @@ func (l *prefillLeg) settle(message []byte, lease *scheduler.Lease) error {
 		l.call.stream.TrySend(protocol.KindSettlement, message) // without it, that worker only takes more care
 	}
 	l.split.Outcome, l.split.Transferred, l.split.Took = string(settlement.Outcome), settlement.Outcome == protocol.TransferDone, settlement.Took
-	lease.Settle(settlement)
+	if decoding.lease.Settle(settlement); l.split.Transferred {
+		p.Collector.DirectPrompt(&p.progress.flow, metrics.Engine{Model: l.place.Worker.BaseModel(), Worker: l.place.Worker.Name})
+	}
 	l.stop()
 	l.place.Release(nil)
 	return nil

@@ -53,7 +53,7 @@ func (p *part) relay(ctx context.Context, stream *link.Stream, l *leg) (*protoco
 				continue
 			}
 		case protocol.KindSettlement:
-			if err = l.prefill.settle(message, l.lease); err == nil {
+			if err = p.settle(l, message); err == nil {
 				continue
 			}
 		case protocol.KindAccepted:

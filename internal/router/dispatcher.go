@@ -59,15 +59,18 @@ func newDispatcher(config Config, startID string, past *history.Recorder, regist
 
 // trackSeries gives each worker its series, bounded by its model's limit.
 func trackSeries(collector *metrics.Collector, view *fleet.View) (outgrown bool) {
-	var engines []metrics.Engine
+	var engines, withRoles []metrics.Engine
 	for _, worker := range view.Workers {
 		if model := worker.BaseModel(); model != "" {
 			engines = append(engines, metrics.Engine{Model: model, Worker: worker.Name})
+			if worker.Role != "" {
+				withRoles = append(withRoles, engines[len(engines)-1])
+			}
 		}
 	}
 	limits := make(map[string]int, len(view.Models))
 	for _, model := range view.Models {
 		limits[model.ID] = model.Limit
 	}
-	return collector.Track(metrics.Fleet{Engines: engines, Limits: limits})
+	return collector.Track(metrics.Fleet{Engines: engines, Limits: limits, WithRoles: withRoles})
 }

@@ -85,7 +85,9 @@ func Run(ctx context.Context, config Config) error {
 
 	// One key must not learn of another, so the API port has no series by key.
 	ledger, byKey := usage.New(startID), prometheus.NewRegistry()
-	byKey.MustRegister(ledger)
+	if adminPort.isLoopback() || config.ExposeKeyMetrics { // /metrics asks for no key
+		byKey.MustRegister(ledger)
+	}
 	status := newStatus(config, past, apiPort.addr(), node.Addr())
 	status.Rules, status.Canaries, status.Keys, status.Quota, status.Usage = config.Names, dispatcher.Canaries, credentials.apiKeys, limiter, ledger
 	adminConfig := admin.Config{

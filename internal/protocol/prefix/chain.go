@@ -40,6 +40,8 @@ type Chain struct {
 	Bytes int
 	// Counted is the tokens that need no estimate from a length: ids and media.
 	Counted int
+	// HasMedia says that some of them stand for an image or a sound.
+	HasMedia bool
 
 	digest xxhash.Digest
 	room   int    // bytes left in the open block

@@ -160,7 +160,7 @@ func (r *reader) item(value jsonedit.Value, role string, depth int) {
 	case it.role == "" && kind != "text" && namesMedium(kind):
 		r.turn(role)
 		r.chain.writeDigest(mediumHash(value, 0), mediaTokens*tokenBytes)
-		r.chain.Counted += mediaTokens
+		r.chain.Counted, r.chain.HasMedia = r.chain.Counted+mediaTokens, true
 	default:
 		r.content(it.content, role, depth+1)
 		r.content(it.calls, role, depth+1)

@@ -66,7 +66,7 @@ func TestOnlyWhatTheEngineRendersChangesAChain(t *testing.T) {
 func TestIDsAndImagesAreCountedInTokens(t *testing.T) {
 	ids := Read("m", completion, parse(t, fmt.Sprintf(`{"prompt":[%s7]}`, strings.Repeat("123456,", 99))))
 	image := Read("m", responses, parse(t, `{"input":[{"role":"user","content":[{"type":"input_image","image_url":"~~~~~~~~~~~~"}]}]}`))
-	if got := fmt.Sprint(ids.Counted, ids.TextBytes(), image.Counted, image.TextBytes()); got != "100 0 1000 6" { // those of the role
+	if got := fmt.Sprint(ids.Counted, ids.TextBytes(), image.Counted, image.TextBytes(), ids.HasMedia, image.HasMedia); got != "100 0 1000 6 false true" { // those of the role
 		t.Errorf("counted tokens and bytes of text: %s", got)
 	}
 }

@@ -65,8 +65,10 @@ func (p *part) need(standing quarantine.Standing) scheduler.Need {
 	}
 	p.measure(&need.Fit)
 	need.Versions = p.versionsFor(need.Fit)
-	// A ticket is good for one sequence, no other engine has a stored response or knows a picked adapter, and what may kill an engine gets only one.
-	need.Whole = p.demand.Sequences > 1 || need.Holder != "" || need.PicksAdapter || standing != quarantine.Clear
+	// A ticket is good for one sequence of mere tokens. No other engine has a stored response or knows
+	// a picked adapter, and what may kill an engine gets only one.
+	ticketFits := p.demand.Sequences == 1 && p.demand.Prompt != nil && !p.demand.Prompt.HasMedia
+	need.Whole = !ticketFits || need.Holder != "" || need.PicksAdapter || standing != quarantine.Clear
 	if standing != quarantine.Clear {
 		need.Accused, need.Suspect = p.accused.Digest(), standing == quarantine.Suspect
 	}

@@ -89,16 +89,20 @@ func (v *adapter) tryConnector(ctx context.Context, found engine.Samples) (*conn
 	if len(found[promptCounter]) > 0 && len(found[expiredCounter]) == 0 {
 		return nil, nil
 	}
-	gauge := ownGauge{v}
+	role, gauge := v.client.Role(), ownGauge{v}
+	c := &connector{lease: knownLease(0), onlyProduces: v.traits.Name != rustName && len(found[runningGauge]) > 0 && len(found[fetchGauge]) == 0}
+	if c.onlyProduces && role != protocol.RolePrefill {
+		return c, nil // the worker will not use it, and looks again every few seconds
+	}
 	params, err := gauge.takeTicket(ctx)
 	if engine.IsRefusal(err) || err == nil && !isTicket(params) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	c := &connector{onlyProduces: v.traits.Name != rustName && len(found[runningGauge]) > 0 && len(found[fetchGauge]) == 0}
 	// From 0.36 on a ticket tells two thirds of its lease, rounded down to seconds.
 	switch extension, told := params.Get("remote_lease_extension").Float(); {
+	case role == protocol.RoleDecode: // it gives no further ticket
 	case told && extension > 0:
 		c.lease = knownLease(time.Duration(math.Ceil(1.5*extension)) * time.Second)
 	case len(found[expiredCounter]) == 0:

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"net/http"
 	"strings"
 	"time"
 
@@ -166,14 +165,12 @@ func (v *adapter) obtain(ctx context.Context, partner engine.Partner, prompt eng
 
 // giveBack frees the blocks of a ticket before its lease ends. The engine does that for a request which it refuses.
 func (v *adapter) giveBack(ctx context.Context, t ticket) {
-	refused := jsonedit.Value(`{"prompt":[100],"max_tokens":1,"min_tokens":2}`).
+	refused := jsonedit.Value(`{"prompt":[100],"max_tokens":2000000000,"min_tokens":2000000000}`).
 		With("model", jsonedit.String(v.model)).With("cache_salt", jsonedit.String(rand.Text())).With(transferField, t.params)
 	go func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), t.lease)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), defaultLease)
 		defer cancel()
-		if response, err := v.client.Do(ctx, http.MethodPost, completionPath, engine.ProbeHeaders(), []byte(refused)); err == nil {
-			_ = response.Body.Close()
-		}
+		_, _ = v.client.Fetch(ctx, completionPath, []byte(refused)) // or else the lease ends by itself
 	}()
 }
 

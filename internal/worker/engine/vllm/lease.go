@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"flotilla/internal/protocol/jsonedit"
+	"flotilla/internal/worker/engine"
 )
 
 const (
@@ -55,12 +56,9 @@ func measureLease(ctx context.Context, gauge leaseGauge, before float64) *lease 
 			age = time.Since(taken)
 			count, err := gauge.expired(ctx)
 			switch {
-			case ctx.Err() != nil:
+			case ctx.Err() != nil, engine.IsUnreachable(err):
 				return
 			case err != nil:
-				if age > 2*longLease { // the engine is gone
-					return
-				}
 				time.Sleep(time.Second)
 			case count == before:
 				if l.length.Store(int64(max(l.get(), age))); age >= usableLease {

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -46,7 +47,7 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 		}
 		entry.Release()
 	}
-	spans.Finish(span, spanResult(seen, end))
+	spans.Finish(span, spanResult(seen, cmp.Or(held.ticket, end)))
 	w.roster.remove(held, w.conclude(ctx, stream, held, end))
 }
 

@@ -98,18 +98,20 @@ func (w *worker) prefill(stream *link.Stream, call *relay.Call, held *heldCall, 
 			return end
 		}
 		var lapsed <-chan time.Time
-		expiry := time.Now().Add(lease)
 		if lease > 0 {
 			lapsed = time.After(lease)
 		}
 		_ = call.Send(protocol.KindTicket, (&protocol.Ticket{End: end}).Encode()) // if it fails, ctx ends
 		onTicket()
-		if end = awaitFetch(ctx, call.Adapter, settled, lapsed); isClosed(settled) {
+		go func() { // without a settlement the other engine may still fetch the cache, even after the call
+			select {
+			case <-settled:
+			case <-time.After(lease):
+			}
 			endLoan()
-		} else { // the other engine may still fetch the cache
-			time.AfterFunc(time.Until(expiry), endLoan)
-		}
-		return end
+		}()
+		held.ticket = &protocol.End{Outcome: end.Outcome, Status: end.Status, Report: end.Report}
+		return awaitFetch(ctx, call.Adapter, settled, lapsed)
 	}
 }
 

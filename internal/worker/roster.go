@@ -41,6 +41,8 @@ type heldCall struct {
 	standing atomic.Int32
 	// lost is set if a goroutine reads the call's stream. It tells of KindLost with nil, or else why the stream ended.
 	lost <-chan error
+	// ticket is the end of a prefill that was served, without its body.
+	ticket *protocol.End
 
 	// roster.mu guards the rest.
 	running *engineCall // nil unless the engine has the call

@@ -138,9 +138,20 @@ func (p *partner) send(kind protocol.Kind, message []byte) error {
 	p.sending.Lock()
 	defer p.sending.Unlock()
 	if kind == protocol.KindTokens {
-		p.settle(protocol.Settlement{Outcome: protocol.TransferUnused})
+		p.settleByDefault()
 	}
 	return p.write(kind, message)
+}
+
+// settleByDefault is for an adapter that has kept the partner in case of another try. It runs under p.sending.
+func (p *partner) settleByDefault() {
+	outcome := protocol.TransferUnused
+	p.mu.Lock()
+	if asked := p.asked; asked != nil && asked.end != nil && asked.end.Outcome == protocol.OutcomeServed {
+		outcome = protocol.TransferDone
+	}
+	p.mu.Unlock()
+	p.settle(protocol.Settlement{Outcome: outcome})
 }
 
 // finish comes before the call's end. A call that was cut off after it has asked stays unsettled, since its engine may still fetch the cache.
@@ -151,5 +162,8 @@ func (p *partner) finish(end *protocol.End) {
 	cutOff := p.asked != nil && end.Outcome != protocol.OutcomeServed && end.Outcome != protocol.OutcomeRefused
 	p.settled = p.settled || cutOff
 	p.mu.Unlock()
+	if end.Outcome == protocol.OutcomeServed {
+		p.settleByDefault()
+	}
 	p.settle(protocol.Settlement{Outcome: protocol.TransferUnused})
 }

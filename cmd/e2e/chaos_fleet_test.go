@@ -23,6 +23,8 @@ type stormFleet struct {
 	t       *testing.T
 	cluster string
 	subnet  string
+	// roles are dealt to the workers in turn. Without any, no engine has a connector.
+	roles   []string
 	routers [2]atomic.Pointer[stormRouter] // the latest life of each
 	workers []*stormWorker
 }
@@ -42,12 +44,12 @@ type stormWorker struct {
 	process, engine *process
 }
 
-func startStormFleet(t *testing.T, workers int) *stormFleet {
+func startStormFleet(t *testing.T, workers int, roles ...string) *stormFleet {
 	t.Helper()
 	if runtime.GOOS != "linux" {
 		t.Skip("needs Linux, for /proc and for all of 127.0.0.0/8")
 	}
-	f := &stormFleet{t: t, cluster: rand.Text(), subnet: fmt.Sprintf("127.%d.%d.", 1+mathrand.IntN(250), mathrand.IntN(256))}
+	f := &stormFleet{t: t, cluster: rand.Text(), roles: roles, subnet: fmt.Sprintf("127.%d.%d.", 1+mathrand.IntN(250), mathrand.IntN(256))}
 	for i := range f.routers {
 		f.startRouter(i)
 	}
@@ -62,6 +64,9 @@ func startStormFleet(t *testing.T, workers int) *stormFleet {
 		if i%2 == 1 {
 			// No answer outlasts the default deadline, so none would be handed over.
 			w.flags = append(w.flags, "--drain-timeout", "200ms")
+		}
+		if roles != nil {
+			w.flags = append(w.flags, "--role", roles[i%len(roles)])
 		}
 		f.startEngine(w)
 		f.startWorker(w)
@@ -80,6 +85,10 @@ func (f *stormFleet) startRouter(i int) {
 	if i == 0 {
 		flags = append(flags, "--join", f.host(1)+":"+stormGossipPort)
 	}
+	// One router splits all that it can, and the other what pays.
+	if i == 0 && f.roles != nil {
+		flags = append(flags, splitAll)
+	}
 	f.routers[i].Store(&stormRouter{router: startRouterOf(f.t, f.cluster, flags...)})
 }
 
@@ -89,7 +98,11 @@ func (f *stormFleet) startWorker(w *stormWorker) {
 
 // startEngine makes an answer last a second or two, so that faults land inside answers.
 func (f *stormFleet) startEngine(w *stormWorker) {
-	w.engine = start(f.t, "sim", "--host", w.host, "--port", stormEnginePort, "--step-time", "35ms")
+	flags := []string{"--host", w.host, "--port", stormEnginePort, "--step-time", "35ms"}
+	if f.roles != nil { // and inside transfers
+		flags = append(flags, "--kv-transfer-config", shortLease, "--kv-transfer-latency", "200ms")
+	}
+	w.engine = start(f.t, "sim", flags...)
 }
 
 func (w *stormWorker) engineURL() string { return "http://" + w.host + ":" + stormEnginePort }

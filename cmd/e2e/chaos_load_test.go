@@ -46,6 +46,8 @@ type stormLoad struct {
 	t         *testing.T
 	seed      uint64
 	reference *sim.Server
+	// topics is how many beginnings the prompts share, so that a poisoned cache shows in later answers. 0 is none.
+	topics int
 
 	mu             sync.Mutex
 	sent           int
@@ -57,12 +59,16 @@ type stormLoad struct {
 
 // startLoad returns the load, and a function that stops it and waits for its answers.
 func startLoad(t *testing.T, seed uint64, perSecond int, pick func(request int) *stormRouter) (l *stormLoad, finish func()) {
+	return startLoadOnTopics(t, seed, perSecond, 0, pick)
+}
+
+func startLoadOnTopics(t *testing.T, seed uint64, perSecond, topics int, pick func(request int) *stormRouter) (l *stormLoad, finish func()) {
 	reference, err := sim.New(sim.Config{Instant: true})
 	if err != nil {
 		t.Fatal(err)
 	}
 	l = &stormLoad{
-		t: t, seed: seed, reference: reference, open: map[int]bool{}, verdicts: map[verdict]int{},
+		t: t, seed: seed, reference: reference, topics: topics, open: map[int]bool{}, verdicts: map[verdict]int{},
 		asked: map[string]int{}, resumed: map[string]int{},
 	}
 	ctx, stop := context.WithCancel(t.Context())
@@ -96,6 +102,10 @@ func (l *stormLoad) question(i int) question {
 	random := rand.New(rand.NewPCG(l.seed, uint64(i)))
 	percent := func(chance int) bool { return random.IntN(100) < chance }
 	prompt := fmt.Sprintf("Question %d of storm %d:%s", i, l.seed, words(random.IntN(60)))
+	if l.topics > 0 {
+		// The topics move on, or every engine would soon have them all cached.
+		prompt = longPrompt(fmt.Sprint(i/10+random.IntN(l.topics))) + prompt
+	}
 	q := question{kind: plainKind, path: completionPath, choices: 1}
 	if percent(5) {
 		q.leaveAfter = time.Duration(1+random.IntN(1000)) * time.Millisecond

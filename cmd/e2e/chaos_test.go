@@ -24,22 +24,40 @@ type storm struct {
 	dealt  map[string]int // by name
 
 	// These add up the counters of all lives of the routers.
-	resumed, linksLost int
-	attempts           map[string]int // by outcome
+	resumed, linksLost  int
+	attempts, transfers map[string]int // by outcome
 }
 
 func TestAStormLosesAndAltersNoAnswer(t *testing.T) {
 	t.Parallel()
+	runStorm(t)
+}
+
+func TestAStormAmongRolesLosesAndAltersNoAnswer(t *testing.T) {
+	if *chaosDuration == 0 {
+		t.Skip("runs only at full size, in make chaos")
+	}
+	s, load := runStorm(t, "prefill", "decode", "any")
+	t.Logf("transfers: %v", s.transfers)
+	if done := s.transfers["done"]; 3*done < load.sent {
+		t.Errorf("%d transfers for %d requests are too few to prove anything", done, load.sent)
+	}
+	if *chaosDuration >= longStorm && (s.transfers["doubted"] == 0 || s.transfers["no_ticket"]+s.transfers["failed"] == 0) {
+		t.Error("the storm proves nothing unless it both delays and breaks transfers")
+	}
+}
+
+func runStorm(t *testing.T, roles ...string) (*storm, *stormLoad) {
 	workers, perSecond, duration := 4, 12, 30*time.Second
 	if *chaosDuration > 0 {
 		workers, perSecond, duration = 8, 40, *chaosDuration
 	}
 	s := &storm{
-		stormFleet: startStormFleet(t, workers), random: rand.New(rand.NewPCG(*chaosSeed, 0)),
-		dealt: map[string]int{}, attempts: map[string]int{},
+		stormFleet: startStormFleet(t, workers, roles...), random: rand.New(rand.NewPCG(*chaosSeed, 0)),
+		dealt: map[string]int{}, attempts: map[string]int{}, transfers: map[string]int{},
 	}
 	rest := s.measureRest()
-	load, finish := startLoad(t, *chaosSeed, perSecond, s.pickRouter)
+	load, finish := startLoadOnTopics(t, *chaosSeed, perSecond, 10*len(roles), s.pickRouter)
 	load.awaitFirst(1)
 
 	// A request meets at most two rounds, and so three faults: one fewer than
@@ -70,6 +88,7 @@ func TestAStormLosesAndAltersNoAnswer(t *testing.T) {
 		}
 	}
 	s.expectRest(rest)
+	return s, load
 }
 
 func (f *stormFleet) pickRouter(request int) *stormRouter {
@@ -130,5 +149,8 @@ func (s *storm) collect(r *stormRouter) {
 	s.linksLost += int(metrics.sum("flotilla_link_losses_total"))
 	for _, outcome := range []string{"served", "declined", "failed", "crashed", "busy", "handed_over", "unsafe"} {
 		s.attempts[outcome] += int(metrics.sum("flotilla_attempts_total", `outcome="`+outcome+`"`))
+	}
+	for _, outcome := range []string{"done", "unused", "no_ticket", "failed", "doubted", "interrupted"} {
+		s.transfers[outcome] += int(metrics.sum("flotilla_transfers_total", `outcome="`+outcome+`"`))
 	}
 }

@@ -119,7 +119,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 }
 
 func TestDeployDashboardAndAlertsHaveData(t *testing.T) {
-	r := startRouter(t, "--queue-size", "1", "--no-worker-timeout", "500ms")
+	r := startRouter(t, "--queue-size", "1", "--no-worker-timeout", "500ms", splitAll)
 	prometheus := startScraper(t, "flotilla", r.admin)
 	await(t, func() error {
 		var requests sync.WaitGroup
@@ -131,8 +131,8 @@ func TestDeployDashboardAndAlertsHaveData(t *testing.T) {
 		return differs("both kinds of refusal", seen.sum("flotilla_refusals_total", "no_worker")*seen.sum("flotilla_refusals_total", "queue_full") > 0, true)
 	})
 
-	config := sim.Config{Instant: true, NumSpeculativeTokens: 3}
-	engines := []*engine{r.addEngine("a", config), r.addEngine("b", config)}
+	config := withConnector(sim.Config{NumSpeculativeTokens: 3})
+	engines := []*engine{r.addEngine("a", config, "--role", "any"), r.addEngine("b", config, "--role", "any")}
 	for _, e := range engines {
 		e.override(completionPath, answer(500, "application/json", `{"error":{"message":"broken"}}`))
 	}

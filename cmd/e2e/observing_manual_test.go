@@ -36,7 +36,7 @@ func TestTheManualListsEverySeriesAsItIs(t *testing.T) {
 
 	// Some series appear only once there has been speculation, or a refusal.
 	r, healthPort := startRouter(t), freePort(t)
-	r.addEngine("a", sim.Config{NumSpeculativeTokens: 3}, "--health-port", healthPort)
+	r.addEngine("a", withConnector(sim.Config{NumSpeculativeTokens: 3}), "--health-port", healthPort, "--role", "any")
 	r.post("/v1/chat/completions", chat("Hello")).ok(t)
 	r.post("/v1/chat/completions", "not JSON")
 

@@ -91,6 +91,24 @@ func TestWorkersThatDifferShowInABrowser(t *testing.T) {
 	b.awaitText(".model", "flotilla-sim 1 of 1 worker ready Limit 4,096 tokens, set by a")
 }
 
+func TestRolesAndTransfersShowInABrowser(t *testing.T) {
+	t.Parallel()
+	f := startSimPair(t, sim.Config{})
+	expect(t, "the route", f.ask("shown", withUsage), fromPToD)
+	f.d.inject(`{"fail_transfers":true}`)
+	f.ask("failed", withUsage)
+	f.addEngine("x", withConnector(sim.Config{Weights: "other"}), "--role", "any")
+	b := openTab(t, f.admin)
+	b.awaitText("#outcomes", "1 transfer 1 failed")
+	b.awaitPart("#roles", "prefill flotilla-sim 1 of 1")
+	b.awaitText("#workers tbody .role", "decode")
+	b.awaitText("#requests .who", "p › d")
+	b.awaitPart("#notices", "No partner for x: flotilla-sim differs on d in its weights.")
+	expect(t, "transfers in the timelines", b.eval(`String(document.querySelectorAll(".timeline .transfer").length)`), "1")
+	b.look("roles", 1360, "light")
+	b.look("roles", 390, "dark")
+}
+
 func TestHostileTextStaysTextInABrowser(t *testing.T) {
 	t.Parallel()
 	markup := func(from string) string {

@@ -126,7 +126,7 @@ test-clients: libzmq ## Run vllm bench serve and Python's openai through a route
 bench-routing: build ## Compare routers over simulated engines (under an hour); TRACE=FILE adds a Mooncake trace
 	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
 
-bench-roles: build ## Compare ways to split prefill from decode, over simulated engines (20 minutes); TRACE=FILE adds a Mooncake trace
+bench-roles: build ## Compare ways to split prefill from decode, over simulated engines (25 minutes); TRACE=FILE adds a Mooncake trace
 	peers=$$(deploy/bench/peers.sh) && exec bin/flotilla-bench routing --peers "$$peers" --suite deploy/bench/roles.yaml --out bin/bench-roles \
 		--parts usual $(if $(TRACE),--trace "$(TRACE)") $(BENCH_FLAGS)
 

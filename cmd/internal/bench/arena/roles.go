@@ -49,7 +49,7 @@ func (r Router) pools() (p pools, ok bool) {
 	}
 	p.prefill, _ = strconv.Atoi(parts[1]) // a number that is too large fits no fleet
 	p.decode, _ = strconv.Atoi(parts[2])
-	p.router, p.prefillPolicy, p.decodePolicy = vllmRouter, cmp.Or(parts[3], "cache_aware"), cmp.Or(parts[4], "power_of_two")
+	p.router, p.prefillPolicy, p.decodePolicy = vllmRouter, cmp.Or(parts[3], "cache_aware"), cmp.Or(parts[4], "cache_aware")
 	if strings.HasPrefix(string(r), flotillaPrefix) {
 		p.router = WithoutRoles
 	}

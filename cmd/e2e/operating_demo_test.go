@@ -74,6 +74,19 @@ func TestTheDemoKillsAWorkerInMidAnswerAndOutlivesADrain(t *testing.T) {
 	demo.stop()
 }
 
+func TestTheDemoShowsASplit(t *testing.T) {
+	t.Parallel()
+	demo, _ := startDemo(t, "--roles")
+	for _, want := range []string{`sim-prefill +ready +16384 +prefill\n`, `sim-small +ready +4096 +decode\n`, `The long one was computed on sim-prefill and answered by sim-`} {
+		expect(t, want+" is shown", regexp.MustCompile(want).MatchString(demo.log()), true)
+	}
+	demo.stop()
+
+	refused := start(t, "demo", "--roles", "--", "llama-server")
+	expect(t, "failed with llama.cpp", refused.awaitExit() != 0, true)
+	expectIn(t, refused.log(), "--roles needs the simulators")
+}
+
 func TestTheDemoMakesTraffic(t *testing.T) {
 	t.Parallel()
 	demo, _ := startDemo(t, "--traffic")

@@ -19,6 +19,7 @@ type demoCmd struct {
 	AdminPort uint16 `default:"29000" help:"Port of the status page and the admin API; 0 picks a free one."`
 
 	Traffic      bool          `help:"Have made-up users chat with the fleet, so that the status page has something to show."`
+	Roles        bool          `help:"Add an engine that computes prompts for the others, and show which requests the router splits."`
 	Kill         bool          `help:"Kill a worker in mid-answer, show that the answer goes on, and start the worker again."`
 	KillInterval time.Duration `default:"30s" help:"With --kill, the time until the next; 0 kills only once."`
 
@@ -31,7 +32,15 @@ func (*demoCmd) Help() string {
 		"For real answers, give a llama.cpp command, which is run twice with different limits.\n\n" +
 		"Examples:\n\n" +
 		"    flotilla demo --traffic --kill\n" +
+		"    flotilla demo --roles --traffic\n" +
 		"    flotilla demo -- llama-server --model model.gguf"
+}
+
+func (c *demoCmd) Validate() error {
+	if c.Roles && len(c.LlamaServer) > 0 {
+		return errors.New("--roles needs the simulators, since llama.cpp cannot hand a prompt's cache to another engine; leave one of the two out")
+	}
+	return nil
 }
 
 func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
@@ -56,6 +65,9 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 	}
 	if _, _, err := cluster.UserSecret(); errors.Is(err, cluster.ErrNoPlace) {
 		config.Secret = rand.Text() // as in a container in which nothing can be written
+	}
+	if c.Roles {
+		config.Engines = demo.EnginesWithRoles(binary)
 	}
 	if len(c.LlamaServer) > 0 {
 		config.Simulated, config.StartTimeout = false, 10*time.Minute // a large model loads slowly

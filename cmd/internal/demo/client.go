@@ -26,6 +26,7 @@ type routerClient struct{ api, admin string }
 type worker struct {
 	Name        string `json:"name"`
 	State       string `json:"state"`
+	Role        string `json:"role"`
 	MaxModelLen int    `json:"max_model_len"`
 }
 

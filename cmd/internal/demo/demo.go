@@ -47,22 +47,25 @@ type Engine struct {
 	// Addr is the host:port that Command serves. If it is empty, the engine
 	// must announce it as the simulator does, in a JSON log line.
 	Addr string
+	// Role is that of its worker, or empty for none.
+	Role string
 }
 
 // SimulatedEngines returns three simulators with different limits, one of
 // which speculates.
 func SimulatedEngines(binary string) []Engine {
-	sim := func(name, limit string, flags ...string) Engine {
-		command := []string{binary, "sim", "--log-format", "json", "--port", "0", "--model", "simulated-model", "--max-model-len", limit}
-		// Slow enough to watch, and small enough that the demo's traffic fills it.
-		command = append(command, "--step-time", "20ms", "--prefill-rate", "3000", "--max-num-seqs", "6", "--kv-cache-tokens", "16384")
-		return Engine{Name: name, Command: append(command, flags...)}
-	}
 	return []Engine{
-		sim("sim-large", "16384"),
-		sim("sim-small", "4096"),
-		sim("sim-speculative", "8192", "--num-speculative-tokens", "3"),
+		simulator(binary, "sim-large", "16384"),
+		simulator(binary, "sim-small", "4096"),
+		simulator(binary, "sim-speculative", "8192", "--num-speculative-tokens", "3"),
 	}
+}
+
+func simulator(binary, name, limit string, flags ...string) Engine {
+	command := []string{binary, "sim", "--log-format", "json", "--port", "0", "--model", "simulated-model", "--max-model-len", limit}
+	// Slow enough to watch, and small enough that the demo's traffic fills it.
+	command = append(command, "--step-time", "20ms", "--prefill-rate", "3000", "--max-num-seqs", "6", "--kv-cache-tokens", "16384")
+	return Engine{Name: name, Command: append(command, flags...)}
 }
 
 // Run starts the fleet, shows it at work, and serves until ctx ends or one of
@@ -128,6 +131,11 @@ func serve(ctx context.Context, cfg Config, children *family) error {
 		return err
 	}
 	show.reply(reply)
+	if cfg.Engines[0].Role != "" {
+		if err := showSplit(ctx, router, model.ID, show); err != nil {
+			return err
+		}
+	}
 	show.invitation(router, model.ID, cfg)
 	children.serving.Store(true)
 
@@ -172,9 +180,11 @@ func startFleet(ctx context.Context, cfg Config, children *family) (routerClient
 		if err != nil {
 			return routerClient{}, err
 		}
-		if _, err := children.start(role{title: "worker " + engine.Name, worker: engine.Name, env: env, command: append([]string{
-			cfg.Binary, "worker", "--join", addrs.Gossip, "--engine-url", "http://" + addr, "--name", engine.Name,
-		}, shared...)}); err != nil {
+		command := append([]string{cfg.Binary, "worker", "--join", addrs.Gossip, "--engine-url", "http://" + addr, "--name", engine.Name}, shared...)
+		if engine.Role != "" {
+			command = append(command, "--role", engine.Role)
+		}
+		if _, err := children.start(role{title: "worker " + engine.Name, worker: engine.Name, env: env, command: command}); err != nil {
 			return routerClient{}, err
 		}
 	}

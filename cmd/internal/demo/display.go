@@ -32,9 +32,13 @@ func (d display) starting(engines int) {
 func (d display) workers(workers []worker) {
 	d.heading("Workers")
 	table := tabwriter.NewWriter(d.out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "  NAME\tSTATE\tMAX_MODEL_LEN")
+	header := "  NAME\tSTATE\tMAX_MODEL_LEN"
+	if workers[0].Role != "" {
+		header += "\tROLE"
+	}
+	fmt.Fprintln(table, header)
 	for _, w := range workers {
-		fmt.Fprintf(table, "  %s\t%s\t%d\n", w.Name, w.State, w.MaxModelLen)
+		fmt.Fprintln(table, strings.TrimSuffix(fmt.Sprintf("  %s\t%s\t%d\t%s", w.Name, w.State, w.MaxModelLen, w.Role), "\t"))
 	}
 	table.Flush()
 }

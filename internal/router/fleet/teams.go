@@ -49,9 +49,18 @@ func Teams(workers []*Worker, modelID string) map[*Worker]*Team {
 	return teamOf
 }
 
+// pairsWith asks of an adapter only that no difference is known, since it is measured when it is first used. The
+// worker that prefills has the last word.
 func (w *Worker) pairsWith(other *Worker, modelID string) bool {
 	own, theirs := w.WeightsOf(modelID), other.WeightsOf(modelID)
-	return w.Transfer.Kind == other.Transfer.Kind && w.WeightsVersion == other.WeightsVersion && own != nil && theirs != nil && own.Matches(theirs)
+	if w.Transfer.Kind != other.Transfer.Kind || w.WeightsVersion != other.WeightsVersion || own == nil || theirs == nil {
+		return false
+	}
+	if own.AdapterPath == "" {
+		return own.Matches(theirs)
+	}
+	base, theirBase := w.WeightsOf(w.BaseModel()), other.WeightsOf(other.BaseModel())
+	return base != nil && theirBase != nil && base.Matches(theirBase) && len(own.Differences(theirs)) == 0
 }
 
 // holdOutUnpaired takes the ready state from the workers that can serve only with a partner, and have none.

@@ -51,6 +51,21 @@ func TestOnlyEqualsArePaired(t *testing.T) {
 	}
 }
 
+func TestAnAdapterIsPairedBeforeItIsMeasured(t *testing.T) {
+	for path, want := range map[string]string{"/lora": "p>d", "/other": "d"} {
+		inBubble(t, alwaysSplit, func(t *testing.T, r *rig) {
+			loaded := func(path string) func(*fleet.Worker) {
+				return func(w *fleet.Worker) {
+					w.Models = append(w.Models, protocol.Model{ID: "tuned", Parent: "m", Weights: &protocol.Weights{Stamp: w.Name, AdapterPath: path}})
+				}
+			}
+			r.join("d", 1, decodes, loaded("/lora"))
+			r.join("p", 1, prefills, loaded(path))
+			expect(t, path, r.ask("a", model("tuned")).legs(), want)
+		})
+	}
+}
+
 func TestEachWorkerOfARollingUpgradeKeepsToItsOwnKind(t *testing.T) {
 	inBubble(t, alwaysSplit, func(t *testing.T, r *rig) {
 		for _, kind := range []string{"old", "new"} {

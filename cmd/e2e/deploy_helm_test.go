@@ -26,9 +26,10 @@ func TestDeployHelm(t *testing.T) {
 	}
 	k := s.startKubernetes()
 	for name, check := range map[string]func(*kubernetes){
-		"bad values are refused by name": checkBadChartValues,
-		"a fleet serves and drains":      checkChartFleet,
-		"a request starts one from zero": checkChartFromZero,
+		"bad values are refused by name":         checkBadChartValues,
+		"a fleet serves and drains":              checkChartFleet,
+		"a request starts one from zero":         checkChartFromZero,
+		"pools with roles split and scale apart": checkChartRoles,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s.t = t
@@ -45,8 +46,10 @@ func checkBadChartValues(k *kubernetes) {
 		"workers.a.replicas=2":      "workers.a.model is required",
 		"workers.a.engineArgs=-tp":  "engineArgs",
 		"workers.Not-Short.model=m": "Not-Short",
-		"workers.a.model=m,workers.a.autoscaling.enabled=true": "needs monitoring.serviceMonitor",
-		scaled + "workers.a.autoscaling.minReplicas=9":         "over maxReplicas",
+		"workers.a.model=m,workers.a.autoscaling.enabled=true":               "needs monitoring.serviceMonitor",
+		scaled + "workers.a.autoscaling.minReplicas=9":                       "over maxReplicas",
+		scaled + "workers.a.autoscaling.minReplicas=0,workers.a.role=decode": "must be at least 1 with the role decode",
+		"workers.a.model=m,workers.a.role=both":                              "role",
 	} {
 		_, err := tryProgram(k.t, k.client("helm", "template", chartDir, kubeVersion, "--set", "image="+chartImage, "--set", values)...)
 		_, printed, _ := strings.Cut(fmt.Sprint(err), "\n")

@@ -82,7 +82,7 @@ type kubeObjects struct {
 }
 
 func (k *kubernetes) objects() kubeObjects {
-	kinds := "deployments,services,secrets,configmaps,poddisruptionbudgets,servicemonitors,prometheusrules,scaledobjects"
+	kinds := "deployments,services,secrets,configmaps,poddisruptionbudgets,servicemonitors,prometheusrules,scaledobjects,networkpolicies"
 	return kubeObjects{k.t, gjson.Get(k.kubectl("get", kinds, "--output", "json"), "items")}
 }
 

@@ -28,8 +28,8 @@ MailProg=/bin/true
 MessageTimeout=100
 `
 
-// startSlurm installs real Slurm on machines that share the image's files, and returns a user's login there.
-func (s *site) startSlurm(image box) box {
+// startSlurm installs real Slurm on machines that share the image's files, and returns a user's login there, and the nodes.
+func (s *site) startSlurm(image box) (box, []netHost) {
 	root := image
 	root.user = ""
 	root.bind(strings.TrimSpace(outputOf(s.t, deployDir+"/test-engines/slurm.sh", "path")), "/packages")
@@ -55,7 +55,7 @@ func (s *site) startSlurm(image box) box {
 		idle, err := tryProgram(s.t, image.command([]string{"sinfo", "--noheader", "--format", "%D %t"})...)
 		return cmp.Or(err, differs("the nodes", idle, "2 idle\n"))
 	})
-	return image
+	return image, nodes
 }
 
 func TestDeploySlurm(t *testing.T) {
@@ -67,7 +67,7 @@ func TestDeploySlurm(t *testing.T) {
 	image.addEngine("flotilla")
 	image.write("/usr/local/sbin/vllm", "#!/bin/sh\ncase $* in *--help*) ;; *) echo $(hostname):$CUDA_VISIBLE_DEVICES >>gpus ;; esac\nexec /usr/local/bin/vllm \"$@\"\n", 0o755)
 	image.bind(deployDir+"/slurm/fleet.sh", "/fleet.sh")
-	login := s.startSlurm(image)
+	login, _ := s.startSlurm(image)
 	login.showOnFailure("/cache/slurm-1.out")
 	// Some sites pass on only the variables that are named, and srun then does the same.
 	submit := func(engine ...string) *process {

@@ -8,6 +8,14 @@
 # has its URL and keys. Where jobs share nodes, give each its own FLOTILLA_PORT,
 # FLOTILLA_ADMIN_PORT and GOSSIP_PORT. ROUTER_HOST chooses among the first node's addresses.
 #
+# To split prefill from decode, give the first tasks the role prefill and the rest decode, or all the role any:
+#
+#   PREFILL_TASKS=2 TRANSFER_INTERFACE=ib0 sbatch deploy/slurm/fleet.sh vllm serve Qwen/Qwen3-8B
+#   WORKER_ROLE=any TRANSFER_INTERFACE=ib0 sbatch deploy/slurm/fleet.sh vllm serve Qwen/Qwen3-8B
+#
+# The engines then hand their caches to anyone who reaches TRANSFER_INTERFACE, so name the cluster's
+# private one. Without it they use the one that reaches the router, and refuse a public address.
+#
 # The job stops taking requests at --signal, 11 minutes before its time limit, so that long
 # answers can finish. Give a short job a later one, such as --signal B:TERM@120.
 #
@@ -19,6 +27,23 @@
 #SBATCH --signal=B:TERM@660
 set -euo pipefail
 : "${SLURM_JOB_ID:?submit this with sbatch}" "${1:?give the command that starts the engine}"
+if [[ -n ${PREFILL_TASKS:-} ]] && ! [[ -z ${WORKER_ROLE:-} && $PREFILL_TASKS =~ ^[1-9][0-9]*$ && $PREFILL_TASKS -lt $SLURM_NTASKS ]]; then
+  echo "PREFILL_TASKS must be a number from 1 to $((SLURM_NTASKS - 1)), so that a task is left to decode, and goes without WORKER_ROLE" >&2
+  exit 1
+fi
+
+# Runs in each task, on that task's node.
+start_worker() {
+  local role=${WORKER_ROLE:-} address
+  if [[ -n ${PREFILL_TASKS:-} ]]; then
+    if ((SLURM_PROCID < PREFILL_TASKS)); then role=prefill; else role=decode; fi
+  fi
+  if [[ -n $role && -n ${TRANSFER_INTERFACE:-} ]]; then
+    address=$(PATH=$PATH:/usr/sbin ip -oneline address show dev "$TRANSFER_INTERFACE" scope global | awk -F '[ /]+' '{ print $4; exit }')
+    set -- --transfer-host "${address:?this node has no address on TRANSFER_INTERFACE}" "$@"
+  fi
+  exec flotilla worker ${role:+--role "$role"} "$@"
+}
 
 # Not the node's name, which on the node itself often means loopback.
 host=${ROUTER_HOST:-$(hostname -I | awk '{ print $1 }')}
@@ -35,7 +60,7 @@ router=$!
 # The fleet outlives any one task. Left to itself, srun passes on the secret only if sbatch
 # exported everything, and some releases give each task one CPU.
 srun --kill-on-bad-exit=0 --wait=0 --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --label \
-  flotilla worker --join "$host:$gossip_port" -- "$@" &
+  bash -c "$(declare -f start_worker); start_worker \"\$@\"" worker --join "$host:$gossip_port" -- "$@" &
 workers=$!
 
 contact=flotilla-$SLURM_JOB_ID.env

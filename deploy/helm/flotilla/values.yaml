@@ -61,6 +61,10 @@ workerDefaults:
   command: [vllm, serve, $(MODEL)]
   # Added to the command, such as --tensor-parallel-size=2.
   engineArgs: []
+  # any, prefill or decode lets the pool take part in splitting prefill from decode. deploy/helm/roles.yaml is an example.
+  role: ""
+  # With a role, the engine hands its caches to whoever asks. This lets only the model's other pools with a role ask.
+  networkPolicy: true
   # Further flags of the worker, such as --weights-version=2.
   args: []
   env: []
@@ -111,6 +115,8 @@ workerDefaults:
     maxReplicas: 8
     # The pool grows by one for each so many requests that wait or run.
     requestsPerWorker: 32
+    # A prefill pool grows by one for each so many prompt tokens that await their prefill, as a mean over a minute.
+    promptTokensPerWorker: 4096
     # How long demand must stay lower before the pool shrinks.
     cooldownSeconds: 600
 

@@ -8,11 +8,15 @@
 {{- if gt (int .minReplicas) (int .maxReplicas) }}
 {{- fail (printf "workers.%s.autoscaling.minReplicas is over maxReplicas" $name) }}
 {{- end }}
+{{- if and (has $pool.role (list "prefill" "decode")) (not .minReplicas) }}
+{{- fail (printf "workers.%s.autoscaling.minReplicas must be at least 1 with the role %s: the other pool may take its work, and then nothing asks for it" $name $pool.role) }}
+{{- end }}
 {{- $deployment := printf "%s-worker-%s" (include "flotilla.name" $) $name }}
 {{- $job := printf "job=%q" (include "flotilla.job" $) }}
 {{- $ours := printf `%s,engine=~"%s-.*"` $job $deployment }}
 {{- /* A request need not name the only model, and then waits under no model_name. */}}
 {{- $waiting := ternary $job (printf "%s,model_name=%q" $job $pool.model) (eq (len $models) 1) }}
+{{- $forPrefill := printf `sum(flotilla_role_requests_waiting{%s,role="prefill"})` $waiting }}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -33,15 +37,27 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: {{ quote $.Values.monitoring.prometheusUrl }}
-        threshold: {{ int .requestsPerWorker | quote }}
         # An empty answer means that the routers are not scraped, not that nobody asks.
         ignoreNullValues: "false"
+        {{- if eq $pool.role "prefill" }}
+        threshold: "1"
+        # In workers. Prompts that decode workers compute count too, since they do so when this pool is behind.
+        query: >-
+          sum(max by (role) (avg_over_time(flotilla_role_queued_tokens{ {{- $job }},model_name={{ quote $pool.model }},role=~"prefill|decode"}[1m])))
+          / {{ int .promptTokensPerWorker }}
+          + {{ $forPrefill }} / {{ int .requestsPerWorker }}
+        {{- else }}
+        threshold: {{ int .requestsPerWorker | quote }}
         # The queue alone is empty in a pool that just keeps up, so running requests count too.
         # The last term is 1 if any has finished lately, since a short one can fall between two scrapes.
         query: >-
           sum(flotilla_requests_waiting{ {{- $waiting -}} })
+          {{- if eq $pool.role "decode" }}
+          - ({{ $forPrefill }} or vector(0))
+          {{- end }}
           + (sum(flotilla_requests_in_flight{ {{- $ours -}} }) or vector(0))
           + (sum(rate(vllm:request_success_total{ {{- $ours -}} }[2m])) > bool 0 or vector(0))
+        {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -52,6 +52,10 @@ spec:
             - --start-timeout={{ int $pool.startTimeoutSeconds }}s
             - --drain-timeout={{ int $pool.drainTimeoutSeconds }}s
             - --stop-timeout={{ int $pool.stopTimeoutSeconds }}s
+            {{- with $pool.role }}
+            - --role={{ . }}
+            - --transfer-host=$(POD_IP)
+            {{- end }}
             {{- range concat $pool.args (list "--") $pool.command $pool.engineArgs }}
             - {{ quote . }}
             {{- end }}

@@ -90,7 +90,7 @@ func TestTheTimeOfATransferIsLearned(t *testing.T) {
 }
 
 func TestABadLinkIsGivenUpAndLaterTriedAgain(t *testing.T) {
-	for name, settlement := range map[string]protocol.Settlement{"slow": took(time.Minute), "failing": {Outcome: protocol.TransferFailed}} {
+	for name, settlement := range map[string]protocol.Settlement{"slow": took(time.Minute), "failing": {Outcome: protocol.TransferFailed}, "unserved": {Outcome: protocol.TransferNoTicket}} {
 		synctest.Test(t, func(t *testing.T) {
 			b, pool, prefiller, decoder := busyDecoder()
 			splits := 0
@@ -171,6 +171,19 @@ func TestEachSideOfASplitHasItsPolicy(t *testing.T) {
 	}
 	if all := fmt.Sprint(got); all != "map[0>0:2 1>0:2 2>0:2]" && all != "map[0>1:2 1>1:2 2>1:2]" {
 		t.Errorf("the pairs are %s", all)
+	}
+}
+
+func TestALargePoolHasAPartnerUnderEveryPolicy(t *testing.T) {
+	for _, policy := range []Policy{Auto, LeastPrefill, LeastLoad, PowerOfTwo, RoundRobin, Random, ConsistentHash} {
+		b, accounts := newFleet(policy, largestScanned+1)
+		pool := paired(b, accounts, accounts, true)
+		for i := range 40 {
+			chosen, booking := b.Book(pool, stream(text(i, 100)), 0)
+			if booking == nil || booking.PrefillerAt == chosen {
+				t.Fatalf("%s finds no pair for request %d", policy, i)
+			}
+		}
 	}
 }
 

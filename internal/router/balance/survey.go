@@ -37,6 +37,9 @@ func (b *Balancer) listCandidates(s *survey, policy Policy, demand Demand, now t
 			return norms{}, false
 		}
 		b.shortlist.fill(pool, policy, demand, b.sessions.get(demand.Session))
+		if s != &b.own && len(b.shortlist.listed) == 1 { // which may be the worker that decodes
+			b.shortlist.addByLot(1)
+		}
 		for _, seat := range b.shortlist.listed {
 			s.behind = append(s.behind, int(pool.places[seat]))
 		}

@@ -73,33 +73,37 @@ func (f *transferFit) between(from, to *Account, s speed, now time.Time) transfe
 	return transferSpeed{typical.each * times, typical.token * times}
 }
 
-// observe takes a transfer that has failed as a very slow one of its two workers, so that they are soon split less.
+// observe takes a split that has failed as a very slow transfer of the workers that may be to blame, so that they are soon split less.
 func (f *transferFit) observe(from, to *Account, moved prefill, settlement protocol.Settlement, now time.Time) {
-	failed := settlement.Outcome == protocol.TransferFailed || settlement.Outcome == protocol.TransferDoubted
-	done := settlement.Outcome == protocol.TransferDone
-	if failed {
-		to.link.arrived = 0
-	} else if done {
-		to.link.arrived, to.link.at = to.link.arrived+1, now
-	}
-	if !failed && (!done || settlement.Took == nil) {
-		return
-	}
 	s := to.balancer.fleet.speed
 	if to.fit.usable(now) {
 		s = to.fit.speed
 	}
 	usual := f.typical(s, now)
 	typical := max(usual.each+usual.token*moved.tokens, shortestStep)
-	took := mostSurprise * typical * max(from.link.factor(now), to.link.factor(now))
-	if !failed {
-		took = min(took, max(settlement.Took.Seconds(), 0))
+	times := mostSurprise * max(from.link.factor(now), to.link.factor(now))
+	switch settlement.Outcome {
+	case protocol.TransferNoTicket:
+		from.link.observe(times, now)
+		return
+	case protocol.TransferFailed, protocol.TransferDoubted:
+		to.link.arrived = 0
+	case protocol.TransferDone:
+		if to.link.arrived, to.link.at = to.link.arrived+1, now; settlement.Took == nil {
+			return
+		}
+		times = min(times, max(settlement.Took.Seconds(), 0)/typical)
 		const m = linkMemory
 		*f = transferFit{m * f.weight, m * f.tokens, m * f.squares, m * f.seconds, m * f.products, now}
-		f.add(moved.tokens, min(took, mostSurprise*typical), 1/typical)
+		f.add(moved.tokens, min(times, mostSurprise)*typical, 1/typical)
+	default:
+		return
 	}
+	from.link.observe(times, now)
+	to.link.observe(times, now)
+}
+
+func (l *link) observe(times float64, now time.Time) {
 	const slowest = 1e4
-	for _, end := range [...]*link{&from.link, &to.link} {
-		end.slowness, end.at = ratio{linkMemory*end.slowness.above + min(took/typical, slowest), linkMemory*end.slowness.below + 1}, now
-	}
+	l.slowness, l.at = ratio{linkMemory*l.slowness.above + min(times, slowest), linkMemory*l.slowness.below + 1}, now
 }

@@ -1,15 +1,14 @@
 package dispatch
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"time"
 
 	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/protocol/link"
 	"flotilla/internal/router/fleet"
 	"flotilla/internal/router/quarantine"
 	"flotilla/internal/router/retry"
@@ -84,7 +83,13 @@ func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
 	}
 	// One that was served all the same is no danger.
 	if err == nil && reply.Outcome != protocol.OutcomeServed && prefillFailure != nil && prefillFailure.Outcome == protocol.OutcomeCrashed {
-		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: l.prefill.place.Worker.Name, Dispatched: l.prefill.call.dispatched})
+		place := l.prefill.place
+		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: place.Worker.Name, Dispatched: l.prefill.call.dispatched, Apart: place.Apart()})
+	}
+	// Unless the partner has failed, the fault may be either's.
+	unexplained := err == nil && reply.Outcome == protocol.OutcomeUnpaired && prefillFailure == nil
+	if unexplained {
+		reply.Outcome = protocol.OutcomeFailed
 	}
 	if err == nil && (l.leavesRoomForOthers(reply) || reply.Outcome == protocol.OutcomeOutgrown) {
 		l.release(nil)
@@ -97,14 +102,15 @@ func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
 		return retry.End{}, err
 	case reply.Outcome == protocol.OutcomeServed:
 		return retry.End{Reply: reply}, nil
-	case reply.Outcome == protocol.OutcomeUnpaired && l.prefill != nil:
-		partner := l.prefill.place.Worker
-		return p.noteFailure(l, partner, cmp.Or(prefillFailure, lost(partner, protocol.OutcomeFailed, errNotTransferred))), nil
+	case reply.Outcome == protocol.OutcomeUnpaired:
+		return p.noteFailure(l, l.prefill.place.Worker, prefillFailure), nil
 	}
-	return p.noteFailure(l, l.lease.Worker, p.noteLength(l.lease.Worker, reply)), nil
+	end := p.noteFailure(l, l.lease.Worker, p.noteLength(l.lease.Worker, reply))
+	if unexplained && l.prefill != nil {
+		end.Partner = l.prefill.place.Worker.StartID
+	}
+	return end, nil
 }
-
-var errNotTransferred = errors.New("the prompt that it had computed did not reach the worker that decodes")
 
 // leavesRoomForOthers reports whether a worker is full only for the likes of this call: for
 // large bodies, or for suspects while it runs another router's.
@@ -140,18 +146,11 @@ func (p *part) noteFailure(l *leg, worker *fleet.Worker, reply *protocol.End) re
 // call returns a nil end with its error.
 func (p *part) call(ctx context.Context, l *leg) (end *protocol.End, err error) {
 	worker := l.lease.Worker
-	var absent *protocol.End
-	if l.checksWorker {
-		absent = check(ctx, worker)
-	}
-	if err := ctx.Err(); err != nil {
+	stream, absent := open(ctx, worker, l.checksWorker)
+	if err := ctx.Err(); err != nil && stream == nil {
 		return nil, err
 	} else if absent != nil {
 		return absent, nil
-	}
-	stream, err := worker.Conn.Open()
-	if err != nil {
-		return notLinked(worker, err), nil
 	}
 	// Closing the stream is what cancels the engine's work.
 	defer func() {
@@ -179,6 +178,23 @@ func (p *part) call(ctx context.Context, l *leg) (end *protocol.End, err error) 
 		return nil, ctx.Err()
 	}
 	return end, err
+}
+
+// open returns a stream for a call, or else the call's end.
+func open(ctx context.Context, worker *fleet.Worker, checksWorker bool) (*link.Stream, *protocol.End) {
+	if checksWorker {
+		if absent := check(ctx, worker); absent != nil {
+			return nil, absent
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, notLinked(worker, err)
+	}
+	stream, err := worker.Conn.Open()
+	if err != nil {
+		return nil, notLinked(worker, err)
+	}
+	return stream, nil
 }
 
 // check returns the end of a call to a worker whose engine is down, or nil.

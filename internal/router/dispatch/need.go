@@ -36,6 +36,10 @@ func (p *part) findWorkers(ctx context.Context) (*leg, retry.End) {
 			return nil, unplaced(err, need.Fit, p.Fleet.View())
 		}
 		l := p.newLeg(lease, leaveHuddle)
+		if lease.Prefill != nil && need.PicksAdapter {
+			l.release(nil)
+			return nil, retry.End{Reply: pickedAdapterOnPair()}
+		}
 		// The same body may have brought an engine down for another part or client meanwhile.
 		if now := p.Quarantine.Standing(&p.accused); now <= standing {
 			l.checksWorker = p.history.Failures > 0 || now != quarantine.Clear
@@ -68,7 +72,7 @@ func (p *part) need(standing quarantine.Standing) scheduler.Need {
 	// A ticket is good for one sequence of mere tokens. No other engine has a stored response or knows
 	// a picked adapter, and what may kill an engine gets only one.
 	ticketFits := p.demand.Sequences == 1 && p.demand.Prompt != nil && !p.demand.Prompt.HasMedia
-	need.Whole = !ticketFits || need.Holder != "" || need.PicksAdapter || standing != quarantine.Clear
+	need.Whole = !ticketFits || need.Holder != "" || need.PicksAdapter || standing != quarantine.Clear || p.huddles()
 	if standing != quarantine.Clear {
 		need.Accused, need.Suspect = p.accused.Digest(), standing == quarantine.Suspect
 	}
@@ -79,9 +83,12 @@ func (p *part) need(standing quarantine.Standing) scheduler.Need {
 // a worker again and again, for as long as it would wait for room.
 func (p *part) holdsAnswers() bool { return p.siblings != nil && p.siblings.haveAnswers() }
 
+// huddles reports whether the part is one of several, and has met a crash.
+func (p *part) huddles() bool { return p.siblings != nil && p.history.Crashes > 0 }
+
 // acquire returns a lease, and what to call once it has been released.
 func (p *part) acquire(ctx context.Context, need scheduler.Need) (*scheduler.Lease, func(), error) {
-	if p.siblings != nil && (p.history.Crashes > 0 || need.Suspect) {
+	if p.huddles() || p.siblings != nil && need.Suspect {
 		return p.siblings.huddle.join(ctx, p.Dispatcher, need)
 	}
 	lease, err := p.Scheduler.Acquire(ctx, need)

@@ -56,7 +56,7 @@ func (p *part) newPrefillLeg(l *leg) *prefillLeg {
 }
 
 // begin makes the call that a message of the decoding worker asks for, and sends that worker whatever comes of it.
-func (l *prefillLeg) begin(ctx context.Context, message []byte, decoder *link.Stream) error {
+func (l *prefillLeg) begin(ctx context.Context, message []byte, decoder *link.Stream, checksWorker bool) error {
 	if l == nil || l.settled {
 		return errors.New("it asked for a prefill without a partner")
 	}
@@ -74,8 +74,8 @@ func (l *prefillLeg) begin(ctx context.Context, message []byte, decoder *link.St
 	tell := func(end *protocol.End) {
 		sendWhile(ctx, decoder, protocol.KindTicket, (&protocol.Ticket{Number: number, End: end}).Encode())
 	}
-	if call.stream, err = l.place.Worker.Conn.Open(); err != nil {
-		call.failure, call.answered = notLinked(l.place.Worker, err), call.dispatched
+	if call.stream, call.failure = open(ctx, l.place.Worker, checksWorker); call.failure != nil {
+		call.answered = time.Now()
 		l.place.Release(call.failure)
 		close(call.over)
 		tell(call.failure)

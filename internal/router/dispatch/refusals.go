@@ -69,6 +69,11 @@ func otherWeights(fit scheduler.Fit, model *fleet.Model) string {
 	return "no worker that is left is known to have the weights that began it"
 }
 
+func pickedAdapterOnPair() *protocol.End {
+	return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusBadRequest,
+		"Two engines share each request for this model, and nothing shows that `lora_path` means the same to both. Name the adapter in `model`.").About("lora_path"))
+}
+
 // banned has a status that clients do not retry.
 func (r *run) banned() *protocol.End {
 	return protocol.EndWith(protocol.OutcomeRefused, apierror.New(http.StatusUnprocessableEntity,

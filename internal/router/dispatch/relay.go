@@ -49,7 +49,7 @@ func (p *part) relay(ctx context.Context, stream *link.Stream, l *leg) (*protoco
 				return end, nil
 			}
 		case protocol.KindPrefill:
-			if err = l.prefill.begin(ctx, message, stream); err == nil {
+			if err = l.prefill.begin(ctx, message, stream, l.checksWorker); err == nil {
 				continue
 			}
 		case protocol.KindSettlement:

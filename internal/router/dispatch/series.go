@@ -43,6 +43,7 @@ func newSeries(registry prometheus.Registerer, d *Dispatcher) *series {
 var knownOutcomes = []protocol.Outcome{
 	protocol.OutcomeServed, protocol.OutcomeRefused, protocol.OutcomeDeclined, protocol.OutcomeFull, protocol.OutcomeFailed,
 	protocol.OutcomeCrashed, protocol.OutcomeBusy, protocol.OutcomeHandedOver, protocol.OutcomeUnsafe, protocol.OutcomeOutgrown,
+	protocol.OutcomeUnpaired,
 }
 
 func attemptLabel(outcome protocol.Outcome) string {

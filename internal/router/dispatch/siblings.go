@@ -59,13 +59,13 @@ func (s *siblings) latest(since time.Time) time.Time {
 	return since
 }
 
-// huddle keeps the parts that may kill an engine on one worker at a time, so that
+// huddle keeps the parts that may kill an engine on one worker or pair at a time, so that
 // together they bring down no more than one of them would.
 type huddle struct {
-	// door has a value while a part is getting its lease. That part alone may use worker and add to inside.
-	door   chan struct{}
-	worker string
-	inside atomic.Int64
+	// door has a value while a part is getting its lease. That part alone may use the names and add to inside.
+	door              chan struct{}
+	worker, prefiller string
+	inside            atomic.Int64
 	// left is signalled when the last part leaves.
 	left chan struct{}
 }
@@ -83,7 +83,9 @@ func (h *huddle) join(ctx context.Context, d *Dispatcher, need scheduler.Need) (
 	if err != nil {
 		return nil, nil, err
 	}
-	h.worker = lease.Worker.Name
+	if h.worker, h.prefiller = lease.Worker.Name, ""; lease.Prefill != nil && !lease.Worker.ServesAlone() {
+		h.prefiller = lease.Prefill.Worker.Name
+	}
 	h.inside.Add(1)
 	return lease, h.leave, nil
 }
@@ -91,7 +93,7 @@ func (h *huddle) join(ctx context.Context, d *Dispatcher, need scheduler.Need) (
 func (h *huddle) acquire(ctx context.Context, s *scheduler.Scheduler, need scheduler.Need) (*scheduler.Lease, error) {
 	if h.inside.Load() > 0 {
 		beside := need
-		beside.Holder, beside.NoWorkerWait = h.worker, 0
+		beside.Holder, beside.Prefiller, beside.NoWorkerWait = h.worker, h.prefiller, 0
 		if lease, err := s.Acquire(ctx, beside); !errors.Is(err, scheduler.ErrNoWorker) && !errors.Is(err, scheduler.ErrNoFit) {
 			return lease, err
 		}

@@ -78,7 +78,7 @@ func (v *View) LargerThan(small *Worker, modelID string, route protocol.Route) p
 		found := protocol.LargerAbsent
 		for _, worker := range model.Workers {
 			switch {
-			case worker.MaxModelLen <= small.MaxModelLen || !worker.HasRoute(route):
+			case worker.MaxModelLen <= small.MaxModelLen || !worker.HasRoute(route) || !worker.ServesAlone() && !worker.Decodes():
 			case worker.MaxModelLen >= limit && worker.continuesLike(small, modelID):
 				return protocol.LargerContinues
 			default:

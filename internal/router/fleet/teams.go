@@ -63,30 +63,51 @@ func (w *Worker) pairsWith(other *Worker, modelID string) bool {
 	return base != nil && theirBase != nil && base.Matches(theirBase) && len(own.Differences(theirs)) == 0
 }
 
-// holdOutUnpaired takes the ready state from the workers that can serve only with a partner, and have none.
-func holdOutUnpaired(workers []*Worker) {
+// dependentTeams returns the teams of those counted workers that can serve only with a partner.
+func dependentTeams(workers []*Worker, counts func(*Worker) bool) map[*Team][]*Worker {
 	byModel := map[string][]*Worker{}
 	for _, worker := range workers {
-		if worker.State == protocol.StateReady && !worker.ServesAlone() {
+		if !worker.ServesAlone() && counts(worker) {
 			byModel[worker.BaseModel()] = append(byModel[worker.BaseModel()], worker)
 		}
 	}
+	members := map[*Team][]*Worker{}
 	for modelID, dependent := range byModel {
-		teamOf, decodes := Teams(dependent, modelID), map[*Team]bool{}
-		for worker, team := range teamOf {
-			decodes[team] = decodes[team] || worker.Decodes()
+		for worker, team := range Teams(dependent, modelID) {
+			members[team] = append(members[team], worker)
 		}
-		for worker, team := range teamOf {
-			if len(team.Prefillers) == 0 {
-				worker.Lacks = protocol.RolePrefill
-			} else if !decodes[team] {
-				worker.Lacks = protocol.RoleDecode
-			} else {
+	}
+	return members
+}
+
+// holdOutUnpaired takes the ready state from those of them that have none.
+func holdOutUnpaired(workers []*Worker) {
+	for team, members := range dependentTeams(workers, func(w *Worker) bool { return w.State == protocol.StateReady }) {
+		lacking := protocol.RolePrefill
+		if len(team.Prefillers) > 0 {
+			if lacking = protocol.RoleDecode; slices.ContainsFunc(members, (*Worker).Decodes) {
 				continue
 			}
-			worker.State = protocol.StateUnhealthy
+		}
+		for _, worker := range members {
+			worker.State, worker.Lacks = protocol.StateUnhealthy, lacking
 			worker.Reason = fmt.Sprintf("it cannot serve alone, and no %s worker with its weights and engine (%s) is ready. "+
-				"Weights count as the same only if both workers find the same files, or have the same --weights-version", worker.Lacks, worker.Transfer.Kind)
+				"Weights count as the same only if both workers find the same files, or have the same --weights-version", lacking, worker.Transfer.Kind)
+		}
+	}
+}
+
+// limitToPartners lowers their limits to the most that a pair of their team can hold.
+func limitToPartners(workers []*Worker) {
+	for _, members := range dependentTeams(workers, (*Worker).bindsLimit) {
+		largest := map[protocol.Role]int{}
+		for _, worker := range members {
+			largest[worker.Role] = max(largest[worker.Role], worker.MaxModelLen)
+		}
+		if most := min(largest[protocol.RolePrefill], largest[protocol.RoleDecode]); most > 0 {
+			for _, worker := range members {
+				worker.MaxModelLen = min(worker.MaxModelLen, most)
+			}
 		}
 	}
 }

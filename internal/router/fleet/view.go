@@ -41,7 +41,7 @@ type Worker struct {
 // KeepsResponses reports whether the responses that its engine has stored can be
 // reached, which they can while it takes no new work too.
 func (w *Worker) KeepsResponses() bool {
-	return w.Conn != nil && w.State != protocol.StateStarting && w.State != protocol.StateUnhealthy
+	return w.Conn != nil && w.State != protocol.StateStarting && (w.State != protocol.StateUnhealthy || w.Lacks != "")
 }
 
 // BaseModel returns the name of the model that the worker has loaded, or "".
@@ -138,7 +138,9 @@ func (v *View) Next(workers []*Worker, bounds Bounds, now time.Time) *View {
 	slices.SortFunc(workers, func(a, b *Worker) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.StartID, b.StartID))
 	})
-	holdOutUnpaired(workers)
+	if holdOutUnpaired(workers); bounds.Policy == LengthFit {
+		limitToPartners(workers)
+	}
 	next := &View{Workers: workers, LengthPolicy: cmp.Or(bounds.Policy, LengthMin), byID: servedModels(workers, bounds.Policy)}
 	serving := len(next.byID) > 0
 	if next.Routes = v.Routes; serving {

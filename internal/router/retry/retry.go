@@ -91,6 +91,8 @@ type End struct {
 	// The rest is set if the source is a worker.
 
 	StartID, Kind string
+	// Partner is the start id of a worker that was to prefill and may share the blame, or "".
+	Partner string
 	// Relayed says that the client has some of the answer, and Resumable that another worker could go on from there.
 	Relayed, Resumable bool
 	// Reweighted says that the engine's weights changed during the attempt.
@@ -169,6 +171,9 @@ func (h History) with(end End) History {
 		// An engine would give the same answer again, unless it was its connection that broke.
 		// It is asked all the same if there is more to save: a stream, or the other sequences.
 		h.Failures, forGood = h.Failures+1, reply.Status != http.StatusBadGateway && !end.Relayed && !h.Split
+	}
+	if end.Partner != "" {
+		h.cooled, forGood = union(h.cooled, []string{end.Partner}), false
 	}
 	if forGood {
 		h.barred = adding(h.barred, end.StartID)

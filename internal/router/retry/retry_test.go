@@ -165,3 +165,11 @@ func TestEveryHistoryEnds(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailureThatMayBeEithersKeepsTheNextAttemptFromBoth(t *testing.T) {
+	reply := &protocol.End{Outcome: protocol.OutcomeFailed, Status: 503}
+	advice := Next(History{MaxFailures: 3}, End{Reply: reply, StartID: "decodes", Partner: "prefills"}).History.Advice()
+	if got := fmt.Sprint(advice.Barred, advice.Disfavoured, advice.Patient); got != "[decodes] [prefills] false" {
+		t.Errorf("barred, disfavoured and patient: %s", got)
+	}
+}

@@ -18,15 +18,16 @@ type Lease struct {
 
 	scheduler *Scheduler
 	booking   *balance.Booking
-	trial     *trial // nil unless the body is accused
-	meetings  int    // those of the trial before it
+	dock      dock
 }
 
-func (s *Scheduler) newLease(worker *fleet.Worker, booking *balance.Booking, fit Fit) *Lease {
+func (s *Scheduler) newLease(among candidates, chosen int, booking *balance.Booking, fit Fit) *Lease {
 	s.leases.Add(1)
-	lease := &Lease{Worker: worker, Fit: fit, scheduler: s, booking: booking}
-	if fit.Accused != "" {
-		s.beginTrial(lease)
+	worker := among.workers[chosen]
+	lease := &Lease{Worker: worker, Fit: fit, scheduler: s, booking: booking, dock: s.beginTrial(worker, &fit)}
+	if booking.Prefiller != nil {
+		prefiller := among.teams[worker].workers[booking.PrefillerAt]
+		lease.Prefill = &Prefill{Worker: prefiller, scheduler: s, booking: booking.Prefiller, dock: s.beginTrial(prefiller, &fit)}
 	}
 	return lease
 }
@@ -51,10 +52,10 @@ func (l *Lease) Settle(settlement protocol.Settlement) { l.booking.Settle(settle
 func (l *Lease) Release(end *protocol.End) {
 	if l.booking.Release(end); l.Prefill != nil {
 		l.Prefill.Release(nil)
+		l.scheduler.endTrial(l.Prefill.dock, l.Prefill.Worker, &l.Fit)
 	}
-	if l.scheduler.leases.Add(-1); l.trial != nil {
-		l.scheduler.endTrial(l)
-	}
+	l.scheduler.leases.Add(-1)
+	l.scheduler.endTrial(l.dock, l.Worker, &l.Fit)
 	l.scheduler.WakeForRoom()
 }
 
@@ -64,6 +65,7 @@ type Prefill struct {
 
 	scheduler *Scheduler
 	booking   *balance.Booking
+	dock      dock
 	released  atomic.Bool
 }
 

@@ -50,6 +50,7 @@ type candidates struct {
 // lineKey is a Fit in comparable form, and all else that decides whether a worker can take a call.
 type lineKey struct {
 	model, holder          string
+	prefiller              string
 	version, otherVersions string
 	route                  protocol.Route
 	limit                  int
@@ -76,7 +77,7 @@ func (s *Scheduler) keyOf(w *waiter, f *Fit) lineKey {
 		return lineKey{sought: *w.sought, seeks: true}
 	}
 	key := lineKey{
-		model: f.Model, holder: f.Holder, route: f.Route, limit: f.Limit, provisional: f.Provisional, picksAdapter: f.PicksAdapter, whole: f.Whole,
+		model: f.Model, holder: f.Holder, prefiller: f.Prefiller, route: f.Route, limit: f.Limit, provisional: f.Provisional, picksAdapter: f.PicksAdapter, whole: f.Whole,
 		version: f.Versions.Only, otherVersions: strings.Join(f.Versions.Except, "\n"),
 		barred: f.Barred.key(), disfavoured: f.Disfavoured.key(), accused: f.Accused != "", needsRoom: w.Demand.Prompt != nil, held: w.held,
 	}
@@ -152,7 +153,7 @@ func (s *Scheduler) survey(l *line) {
 	if len(l.workers) > 0 {
 		l.smallestLimit = slices.MinFunc(l.workers, func(a, b *fleet.Worker) int { return cmp.Compare(a.MaxModelLen, b.MaxModelLen) }).MaxModelLen
 	}
-	if l.candidates = s.newCandidates(l.workers, l.prefillers); len(s.offerings) >= maxKeptLines {
+	if l.candidates = s.newCandidates(l.workers, l.prefillers, nil); len(s.offerings) >= maxKeptLines {
 		clear(s.offerings)
 	}
 	s.offerings[key] = l.offering

@@ -62,8 +62,8 @@ type Fit struct {
 	// Versions are as good as part of the model: a call waits for one of their workers even while others are ready.
 	Versions fleet.Versions
 	Route    protocol.Route
-	// Holder is the name of the only worker that may serve.
-	Holder string
+	// Holder is the name of the only worker that may serve, and Prefiller that of the only one that may prefill for it.
+	Holder, Prefiller string
 	// Limit is the fleet limit that the request is judged by. Until it is bound to Weights, it takes
 	// the model's if it is Provisional, or if it is not ByLength and all workers that are large enough have left.
 	Limit int

@@ -34,7 +34,7 @@ func (f *Fit) prefillers(workers []*fleet.Worker) map[*fleet.Worker]*fleet.Team 
 		if !sifted[team] {
 			// Where a call can run whole, no doubtful partner is worth the risk.
 			sifted[team], team.Prefillers = true, best(slices.DeleteFunc(team.Prefillers, func(w *fleet.Worker) bool {
-				return w.ServesAlone() && (f.Whole || w.Paused != "" || drawbacksOf(w) != 0)
+				return f.Prefiller != "" && w.Name != f.Prefiller || w.ServesAlone() && (f.Whole || w.Paused != "" || drawbacksOf(w) != 0)
 			}), drawbacksOf)
 		}
 		if !worker.Decodes() || !slices.ContainsFunc(team.Prefillers, func(w *fleet.Worker) bool { return w != worker }) {
@@ -44,8 +44,8 @@ func (f *Fit) prefillers(workers []*fleet.Worker) map[*fleet.Worker]*fleet.Team 
 	return teamOf
 }
 
-// newCandidates returns workers with their pool, and the pools of their prefillers.
-func (s *Scheduler) newCandidates(workers []*fleet.Worker, prefillers map[*fleet.Worker]*fleet.Team) candidates {
+// newCandidates returns workers with their pool, and the pools of their prefillers. Those leave out the taken, if that is set.
+func (s *Scheduler) newCandidates(workers []*fleet.Worker, prefillers map[*fleet.Worker]*fleet.Team, taken func(*fleet.Worker) bool) candidates {
 	found := candidates{workers: workers, pool: s.Balancer.NewPool(accountsOf(workers))}
 	if len(prefillers) == 0 {
 		return found
@@ -59,7 +59,8 @@ func (s *Scheduler) newCandidates(workers []*fleet.Worker, prefillers map[*fleet
 		}
 		if pools[team] == nil {
 			// A paused one is as good as full.
-			pools[team] = new(s.newCandidates(slices.DeleteFunc(slices.Clone(team.Prefillers), func(w *fleet.Worker) bool { return w.Paused != "" }), nil))
+			free := slices.DeleteFunc(slices.Clone(team.Prefillers), func(w *fleet.Worker) bool { return w.Paused != "" || taken != nil && taken(w) })
+			pools[team] = new(s.newCandidates(free, nil, nil))
 		}
 		found.teams[worker] = pools[team]
 		pairings[i] = balance.Pairing{Prefillers: pools[team].pool, Required: s.AlwaysSplit || !worker.ServesAlone()}

@@ -124,6 +124,32 @@ func TestEnginesThatCannotServeAloneWaitForEachOther(t *testing.T) {
 	})
 }
 
+func TestUnderLengthFitAPairHoldsWhatBothOfItsWorkersDo(t *testing.T) {
+	for _, small := range []string{"p", "d"} {
+		inBubble(t, byDefault, func(t *testing.T, r *rig) {
+			r.bounds.Policy = fleet.LengthFit
+			r.join("p", 1, prefills, notAlone)
+			r.join("d", 1, decodes, notAlone)
+			r.change(small, limit(512))
+			expect(t, "the limit with a small "+small, fmt.Sprint(r.View().Model("m").Limit), "512")
+		})
+	}
+}
+
+func TestSuspectsShareNoPrefillEngine(t *testing.T) {
+	inBubble(t, byDefault, func(t *testing.T, r *rig) {
+		suspect := func(body string) func(*Need) { return func(n *Need) { n.Accused, n.Suspect = body, true } }
+		r.join("p", 9, prefills, notAlone)
+		r.join("d1", 9, decodes, notAlone)
+		r.join("d2", 9, decodes, notAlone)
+		first := r.ask("a", suspect("x"))
+		second := r.ask("a", suspect("y"))
+		expect(t, "beside the first", fmt.Sprint(first.lease.Prefill.Apart(), " ", second.legs()), "true waiting")
+		r.release(first)
+		expect(t, "after it", second.legs()[:3], "p>d")
+	})
+}
+
 func TestAWorkerIsNotItsOwnPartner(t *testing.T) {
 	inBubble(t, alwaysSplit, func(t *testing.T, r *rig) {
 		r.join("x", 99, role(protocol.RoleAny))

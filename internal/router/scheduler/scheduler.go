@@ -189,10 +189,7 @@ func (s *Scheduler) offer(w *waiter, passed *level, now time.Time) (goOn bool) {
 	s.OnPick(time.Since(start))
 	switch {
 	case booking != nil:
-		w.lease = s.newLease(found.workers[chosen], booking, w.Fit)
-		if booking.Prefiller != nil {
-			w.lease.Prefill = &Prefill{Worker: found.teams[found.workers[chosen]].workers[booking.PrefillerAt], scheduler: s, booking: booking.Prefiller}
-		}
+		w.lease = s.newLease(found, chosen, booking, w.Fit)
 		s.turns.noteServed(w, passed)
 		s.end(w, nil)
 	case chosen == balance.NoneNow || found.workers[chosen].Account == w.held:

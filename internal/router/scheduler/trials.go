@@ -22,51 +22,68 @@ func (s *Scheduler) candidates(l *line) candidates {
 	if l.apart != nil && l.apartAt == s.trialChanges {
 		return *l.apart
 	}
-	workers := slices.DeleteFunc(slices.Clone(l.workers), func(worker *fleet.Worker) bool {
+	taken := func(worker *fleet.Worker) bool {
 		running := s.trials[worker.EngineKey()]
 		if running == nil || !l.fit.Suspect {
 			return running != nil && running.suspects > 0
 		}
 		return len(running.leases) > 1 || running.leases[l.fit.Accused] == 0
-	})
-	l.apart, l.apartAt = new(s.newCandidates(workers, l.prefillers)), s.trialChanges
+	}
+	l.apart, l.apartAt = new(s.newCandidates(slices.DeleteFunc(slices.Clone(l.workers), taken), l.prefillers, taken)), s.trialChanges
 	return *l.apart
 }
 
+// dock is an accused body's place in the trial of one engine. It is the zero value for any other body.
+type dock struct {
+	trial    *trial
+	meetings int // those of the trial before it
+}
+
 // beginTrial runs under the lock.
-func (s *Scheduler) beginTrial(l *Lease) {
+func (s *Scheduler) beginTrial(worker *fleet.Worker, fit *Fit) dock {
+	if fit.Accused == "" {
+		return dock{}
+	}
 	s.trialChanges++
-	engine := l.Worker.EngineKey()
+	engine := worker.EngineKey()
 	if s.trials[engine] == nil {
 		s.trials[engine] = &trial{leases: map[string]int{}}
 	}
-	l.trial = s.trials[engine]
-	l.meetings = l.trial.meetings
-	if l.trial.leases[l.Fit.Accused]++; len(l.trial.leases) > 1 {
-		l.trial.meetings++
+	d := dock{trial: s.trials[engine], meetings: s.trials[engine].meetings}
+	if d.trial.leases[fit.Accused]++; len(d.trial.leases) > 1 {
+		d.trial.meetings++
 	}
-	if l.Fit.Suspect {
-		l.trial.suspects++
+	if fit.Suspect {
+		d.trial.suspects++
+	}
+	return d
+}
+
+func (s *Scheduler) endTrial(d dock, worker *fleet.Worker, fit *Fit) {
+	if d.trial == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.trialChanges++; fit.Suspect {
+		d.trial.suspects--
+	}
+	if d.trial.leases[fit.Accused]--; d.trial.leases[fit.Accused] == 0 {
+		delete(d.trial.leases, fit.Accused)
+	}
+	if len(d.trial.leases) == 0 {
+		delete(s.trials, worker.EngineKey())
 	}
 }
 
-func (s *Scheduler) endTrial(l *Lease) {
+func (s *Scheduler) isApart(d dock) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.trialChanges++; l.Fit.Suspect {
-		l.trial.suspects--
-	}
-	if l.trial.leases[l.Fit.Accused]--; l.trial.leases[l.Fit.Accused] == 0 {
-		delete(l.trial.leases, l.Fit.Accused)
-	}
-	if len(l.trial.leases) == 0 {
-		delete(s.trials, l.Worker.EngineKey())
-	}
+	return d.trial != nil && d.trial.meetings == d.meetings
 }
 
 // Apart reports whether the lease is of an accused body, and no other has been on its engine meanwhile.
-func (l *Lease) Apart() bool {
-	l.scheduler.mu.Lock()
-	defer l.scheduler.mu.Unlock()
-	return l.trial != nil && l.trial.meetings == l.meetings
-}
+func (l *Lease) Apart() bool { return l.scheduler.isApart(l.dock) }
+
+// Apart is as Lease.Apart.
+func (p *Prefill) Apart() bool { return p.scheduler.isApart(p.dock) }

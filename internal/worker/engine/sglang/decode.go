@@ -1,16 +1,12 @@
 package sglang
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"slices"
 	"time"
 
 	"flotilla/internal/protocol"
-	"flotilla/internal/protocol/jsonedit"
 	"flotilla/internal/worker/engine"
 )
 
@@ -126,83 +122,4 @@ func (p pair) conclude(err error) error {
 		p.prefill.Partner.Settle(protocol.Settlement{Outcome: protocol.TransferNoTicket})
 	}
 	return err
-}
-
-// preambles are the events that a stream has before the engine has the prompt's cache, or fails to get it.
-var preambles = []string{"response.created", "response.in_progress", "message_start", "ping"}
-
-// maxAhead is more than the preambles of any stream.
-const maxAhead = 8
-
-// begin calls our engine, and reads until it is clear whether that got the cache.
-func (p pair) begin(ctx context.Context, own engine.Request, answer *pairedCall) (err error) {
-	answer.Call, err = p.client.Send(ctx, own)
-	if failure, answered := errors.AsType[*engine.StatusError](err); answered {
-		hidesCause := own.Route.Dialect == protocol.DialectMessages && failure.Status == http.StatusInternalServerError
-		if hidesCause || p.room.failedIn(failure.Body) {
-			return errTransfer
-		}
-	}
-	for err == nil {
-		var event *engine.Event
-		if event, err = answer.Call.Next(); err != nil {
-			break
-		}
-		if answer.failed = tellsFailure(event); answer.failed && p.room.failedIn(event.Bytes()) {
-			return errTransfer
-		}
-		answer.ahead = append(answer.ahead, eventOf(event, jsonedit.Value(event.Bytes())))
-		if len(answer.ahead) == maxAhead || !slices.Contains(preambles, string(event.Name)) {
-			break
-		}
-	}
-	return err
-}
-
-// eventOf returns an event like another, but with this content and in memory of its own.
-func eventOf(like *engine.Event, content jsonedit.Value) *engine.Event {
-	event, _ := engine.Whole(content).Next() // its first never fails
-	event.Kind, event.Name = like.Kind, bytes.Clone(like.Name)
-	return event
-}
-
-// tellsFailure reports a reply or an event, of any route, that ends its answer with an error or an abort.
-func tellsFailure(event *engine.Event) bool {
-	return slices.ContainsFunc(repliesIn(event), func(reply jsonedit.Value) bool {
-		return reply.Get("error").IsSet() || reply.Get("response").Get("error").IsSet() || reply.Get("status").Text() == "cancelled" ||
-			reply.Get("choices").First().Get("finish_reason").Text() == "abort" || reply.Get("meta_info").Get("finish_reason").Get("type").Text() == "abort"
-	})
-}
-
-// repliesIn lists the replies of /generate to a list of prompts, or any other's one.
-func repliesIn(event *engine.Event) []jsonedit.Value {
-	if event.Kind == engine.EventArray {
-		return slices.Collect(jsonedit.Value(event.Bytes()).Elements())
-	}
-	return []jsonedit.Value{jsonedit.Value(event.Bytes())}
-}
-
-// pairedCall is the answer of a decode server.
-type pairedCall struct {
-	engine.Call // nil until the engine has begun one
-	cancel      func()
-	ahead       []*engine.Event // read, and not yet returned
-	failed      bool            // the last of those tells a failure
-	prompts     *promptLogprobs
-}
-
-func (c *pairedCall) Next() (event *engine.Event, err error) {
-	if len(c.ahead) > 0 {
-		event, c.ahead = c.ahead[0], c.ahead[1:]
-	} else if event, err = c.Call.Next(); err != nil {
-		return nil, err
-	}
-	return c.prompts.addTo(event), nil
-}
-
-func (c *pairedCall) Close() {
-	if c.Call != nil {
-		c.Call.Close()
-	}
-	c.cancel()
 }

@@ -236,6 +236,15 @@ func TestAStreamThatBeginsWithAnErrorDoesNotWaitForThePartner(t *testing.T) {
 	<-left
 }
 
+func TestAPromptThatIsAbortedFailsItsWholeList(t *testing.T) {
+	const aborted = `{"index":1,"meta_info":{"finish_reason":{"type":"abort","message":"The request queue is full.","status_code":503}}}`
+	prefill, arrived, left := waits()
+	p := newTestPair(t, prefill, replies(200, "data: {\"index\":0}\n\ndata: {\"index\":0}\n\ndata: "+aborted+"\n\n").after(arrived))
+	_, err := p.run(t.Context(), "/generate", `{"text":["a","b"],"stream":true}`)
+	enginetest.WantEqual(t, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), `503: {"error":{"message":"The request queue is full."`), true)
+	<-left
+}
+
 func TestTheEventsThatWereReadAheadComeFirst(t *testing.T) {
 	p := newTestPair(t, replies(200, `{}`), replies(200, "event: message_start\ndata: {\"a\":1}\n\nevent: b\ndata: {\"b\":2}\n\nevent: c\ndata: {\"c\":3}\n\n"))
 	events, err := p.run(t.Context(), "/v1/messages", `{"stream":true}`)

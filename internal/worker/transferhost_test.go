@@ -28,7 +28,8 @@ func TestAnEngineListensOnAPublicAddressOnlyIfAsked(t *testing.T) {
 			Security: cluster.Security{Insecure: true}, Logger: slog.New(slog.DiscardHandler),
 		}
 		ip, err := config.transferHost(t.Context())
-		if err == nil && ip.String() != c.want || err != nil && !(strings.Contains(c.want, " ") && strings.Contains(err.Error(), c.want)) {
+		refused := strings.Contains(c.want, " ")
+		if refused != (err != nil) || refused && !strings.Contains(err.Error(), c.want) || !refused && ip.String() != c.want {
 			t.Errorf("%+v: got %s, %v", c, ip, err)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 
 const maxEngines = 1024
 
-// The errors of Add that are not the fault of the URL.
+// The errors of AddAs that are not the fault of the URL.
 var (
 	ErrOtherKey  = errors.New("this engine has been added with another api_key; remove it, and add it again")
 	ErrOtherRole = errors.New("this engine has been added with another worker_type; remove it, and add it again")
@@ -75,11 +75,6 @@ func ParseURL(text string) (string, error) {
 		return "", fmt.Errorf("%.200q: %w", withoutQuery, err)
 	}
 	return base.String(), nil
-}
-
-// Add is AddAs without a role.
-func (p *Pool) Add(engineURL, apiKey string) (a *Attachment, isNew bool, err error) {
-	return p.AddAs("", engineURL, apiKey)
 }
 
 // AddAs starts a worker for the engine, unless it has one. role and apiKey may be "".

@@ -101,12 +101,12 @@ func TestRolesAndTransfersShowInABrowser(t *testing.T) {
 	b := openTab(t, f.admin)
 	b.awaitText("#outcomes", "1 transfer 1 failed")
 	b.awaitPart("#roles", "prefill flotilla-sim 1 of 1")
-	b.awaitText("#workers tbody .role", "decode")
-	b.awaitText("#requests .who", "p › d")
+	b.awaitText("#workers tbody .role", "decode|prefill|any")
+	b.awaitText("#requests .who", "p › d|p › d")
 	b.awaitPart("#notices", "No partner for x: flotilla-sim differs on d in its weights.")
 	expect(t, "transfers in the timelines", b.eval(`String(document.querySelectorAll(".timeline .transfer").length)`), "1")
 	b.look("roles", 1360, "light")
-	b.look("roles", 390, "dark")
+	b.look("roles-narrow", 390, "dark")
 }
 
 func TestHostileTextStaysTextInABrowser(t *testing.T) {

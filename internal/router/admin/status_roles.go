@@ -37,7 +37,7 @@ func unpairedWarnings(view *fleet.View) (found []string) {
 		}
 		teamOf := fleet.Teams(model.Ready, model.ID)
 		for _, worker := range model.Ready {
-			if worker.Role == "" || worker.BaseModel() != model.ID {
+			if teamOf[worker] == nil || worker.BaseModel() != model.ID {
 				continue
 			}
 			if cause := whyUnpaired(worker, model, teamOf); cause != "" {
@@ -58,9 +58,6 @@ var partnersJob = map[protocol.Role]string{protocol.RolePrefill: "decode", proto
 
 // whyUnpaired returns "" if the worker has a partner, and otherwise what keeps it from the nearest.
 func whyUnpaired(worker *fleet.Worker, model *fleet.Model, teamOf map[*fleet.Worker]*fleet.Team) string {
-	if worker.Transfer == nil {
-		return "the engine cannot transfer its cache, and the worker's log says why"
-	}
 	var sameKind, otherKind *fleet.Worker
 	for _, other := range model.Ready {
 		complements := worker.Prefills() && other.Decodes() || worker.Decodes() && other.Prefills()

@@ -17,7 +17,6 @@ func TestAWorkerWithoutAPartnerIsToldWhy(t *testing.T) {
 		"a:any:k:w b:any:k:w":                               "",
 		"a:any:k:w b:::w":                                   "No partner for a: no other ready worker of m can prefill or decode.",
 		"p:prefill:k:w q:prefill:k:w":                       "No partner for p, q: no other ready worker of m can decode.",
-		"a:any:k:w b:any:k:w c:any::w":                      "No partner for c: the engine cannot transfer its cache, and the worker's log says why.",
 		"a:any:k:w b:any:k:w c:any:l:w":                     "No partner for c: the engine is l, but that of a is k.",
 		"a:any:l:w b:any:l:w c:any:k:v d:any:k:w e:any:k:w": "No partner for c: m differs on d in its weights.",
 		"a:any:k:w b:any:k:w c:any:k:":                      "No partner for c: the weights are not measured, so nothing shows that a has the same.",

@@ -20,10 +20,15 @@ install_sglang() {
   cp "$here/sglang/sgl_kernel.py" "$env_dir/lib/python3.11/site-packages/"
 }
 
+install_nixl() {
+  pip_exactly "$env_dir" --target "$nixl_dir" "${nixl[@]}"
+  cp "$here/sglang/nixl_on_cpu.py" "$nixl_dir/sitecustomize.py"
+}
+
 setup() {
   VLLM_RELEASE=0.32 "$here/vllm.sh" setup
   ensure "$env_dir" "$(cat "$here"/sglang/{requirements.txt,sgl_kernel.py})" install_sglang
-  ensure "$nixl_dir" "${nixl[*]}" pip_exactly "$env_dir" --target "$nixl_dir" "${nixl[@]}"
+  ensure "$nixl_dir" "${nixl[*]} $(cat "$here/sglang/nixl_on_cpu.py")" install_nixl
 }
 
 serve() {
@@ -34,8 +39,7 @@ serve() {
     export PYTHONPATH PYTHONDONTWRITEBYTECODE=1
   fi
   if [[ " $* " == *" --disaggregation-mode"* ]]; then
-    PYTHONPATH=$(cd "$here/sglang/nixl" && pwd):$nixl_dir
-    export PYTHONPATH PYTHONDONTWRITEBYTECODE=1 UCX_TLS=tcp,self UCX_NET_DEVICES=lo
+    export PYTHONPATH=$nixl_dir UCX_TLS=tcp,self UCX_NET_DEVICES=lo
     set -- --disaggregation-transfer-backend nixl --disaggregation-decode-retraction-backup cpu_tensor "$@"
   fi
   enter_models "$model"

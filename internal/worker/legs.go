@@ -10,6 +10,7 @@ import (
 	"flotilla/internal/protocol/link"
 	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/ledger"
+	"flotilla/internal/worker/notify"
 	"flotilla/internal/worker/probe"
 	"flotilla/internal/worker/relay"
 )
@@ -89,6 +90,8 @@ func (w *worker) prefill(stream *link.Stream, call *relay.Call, held *heldCall, 
 			}
 			endLoan = loan.End
 			defer context.AfterFunc(loan.Recalled, stop)()
+		} else {
+			go w.stopOnceUnhealthy(computing, stop)
 		}
 		end, lease := call.Prefill(computing, body)
 		if end.Outcome != protocol.OutcomeServed {
@@ -113,6 +116,20 @@ func (w *worker) prefill(stream *link.Stream, call *relay.Call, held *heldCall, 
 		held.ticket = &protocol.End{Outcome: end.Outcome, Status: end.Status, Report: end.Report}
 		return awaitFetch(ctx, call.Adapter, settled, lapsed)
 	}
+}
+
+// stopOnceUnhealthy keeps a call with which another engine waits from lasting until the stall timeout. It returns when ctx ends.
+func (w *worker) stopOnceUnhealthy(ctx context.Context, stop func()) {
+	changed := notify.NewSignal()
+	defer w.prober.Watch(changed)()
+	for w.prober.Engine().State == protocol.StateReady {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+	stop()
 }
 
 // awaitFetch returns the end of a call that has sent its ticket. Unless it is served, that withdraws the ticket.

@@ -98,7 +98,7 @@ func (w *worker) run(ctx context.Context, stream *link.Stream, call *relay.Call,
 	var paired *partner
 	if isLeg && request.PrefillOnly {
 		serve = w.prefill(stream, call, held, func() {
-			watch.Blocked() // for the other worker
+			watch.SetAway(true)
 			entry.Release()
 		})
 	} else if isLeg {

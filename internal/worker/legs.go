@@ -53,11 +53,8 @@ func (w *worker) listen(stream *link.Stream, held *heldCall, kind protocol.Kind,
 // pair gives a call the partner that computes its prompt. While it waits for that, its own engine owes it nothing.
 func (w *worker) pair(stream *link.Stream, call *relay.Call, held *heldCall, watch *probe.Call, entry *ledger.Entry) *partner {
 	p := &partner{address: call.Request.Partner.Address, write: stream.Send, onWait: func(waits bool) {
-		if entry.SetAway(waits); waits {
-			watch.Blocked()
-		} else {
-			watch.Unblocked()
-		}
+		entry.SetAway(waits)
+		watch.SetAway(waits)
 	}}
 	w.listen(stream, held, protocol.KindTicket, p.hear)
 	if transfer := call.Adapter.Traits().Transfer; w.config.Role != "" && transfer != nil && transfer.Kind == call.Request.Partner.Kind {

@@ -8,6 +8,7 @@ import (
 
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/apierror"
+	"flotilla/internal/worker/engine"
 	"flotilla/internal/worker/relay"
 	"flotilla/internal/worker/weights"
 )
@@ -35,6 +36,9 @@ func (w *worker) runOnWeights(ctx context.Context, call *relay.Call, run func(co
 	var sending sync.Mutex
 	send := call.Send
 	tell := sync.OnceFunc(func() {
+		if call.Partner != nil {
+			engine.TellOfNewWeights(call.Adapter)
+		}
 		sending.Lock()
 		defer sending.Unlock()
 		_ = send(protocol.KindNewWeights, nil) // if it fails, so will the next event

@@ -174,8 +174,11 @@ func (c *Controller) publish(effects ...func(*State)) {
 		return
 	}
 	next.Revision++
-	c.state.Store(&next)
+	last := c.state.Swap(&next)
 	for _, prober := range c.monitor.Probers() {
+		if next.UpdatesBegun != last.UpdatesBegun || next.UpdatesEnded != last.UpdatesEnded {
+			engine.TellOfNewWeights(prober.Engine().Adapter)
+		}
 		prober.Announce()
 	}
 }

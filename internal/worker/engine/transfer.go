@@ -22,6 +22,18 @@ type Transfer struct {
 	Prefill func(ctx context.Context, request Request) (Ticket, error)
 	// Abandoned, if set, counts the times that the adapter has given up the engine's prefix cache.
 	Abandoned func() int
+	// NewWeights, if set, is told that the engine's weights may be changing. A cache on its way is then of the old ones.
+	NewWeights func()
+}
+
+// TellOfNewWeights calls the NewWeights of an adapter that has it. The adapter may be nil.
+func TellOfNewWeights(adapter Adapter) {
+	if adapter == nil {
+		return
+	}
+	if transfer := adapter.Traits().Transfer; transfer != nil && transfer.NewWeights != nil {
+		transfer.NewWeights()
+	}
 }
 
 // Ticket is a prompt that an engine has computed for another.

@@ -22,6 +22,7 @@ type Call struct {
 	produced atomic.Bool   // it roams, and has had output since the last look
 	begun    atomic.Bool   // it has had output
 	waiting  atomic.Bool   // for its client
+	away     atomic.Bool   // it waits for another worker, and so holds no slot
 	fresh    atomic.Bool   // it was not the engine's turn for all of the time since the last look
 	silence  time.Duration // guarded by prober.mu
 }
@@ -85,6 +86,12 @@ func (c *Call) Blocked() { c.waiting.Store(true) }
 func (c *Call) Unblocked() {
 	set(&c.fresh, true)
 	c.waiting.Store(false)
+}
+
+// SetAway says whether the call waits for another worker, and so not for the engine.
+func (c *Call) SetAway(away bool) {
+	set(&c.fresh, true)
+	c.away.Store(away)
 }
 
 // Done ends the call and its context.

@@ -70,7 +70,7 @@ func (c *stallClock) advance(now time.Time, timeout time.Duration, calls map[*Ca
 	slotHeld := false
 	excused := func(call *Call) bool { return call.waiting.Load() || !call.streamed && !seen.counters }
 	for call := range calls {
-		slotHeld = slotHeld || seen.queue && excused(call)
+		slotHeld = slotHeld || seen.queue && excused(call) && !call.away.Load()
 	}
 	for call := range calls {
 		moved := seen.moved
@@ -78,7 +78,7 @@ func (c *stallClock) advance(now time.Time, timeout time.Duration, calls map[*Ca
 			moved = call.produced.Swap(false) || seen.engineMoved
 		}
 		switch fresh := call.fresh.Swap(false); {
-		case moved, excused(call), slotHeld && !call.begun.Load():
+		case moved, excused(call), call.away.Load(), slotHeld && !call.begun.Load():
 			call.silence = 0
 		case !fresh && !first:
 			call.silence += elapsed

@@ -26,6 +26,8 @@ const (
 type connector struct {
 	lease  *lease
 	epochs *epochs
+	// preemptions is the last reading of preemptionCounter.
+	preemptions preemptions
 	// onlyProduces says that it must not fetch: it would reuse blocks that a step is still writing.
 	onlyProduces bool
 	// forgets says that the engine has no prefix cache.
@@ -62,7 +64,7 @@ func (v *adapter) learnTransfer(ctx context.Context, found engine.Samples, model
 	for _, config := range found[cacheConfig][:min(len(found[cacheConfig]), 1)] {
 		kind += fmt.Sprintf(", cache %s in blocks of %s", cmp.Or(config.Labels["cache_dtype"], "auto"), config.Labels["block_size"])
 	}
-	transfer := &engine.Transfer{Transfer: protocol.Transfer{Kind: kind, Alone: true}, Prefill: v.prefill, Abandoned: c.epochs.count}
+	transfer := &engine.Transfer{Transfer: protocol.Transfer{Kind: kind, Alone: true}, Prefill: v.prefill, Abandoned: c.epochs.count, NewWeights: c.epochs.doubtOpenSplits}
 	if c.onlyProduces {
 		transfer.Role = protocol.RolePrefill
 	}

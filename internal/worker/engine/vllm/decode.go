@@ -1,9 +1,11 @@
 package vllm
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
+	"regexp"
 	"strings"
 	"time"
 
@@ -14,6 +16,8 @@ import (
 
 // maxAsks bounds the prefills of one call. A second finds the prompt cached, and so gives a fresh ticket.
 const maxAsks = 2
+
+var aboutLength = regexp.MustCompile(`max_model_len|context length`)
 
 // sendSplit has the partner compute the prompt, and its own engine where that does not work out.
 //
@@ -34,17 +38,28 @@ func (v *adapter) sendSplit(ctx context.Context, request engine.Request) (engine
 	if !splits || !direct && v.connector.forgets {
 		return alone(protocol.TransferUnused)
 	}
+	e := v.connector.epochs.current()
+	e.splits.Add(1)
+	defer e.splits.Add(-1)
 	t, outcome := v.obtain(ctx, partner, prompt)
+	if outcome == protocol.TransferDone && (e.doubted.Err() != nil || t.isWithdrawn()) {
+		v.giveBack(ctx, t.ticket)
+		outcome = protocol.TransferDoubted
+	}
 	if outcome != protocol.TransferDone {
 		return alone(outcome)
 	}
 	arrived := time.Now()
-	answer, err := v.fetch(ctx, v.withTicket(request, t.ticket, direct), t)
+	answer, err := v.fetch(ctx, e, v.withTicket(request, t.ticket, direct), t)
 	took := time.Since(arrived)
+	// The engine itself gives back the ticket of a request that is too long, but not of one that it cannot read.
+	if refusal, answered := errors.AsType[*engine.StatusError](err); answered && engine.IsRefusal(err) && !aboutLength.Match(refusal.Body) {
+		v.giveBack(ctx, t.ticket)
+	}
 	switch {
 	case errors.Is(err, errDoubted):
 		return alone(protocol.TransferDoubted)
-	case direct && engine.IsRefusal(err): // the engine has given the ticket back, and the worker may send a fitted request
+	case direct && engine.IsRefusal(err): // the worker may send a fitted request
 		return nil, err
 	case err != nil:
 		return alone(protocol.TransferFailed)
@@ -139,8 +154,18 @@ type heldTicket struct {
 	withdrawn <-chan struct{}
 }
 
+func (t heldTicket) isWithdrawn() bool {
+	select {
+	case <-t.withdrawn:
+		return true
+	default:
+		return false
+	}
+}
+
 // obtain returns a ticket with half of its lease left, or why there is none.
 func (v *adapter) obtain(ctx context.Context, partner engine.Partner, prompt engine.Request) (heldTicket, protocol.TransferOutcome) {
+	var usage jsonedit.Value // of the first prefill, which tells what was cached when the request came
 	for range maxAsks {
 		asked := time.Now()
 		given, err := partner.Prefill(ctx, prompt)
@@ -152,6 +177,8 @@ func (v *adapter) obtain(ctx context.Context, partner engine.Partner, prompt eng
 			v.giveBack(ctx, t)
 			break
 		}
+		usage = cmp.Or(usage, t.usage)
+		t.usage = usage
 		held := heldTicket{t, asked.Add(t.delay + t.lease - t.lease/20), given.Withdrawn} // two clocks may run at different rates
 		if ctx.Err() == nil && timeLeft(held.deadline, time.Now()) > t.lease/2 {
 			return held, protocol.TransferDone
@@ -176,13 +203,13 @@ func (v *adapter) giveBack(ctx context.Context, t ticket) {
 
 // fetch sends a request with a ticket, and returns at its first output. If ctx ends before, the engine
 // keeps the request until then all the same, since only that shows that the fetch was in time.
-func (v *adapter) fetch(ctx context.Context, request engine.Request, t heldTicket) (*begun, error) {
+func (v *adapter) fetch(ctx context.Context, e *epoch, request engine.Request, t heldTicket) (*begun, error) {
 	type result struct {
 		answer *begun
 		err    error
 	}
-	e, results := v.connector.epochs.current(), make(chan result)
-	end := e.expect(t.deadline)
+	results, end := make(chan result), e.expect(t.deadline)
+	e.splits.Add(1) // it may outlast its caller
 	go func() {
 		answer, err := v.begin(context.WithoutCancel(ctx), e, request)
 		// A connection that broke says nothing of what the engine still does.
@@ -190,6 +217,7 @@ func (v *adapter) fetch(ctx context.Context, request engine.Request, t heldTicke
 			e.doubt()
 		}
 		end()
+		e.splits.Add(-1)
 		select {
 		case results <- result{answer, err}:
 		case <-ctx.Done():

@@ -200,6 +200,42 @@ func TestAWithdrawnTicketIsNotWaitedFor(t *testing.T) {
 	})
 }
 
+func TestATicketOfOldWeightsIsGivenBack(t *testing.T) {
+	p := startPair(t)
+	engine.TellOfNewWeights(p.decode.adapter)
+	p.after = func(*ticket) { engine.TellOfNewWeights(p.decode.adapter) }
+	p.wantRight(p, withIDs)
+	p.want(protocol.TransferDoubted, 1)
+	enginetest.WantEqual(t, "transfers", p.decode.stat("transfers"), 0)
+	p.prefill.awaitStat(t, "leases", 0)
+}
+
+func TestATicketThatIsWithdrawnUnusedCostsNoCache(t *testing.T) {
+	p := startPair(t)
+	close(p.withdrawn)
+	p.wantRight(p, withIDs)
+	p.want(protocol.TransferDoubted, 0)
+}
+
+func TestAStreamOfADoubtedEpochEndsOnlyIfTheEngineHasPreempted(t *testing.T) {
+	for _, preempted := range []bool{false, true} {
+		s := startSide(t, &sim.KVTransfer{})
+		if preempted {
+			s.connector.preemptions.count.Store(-1) // so the engine's count has risen by the next reading
+		}
+		answer, err := s.Send(t.Context(), onRoute(engine.Request{ForClient: true}, chatPath, object(t, story("tide")+","+withIDs)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		s.connector.epochs.current().doubt()
+		for err == nil {
+			_, err = answer.Next()
+		}
+		answer.Close()
+		enginetest.WantEqual(t, "it was cut", errors.Is(err, errPreempted), preempted)
+	}
+}
+
 func TestAFailedFetchCostsNoCache(t *testing.T) {
 	inBothModes(t, func(_ *testing.T, p *simPair, mode string) {
 		p.prefill.call(http.MethodPost, "/sim/faults", `{"fail_transfers":true}`)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"flotilla/internal/worker/engine"
@@ -16,6 +17,9 @@ type epoch struct {
 	salt    string
 	doubted context.Context
 	doubt   context.CancelFunc
+
+	// splits counts the requests that are between asking for a prefill and the end of its fetch.
+	splits atomic.Int64
 
 	mu      sync.Mutex // guards fetches
 	fetches map[*time.Time]struct{}
@@ -85,6 +89,13 @@ func (s *epochs) advance() (*epoch, int) {
 func (s *epochs) current() *epoch {
 	current, _ := s.advance()
 	return current
+}
+
+// doubtOpenSplits doubts the current epoch if the engine may yet fetch a cache that has been asked for.
+func (s *epochs) doubtOpenSplits() {
+	if current := s.current(); current.splits.Load() > 0 {
+		current.doubt()
+	}
 }
 
 // count returns how many have been doubted.

@@ -71,6 +71,7 @@ func (v *adapter) begin(ctx context.Context, e *epoch, request engine.Request) (
 	request.CacheSalt = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %q %q", e.salt, request.CacheSalt, request.JSON.Get("cache_salt").Text())))
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(e.doubted, cancel)
+	preemptions := v.connector.preemptions.count.Load()
 	answer, err := send(ctx, v.client, request, v.saltsCohereEmbed)
 	b := &begun{cancel: cancel}
 	if err == nil {
@@ -80,7 +81,9 @@ func (v *adapter) begin(ctx context.Context, e *epoch, request engine.Request) (
 			b.failed = event.JSON != nil && event.JSON.Get("error").IsSet()
 			return !streamed || b.failed || showsPrefill(request.Route.Dialect, event)
 		})
-		b.broken = ended != nil && !errors.Is(ended, io.EOF)
+		if b.broken = ended != nil && !errors.Is(ended, io.EOF); streamed {
+			b.Call = &preemptible{Call: b.Call, doubted: e.doubted, mayHaveRestarted: func(fresh bool) bool { return v.preemptedSince(ctx, preemptions, fresh) }}
+		}
 	}
 	if stop(); !e.isSound(time.Now()) {
 		err = errDoubted

@@ -24,7 +24,7 @@ const (
 func (v *adapter) loadSeries() []string {
 	series := []string{runningGauge, waitingGauge, kvUsageGauge, promptCounter, outputCounter}
 	if v.client.Role() != "" {
-		series = append(series, reasonGauge)
+		series = append(series, reasonGauge, preemptionCounter)
 	}
 	return series
 }
@@ -79,6 +79,9 @@ func (v *adapter) Load(ctx context.Context) (*engine.Load, error) {
 	}
 	if len(found[runningGauge])+len(found[promptCounter]) == 0 {
 		return nil, err
+	}
+	if v.connector != nil {
+		v.connector.preemptions.count.Store(int64(found.Sum(preemptionCounter)))
 	}
 	running, waiting := int(found.Sum(runningGauge)), int(found.Sum(waitingGauge))
 	// A fetch is no sign that the engine lacks room.

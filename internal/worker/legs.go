@@ -54,7 +54,8 @@ func (w *worker) listen(stream *link.Stream, held *heldCall, kind protocol.Kind,
 func (w *worker) pair(stream *link.Stream, call *relay.Call, held *heldCall, watch *probe.Call, entry *ledger.Entry) *partner {
 	p := &partner{address: call.Request.Partner.Address, write: stream.Send, onWait: func(waits bool) {
 		entry.SetAway(waits)
-		watch.SetAway(waits)
+		// An engine that cannot serve alone holds the request meanwhile, and its partner waits for it in turn.
+		watch.SetAway(waits && call.Adapter.Traits().Transfer.Alone)
 	}}
 	w.listen(stream, held, protocol.KindTicket, p.hear)
 	if transfer := call.Adapter.Traits().Transfer; w.config.Role != "" && transfer != nil && transfer.Kind == call.Request.Partner.Kind {

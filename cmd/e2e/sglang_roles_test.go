@@ -35,6 +35,7 @@ func startSGLangPair(t *testing.T) sglangPair {
 	if pair.prefill != "" {
 		return pair
 	}
+	t.Setenv("SGLANG_DISAGGREGATION_DEFERRED_DECODE_KV_RELEASE_TIMEOUT", "30") // the tests wait for a failed transfer's pages
 	pair.launcher = startRouter(t, "--no-worker-timeout", "1s")
 	launch := func(role string) (*process, string) {
 		port := freePort(t) // so it gets no key, and the tests can call it

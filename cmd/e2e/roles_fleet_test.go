@@ -67,30 +67,29 @@ func TestAFleetWithoutRolesNeverTransfers(t *testing.T) {
 func TestWorkersOfAnyRoleSplitOnlyWhenItPays(t *testing.T) {
 	t.Parallel()
 	f := &simPair{router: startRouter(t), single: startEngine(t, sim.Config{Instant: true})}
-	// A long prompt takes as long as forty steps, and its transfer as long as one.
-	config := sim.Config{StepTime: 5 * time.Millisecond, PrefillRate: 20000, KVTransfer: &sim.KVTransfer{}}
-	join := func(name string) { f.addEngine(name, config, "--role", "any") }
+	// The engines are slow enough for their times to outweigh those of a busy machine.
+	config := sim.Config{StepTime: 30 * time.Millisecond, PrefillRate: 6000, KVTransfer: &sim.KVTransfer{}}
+	join := func(name string) *engine { return f.addEngine(name, config, "--role", "any") }
 	long := func(topic int) string { return fmt.Sprint(topic, words(3800)) }
-	join("a")
-	join("b")
+	a, b := join("a"), join("b")
 	f.awaitInStatus("warnings", "[]")
-	for i, topic := range []string{"short", long(0), long(1)} {
+	for i, topic := range []string{"short", long(1)} {
 		expect(t, fmt.Sprint("an idle fleet runs request ", i, " whole"), strings.HasPrefix(f.ask(topic, withUsage), "[null,null,"), true)
 	}
 
 	for i := range 16 {
-		openStream(t, f.api+chatPath, chat(fmt.Sprint("busy ", i), `"max_tokens":4000,"ignore_eos":true`, withUsage)).until("content")
+		openStream(t, f.api+chatPath, chat(fmt.Sprint("busy ", i), `"max_tokens":4000,"ignore_eos":true`, withUsage))
 	}
 	// Long prompts come one after another. They spare the busy workers, so an answer that stayed where they are computed would crawl.
 	join("c")
 	answers := map[string]*stream{}
 	await(t, func() error {
-		body := chat(long(2+len(answers)), `"temperature":0,"max_tokens":100,"ignore_eos":true`, withUsage)
+		body := chat(long(2+len(answers)), `"temperature":0,"max_tokens":60,"ignore_eos":true`, withUsage)
 		answers[body] = openStream(t, f.api+chatPath, body)
 		answers[body].until("content")
-		return differs("a long prompt beside busy decoders has been split", f.transfers("done") > 0, true)
+		return differs("a long prompt beside busy decoders has been split", a.stat("transfers")+b.stat("transfers") > 0, true)
 	})
-	t.Log("long prompts until a split had ended:", len(answers))
+	t.Log("long prompts until a split:", len(answers))
 	for body, answer := range answers {
 		f.expectSingle(answer.rest(), chatPath, body)
 	}

@@ -96,8 +96,11 @@ func sendWhile(ctx context.Context, stream *link.Stream, kind protocol.Kind, mes
 	if stream.TrySend(kind, message) {
 		return
 	}
-	sent := make(chan error, 1)
-	go func() { sent <- stream.Send(kind, message) }()
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		_ = stream.Send(kind, message)
+	}()
 	select {
 	case <-sent:
 	case <-ctx.Done():

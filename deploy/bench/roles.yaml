@@ -37,13 +37,13 @@ workloads:
     source: trace
     requests: 1400
     warm_up: 0.3
-    scale: {shrink: 16, speedup: 6}
+    scale: {shrink: 4, speedup: 4}
     target: {first_token_p99: 15s, end_to_end_mean: 13s}
     sustained_rate: 16.00
   - name: short-prompts
     source: short-prompts
     requests: 2400
     warm_up: 0.45
-    scale: {shrink: 16, speedup: 1}
+    scale: {shrink: 2, speedup: 1}
     target: {first_token_p99: 2s, end_to_end_mean: 7s}
     sustained_rate: 185.00

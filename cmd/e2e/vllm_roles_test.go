@@ -212,7 +212,8 @@ func TestVLLMLaunchedWithRoles(t *testing.T) {
 	r := startRouter(t, "--pd-disaggregation")
 	workers := map[string]*process{}
 	for _, role := range []string{"prefill", "decode"} {
-		workers[role] = r.startWorker(role, "--role", role, "--", vllmScript, "python", gpt2Model, "--max-model-len", "1024")
+		workers[role] = r.startWorker(role, "--role", role, "--", vllmScript, "python", gpt2Model, "--max-model-len", "1024",
+			"--port", freePort(t)) // on which it gets no key, so the test can ask it too
 	}
 	r.awaitState("prefill", "ready")
 	r.awaitState("decode", "ready")

@@ -44,6 +44,6 @@ workloads:
     source: short-prompts
     requests: 2400
     warm_up: 0.45
-    scale: {shrink: 2, speedup: 1}
+    scale: {shrink: 2, speedup: 0.8}
     target: {first_token_p99: 2s, end_to_end_mean: 7s}
     sustained_rate: 185.00

@@ -20,9 +20,10 @@ type Booking struct {
 	Prefiller   *Booking
 	PrefillerAt int
 
-	account *Account
-	demand  Demand
-	leg     leg
+	account  *Account
+	demand   Demand
+	leg      leg
+	maySplit bool
 	// expects says that the index has been told of the prompt. Only a split that is not settled has not.
 	expects bool
 	timer   *time.Timer
@@ -55,9 +56,9 @@ const (
 func (s *survey) book(index int, demand Demand, leg leg, delay float64, now time.Time) *Booking {
 	a, o, r := s.account(index), &s.options[index], s.request
 	a.balancer.picks++
-	a.lastPick = a.balancer.picks
+	a.lastPick, a.intake.forOthers = a.balancer.picks, leg == prefillLeg
 	a.meter.advance(a.total(), now, prefill{})
-	b := &Booking{account: a, demand: demand, leg: leg, index: a.index, held: s.matches[index], ahead: o.queued, need: o.need, booked: a.meter}
+	b := &Booking{account: a, demand: demand, leg: leg, maySplit: r.maySplit, index: a.index, held: s.matches[index], ahead: o.queued, need: o.need, booked: a.meter}
 	b.Work = protocol.Work{
 		// A ticket tells of a prefill's end as a first token does.
 		Streamed: demand.Streamed || leg == prefillLeg, PrefillOnly: leg == prefillLeg,

@@ -10,6 +10,9 @@ const (
 	// othersWeight is how much a second counts that a request adds to other sequences. Later
 	// requests will avoid the worker for it, which gives some of that time back.
 	othersWeight = 0.5
+	// avoidableWeight is that of a stall where requests may be split. No sequence need meet one then,
+	// and a few are enough to set the longest gaps between tokens.
+	avoidableWeight = 2
 	// copyWeight is the stalls that a token costs, beyond its own, if another worker
 	// holds it: the copy evicts what later requests must then compute again.
 	copyWeight = 5
@@ -116,16 +119,15 @@ func timeCost(o *option, r request) float64 {
 	return prompt + decode + othersWeight*drag + slotCost(o, r)
 }
 
-// promptCost is the terms of timeCost that come of computing the prompt: wait, stall and tail. Where requests
-// may be split, a stall counts in full, since no sequence need meet it. And a worker that only prefills stalls
-// nobody, so a prefix that it computes anew is priced by how busy it is.
+// promptCost is the terms of timeCost that come of computing the prompt: wait, stall and tail. A worker that only
+// prefills stalls nobody, so a prefix that it computes anew is priced by how busy it is.
 func promptCost(o *option, r request) float64 {
 	s := o.speed
 	q, u := s.time(o.queued), s.time(r.beyond(o.cached))
 	d := u - s.time(r.beyond(max(r.held, o.cached)))
 	cost := q + u + othersWeight*(u+copyWeight*d)*o.decoding() + r.impatience*q*(q+2*u)
 	if r.maySplit {
-		cost += (1-othersWeight)*u*o.decoding() + recomputeWeight*d*min(o.prefilling, mostPrefilling)
+		cost += (avoidableWeight-othersWeight)*u*o.decoding() + recomputeWeight*d*min(o.prefilling, mostPrefilling)
 	}
 	return cost
 }

@@ -131,8 +131,9 @@ func (b *Booking) samples(timing metrics.Timing, usage *metrics.Usage) []sample 
 	// Only a batch that found no queue and left none is known to have shared its steps with no other prompt.
 	if b.leg != decodeLeg && b.ahead.tokens == 0 && b.batch.drained && !b.need.swaps && b.need.wait == 0 {
 		first := sample{prefill: b.sharedUntil(b.batch.prefilled, usage), steps: 1, context: context, seconds: timing.Prefill.Seconds()}
-		// A worker's timing has the engine's HTTP server in it too, which would outweigh a small prefill.
-		if s := b.account.fit.speed; timing.Source == metrics.SourceEngine || s.time(first.prefill) >= s.predict(first)/2 {
+		// A worker's timing has the engine's HTTP server in it too, which would outweigh a small prefill. And
+		// where long prompts go to others, the error of a step in the small ones would be all that the fit has to go by.
+		if s := b.account.fit.speed; timing.Source == metrics.SourceEngine && !b.maySplit || s.time(first.prefill) >= s.predict(first)/2 {
 			samples = append(samples, first)
 		}
 	}

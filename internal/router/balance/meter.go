@@ -67,6 +67,8 @@ type intake struct {
 	// The meter's count at the last update, and when that was.
 	prefilled prefill
 	at        time.Time
+	// forOthers says that the worker's last call was a prefill for another. It is then idle only between two of those.
+	forOthers bool
 }
 
 // update returns the sum. At a steady rate it is the work of memory seconds, however
@@ -74,7 +76,7 @@ type intake struct {
 // will be sent, and would only spread a burst unevenly.
 func (in *intake) update(m meter, load Load, memory float64, now time.Time) prefill {
 	in.sum = in.sum.plus(m.prefilled.minus(in.prefilled)).times(memory / (memory + now.Sub(in.at).Seconds()))
-	if load.Sequences == 0 {
+	if load.Sequences == 0 && !in.forOthers {
 		in.sum = prefill{}
 	}
 	in.prefilled, in.at = m.prefilled, now

@@ -86,7 +86,8 @@ func (b *Balancer) planWith(among *survey, now time.Time) {
 		}
 		way := split{among: among, index: index}
 		way.cost, way.lasts = splitCost(&among.options[index], o, r, b.transfer.between(among.account(index), own.account(i), o.speed, now))
-		if pairing.Required || way.cost < promptCost(o, r) && own.account(i).link.mayTakeMore() && !among.account(index).trust.resting(now) {
+		pays := r.prompt-o.cached > leastPrefill && way.cost < promptCost(o, r)
+		if pairing.Required || pays && own.account(i).link.mayTakeMore() && !among.account(index).trust.resting(now) {
 			o.split = way
 		}
 	}

@@ -62,7 +62,9 @@ type answer struct {
 	text       string
 	firstToken time.Time
 	// gaps are between the events that have a choice, from the first of them on.
-	gaps  []time.Duration
+	gaps []time.Duration
+	// blank says of each of those events whether it has no text.
+	blank []bool
 	usage gjson.Result
 }
 
@@ -188,7 +190,7 @@ func readAnswer(stream io.Reader, textField string) (answer, error) {
 			if !last.IsZero() {
 				a.gaps = append(a.gaps, now.Sub(last))
 			}
-			last = now
+			last, a.blank = now, append(a.blank, choice.Get(textField).Str == "")
 		}
 		text.WriteString(choice.Get(textField).Str)
 		// A chat's first chunk may hold only the role, before any token exists.

@@ -118,10 +118,13 @@ func (p *player) play(ctx context.Context, session workload.Session) {
 	}
 }
 
-// withinPairs returns every second gap. The first token is in no pair.
-func withinPairs(gaps []time.Duration) (within []time.Duration) {
+// withinPairs returns every second gap. The first token is in no pair. It leaves out a pair with a token
+// that has no text, such as part of a character: a router may keep that for the next, which delays nothing that a user sees.
+func withinPairs(gaps []time.Duration, blank []bool) (within []time.Duration) {
 	for i := 1; i < len(gaps); i += 2 {
-		within = append(within, gaps[i])
+		if !blank[i] && !blank[i+1] {
+			within = append(within, gaps[i])
+		}
 	}
 	return within
 }
@@ -137,7 +140,7 @@ func (p *player) send(ctx context.Context, due time.Duration, req request) (stri
 		s.cached = new(int(cached.Int()))
 	}
 	if p.options.PairedTokens {
-		s.gaps, s.unpaired = withinPairs(a.gaps), len(a.gaps)+1 != s.output
+		s.gaps, s.unpaired = withinPairs(a.gaps, a.blank), len(a.gaps)+1 != s.output
 	}
 	p.progress.ended.Add(1)
 	if err != nil && p.progress.failed.Add(1) == 1 && p.options.FirstFailure != nil && ctx.Err() == nil {

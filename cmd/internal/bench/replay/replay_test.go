@@ -122,8 +122,8 @@ func TestTheGapIsOverThePairsOfAllCountedAnswers(t *testing.T) {
 	const s = time.Second
 	r := summarize([]sample{
 		{due: 0, gaps: []time.Duration{99 * s}},
-		{due: s, gaps: withinPairs([]time.Duration{50 * s, s, 50 * s, 2 * s, 50 * s})},
-		{due: s, gaps: withinPairs([]time.Duration{50 * s, 6 * s})},
+		{due: s, gaps: withinPairs([]time.Duration{50 * s, s, 50 * s, 2 * s, 50 * s}, make([]bool, 6))},
+		{due: s, gaps: withinPairs([]time.Duration{50 * s, 6 * s, 50 * s, 51 * s, 50 * s, 0}, []bool{4: true, 5: true, 6: false})},
 		{due: s, gaps: []time.Duration{99 * s}, unpaired: true},
 	}, s, nil)
 	if r.Gap != (Latency{Mean: 3, P50: 2, P99: 6}) || len(r.Flags()) != 1 {

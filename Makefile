@@ -108,11 +108,11 @@ test-vllm: libzmq ## Set up real vLLM on the CPU and test against it (slow); VLL
 	deploy/test-engines/vllm.sh setup
 	VLLM_RELEASE=0.36 deploy/test-engines/vllm.sh setup
 	deploy/test-engines/prometheus.sh setup
-	go test -tags vllm -count=1 -timeout 90m -v -run VLLM ./cmd/e2e
+	go test -tags vllm -count=1 -timeout 150m -v -run VLLM ./cmd/e2e
 
 test-sglang: libzmq ## Set up real SGLang on the CPU and test against it (slow)
 	deploy/test-engines/sglang.sh setup
-	go test -tags sglang -count=1 -timeout 40m -v -run SGLang ./cmd/e2e
+	go test -tags sglang -count=1 -timeout 60m -v -run SGLang ./cmd/e2e
 
 test-ollama: libzmq ## Set up real Ollama on the CPU and test against it
 	deploy/test-engines/ollama.sh setup

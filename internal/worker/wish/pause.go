@@ -120,7 +120,9 @@ func (f *Follower) steerPause(c *call) *protocol.ControlResult {
 	var missedSleep bool
 	f.change(func() {
 		s = f.look()
-		missedSleep = s.missedSleep()
+		// Another worker's word that this very call has ended the sleep may come before the call.
+		sleep := s.deciding(protocol.TopicSleep)
+		missedSleep = s.missedSleep() || sleep != nil && sleep.Ended && sleep.Version == c.Version
 	})
 	result, wakes := done(), c.Action == protocol.ActionWakeUp
 	// SGLang does not survive a wake-up without a sleep.

@@ -133,7 +133,7 @@ func (b *Balancer) Book(pool *Pool, demand Demand, waited time.Duration) (chosen
 	if pool.pairings != nil {
 		policy = b.decodePolicy
 	}
-	if !b.look(own, pool, policy, demand, now) || pool.pairings != nil && !b.planSplits(demand, now) {
+	if !b.look(own, pool, policy, demand, now) || b.splitsIn(pool, now) && !b.planSplits(demand, now) {
 		return NoneNow, nil
 	}
 	own.request.waited = waited

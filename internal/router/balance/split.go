@@ -17,7 +17,24 @@ type Pairing struct {
 }
 
 // Pair gives each of a new pool's workers its Pairing, and keeps the slice.
-func (p *Pool) Pair(pairings []Pairing) { p.pairings = pairings }
+func (p *Pool) Pair(pairings []Pairing) {
+	own, seen := map[*Account]bool{}, map[*Pool]bool{nil: true}
+	for _, a := range p.accounts {
+		own[a] = true
+	}
+	p.pairings = pairings
+	for _, pairing := range pairings {
+		p.needsSplits = p.needsSplits || pairing.Required ||
+			!seen[pairing.Prefillers] && slices.ContainsFunc(pairing.Prefillers.accounts, func(a *Account) bool { return !own[a] })
+		seen[pairing.Prefillers] = true
+	}
+}
+
+// splitsIn reports whether a pick looks for splits. Over a slow link they gain a few percent of the mean time, and
+// the slowest first tokens come several times later. So there, workers of any role serve as if they had none.
+func (b *Balancer) splitsIn(pool *Pool, now time.Time) bool {
+	return pool.pairings != nil && (pool.needsSplits || !now.Before(b.transfer.slowUntil))
+}
 
 // split is the way to have an option's prompt computed by another worker.
 type split struct {

@@ -111,6 +111,31 @@ func TestABadLinkIsGivenUpAndLaterTriedAgain(t *testing.T) {
 	}
 }
 
+func TestWorkersOfAnyRoleStopSplittingOverALinkThatIsSlowerThanComputing(t *testing.T) {
+	for _, c := range []struct {
+		slowness      float64
+		fixed, splits bool
+	}{{0.5, false, true}, {2, false, false}, {2, true, true}} {
+		synctest.Test(t, func(t *testing.T) {
+			b, pool, prefiller, decoder := busyDecoder()
+			both := []*Account{prefiller, decoder}
+			for i := range 2 * fewestForVerdict {
+				tokens := 500 << (i % 6)
+				try(b, paired(b, both[:1], both[1:], true), text(i, tokens), took(seconds(gpu.step+c.slowness*gpu.token*float64(tokens))))
+			}
+			if !c.fixed {
+				pool = anyRole(b, both)
+			}
+			if splits := b.splitsIn(pool, time.Now().Add(slowLinkRest-time.Second)); splits != c.splits {
+				t.Errorf("%+v: splits is %v", c, splits)
+			}
+			if !b.splitsIn(pool, time.Now().Add(slowLinkRest)) {
+				t.Errorf("%+v: the link gets no second chance", c)
+			}
+		})
+	}
+}
+
 func TestALinkTakesOneTransferUntilOneHasArrived(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, pool, _, _ := busyDecoder()
@@ -194,6 +219,10 @@ func TestWorkersOfAnyRoleSortThemselves(t *testing.T) {
 		_, whole := m.run(1)
 		m.poolOf, m.tokenTransfer = anyRole, 3e-6
 		_, quick := m.run(1)
+		m.tokenTransfer = 2 * gpu.token
+		if _, slow := m.run(1); slow.mean() < 0.95*whole.mean() {
+			t.Errorf("%d workers go on splitting over a link that is slower than computing", workers)
+		}
 		m.tokenTransfer = 3e-3
 		_, slow := m.run(1)
 		if quick.mean() > 0.93*whole.mean() || slow.mean() > 1.03*whole.mean() {

@@ -13,6 +13,8 @@ const (
 	mostSurprise = 4
 	// linkMemory is the weight that the past keeps at each transfer.
 	linkMemory = 0.95
+	// A verdict on the whole link has a longer memory, needs so many transfers, and stands for slowLinkRest.
+	verdictMemory, fewestForVerdict, slowLinkRest = 0.995, 32, 10 * time.Minute
 )
 
 // transferSpeed is the seconds for each transfer, and for each of its tokens.
@@ -20,10 +22,17 @@ type transferSpeed struct{ each, token float64 }
 
 // transferFit finds a transferSpeed from the whole fleet's transfers.
 type transferFit struct {
-	// Decaying sums for least squares, in which a transfer counts by one over its predicted time.
-	weight, tokens, squares, seconds, products float64
-	at                                         time.Time
+	recent, lasting transferSums
+	// computing is the seconds in which those transfers' prefill workers compute a token.
+	computing ratio
+	count     int
+	at        time.Time
+	// Until slowUntil, a token's cache is held to move more slowly than an engine computes it.
+	slowUntil time.Time
 }
+
+// transferSums are decaying sums for least squares, in which a transfer counts by one over its predicted time.
+type transferSums struct{ weight, tokens, squares, seconds, products float64 }
 
 // link is how long a worker's transfers take, as a multiple of the fleet's.
 type link struct {
@@ -48,23 +57,38 @@ func (l *link) factor(now time.Time) float64 {
 // typical is that between any two workers, of which the one that decodes has the given speed.
 func (f *transferFit) typical(s speed, now time.Time) transferSpeed {
 	if now.Sub(f.at) >= fitLife {
-		*f = transferFit{}
+		*f = transferFit{slowUntil: f.slowUntil}
 	}
+	return f.recent.solve(s)
+}
+
+func (sums transferSums) solve(s speed) transferSpeed {
 	// Two assumed transfers, a small and a large one, stand in for what the samples cannot tell.
 	const assumedWeight = 0.1
-	sums := *f
 	for _, size := range [...]float64{0, assumedLongPrompt} {
 		seconds := s.step + assumedTransferShare*s.token*size
-		sums.add(size, seconds, assumedWeight/seconds)
+		sums = sums.with(size, seconds, assumedWeight/seconds, 1)
 	}
 	perToken := (sums.weight*sums.products - sums.tokens*sums.seconds) / (sums.weight*sums.squares - sums.tokens*sums.tokens)
 	perToken = min(max(perToken, 0), sums.seconds/sums.tokens)
 	return transferSpeed{each: (sums.seconds - perToken*sums.tokens) / sums.weight, token: perToken}
 }
 
-func (f *transferFit) add(tokens, seconds, weight float64) {
-	f.weight, f.tokens, f.squares = f.weight+weight, f.tokens+weight*tokens, f.squares+weight*tokens*tokens
-	f.seconds, f.products = f.seconds+weight*seconds, f.products+weight*tokens*seconds
+// with adds a transfer, and keeps the share m of the past.
+func (sums transferSums) with(tokens, seconds, weight, m float64) transferSums {
+	return transferSums{
+		m*sums.weight + weight, m*sums.tokens + weight*tokens, m*sums.squares + weight*tokens*tokens,
+		m*sums.seconds + weight*seconds, m*sums.products + weight*tokens*seconds,
+	}
+}
+
+// add takes a transfer that was done. computing is the speed of the worker that computed its prompt.
+func (f *transferFit) add(tokens, seconds, weight float64, computing speed, now time.Time) {
+	f.recent, f.lasting = f.recent.with(tokens, seconds, weight, linkMemory), f.lasting.with(tokens, seconds, weight, verdictMemory)
+	f.computing = ratio{verdictMemory*f.computing.above + computing.token, verdictMemory*f.computing.below + 1}
+	if f.count, f.at = f.count+1, now; f.count >= fewestForVerdict && f.lasting.solve(computing).token > f.computing.or(0) {
+		f.slowUntil = now.Add(slowLinkRest)
+	}
 }
 
 // between is that of two workers. The slower end sets the pace.
@@ -75,10 +99,7 @@ func (f *transferFit) between(from, to *Account, s speed, now time.Time) transfe
 
 // observe takes a split that has failed as a very slow transfer of the workers that may be to blame, so that they are soon split less.
 func (f *transferFit) observe(from, to *Account, moved prefill, settlement protocol.Settlement, now time.Time) {
-	s := to.balancer.fleet.speed
-	if to.fit.usable(now) {
-		s = to.fit.speed
-	}
+	s := to.speedOr(to.balancer.fleet.speed, now)
 	usual := f.typical(s, now)
 	typical := max(usual.each+usual.token*moved.tokens, shortestStep)
 	times := mostSurprise * max(from.link.factor(now), to.link.factor(now))
@@ -93,14 +114,19 @@ func (f *transferFit) observe(from, to *Account, moved prefill, settlement proto
 			return
 		}
 		times = min(times, max(settlement.Took.Seconds(), 0)/typical)
-		const m = linkMemory
-		*f = transferFit{m * f.weight, m * f.tokens, m * f.squares, m * f.seconds, m * f.products, now}
-		f.add(moved.tokens, min(times, mostSurprise)*typical, 1/typical)
+		f.add(moved.tokens, min(times, mostSurprise)*typical, 1/typical, from.speedOr(s, now), now)
 	default:
 		return
 	}
 	from.link.observe(times, now)
 	to.link.observe(times, now)
+}
+
+func (a *Account) speedOr(other speed, now time.Time) speed {
+	if a.fit.usable(now) {
+		return a.fit.speed
+	}
+	return other
 }
 
 func (l *link) observe(times float64, now time.Time) {

@@ -4,18 +4,12 @@ import (
 	"cmp"
 	"encoding/hex"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
-	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
-	otlp "go.opentelemetry.io/proto/otlp/trace/v1"
-	"google.golang.org/protobuf/proto"
 
 	"flotilla/worker/sim"
 )
@@ -121,27 +115,8 @@ func TestEveryScrapeIsValidWhileWorkersComeAndGo(t *testing.T) {
 
 func TestOneRequestCanBeFollowedWithoutItsText(t *testing.T) {
 	t.Parallel()
-	var mu sync.Mutex
-	spans := map[string]*otlp.Span{} // by service
-	sink := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
-		body, _ := io.ReadAll(request.Body)
-		var export collector.ExportTraceServiceRequest
-		if err := proto.Unmarshal(body, &export); err != nil {
-			t.Error(err)
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		for _, resource := range export.GetResourceSpans() {
-			for _, attribute := range resource.GetResource().GetAttributes() {
-				if attribute.GetKey() == "service.name" {
-					spans[attribute.GetValue().GetStringValue()] = resource.GetScopeSpans()[0].GetSpans()[0]
-				}
-			}
-		}
-	}))
-	defer sink.Close()
 	const trace, caller = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
-	tracing := []string{"--otlp-traces-endpoint", sink.URL + "/v1/traces"}
+	tracing, traced := startTraceSink(t)
 	r := startRouter(t, tracing...)
 	e := r.addEngine("a", sim.Config{Instant: true}, tracing...)
 	r.post(completionPath, completion(" pigeon", `"max_tokens":4`), "X-Request-Id", "mine", "Traceparent", "00-"+trace+"-"+caller+"-01").ok(t)
@@ -152,11 +127,10 @@ func TestOneRequestCanBeFollowedWithoutItsText(t *testing.T) {
 	e.worker.stop()
 	r.stop()
 
-	mu.Lock()
-	defer mu.Unlock()
+	spans := traced()
 	parent := caller
 	for _, service := range []string{"flotilla-router", "flotilla-worker"} {
-		span := spans[service]
+		span := spans[service][0]
 		expect(t, service+"'s place", hex.EncodeToString(span.GetTraceId())+" "+hex.EncodeToString(span.GetParentSpanId()), trace+" "+parent)
 		attributes := map[string]string{}
 		for _, attribute := range span.GetAttributes() {

@@ -2,38 +2,18 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
+	"maps"
 	"slices"
-	"sync"
 	"testing"
 
-	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	otlp "go.opentelemetry.io/proto/otlp/trace/v1"
-	"google.golang.org/protobuf/proto"
 
 	"flotilla/worker/sim"
 )
 
 func TestATraceHasBothLegsAndTheTransfer(t *testing.T) {
 	t.Parallel()
-	var mu sync.Mutex
-	var spans []*otlp.Span
-	sink := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
-		body, _ := io.ReadAll(request.Body)
-		var export collector.ExportTraceServiceRequest
-		if err := proto.Unmarshal(body, &export); err != nil {
-			t.Error(err)
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		for _, resource := range export.GetResourceSpans() {
-			spans = append(spans, resource.GetScopeSpans()[0].GetSpans()...)
-		}
-	}))
-	defer sink.Close()
-	tracing := []string{"--otlp-traces-endpoint", sink.URL + "/v1/traces"}
+	tracing, traced := startTraceSink(t)
 	f := &simPair{router: startRouter(t, append(tracing, splitAll)...), single: startEngine(t, sim.Config{Instant: true})}
 	f.p, f.d = startEngine(t, withConnector(sim.Config{})), startEngine(t, withConnector(sim.Config{}))
 	f.attachBoth(tracing...)
@@ -42,8 +22,7 @@ func TestATraceHasBothLegsAndTheTransfer(t *testing.T) {
 		p.stop()
 	}
 
-	mu.Lock()
-	defer mu.Unlock()
+	spans := slices.Concat(slices.Collect(maps.Values(traced()))...)
 	root := slices.IndexFunc(spans, func(span *otlp.Span) bool { return len(span.GetParentSpanId()) == 0 })
 	if root < 0 {
 		t.Fatalf("the router's span is not among %v", spans)

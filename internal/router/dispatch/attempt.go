@@ -78,13 +78,8 @@ func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
 	if l.prefill != nil {
 		prefillFailure = l.prefill.finish()
 	}
-	if err == nil && reply.Outcome == protocol.OutcomeCrashed {
-		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: l.lease.Worker.Name, Dispatched: l.dispatched, Apart: l.lease.Apart()})
-	}
-	// One that was served all the same is no danger.
-	if err == nil && reply.Outcome != protocol.OutcomeServed && prefillFailure != nil && prefillFailure.Outcome == protocol.OutcomeCrashed {
-		place := l.prefill.place
-		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: place.Worker.Name, Dispatched: l.prefill.call.dispatched, Apart: place.Apart()})
+	if err == nil {
+		p.accuse(l, reply, prefillFailure)
 	}
 	// Unless the partner has failed, the fault may be either's.
 	unexplained := err == nil && reply.Outcome == protocol.OutcomeUnpaired && prefillFailure == nil
@@ -110,6 +105,17 @@ func (p *part) runLeg(ctx context.Context, l *leg) (retry.End, error) {
 		end.Partner = l.prefill.place.Worker.StartID
 	}
 	return end, nil
+}
+
+// accuse holds the crash of either leg against the body. One that was served all the same is not tried again, and so is no danger.
+func (p *part) accuse(l *leg, reply, prefillFailure *protocol.End) {
+	if reply.Outcome == protocol.OutcomeCrashed {
+		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: l.lease.Worker.Name, Dispatched: l.dispatched, Apart: l.lease.Apart()})
+	}
+	if reply.Outcome != protocol.OutcomeServed && prefillFailure != nil && prefillFailure.Outcome == protocol.OutcomeCrashed {
+		place := l.prefill.place
+		p.Quarantine.Accuse(&p.accused, quarantine.Crash{Model: p.job.Model, Worker: place.Worker.Name, Dispatched: l.prefill.call.dispatched, Apart: place.Apart()})
+	}
 }
 
 // leavesRoomForOthers reports whether a worker is full only for the likes of this call: for

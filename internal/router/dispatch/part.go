@@ -147,7 +147,7 @@ func (p *part) record(l *leg, end *protocol.End) {
 	}
 	p.calls = append(p.calls, call)
 	if p.engine = l.engine; call.Split != nil {
-		p.series.observeSplit(call)
+		p.Collector.ObserveSplit(call)
 	}
 	if call.Report == nil {
 		return

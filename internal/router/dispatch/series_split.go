@@ -3,7 +3,6 @@ package dispatch
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"flotilla/internal/metrics"
 	"flotilla/internal/protocol"
 	"flotilla/internal/router/fleet"
 )
@@ -16,9 +15,6 @@ var (
 	roleSequencesDesc = prometheus.NewDesc("flotilla_role_sequences", "Sequences in flight on the workers of each role, from all routers.", roleLabels, nil)
 	roleWaitingDesc   = prometheus.NewDesc("flotilla_role_requests_waiting", "Requests that wait in the router, by the role that they lack.", roleLabels, nil)
 )
-
-// observeSplit counts a call that has a Split, served or not.
-func (s *series) observeSplit(call metrics.Call) { s.dispatcher.Collector.ObserveSplit(call) }
 
 // collectRoles gives each model in waiting its series for every role, so that a pool without workers has zeros.
 func (s *series) collectRoles(out chan<- prometheus.Metric, waiting map[string]int) {

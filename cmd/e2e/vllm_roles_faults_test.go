@@ -4,8 +4,10 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // longAnswer returns a stream that lasts until a fault has struck.
@@ -22,6 +24,7 @@ func postLater(r *router, body string) <-chan reply {
 func TestVLLMSplitOutlivesFaults(t *testing.T) {
 	r, prefill, decode := startNIXLPair(t, "python", briefLease)
 	t.Run("late tickets", func(t *testing.T) { checkLateTickets(t, r, prefill, decode) })
+	t.Run("a stream that has begun outlives a doubt", func(t *testing.T) { checkStreamOutlivesDoubt(t, r, prefill, decode) })
 	for _, victim := range []string{"worker", "engine"} {
 		for name, signal := range map[string]syscall.Signal{"frozen": syscall.SIGSTOP, "killed": syscall.SIGKILL} {
 			t.Run(name+" "+victim, func(t *testing.T) { checkSplitOutlives(t, r, prefill, decode, victim, signal) })
@@ -74,6 +77,43 @@ func checkSplitOutlives(t *testing.T, r *router, prefill, decode *nixlSide, vict
 			awaitSplitting(t, r, decode.url)
 			expect(t, what+": the text afterwards", said(r.post(completionPath, longAnswer(story)).ok(t)), want)
 		}
+	}
+}
+
+func checkStreamOutlivesDoubt(t *testing.T, r *router, prefill, decode *nixlSide) {
+	story, long := secretStory(), `"max_tokens":300,"ignore_eos":true`
+	want := said(post(t, decode.url+completionPath, completion(story, splitGreedy, long, apart())).ok(t))
+	stream := openStream(t, r.api+completionPath, completion(story, splitGreedy, long, withUsage))
+	stream.until(`"text":" `)
+	trap := decode.catch(ticketMark)
+	replies := postLater(r, longAnswer(secretStory()))
+	awaitClosed(t, "the ticket", trap.caught)
+	prefill.worker.kill()
+	expect(t, "the other's transfer", transferOutcomes((<-replies).ok(t)), "doubted")
+	close(trap.release)
+	expect(t, "the stream still runs", scrape(t, decode.url).sum("vllm:num_requests_running") > 0, true)
+	got := stream.rest()
+	expect(t, "its text", said(got), want)
+	expect(t, "its attempts", got.get("metrics.routing.attempts").Int(), 1)
+	r.awaitState("prefill", "")
+	prefill.join(r)
+	awaitSplitting(t, r, decode.url)
+}
+
+// A sleep may be ordered where no worker sees it, and would give up the memory that a ticket leads to.
+func TestVLLMDoesNotSleepOnTheBlocksOfASplit(t *testing.T) {
+	t.Setenv("VLLM_SERVER_DEV_MODE", "1")
+	side := startNIXLSide(t, "prefill", "python", briefLease)
+	awaitEngine(t, side.engine, side.url)
+	asked := time.Now()
+	ticket := post(t, side.url+completionPath, completion(secretStory(), `"max_tokens":1,"kv_transfer_params":{`+prefillMark+`}`)).ok(t)
+	expectIn(t, ticket.body, ticketMark)
+	got := post(t, side.url+"/sleep?level=1", "")
+	t.Logf("after %v the sleep got %d: %s", time.Since(asked), got.status, got.body)
+	if got.status == http.StatusOK {
+		expect(t, "the sleep has waited for the lease", time.Since(asked) >= briefLease*time.Second, true)
+	} else {
+		expectIn(t, got.body, "Failed to reset KV cache")
 	}
 }
 

@@ -40,8 +40,8 @@ func (l *Loan) End() {
 	close(l.ended)
 }
 
-// shortPatience is how long a pause or a flush waits for loans. An engine refuses to empty blocks
-// that it has lent, so that wait only spares an error. A sleep gives up their memory, and waits for all.
+// shortPatience is how long a pause or a flush waits for loans. A sleep waits for all. An engine
+// never empties blocks that it has lent, so either wait only spares an error.
 const shortPatience = 2 * time.Second
 
 // reclaim waits for the loans if the action may empty the cache, and makes no more until done is called.

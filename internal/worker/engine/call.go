@@ -76,6 +76,15 @@ func (e *Event) Bytes() []byte {
 	return e.raw
 }
 
+// Clone returns the event as it stands, in memory of its own.
+func (e *Event) Clone() *Event {
+	clone := &Event{Kind: e.Kind, Name: bytes.Clone(e.Name), raw: bytes.Clone(e.Bytes())}
+	if e.JSON != nil {
+		clone.read(clone.raw)
+	}
+	return clone
+}
+
 // Emptied reports a chunk that was edited, and has neither choices nor usage left.
 func (e *Event) Emptied() bool {
 	return e.JSON.Edited() && e.JSON.Get("choices") == "[]" && !e.JSON.Get("usage").IsSet()

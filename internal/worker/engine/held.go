@@ -1,7 +1,5 @@
 package engine
 
-import "bytes"
-
 // maxHeld bounds the events that Hold reads. No stream has as many before its first token.
 const maxHeld = 64
 
@@ -18,9 +16,7 @@ func Hold(answer Call, wanted func(*Event) bool) (Call, error) {
 			h.events = append(h.events, event) // it stays valid until the answer is read again
 			return h, nil
 		}
-		kept := &Event{Name: bytes.Clone(event.Name)}
-		kept.read(bytes.Clone(event.Bytes()))
-		h.events = append(h.events, kept)
+		h.events = append(h.events, event.Clone())
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"flotilla/internal/protocol"
@@ -26,8 +27,9 @@ const (
 type connector struct {
 	lease  *lease
 	epochs *epochs
-	// preemptions is the last reading of preemptionCounter.
-	preemptions preemptions
+	// preemptions reads preemptionCounter, and preempted is what the last Load found there.
+	preemptions engine.Alarm
+	preempted   atomic.Int64
 	// onlyProduces says that it must not fetch: it would reuse blocks that a step is still writing.
 	onlyProduces bool
 	// forgets says that the engine has no prefix cache.
@@ -57,7 +59,7 @@ func (v *adapter) learnTransfer(ctx context.Context, found engine.Samples, model
 	if c == nil {
 		return err
 	}
-	c.epochs = epochsOf(v.client)
+	c.epochs, c.preemptions.Read = epochsOf(v.client), v.readPreemptions
 	c.forgets = slices.ContainsFunc(found[cacheConfig], func(config engine.Sample) bool { return config.Labels["enable_prefix_caching"] == "False" })
 	// The engines' handshake compares the release and the model's path.
 	kind := fmt.Sprintf("%s %s, NIXL, %s", v.traits.Name, v.traits.Version, cmp.Or(model.Root, model.ID))

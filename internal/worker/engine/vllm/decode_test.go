@@ -221,7 +221,7 @@ func TestAStreamOfADoubtedEpochEndsOnlyIfTheEngineHasPreempted(t *testing.T) {
 	for _, preempted := range []bool{false, true} {
 		s := startSide(t, &sim.KVTransfer{})
 		if preempted {
-			s.connector.preemptions.count.Store(-1) // so the engine's count has risen by the next reading
+			s.connector.preempted.Store(-1) // so the engine's count has risen by the next reading
 		}
 		answer, err := s.Send(t.Context(), onRoute(engine.Request{ForClient: true}, chatPath, object(t, story("tide")+","+withIDs)))
 		if err != nil {

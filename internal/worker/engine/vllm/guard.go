@@ -71,7 +71,7 @@ func (v *adapter) begin(ctx context.Context, e *epoch, request engine.Request) (
 	request.CacheSalt = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %q %q", e.salt, request.CacheSalt, request.JSON.Get("cache_salt").Text())))
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(e.doubted, cancel)
-	preemptions := v.connector.preemptions.count.Load()
+	doubt := v.connector.doubtOfStream(e)
 	answer, err := send(ctx, v.client, request, v.saltsCohereEmbed)
 	b := &begun{cancel: cancel}
 	if err == nil {
@@ -82,7 +82,7 @@ func (v *adapter) begin(ctx context.Context, e *epoch, request engine.Request) (
 			return !streamed || b.failed || showsPrefill(request.Route.Dialect, event)
 		})
 		if b.broken = ended != nil && !errors.Is(ended, io.EOF); streamed {
-			b.Call = &preemptible{Call: b.Call, doubted: e.doubted, mayHaveRestarted: func(fresh bool) bool { return v.preemptedSince(ctx, preemptions, fresh) }}
+			b.Call = engine.Vouch(ctx, b.Call, doubt)
 		}
 	}
 	if stop(); !e.isSound(time.Now()) {

@@ -74,14 +74,14 @@ func takesRankHeader(version string) bool { return !releasedBefore(version, "0.1
 
 func (v *adapter) Load(ctx context.Context) (*engine.Load, error) {
 	found, err := engine.ScrapeAt(ctx, v.client, v.loadPage, v.loadSeries())
+	if v.connector != nil && len(found[preemptionCounter]) > 0 {
+		v.connector.preempted.Store(int64(found.Sum(preemptionCounter)))
+	}
 	if v.rankLabel != "" {
 		found.Keep(engineLabel, v.rankLabel)
 	}
 	if len(found[runningGauge])+len(found[promptCounter]) == 0 {
 		return nil, err
-	}
-	if v.connector != nil {
-		v.connector.preemptions.count.Store(int64(found.Sum(preemptionCounter)))
 	}
 	running, waiting := int(found.Sum(runningGauge)), int(found.Sum(waitingGauge))
 	// A fetch is no sign that the engine lacks room.

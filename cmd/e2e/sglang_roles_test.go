@@ -5,8 +5,12 @@ package e2e
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"math"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"strconv"
@@ -23,9 +27,9 @@ const sglangPairLimit = 509
 // sglangPair is a real prefill server and a real decode server.
 type sglangPair struct {
 	prefill, decode string // their URLs
-	// launcher is the router of the workers that launched them, and prefiller one of these.
-	launcher  *router
-	prefiller *process
+	// launcher is the router of the workers that launched them, and prefiller and decoder are these.
+	launcher           *router
+	prefiller, decoder *process
 }
 
 // startSGLangPair has workers launch the servers, unless SGLANG_PREFILL_URL and SGLANG_DECODE_URL name running ones.
@@ -43,7 +47,7 @@ func startSGLangPair(t *testing.T) sglangPair {
 		return worker, "http://127.0.0.1:" + port
 	}
 	pair.prefiller, pair.prefill = launch("prefill")
-	_, pair.decode = launch("decode")
+	pair.decoder, pair.decode = launch("decode")
 	pair.launcher.awaitState("prefill", "ready")
 	pair.launcher.awaitState("decode", "ready")
 	return pair
@@ -255,29 +259,104 @@ func TestSGLangPair(t *testing.T) {
 		expect(t, "status", r.post(completionPath, completion(prompt, greedy)).status, http.StatusServiceUnavailable)
 	})
 
-	// This comes last, since it ends the prefill server.
-	t.Run("a prefill server that freezes or dies holds no request", func(t *testing.T) {
+	t.Run("a prompt that the servers render differently gives no text", func(t *testing.T) {
+		r := startRouter(t)
+		// SGLang itself fails a transfer that has more pages than the decode server expects.
+		const altered = "Today and tomorrow"
+		r.startWorker("prefill", "--engine-url", startRewriter(t, pair.prefill, altered, "Today"), "--role", "prefill")
+		r.attach("decode", pair.decode, "--role", "decode")
+		const schema = `"text":{"format":{"type":"json_schema","name":"a","schema":{"type":"object"}}}`
+		for _, prompt := range []string{"Yesterday", altered} {
+			for _, stream := range streams {
+				for _, c := range [][2]string{
+					{chatPath, chat(prompt, greedy, stream)}, {messagesPath, chat(prompt, greedy, stream)},
+					{responsesPath, fmt.Sprintf(`{"input":%q,"max_output_tokens":6,%s}`, prompt, stream)},
+					{responsesPath, fmt.Sprintf(`{"input":%q,"max_output_tokens":6,%s,%s}`, prompt, schema, stream)},
+				} {
+					got, what := r.post(c[0], c[1]), c[0]+c[1]
+					expect(t, what+" has text: "+got.body, textOnAnyRoute(got) != "", prompt != altered)
+					expect(t, what+" names the cause: "+got.body, strings.Contains(got.body, "same chat template"), prompt == altered)
+				}
+			}
+		}
+	})
+
+	// This comes last, since it ends both servers.
+	t.Run("a prefill server that freezes or dies holds no request and alters none", func(t *testing.T) {
 		if pair.launcher == nil {
 			t.Skip("no worker has launched the servers")
 		}
 		defer signalOffspring(pair.prefiller.cmd.Process.Pid, syscall.SIGCONT)
-		for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
+		lapsedHolds := func() float64 {
+			return scrape(t, pair.decode).sum("sglang:decode_deferred_kv_release_total", `outcome="timeout"`)
+		}
+		wantRight := func() {
 			r.awaitState("prefill", "ready")
+			r.awaitState("decode", "ready")
 			expect(t, "text", r.post(completionPath, completion(prompt, greedy)).ok(t).text(), ofPrompt)
-			answered := make(chan reply, 1)
-			leaveFirst := holdSecond(t, r, func() { go func() { answered <- r.post(completionPath, completion(prompt, greedy)) }() })
-			began := time.Now()
-			signalOffspring(pair.prefiller.cmd.Process.Pid, signal)
+		}
+		awaitTransfers := func(count int64) {
+			await(t, func() error {
+				return differs("transfers", get(t, pair.decode+"/v1/loads?include=disagg").get("loads.0.disaggregation.decode_transfer_queue_reqs").Int(), count)
+			})
+		}
+		// freezeUnder leaves a frozen prefill server that has been told where to write a request's cache.
+		freezeUnder := func(request func()) {
+			leaveFirst := holdSecond(t, r, request)
+			signalOffspring(pair.prefiller.cmd.Process.Pid, syscall.SIGSTOP)
 			leaveFirst()
+			awaitTransfers(1)
+		}
+		strike := func(signal syscall.Signal) {
+			answered := make(chan reply, 1)
+			freezeUnder(func() { go func() { answered <- r.post(completionPath, completion(prompt, greedy)) }() })
+			signalOffspring(pair.prefiller.cmd.Process.Pid, signal)
 			select {
 			case got := <-answered:
-				t.Logf("%v, and after %v: %s", signal, time.Since(began), got.body)
 				expect(t, "it is an error", got.status/100 == 5 && got.get("error.message").Exists(), true)
 			case <-time.After(4 * time.Minute):
 				t.Fatal("the request waits for SGLang's own timeout")
 			}
-			signalOffspring(pair.prefiller.cmd.Process.Pid, syscall.SIGCONT)
-			awaitNothingHeld(t, pair.decode)
 		}
+		const restart = "restarting the engine"
+
+		wantRight()
+		var leave func()
+		freezeUnder(func() { leave = begin(t, r.api+completionPath, completion(prompt, greedy)) })
+		leave()
+		awaitTransfers(0)
+		expect(t, "pages are held", sglangLoad(t, pair.decode, "num_used_tokens") != "0", true)
+		signalOffspring(pair.prefiller.cmd.Process.Pid, syscall.SIGCONT)
+		awaitNothingHeld(t, pair.decode)
+		wantRight()
+		expect(t, "holds that have run out after a short freeze", lapsedHolds(), 0)
+
+		strike(syscall.SIGKILL)
+		await(t, func() error { return differs("holds that have run out", lapsedHolds(), 1) })
+		wantRight()
+		expect(t, "restarts of the decode server after a crash", len(pair.decoder.logLines(restart)), 0)
+
+		strike(syscall.SIGSTOP)
+		expectIn(t, pair.decoder.awaitLog(restart).Get("reason").Str, "may still write")
+		signalOffspring(pair.prefiller.cmd.Process.Pid, syscall.SIGCONT)
+		awaitEngine(t, pair.decoder, pair.decode)
+		wantRight()
 	})
+}
+
+// startRewriter returns the URL of an engine that finds other words in its requests.
+func startRewriter(t *testing.T, engineURL, old, replacement string) string {
+	target, _ := url.Parse(engineURL)
+	server := httptest.NewServer(&httputil.ReverseProxy{Transport: httpClient.Transport, Rewrite: func(r *httputil.ProxyRequest) {
+		if r.SetURL(target); r.Out.Body != nil {
+			body, _ := io.ReadAll(r.Out.Body)
+			changed := strings.ReplaceAll(string(body), old, replacement)
+			r.Out.Body, r.Out.ContentLength = io.NopCloser(strings.NewReader(changed)), int64(len(changed))
+		}
+	}})
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	return server.URL
 }

@@ -12,6 +12,9 @@ import (
 // ErrUnpaired is wrapped in the error of a call that its Partner has failed, where the engine cannot run it alone.
 var ErrUnpaired = errors.New("the worker that was to compute the prompt did not deliver it")
 
+// ErrUnsafe is wrapped by the Health and the Send of an engine that works, and whose answers may be wrong.
+var ErrUnsafe = errors.New("the engine may give wrong answers")
+
 // Transfer is an engine's way to hand a prompt's cache to another engine, or to take one.
 type Transfer struct {
 	protocol.Transfer

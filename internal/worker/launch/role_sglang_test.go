@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 
@@ -16,8 +17,8 @@ func TestSGLangGetsTheFlagsOfItsRole(t *testing.T) {
 			if got := strings.Join(append(call.Flags["host"], call.Flags.Value("disaggregation-mode"), call.Env["SGLANG_HOST_IP"]), " "); got != "127.0.0.1 "+string(role)+" 127.0.0.1" {
 				t.Errorf("as %s it gets %s", role, got)
 			}
-			if hold := call.Env["SGLANG_DISAGGREGATION_DEFERRED_DECODE_KV_RELEASE_TIMEOUT"]; (hold == "600") != (role == protocol.RoleDecode) {
-				t.Errorf("as %s it holds a failed transfer's pages for %q s", role, hold)
+			if hold, _ := strconv.Atoi(call.Env["SGLANG_DISAGGREGATION_DEFERRED_DECODE_KV_RELEASE_TIMEOUT"]); (hold >= 600) != (role == protocol.RoleDecode) {
+				t.Errorf("as %s it holds a failed transfer's pages for %d s", role, hold)
 			}
 			ports[call.Flags.Value("port")], ports[call.Flags.Value("disaggregation-bootstrap-port")] = true, true
 		}

@@ -1,10 +1,12 @@
 package probe
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	"flotilla/internal/protocol"
+	"flotilla/internal/worker/engine"
 )
 
 // life is one process of a launched engine. Its fields are guarded by Monitor.mu.
@@ -16,7 +18,7 @@ type life struct {
 }
 
 // Started announces a new process of a launched engine. ready is closed when it
-// first serves. broken tells if it then stalls, or is unhealthy for the stall timeout.
+// first serves. broken tells if it then stalls, is unsafe, or is unhealthy for the stall timeout.
 func (m *Monitor) Started() (ready <-chan struct{}, broken <-chan error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -37,9 +39,11 @@ func (m *Monitor) Stopped(reason string) {
 	m.show(next, true)
 }
 
-// tellSupervisor runs under m.mu, after each probe.
-func (m *Monitor) tellSupervisor() {
+// tellSupervisor runs under m.mu, after each probe, with its error.
+func (m *Monitor) tellSupervisor(err error) {
 	switch timeout := m.config.StallTimeout; {
+	case errors.Is(err, engine.ErrUnsafe):
+		m.life.condemn(err)
 	case m.view.State == protocol.StateReady && !m.life.wasReady:
 		m.life.wasReady = true
 		close(m.life.ready)

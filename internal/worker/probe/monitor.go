@@ -149,7 +149,7 @@ func (m *Monitor) probe(ctx context.Context) time.Duration {
 	}
 	m.show(m.judge(seen, err), false)
 	if life != nil {
-		m.tellSupervisor()
+		m.tellSupervisor(err)
 	}
 	if errors.As(err, &roleError{}) {
 		return misfitInterval
@@ -236,7 +236,7 @@ func (m *Monitor) judge(seen view, err error) view {
 	if m.failures++; progressed {
 		m.failures = 0
 	}
-	certain := engine.IsUnreachable(err) || errors.Is(err, engine.ErrKeyRefused) || errors.As(err, &roleError{})
+	certain := engine.IsUnreachable(err) || errors.Is(err, engine.ErrKeyRefused) || errors.Is(err, engine.ErrUnsafe) || errors.As(err, &roleError{})
 	if next.State == protocol.StateReady {
 		if !certain && m.failures < maxFailures {
 			return next

@@ -87,8 +87,10 @@ func (c *Call) Run(ctx context.Context, body []byte) *protocol.End {
 // conclude adds to an end what the engine's health and the cache have to say.
 func (c *Call) conclude(ctx context.Context, end *protocol.End) *protocol.End {
 	suspect := end.Outcome == protocol.OutcomeFailed || end.Outcome == protocol.OutcomeBusy && end.Status == http.StatusServiceUnavailable
-	if suspect && engine.WhyDown(ctx, c.Adapter) != nil {
-		end.Outcome = protocol.OutcomeCrashed
+	if suspect {
+		if down := engine.WhyDown(ctx, c.Adapter); down != nil && !errors.Is(down, engine.ErrUnsafe) { // which no request has caused
+			end.Outcome = protocol.OutcomeCrashed
+		}
 	}
 	if end.Used == nil {
 		end.Used = c.meter.used()

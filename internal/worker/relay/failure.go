@@ -61,6 +61,8 @@ func (c *Call) failure(err error) *protocol.End {
 		return c.cannotContinue(err.Error())
 	case errors.Is(err, engine.ErrUnpaired):
 		return protocol.EndWith(protocol.OutcomeUnpaired, apierror.New(http.StatusServiceUnavailable, "The request could not be split: %v.", err))
+	case errors.Is(err, engine.ErrUnsafe):
+		return Decline("its engine may give wrong answers")
 	case engine.Shortage(err) != "":
 		return protocol.EndWith(protocol.OutcomeFull, apierror.New(http.StatusServiceUnavailable, "The worker has run out of %s.", engine.Shortage(err)))
 	case engine.IsUnreachable(err):

@@ -38,7 +38,11 @@ func (s *adapter) decode(ctx context.Context, request engine.Request) (engine.Ca
 	if err != nil {
 		return nil, err
 	}
-	p := pair{client: s.client, room: newRoom(), prefill: request}
+	doubt, err := s.doubtOfAnswer()
+	if err != nil {
+		return nil, err
+	}
+	p := pair{adapter: s, at: at, room: newRoom(), prefill: request, doubt: doubt}
 	p.prefill.JSON = request.JSON.Clone()
 	p.room.book(p.prefill.JSON, at)
 	return s.send(ctx, p.prefill, p.send)
@@ -46,8 +50,10 @@ func (s *adapter) decode(ctx context.Context, request engine.Request) (engine.Ca
 
 // pair is the two calls of one request. Each engine waits minutes for the other, so they begin and end together.
 type pair struct {
-	client *engine.Client
-	room   room
+	*adapter
+	at    bootstrap
+	room  room
+	doubt engine.Doubt
 	// prefill is without the edits for our engine, since the partner makes its own.
 	prefill engine.Request
 }
@@ -59,6 +65,8 @@ type prefilled struct {
 
 // send returns once the partner has delivered and our engine has begun its answer, or either has failed.
 func (p pair) send(ctx context.Context, own engine.Request) (engine.Call, error) {
+	rendering := p.newRendering(ctx, own)
+	began := time.Now()
 	ctx, cancel := context.WithCancel(ctx)
 	partnerCtx, dropPartner := context.WithCancel(ctx)
 	defer dropPartner()
@@ -72,6 +80,7 @@ func (p pair) send(ctx context.Context, own engine.Request) (engine.Call, error)
 
 	var leg prefilled
 	var err error
+	refused := false // by our engine, which then has taken no pages for a single prompt
 	select {
 	case leg = <-partnerEnded:
 		if leg.err != nil {
@@ -79,11 +88,12 @@ func (p pair) send(ctx context.Context, own engine.Request) (engine.Call, error)
 		} else {
 			p.settleDone() // a whole reply is long in coming, and the partner's part is over
 		}
-		if err = <-begun; leg.err != nil && !engine.IsRefusal(err) {
+		err = <-begun
+		if refused = engine.IsRefusal(err); leg.err != nil && !refused {
 			err = leg.err
 		}
 	case err = <-begun:
-		switch {
+		switch refused = engine.IsRefusal(err); {
 		case errors.Is(err, errTransfer):
 			defer time.AfterFunc(verdictDelay, dropPartner).Stop()
 		case err != nil, answer.failed:
@@ -96,12 +106,20 @@ func (p pair) send(ctx context.Context, own engine.Request) (engine.Call, error)
 			p.settleDone()
 		}
 	}
+	if leg.err == nil {
+		p.strays().confirmed(own.Partner.Address(), began)
+	} else if !refused || protocol.CountPrompts(own.Route.Dialect, own.JSON) > 1 {
+		p.strays().add(stray{address: own.Partner.Address(), hostPort: p.at.hostPort(), began: began, ended: time.Now()})
+	}
+	if err == nil && !answer.failed {
+		err = rendering.verify(ctx, answer, leg.ticket.Usage)
+	}
 	if err != nil {
 		answer.Close()
 		return nil, p.conclude(err)
 	}
 	answer.prompts = newPromptLogprobs(own.Route.Dialect, leg.ticket.Body)
-	return answer, nil
+	return engine.Vouch(ctx, answer, p.doubt), nil
 }
 
 // settleDone leaves a cut answer's partner to the worker, which may have to try another way of continuing.

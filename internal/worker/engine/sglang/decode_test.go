@@ -48,6 +48,7 @@ func (l leg) after(signal <-chan struct{}) leg {
 // testPair is the adapters of two servers. It is the engine.Partner of the one that decodes.
 type testPair struct {
 	prefill, decode engine.Adapter
+	decodeServer    *replay
 
 	mu      sync.Mutex
 	bodies  map[protocol.Role][]jsonedit.Value
@@ -60,6 +61,8 @@ func newTestPair(t *testing.T, prefill, decode leg) *testPair {
 	p := &testPair{bodies: map[protocol.Role][]jsonedit.Value{}}
 	start := func(role protocol.Role, rank int, answer leg) engine.Adapter {
 		r := replayWithRole(t, role, "dp_size", "4")
+		r.answer(metricsPage(0, 0))
+		p.decodeServer = r // which starts last
 		r.client = enginetest.ClientOf(t, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 			if route, _, _ := protocol.FindRoute(request.URL.Path); request.Method != http.MethodPost || !route.Dialect.Generates() {
 				r.ServeHTTP(w, request)
@@ -79,6 +82,9 @@ func newTestPair(t *testing.T, prefill, decode leg) *testPair {
 		return r.detect()
 	}
 	p.prefill, p.decode = start(protocol.RolePrefill, 3, prefill), start(protocol.RoleDecode, 1, decode)
+	if err := p.decode.Health(t.Context()); err != nil {
+		t.Fatal(err)
+	}
 	return p
 }
 
@@ -128,11 +134,11 @@ const (
 )
 
 func TestBothServersGetTheRequestWithANewRoom(t *testing.T) {
-	p := newTestPair(t, replies(200, oneToken), replies(200, "data: {\"a\":1}\n\ndata: {\"a\":2}\n\ndata: [DONE]\n\n"))
+	p := newTestPair(t, replies(200, oneToken), replies(200, "data: {\"a\":1}\n\ndata: "+oneToken+"\n\ndata: [DONE]\n\n"))
 	rooms := map[jsonedit.Value]bool{}
 	for i, path := range []string{"/generate", "/v1/chat/completions", "/v1/completions"} {
-		events, err := p.run(t.Context(), path, `{"stream":true,"stream_options":{},"routed_dp_rank":0}`)
-		enginetest.WantEqual(t, "answer", fmt.Sprint(events, err), `[{"a":1} {"a":2} [DONE]] <nil>`)
+		events, err := p.run(t.Context(), path, `{"stream":true,"stream_options":{"include_usage":true,"continuous_usage_stats":true},"routed_dp_rank":0}`)
+		enginetest.WantEqual(t, "answer", fmt.Sprint(events, err), `[{"a":1} `+oneToken+` [DONE]] <nil>`)
 		prefill, decode := p.bodies[protocol.RolePrefill][i], p.bodies[protocol.RoleDecode][i]
 		room := decode.Get("bootstrap_room")
 		rooms[room] = true
@@ -246,9 +252,9 @@ func TestAPromptThatIsAbortedFailsItsWholeList(t *testing.T) {
 }
 
 func TestTheEventsThatWereReadAheadComeFirst(t *testing.T) {
-	p := newTestPair(t, replies(200, `{}`), replies(200, "event: message_start\ndata: {\"a\":1}\n\nevent: b\ndata: {\"b\":2}\n\nevent: c\ndata: {\"c\":3}\n\n"))
+	p := newTestPair(t, replies(200, "{"+usageOf(8)+"}"), replies(200, "event: message_start\ndata: {\"a\":1}\n\nevent: b\ndata: {"+usageOf(8)+"}\n\nevent: c\ndata: {\"c\":3}\n\n"))
 	events, err := p.run(t.Context(), "/v1/messages", `{"stream":true}`)
-	enginetest.WantEqual(t, "answer", fmt.Sprint(events, err), `[message_start{"a":1} b{"b":2} c{"c":3}] <nil>`)
+	enginetest.WantEqual(t, "answer", fmt.Sprint(events, err), `[message_start{"a":1} b{`+usageOf(8)+`} c{"c":3}] <nil>`)
 }
 
 func TestCancellingEndsBothCalls(t *testing.T) {

@@ -3,6 +3,7 @@ package sglang
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 
 	"flotilla/internal/protocol"
@@ -47,9 +48,9 @@ func addRole(call cmdline.Call, setup *cmdline.Setup) error {
 	setup.Transfers, setup.Flags = true, append(setup.Flags, modeFlag+" "+string(call.Role))
 	call.DefaultVariable(setup, "SGLANG_HOST_IP", call.TransferHost)
 	if call.Role != protocol.RolePrefill {
-		// After this many seconds SGLang reuses the pages of a failed transfer, though a prefill server that thaws may still
-		// write to them. Its own 30 s are less than a worker gives a frozen engine by default before it restarts that.
-		call.DefaultVariable(setup, "SGLANG_DISAGGREGATION_DEFERRED_DECODE_KV_RELEASE_TIMEOUT", "600")
+		// SGLang's own 30 s are less than a worker gives a frozen engine by default before it ends that. A decode server
+		// whose hold runs out on a live writer is restarted, so those that have lost the same one each wait another time.
+		call.DefaultVariable(setup, holdVariable, strconv.Itoa(600+rand.IntN(600)))
 		return nil
 	}
 	// The bootstrap server has no address of its own, so the API listens there too.

@@ -52,10 +52,13 @@ func (s *adapter) Traits() engine.Traits { return s.setup.Load().traits }
 // Health asks /ready, because /health generates a token and takes a second.
 func (s *adapter) Health(ctx context.Context) error {
 	_, err := s.client.Fetch(ctx, "/ready", nil)
-	if engine.IsMissing(err) {
-		return nil // Catalog shows whether such a server answers
+	if err != nil && !engine.IsMissing(err) { // Catalog shows whether a server without the route answers
+		return err
 	}
-	return err
+	if settings := s.setup.Load().settings; settings.decodes() && !settings.holdsForGood() {
+		return s.checkHolds(ctx)
+	}
+	return nil
 }
 
 // modelInfo is the part of /model_info that we read. Unlike /server_info, that
@@ -139,20 +142,30 @@ func (s *adapter) currentSetup(ctx context.Context, model modelInfo) (*serverSet
 
 // loadPage is the part of /v1/loads that we read.
 type loadPage struct {
-	ProcessStart float64 `json:"process_start_time"`
-	Ranks        []struct {
-		Rank    int `json:"dp_rank"`
-		Running int `json:"num_running_reqs"`
-		Waiting int `json:"num_waiting_reqs"`
-		// Unreceived requests wait for the scheduler to end its step, in no queue yet.
-		Unreceived   int     `json:"num_unreceived_reqs"`
-		KVUsage      float64 `json:"token_usage"`
-		PrefillSteps int     `json:"total_prefill_steps"`
-		// DecodeMoments begins with the number of decode steps so far.
-		DecodeMoments []float64 `json:"decode_moments"`
-		// Taken is when the scheduler last wrote these figures.
-		Taken float64 `json:"timestamp"`
-	} `json:"loads"`
+	ProcessStart float64    `json:"process_start_time"`
+	Ranks        []rankLoad `json:"loads"`
+}
+
+type rankLoad struct {
+	Rank    int `json:"dp_rank"`
+	Running int `json:"num_running_reqs"`
+	Waiting int `json:"num_waiting_reqs"`
+	// Unreceived requests wait for the scheduler to end its step, in no queue yet.
+	Unreceived   int     `json:"num_unreceived_reqs"`
+	KVUsage      float64 `json:"token_usage"`
+	UsedTokens   int     `json:"num_used_tokens"`
+	PrefillSteps int     `json:"total_prefill_steps"`
+	// DecodeMoments begins with the number of decode steps so far.
+	DecodeMoments []float64 `json:"decode_moments"`
+	// Taken is when the scheduler last wrote these figures.
+	Taken float64 `json:"timestamp"`
+}
+
+func (r rankLoad) decodeSteps() float64 {
+	if len(r.DecodeMoments) == 0 {
+		return 0
+	}
+	return r.DecodeMoments[0]
 }
 
 // readLoads returns no ranks for a server without the route.
@@ -180,10 +193,7 @@ func (s *adapter) Load(ctx context.Context) (*engine.Load, error) {
 		kvUsage += rank.KVUsage
 		load.Running += rank.Running
 		load.Waiting += rank.Waiting + rank.Unreceived
-		load.Progress += float64(rank.PrefillSteps)
-		if len(rank.DecodeMoments) > 0 {
-			load.Progress += rank.DecodeMoments[0]
-		}
+		load.Progress += float64(rank.PrefillSteps) + rank.decodeSteps()
 		// A scheduler that only waits for the other engine of a pair takes no steps, and has not stalled.
 		if setup != nil && setup.settings.hasRole() {
 			load.Progress += rank.Taken

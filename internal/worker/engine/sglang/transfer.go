@@ -31,6 +31,13 @@ type transferSettings struct {
 	BootstrapPort int           `json:"disaggregation_bootstrap_port"`
 	// Reserved is the room that a decode server wants beside a prompt before it takes it.
 	Reserved int `json:"num_reserved_decode_tokens"`
+	// LogInterval is the steps after which a rank renews its gauges.
+	LogInterval int `json:"decode_log_interval"`
+	Machines    int `json:"nnodes"`
+	// States have Variables only under SGLANG_EXPOSE_OWN_ENV_VARS.
+	States []struct {
+		Variables map[string]string `json:"env_vars"`
+	} `json:"internal_states"`
 
 	Dtype        string `json:"dtype"`
 	CacheDtype   string `json:"kv_cache_dtype"`
@@ -78,7 +85,7 @@ func (s *adapter) describeTransfer(ctx context.Context, settings serverSettings,
 	traits.Transfer = &engine.Transfer{Transfer: protocol.Transfer{Kind: settings.transferKind()}, Role: settings.Mode, Prefill: s.prefill}
 	if settings.decodes() {
 		traits.ResumeGaps = append(slices.Clip(traits.ResumeGaps), protocol.ResumeGap{Streams: "Responses that name no temperature"})
-		return nil
+		return settings.checkHoldsShow()
 	}
 	found, err := s.findBootstrap(ctx, settings)
 	address, _ := json.Marshal(found) // it has only strings and numbers
@@ -95,6 +102,8 @@ type bootstrap struct {
 	// Machine is set if Host is on loopback, and so leads there from no other.
 	Machine string `json:"machine,omitempty"`
 }
+
+func (b bootstrap) hostPort() string { return net.JoinHostPort(b.Host, strconv.Itoa(b.Port)) }
 
 // findBootstrap goes by --host, on which the bootstrap server listens too.
 func (s *adapter) findBootstrap(ctx context.Context, settings serverSettings) (found bootstrap, err error) {

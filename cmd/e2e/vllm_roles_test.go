@@ -5,7 +5,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"math"
 	"net/http"
 	"strings"
 	"testing"
@@ -256,26 +255,24 @@ func TestVLLMSplitOfAnAdapter(t *testing.T) {
 		urls[role] = "http://127.0.0.1:" + port
 		r.startWorker(role, "--role", role, "--", vllmScript, "python", scriptedModel, "--max-model-len", "4096", "--enable-lora", "--max-lora-rank", "8", "--port", port)
 	}
-	r.awaitReady("prefill", "decode")
+	r.awaitReady("decode", "prefill")
 	r.loadRealAdapter("sql", writeAdapter(t, t.TempDir(), 1), false).ok(t)
 	body := func(model, story string, fields ...string) string {
-		return completion(story+"<|im_start|>assistant\n", append(fields, fmt.Sprintf(`"model":%q,"temperature":0,"max_tokens":4,"logprobs":1`, model))...)
+		return completion(story+adapterPrompt, append(fields, fmt.Sprintf(`"model":%q,"temperature":0,"max_tokens":1,"logprobs":5`, model))...)
 	}
 	await(t, func() error {
 		return differs("the outcome", transferOutcomes(r.post(completionPath, body("sql", secretStory()))), "done")
 	})
 
 	story := secretStory()
-	const likelihood = "choices.0.logprobs.token_logprobs.1"
-	alone := func(model string) float64 {
-		return post(t, urls["decode"]+completionPath, body(model, story, apart())).ok(t).get(likelihood).Num
-	}
 	for i, model := range []string{"sql", scriptedModel, "sql"} {
 		got := r.post(completionPath, body(model, story)).ok(t)
 		expect(t, model+"'s outcome", transferOutcomes(got), "done")
 		// The cached tokens are those of the engine that prefills, which keeps each adapter's apart.
 		expect(t, model+"'s prompt was cached", cachedIn(got) > 0, i == 2)
-		off := func(other string) float64 { return math.Abs(got.get(likelihood).Num - alone(other)) }
-		expect(t, model+" answers as itself", off(model) < off(map[string]string{"sql": scriptedModel, scriptedModel: "sql"}[model])/4, true)
+		for _, other := range []string{"sql", scriptedModel} {
+			alone := lastLikelihood(post(t, urls["decode"]+completionPath, body(other, story, apart())).ok(t))
+			lastLikelihood(got).expectEqual(t, model+" split and "+other+" alone", alone, other == model)
+		}
 	}
 }

@@ -15,8 +15,8 @@ const (
 	holdVariable = "SGLANG_DISAGGREGATION_DEFERRED_DECODE_KV_RELEASE_TIMEOUT"
 	// shortestHold is a little under its default.
 	shortestHold = 25 * time.Second
-	// holdBeginsWithin is of the end of a call. SGLang looks for clients that have left every 4 s.
-	holdBeginsWithin = 10 * time.Second
+	// abortsWithin is of the end of a call. SGLang looks for clients that have left every 4 s.
+	abortsWithin = 10 * time.Second
 	// maxStrays is where those of one prefill server begin to be merged.
 	maxStrays = 256
 )
@@ -84,9 +84,9 @@ func (s *strays) add(failed stray) {
 	s.open = append(s.open, failed)
 }
 
-// confirmed notes a whole transfer. A server that makes one has done with those that ended before it began.
+// confirmed notes a whole transfer. A server that makes one has done with those that were aborted before it began.
 func (s *strays) confirmed(address string, began time.Time) {
-	s.clear(began, func(failed stray) bool { return failed.address == address })
+	s.clear(began.Add(-abortsWithin), func(failed stray) bool { return failed.address == address })
 }
 
 // bury notes that no process had a bootstrap port at some moment after asked.
@@ -157,7 +157,7 @@ func (s *strays) observe(found holds, now time.Time) {
 	}
 	renewed := found.isRenewedSince(s.mark)
 	if renewed && found.held == 0 && found.reused == s.excused {
-		settled := s.mark.asked.Add(-holdBeginsWithin)
+		settled := s.mark.asked.Add(-abortsWithin)
 		s.open = slices.DeleteFunc(s.open, func(failed stray) bool { return failed.ended.Before(settled) })
 		if s.clearedAt.Before(settled) {
 			s.clearedAt = time.Time{}

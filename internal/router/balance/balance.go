@@ -31,6 +31,7 @@ type Balancer struct {
 	roster    roster
 	shortlist shortlist
 	transfer  transferFit
+	verdicts  map[string]*linkVerdict // by Pairing.Kind
 	// Scratch for Book.
 	own        survey
 	prefillers []*survey
@@ -39,7 +40,7 @@ type Balancer struct {
 
 // New returns a balancer that breaks ties with random.
 func New(policy Policy, random *rand.Rand) *Balancer {
-	b := &Balancer{Now: time.Now, policy: policy, random: random, fleet: fit{speed: assumedSpeed}, roster: roster{byID: map[uint64]*Account{}}}
+	b := &Balancer{Now: time.Now, policy: policy, random: random, fleet: fit{speed: assumedSpeed}, verdicts: map[string]*linkVerdict{}, roster: roster{byID: map[uint64]*Account{}}}
 	b.roster.adapters.holders = map[string]seats{}
 	b.shortlist = shortlist{roster: &b.roster, random: random}
 	return b.WithSplitPolicies("", "")

@@ -24,6 +24,7 @@ type Booking struct {
 	demand   Demand
 	leg      leg
 	maySplit bool
+	verdict  *linkVerdict // is set with Prefiller
 	// expects says that the index has been told of the prompt. Only a split that is not settled has not.
 	expects bool
 	timer   *time.Timer

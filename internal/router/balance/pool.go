@@ -20,8 +20,9 @@ type Pool struct {
 	accounts []*Account
 	// pairings is in the order of accounts, and nil if none of them can hand its prefills to another.
 	pairings []Pairing
-	// needsSplits says that some worker would have no work, or could take none, without them.
+	// needsSplits says that some worker would have no work, or could take none, if nothing were split.
 	needsSplits bool
+	kinds       []string // of the pairings
 
 	// The rest is for a large pool. members is nil in any other.
 	members seats

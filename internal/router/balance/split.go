@@ -14,6 +14,8 @@ type Pairing struct {
 	Prefillers *Pool
 	// Required says that the worker takes a prompt only together with one of them.
 	Required bool
+	// Kind is that of their protocol.Transfer.
+	Kind string
 }
 
 // Pair gives each of a new pool's workers its Pairing, and keeps the slice.
@@ -26,14 +28,10 @@ func (p *Pool) Pair(pairings []Pairing) {
 	for _, pairing := range pairings {
 		p.needsSplits = p.needsSplits || pairing.Required ||
 			!seen[pairing.Prefillers] && slices.ContainsFunc(pairing.Prefillers.accounts, func(a *Account) bool { return !own[a] })
-		seen[pairing.Prefillers] = true
+		if seen[pairing.Prefillers] = true; pairing.Prefillers != nil && !slices.Contains(p.kinds, pairing.Kind) {
+			p.kinds = append(p.kinds, pairing.Kind)
+		}
 	}
-}
-
-// splitsIn reports whether a pick looks for splits. Over a slow link they gain a few percent of the mean time, and
-// the slowest first tokens come several times later. So there, workers of any role serve as if they had none.
-func (b *Balancer) splitsIn(pool *Pool, now time.Time) bool {
-	return pool.pairings != nil && (pool.needsSplits || !now.Before(b.transfer.slowUntil))
 }
 
 // split is the way to have an option's prompt computed by another worker.
@@ -143,6 +141,7 @@ func (s *survey) bookSplit(index int, demand Demand, now time.Time) *Booking {
 	way := s.options[index].split
 	booking := s.book(index, demand, decodeLeg, way.lasts, now)
 	booking.account.link.awaited++
+	booking.verdict = booking.account.balancer.verdictOn(s.pool.pairings[s.behind[index]].Kind)
 	booking.Prefiller, booking.PrefillerAt = way.among.book(way.index, demand, prefillLeg, 0, now), way.among.behind[way.index]
 	return booking
 }
@@ -158,7 +157,7 @@ func (b *Booking) Settle(settlement protocol.Settlement) {
 	now := a.balancer.Now()
 	a.link.awaited--
 	b.expect()
-	a.balancer.transfer.observe(from, a, b.missing, settlement, now)
+	a.balancer.transfer.observe(from, a, b.verdict, b.missing, settlement, now)
 	if settlement.Outcome != protocol.TransferDone && b.batch == nil {
 		a.meter.advance(a.total(), now, prefill{})
 		b.queue(b.missing)

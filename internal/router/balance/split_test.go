@@ -129,6 +129,10 @@ func TestWorkersOfAnyRoleStopSplittingOverALinkThatIsSlowerThanComputing(t *test
 			if splits := b.splitsIn(pool, time.Now().Add(slowLinkRest-time.Second)); splits != c.splits {
 				t.Errorf("%+v: splits is %v", c, splits)
 			}
+			another := b.NewPool(both)
+			if another.Pair(slices.Repeat([]Pairing{{Prefillers: b.NewPool(both), Kind: "another model"}}, 2)); !b.splitsIn(another, time.Now()) {
+				t.Errorf("%+v: another model is not split", c)
+			}
 			if !b.splitsIn(pool, time.Now().Add(slowLinkRest)) {
 				t.Errorf("%+v: the link gets no second chance", c)
 			}

@@ -13,8 +13,6 @@ const (
 	mostSurprise = 4
 	// linkMemory is the weight that the past keeps at each transfer.
 	linkMemory = 0.95
-	// A verdict on the whole link has a longer memory, needs so many transfers, and stands for slowLinkRest.
-	verdictMemory, fewestForVerdict, slowLinkRest = 0.995, 32, 10 * time.Minute
 )
 
 // transferSpeed is the seconds for each transfer, and for each of its tokens.
@@ -22,13 +20,8 @@ type transferSpeed struct{ each, token float64 }
 
 // transferFit finds a transferSpeed from the whole fleet's transfers.
 type transferFit struct {
-	recent, lasting transferSums
-	// computing is the seconds in which those transfers' prefill workers compute a token.
-	computing ratio
-	count     int
-	at        time.Time
-	// Until slowUntil, a token's cache is held to move more slowly than an engine computes it.
-	slowUntil time.Time
+	recent transferSums
+	at     time.Time
 }
 
 // transferSums are decaying sums for least squares, in which a transfer counts by one over its predicted time.
@@ -57,7 +50,7 @@ func (l *link) factor(now time.Time) float64 {
 // typical is that between any two workers, of which the one that decodes has the given speed.
 func (f *transferFit) typical(s speed, now time.Time) transferSpeed {
 	if now.Sub(f.at) >= fitLife {
-		*f = transferFit{slowUntil: f.slowUntil}
+		*f = transferFit{}
 	}
 	return f.recent.solve(s)
 }
@@ -82,15 +75,6 @@ func (sums transferSums) with(tokens, seconds, weight, m float64) transferSums {
 	}
 }
 
-// add takes a transfer that was done. computing is the speed of the worker that computed its prompt.
-func (f *transferFit) add(tokens, seconds, weight float64, computing speed, now time.Time) {
-	f.recent, f.lasting = f.recent.with(tokens, seconds, weight, linkMemory), f.lasting.with(tokens, seconds, weight, verdictMemory)
-	f.computing = ratio{verdictMemory*f.computing.above + computing.token, verdictMemory*f.computing.below + 1}
-	if f.count, f.at = f.count+1, now; f.count >= fewestForVerdict && f.lasting.solve(computing).token > f.computing.or(0) {
-		f.slowUntil = now.Add(slowLinkRest)
-	}
-}
-
 // between is that of two workers. The slower end sets the pace.
 func (f *transferFit) between(from, to *Account, s speed, now time.Time) transferSpeed {
 	typical, times := f.typical(s, now), max(from.link.factor(now), to.link.factor(now))
@@ -98,7 +82,7 @@ func (f *transferFit) between(from, to *Account, s speed, now time.Time) transfe
 }
 
 // observe takes a split that has failed as a very slow transfer of the workers that may be to blame, so that they are soon split less.
-func (f *transferFit) observe(from, to *Account, moved prefill, settlement protocol.Settlement, now time.Time) {
+func (f *transferFit) observe(from, to *Account, verdict *linkVerdict, moved prefill, settlement protocol.Settlement, now time.Time) {
 	s := to.speedOr(to.balancer.fleet.speed, now)
 	usual := f.typical(s, now)
 	typical := max(usual.each+usual.token*moved.tokens, shortestStep)
@@ -114,7 +98,9 @@ func (f *transferFit) observe(from, to *Account, moved prefill, settlement proto
 			return
 		}
 		times = min(times, max(settlement.Took.Seconds(), 0)/typical)
-		f.add(moved.tokens, min(times, mostSurprise)*typical, 1/typical, from.speedOr(s, now), now)
+		took := min(times, mostSurprise) * typical
+		*f = transferFit{f.recent.with(moved.tokens, took, 1/typical, linkMemory), now}
+		verdict.add(moved.tokens, took, 1/typical, from.speedOr(s, now), now)
 	default:
 		return
 	}

@@ -63,7 +63,7 @@ func (s *Scheduler) newCandidates(workers []*fleet.Worker, prefillers map[*fleet
 			pools[team] = new(s.newCandidates(free, nil, nil))
 		}
 		found.teams[worker] = pools[team]
-		pairings[i] = balance.Pairing{Prefillers: pools[team].pool, Required: s.AlwaysSplit || !worker.ServesAlone()}
+		pairings[i] = balance.Pairing{Prefillers: pools[team].pool, Required: s.AlwaysSplit || !worker.ServesAlone(), Kind: worker.Transfer.Kind}
 	}
 	found.pool.Pair(pairings)
 	return found

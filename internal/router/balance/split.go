@@ -157,7 +157,10 @@ func (b *Booking) Settle(settlement protocol.Settlement) {
 	now := a.balancer.Now()
 	a.link.awaited--
 	b.expect()
-	a.balancer.transfer.observe(from, a, b.verdict, b.missing, settlement, now)
+	a.balancer.transfer.observe(from, a, b.missing, settlement, now)
+	if settlement.Outcome == protocol.TransferDone && settlement.Took != nil && from.fit.usable(now) {
+		b.verdict.vote(b.missing, *settlement.Took, from.fit.speed, a.balancer.transfer.typical(from.fit.speed, now).each, now)
+	}
 	if settlement.Outcome != protocol.TransferDone && b.batch == nil {
 		a.meter.advance(a.total(), now, prefill{})
 		b.queue(b.missing)

@@ -115,13 +115,14 @@ func TestWorkersOfAnyRoleStopSplittingOverALinkThatIsSlowerThanComputing(t *test
 	for _, c := range []struct {
 		slowness      float64
 		fixed, splits bool
-	}{{0.5, false, true}, {2, false, false}, {2, true, true}} {
+	}{{0.5, false, true}, {3, false, false}, {3, true, true}} {
 		synctest.Test(t, func(t *testing.T) {
 			b, pool, prefiller, decoder := busyDecoder()
 			both := []*Account{prefiller, decoder}
-			for i := range 2 * fewestForVerdict {
+			for i := range 4 * mostlyLate {
 				tokens := 500 << (i % 6)
-				try(b, paired(b, both[:1], both[1:], true), text(i, tokens), took(seconds(gpu.step+c.slowness*gpu.token*float64(tokens))))
+				stall := map[bool]float64{true: 1}[i%3 == 0] // as any link has
+				try(b, paired(b, both[:1], both[1:], true), text(i, tokens), took(seconds(stall+gpu.step+c.slowness*gpu.time(prefillOf(tokens, 0)))))
 			}
 			if !c.fixed {
 				pool = anyRole(b, both)
@@ -223,7 +224,7 @@ func TestWorkersOfAnyRoleSortThemselves(t *testing.T) {
 		_, whole := m.run(1)
 		m.poolOf, m.tokenTransfer = anyRole, 3e-6
 		_, quick := m.run(1)
-		m.tokenTransfer = 2 * gpu.token
+		m.tokenTransfer = 3 * gpu.token
 		if _, slow := m.run(1); slow.mean() < 0.95*whole.mean() {
 			t.Errorf("%d workers go on splitting over a link that is slower than computing", workers)
 		}

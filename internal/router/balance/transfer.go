@@ -20,12 +20,10 @@ type transferSpeed struct{ each, token float64 }
 
 // transferFit finds a transferSpeed from the whole fleet's transfers.
 type transferFit struct {
-	recent transferSums
-	at     time.Time
+	// Decaying sums for least squares, in which a transfer counts by one over its predicted time.
+	weight, tokens, squares, seconds, products float64
+	at                                         time.Time
 }
-
-// transferSums are decaying sums for least squares, in which a transfer counts by one over its predicted time.
-type transferSums struct{ weight, tokens, squares, seconds, products float64 }
 
 // link is how long a worker's transfers take, as a multiple of the fleet's.
 type link struct {
@@ -52,27 +50,21 @@ func (f *transferFit) typical(s speed, now time.Time) transferSpeed {
 	if now.Sub(f.at) >= fitLife {
 		*f = transferFit{}
 	}
-	return f.recent.solve(s)
-}
-
-func (sums transferSums) solve(s speed) transferSpeed {
 	// Two assumed transfers, a small and a large one, stand in for what the samples cannot tell.
 	const assumedWeight = 0.1
+	sums := *f
 	for _, size := range [...]float64{0, assumedLongPrompt} {
 		seconds := s.step + assumedTransferShare*s.token*size
-		sums = sums.with(size, seconds, assumedWeight/seconds, 1)
+		sums.add(size, seconds, assumedWeight/seconds)
 	}
 	perToken := (sums.weight*sums.products - sums.tokens*sums.seconds) / (sums.weight*sums.squares - sums.tokens*sums.tokens)
 	perToken = min(max(perToken, 0), sums.seconds/sums.tokens)
 	return transferSpeed{each: (sums.seconds - perToken*sums.tokens) / sums.weight, token: perToken}
 }
 
-// with adds a transfer, and keeps the share m of the past.
-func (sums transferSums) with(tokens, seconds, weight, m float64) transferSums {
-	return transferSums{
-		m*sums.weight + weight, m*sums.tokens + weight*tokens, m*sums.squares + weight*tokens*tokens,
-		m*sums.seconds + weight*seconds, m*sums.products + weight*tokens*seconds,
-	}
+func (f *transferFit) add(tokens, seconds, weight float64) {
+	f.weight, f.tokens, f.squares = f.weight+weight, f.tokens+weight*tokens, f.squares+weight*tokens*tokens
+	f.seconds, f.products = f.seconds+weight*seconds, f.products+weight*tokens*seconds
 }
 
 // between is that of two workers. The slower end sets the pace.
@@ -82,8 +74,11 @@ func (f *transferFit) between(from, to *Account, s speed, now time.Time) transfe
 }
 
 // observe takes a split that has failed as a very slow transfer of the workers that may be to blame, so that they are soon split less.
-func (f *transferFit) observe(from, to *Account, verdict *linkVerdict, moved prefill, settlement protocol.Settlement, now time.Time) {
-	s := to.speedOr(to.balancer.fleet.speed, now)
+func (f *transferFit) observe(from, to *Account, moved prefill, settlement protocol.Settlement, now time.Time) {
+	s := to.balancer.fleet.speed
+	if to.fit.usable(now) {
+		s = to.fit.speed
+	}
 	usual := f.typical(s, now)
 	typical := max(usual.each+usual.token*moved.tokens, shortestStep)
 	times := mostSurprise * max(from.link.factor(now), to.link.factor(now))
@@ -98,21 +93,14 @@ func (f *transferFit) observe(from, to *Account, verdict *linkVerdict, moved pre
 			return
 		}
 		times = min(times, max(settlement.Took.Seconds(), 0)/typical)
-		took := min(times, mostSurprise) * typical
-		*f = transferFit{f.recent.with(moved.tokens, took, 1/typical, linkMemory), now}
-		verdict.add(moved.tokens, took, 1/typical, from.speedOr(s, now), now)
+		const m = linkMemory
+		*f = transferFit{m * f.weight, m * f.tokens, m * f.squares, m * f.seconds, m * f.products, now}
+		f.add(moved.tokens, min(times, mostSurprise)*typical, 1/typical)
 	default:
 		return
 	}
 	from.link.observe(times, now)
 	to.link.observe(times, now)
-}
-
-func (a *Account) speedOr(other speed, now time.Time) speed {
-	if a.fit.usable(now) {
-		return a.fit.speed
-	}
-	return other
 }
 
 func (l *link) observe(times float64, now time.Time) {

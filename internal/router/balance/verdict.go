@@ -1,20 +1,22 @@
 package balance
 
 import (
+	"math/bits"
 	"slices"
 	"time"
 )
 
-// A verdict has a longer memory than a transferFit, needs so many transfers, and stands for slowLinkRest.
-const verdictMemory, fewestForVerdict, slowLinkRest = 0.995, 32, 10 * time.Minute
+const (
+	// A link is slow for slowLinkRest if mostlyLate of the last 32 transfers were late. A count is used, and no
+	// fit, because a transfer's time also holds the stalls of the engine that decodes, which any link has now and then.
+	mostlyLate, slowLinkRest = 24, 10 * time.Minute
+	// handOverSteps is the least that is allowed for a transfer without tokens.
+	handOverSteps = 3
+)
 
-// linkVerdict tells whether a token's cache takes longer to move than to compute, among engines of one Kind.
+// linkVerdict tells whether a prompt's cache takes longer to move than to compute, among engines of one Kind.
 type linkVerdict struct {
-	sums transferSums
-	// computing is the seconds in which the prefill workers compute a token.
-	computing ratio
-	count     int
-	at        time.Time
+	late      uint32 // a bit for each vote, the latest lowest
 	slowUntil time.Time
 }
 
@@ -25,15 +27,17 @@ func (b *Balancer) verdictOn(kind string) *linkVerdict {
 	return b.verdicts[kind]
 }
 
-// add takes a transfer that was done, and the speed of the worker that computed its prompt.
-func (v *linkVerdict) add(tokens, seconds, weight float64, computing speed, now time.Time) {
-	if now.Sub(v.at) >= fitLife {
-		*v = linkVerdict{slowUntil: v.slowUntil}
+// vote takes a transfer that was done, the speed of the worker that computed its prompt, and the usual time of any transfer.
+func (v *linkVerdict) vote(moved prefill, took time.Duration, s speed, each float64, now time.Time) {
+	computing, handOver := s.time(moved), max(handOverSteps*s.step, each)
+	if computing < s.step { // so short a prompt tells nothing of the link
+		return
 	}
-	v.sums = v.sums.with(tokens, seconds, weight, verdictMemory)
-	v.computing = ratio{verdictMemory*v.computing.above + computing.token, verdictMemory*v.computing.below + 1}
-	if v.count, v.at = v.count+1, now; v.count >= fewestForVerdict && v.sums.solve(computing).token > v.computing.or(0) {
-		v.slowUntil = now.Add(slowLinkRest)
+	if v.late <<= 1; took.Seconds() > handOver+computing {
+		v.late |= 1
+	}
+	if bits.OnesCount32(v.late) >= mostlyLate {
+		*v = linkVerdict{slowUntil: now.Add(slowLinkRest)}
 	}
 }
 

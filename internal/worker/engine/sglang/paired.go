@@ -42,7 +42,7 @@ func (p pair) begin(ctx context.Context, own engine.Request, answer *pairedCall)
 			return err
 		}
 		content := jsonedit.Value(event.Bytes())
-		answer.ahead, size = append(answer.ahead, eventOf(event, content)), size+len(content)
+		answer.ahead, size = append(answer.ahead, event.Clone()), size+len(content)
 		switch answer.failed = tellsFailure(event); {
 		case answer.failed && p.room.failedIn(event.Bytes()):
 			return errTransfer

@@ -5,6 +5,7 @@ package e2e
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"testing"
 )
 
@@ -16,7 +17,10 @@ type steeredEngine struct {
 	room int
 	// pauseFlushes says that a pause empties the cache.
 	pauseFlushes bool
+	// aborts are the actions that end its requests, each with any body after a space.
+	aborts []string
 	// The engine's own word.
+	isBusy         func() bool
 	standsStill    func() bool
 	weightsVersion func() string
 }
@@ -61,6 +65,25 @@ func checkSteering(t *testing.T, e steeredEngine) (r *router, name string) {
 		r.steer("resume").ok(t)
 		expect(t, "text", (<-waiter).ok(t).text(), text)
 		expect(t, "cached after a pause", cached(t), !e.pauseFlushes)
+	})
+
+	t.Run("no aborted message passes for finished", func(t *testing.T) {
+		for _, order := range e.aborts {
+			action, body, _ := strings.Cut(order, " ")
+			// The unknown member keeps a stream on the engine's own route.
+			for _, fields := range []string{`"stream":false`, `"stream":true,"unknown":1`} {
+				message := chat("Once", fields, fmt.Sprintf(`"model":%q,"temperature":0,"max_tokens":%d`, e.model, e.room))
+				r.awaitIdle()
+				await(t, func() error { return differs("the engine is busy", e.isBusy(), false) })
+				waiter := later(func() reply { return r.post(messagesPath, message) })
+				await(t, func() error { return differs("the engine is busy", e.isBusy(), true) })
+				r.steer(action, body).ok(t)
+				r.steer("resume").ok(t)
+				if got := <-waiter; strings.Contains(got.body, "end_turn") || !strings.Contains(got.body, "were aborted") {
+					t.Errorf("after %s the reply is %d %s", action, got.status, got.body)
+				}
+			}
+		}
 	})
 
 	t.Run("a pause can keep requests or wait for them", func(t *testing.T) {

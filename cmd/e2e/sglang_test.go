@@ -239,6 +239,8 @@ func TestSGLangFleet(t *testing.T) {
 	t.Run("it is steered", func(t *testing.T) {
 		r, name := checkSteering(t, steeredEngine{
 			url: url, model: gpt2Model, key: sglangAdminKey, room: 100, // more would push the cached prompt out
+			aborts:         []string{"abort", "pause", `update_weight_version {"new_version":"step-0"}`},
+			isBusy:         func() bool { return load("num_running_reqs") > 0 },
 			standsStill:    func() bool { return get(t, url+"/ready").status == http.StatusServiceUnavailable },
 			weightsVersion: func() string { return get(t, url+"/model_info").get("weight_version").Str },
 		})

@@ -20,7 +20,8 @@ func TestVLLMIsSteered(t *testing.T) {
 	t.Run("no stream goes on with new weights", func(t *testing.T) { checkNewWeights(t, url) })
 
 	r, name := checkSteering(t, steeredEngine{
-		url: url, model: gpt2Model, room: 2000, pauseFlushes: true,
+		url: url, model: gpt2Model, room: 2000, pauseFlushes: true, aborts: []string{"abort", "pause"},
+		isBusy:         func() bool { return scrape(t, url).sum("vllm:num_requests_running") > 0 },
 		standsStill:    func() bool { return get(t, url+"/is_paused").get("is_paused").Bool() },
 		weightsVersion: func() string { return get(t, url+"/weight_info").get("weight_version").Str },
 	})

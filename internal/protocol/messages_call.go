@@ -91,7 +91,7 @@ type Outcome string
 const (
 	// OutcomeServed is a complete answer.
 	OutcomeServed Outcome = "served"
-	// OutcomeRefused is the client's fault: any worker would refuse the request.
+	// OutcomeRefused is final: any worker would refuse the request, or an operator has ended it.
 	OutcomeRefused Outcome = "refused"
 	// OutcomeDeclined means that the engine never got the request.
 	OutcomeDeclined Outcome = "declined"

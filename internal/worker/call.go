@@ -22,7 +22,7 @@ func (w *worker) serveCall(ctx context.Context, stream *link.Stream, request *pr
 	route := routeOf(seen, request)
 	w.salts.note(stream.PeerID(), request)
 	ctx, span := spans.Start(ctx, w.config.Tracer, spans.Call{Route: route, Request: request})
-	call := &relay.Call{Request: request, Route: route, Received: time.Now(), Worker: w.name, Router: stream.PeerID(), Cache: w.cache}
+	call := &relay.Call{Request: request, Route: route, Received: time.Now(), Worker: w.name, Router: stream.PeerID(), Cache: w.cache, WatchAborts: w.control.WatchAborts}
 	var end *protocol.End
 	// It is on the roster from before its admission until after its end, so a drain misses nothing.
 	held := w.roster.add(stream.PeerID(), request, route)

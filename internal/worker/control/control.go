@@ -91,6 +91,7 @@ type Controller struct {
 	awaited atomic.Int64 // calls that somebody waits for
 	resumes atomic.Int64 // calls ever to resume or wake up
 	memory  sync.Mutex   // see engine.Keeper
+	aborts  aborts
 
 	mu     sync.Mutex // guards the rest, and each change of state
 	life   life       // that state is about

@@ -63,6 +63,8 @@ type Keeper interface {
 	Asleep() bool
 	// HoldMemory returns what the engine has given up, and keeps other callers waiting until release is called.
 	HoldMemory() (withoutWeights, withoutCache bool, release func())
+	// BeginAbort precedes a call that may end running requests, and end follows it.
+	BeginAbort() (end func(turnedAway bool))
 	// AwaitIdle returns when the engine has finished the requests of the fleet.
 	AwaitIdle(context.Context) error
 	// ReadCatalogs makes the adapter of each rank read its catalog now.
@@ -163,4 +165,16 @@ func (c *Order) Post(ctx context.Context, path string, body []byte, effects ...E
 	}
 	c.Note(effects...)
 	return nil
+}
+
+// PostAborting is Post for a call that may end the running requests, if aborts is set.
+func (c *Order) PostAborting(ctx context.Context, aborts bool, path string, body []byte, effects ...Effect) error {
+	if !aborts {
+		return c.Post(ctx, path, body, effects...)
+	}
+	end := c.BeginAbort()
+	err := c.Post(ctx, path, body, effects...)
+	refusal, answered := errors.AsType[*StatusError](err)
+	end(errors.Is(err, ErrUnsupported) || errors.Is(err, ErrKeyRefused) || answered && refusal.Status == http.StatusForbidden)
+	return err
 }

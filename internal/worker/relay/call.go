@@ -46,6 +46,8 @@ type Call struct {
 	Send func(kind protocol.Kind, message []byte) error
 	// OnOutput is told whenever the engine has produced something.
 	OnOutput func()
+	// WatchAborts, if set, returns a function that reports whether the engine has been told to end its requests since.
+	WatchAborts func() (came func() bool)
 
 	body *jsonedit.Object // nil unless the body is a JSON object
 	raw  []byte
@@ -77,6 +79,8 @@ type Call struct {
 	sent    time.Time   // when the engine was called
 	relayed bool        // the router has been sent an event
 	message []byte      // scratch
+
+	abortCame func() bool // nil if the answer itself would tell
 }
 
 // Run returns when the engine has finished, or ctx has ended.
@@ -279,6 +283,7 @@ func (c *Call) exchange(ctx context.Context, request *jsonedit.Object) *protocol
 	if c.trial == nil || c.needsPartner() { // a trial has left the prompt in the engine's own cache
 		sent.Partner = c.Partner
 	}
+	c.watchAborts()
 	answer, err := c.Adapter.Send(ctx, c.onTerms(sent))
 	if refusal, answered := errors.AsType[*engine.StatusError](err); answered {
 		return refusedBy(refusal)

@@ -58,6 +58,9 @@ func (c *Call) relayEvents(ctx context.Context) *protocol.End {
 			if data.Get("type").Text() == failedEvent {
 				return &protocol.End{Outcome: protocol.OutcomeFailed, Status: http.StatusBadGateway, Headers: protocol.JSONHeaders(), Event: failedEvent, Body: data.Append(nil)}
 			}
+			if c.mayBeCut() && callsItFinished(data) {
+				return aborted()
+			}
 			measured = isMetered && c.measure(data, 0)
 			finishes := s.report.Sequences
 			if kind = s.read(event.Name, data); s.report.Sequences > finishes {
@@ -167,6 +170,9 @@ func kindOf(holdsOutput bool) protocol.Kind {
 func (s *eventStream) finish() *protocol.End {
 	// The other routes have no closing event that we know.
 	if !s.call.Route.Dialect.Generates() {
+		if s.call.mayBeCut() && !s.call.answer.Head().Lines {
+			return aborted()
+		}
 		return &s.end
 	}
 	if !s.finished {

@@ -15,6 +15,8 @@ func (c *Call) relayReply(ctx context.Context) *protocol.End {
 	event, err := c.answer.Next()
 	if err != nil {
 		return c.failure(err)
+	} else if c.mayBeCut() {
+		return aborted()
 	}
 	head, dialect, reply := c.answer.Head(), c.Route.Dialect, event.JSON
 	end := &protocol.End{Outcome: protocol.OutcomeServed, Status: head.Status, Headers: head.Headers}

@@ -1,6 +1,8 @@
 package relay
 
 import (
+	"cmp"
+
 	"flotilla/internal/protocol"
 	"flotilla/internal/protocol/jsonedit"
 )
@@ -13,7 +15,7 @@ func readFinish(dialect protocol.Dialect, reply jsonedit.Value) string {
 	case protocol.DialectResponses:
 		reason = reply.Get("status").Text()
 	case protocol.DialectMessages:
-		reason = reply.Get("stop_reason").Text()
+		reason = cmp.Or(reply.Get("stop_reason").Text(), "abort") // for which vLLM gives none
 	case protocol.DialectSGLangGenerate:
 		reason = reply.Get("meta_info").Get("finish_reason").Get("type").Text()
 	}

@@ -42,11 +42,13 @@ func (s Control) translate(ctx context.Context, c *engine.Order) error {
 	case protocol.ActionWakeUp:
 		return s.wakeUp(ctx, c)
 	case protocol.ActionAbort:
-		return c.Post(ctx, "/abort_request", []byte(`{"abort_all":true}`))
+		return c.PostAborting(ctx, true, "/abort_request", []byte(`{"abort_all":true}`))
 	case protocol.ActionWeightsFromDisk, "update_weights_from_distributed", "update_weights_from_tensor", "update_weights_from_ipc":
 		return s.updateWeights(ctx, c, path)
-	case "init_weights_update_group", "destroy_weights_update_group", "update_weight_version":
+	case "init_weights_update_group", "destroy_weights_update_group":
 		return c.Post(ctx, path, c.Body)
+	case "update_weight_version":
+		return c.PostAborting(ctx, abortsAll(c, true), path, c.Body)
 	case "begin_weight_update":
 		return c.Post(ctx, path, c.Body, engine.Incomplete)
 	case "end_weight_update":
@@ -56,9 +58,17 @@ func (s Control) translate(ctx context.Context, c *engine.Order) error {
 	return c.Unsupported("SGLang")
 }
 
+// abortsAll reports whether an update may first end the running requests. SGLang reads more than `true` as true.
+func abortsAll(c *engine.Order, byDefault bool) bool {
+	if asked := c.Field("abort_all_requests"); asked.IsSet() {
+		return asked != "false"
+	}
+	return byDefault
+}
+
 func (Control) updateWeights(ctx context.Context, c *engine.Order, path string) error {
 	c.Note(engine.Updating)
-	if err := c.Post(ctx, path, c.Body); err != nil {
+	if err := c.PostAborting(ctx, abortsAll(c, false), path, c.Body); err != nil {
 		return err
 	}
 	if c.Field("flush_cache") != "false" {
@@ -84,7 +94,7 @@ func (Control) pause(ctx context.Context, c *engine.Order) error {
 	case c.Mode() == engine.ModeKeep:
 		mode = "in_place"
 	}
-	return c.Post(ctx, "/pause_generation", fmt.Appendf(nil, `{"mode":%q}`, mode), engine.Paused)
+	return c.PostAborting(ctx, mode == "abort", "/pause_generation", fmt.Appendf(nil, `{"mode":%q}`, mode), engine.Paused)
 }
 
 func (Control) resume(ctx context.Context, c *engine.Order) error {

@@ -24,21 +24,22 @@ func (v Control) Steer(ctx context.Context, c *engine.Order) error {
 }
 
 func (v Control) translate(ctx context.Context, c *engine.Order) error {
+	aborts := c.Mode() == engine.ModeAbort
 	switch c.Action {
 	case protocol.ActionFlushCache:
 		return flush(ctx, c, c.WithOptions("/reset_prefix_cache"))
 	case protocol.ActionPause:
 		if c.ClearsCache() {
-			return c.Post(ctx, c.WithOptions("/pause"), nil, engine.Paused, engine.Flushed)
+			return c.PostAborting(ctx, aborts, c.WithOptions("/pause"), nil, engine.Paused, engine.Flushed)
 		}
-		return c.Post(ctx, c.WithOptions("/pause"), nil, engine.Paused)
+		return c.PostAborting(ctx, aborts, c.WithOptions("/pause"), nil, engine.Paused)
 	case protocol.ActionResume:
 		return c.Post(ctx, "/resume", nil, engine.Running)
 	case protocol.ActionSleep:
 		if err := prepareSleep(ctx, c); err != nil {
 			return err
 		}
-		return c.Post(ctx, c.WithOptions("/sleep"), nil, engine.Paused, engine.Offloaded, engine.Flushed)
+		return c.PostAborting(ctx, aborts, c.WithOptions("/sleep"), nil, engine.Paused, engine.Offloaded, engine.Flushed)
 	case protocol.ActionWakeUp:
 		err := c.Post(ctx, c.WithOptions("/wake_up"), nil, c.Woken()...)
 		if err == nil && !c.Asleep() {
@@ -49,7 +50,7 @@ func (v Control) translate(ctx context.Context, c *engine.Order) error {
 		}
 		return err
 	case protocol.ActionAbort:
-		return c.Post(ctx, "/abort_requests", []byte("{}"))
+		return c.PostAborting(ctx, true, "/abort_requests", []byte("{}"))
 	case protocol.ActionWeightsFromDisk:
 		return v.reloadWeights(ctx, c)
 	case "init_weight_transfer_engine", "shutdown_weight_transfer_engine", "update_weight_version":

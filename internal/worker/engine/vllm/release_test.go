@@ -23,6 +23,7 @@ type keeper struct {
 
 func (k *keeper) Note(effects ...engine.Effect)   { k.effects = append(k.effects, effects...) }
 func (k *keeper) AwaitIdle(context.Context) error { return k.busy }
+func (*keeper) BeginAbort() func(bool)            { return func(bool) {} }
 
 // order returns how many calls the engine got for an order, and whether its cache then counts as empty.
 func (r *replay) order(k *keeper, action protocol.Action, options string) (calls int, flushed bool, err error) {
